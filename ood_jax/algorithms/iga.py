@@ -1,0 +1,25 @@
+"""Inter-environment gradient alignment."""
+
+from typing import ClassVar
+
+from jax import Array
+
+from ood_jax import ops
+from ood_jax.algorithms.erm import ERM
+from ood_jax.algorithms.risks import Risks
+from ood_jax.algorithms.search import LogUniform, SearchSpace
+
+
+class IGA(ERM):
+    """Adam on R + iga_weight sum_e |g_e - mean g|^2, where g_e is the gradient of R_e.
+
+    Koyama and Yamaguchi, "Out-of-Distribution Generalization with Maximal Invariant Predictor",
+    2020.
+    """
+
+    iga_weight: float = 1000.0
+
+    search_space: ClassVar[SearchSpace] = {**ERM.search_space, "iga_weight": LogUniform(1, 5)}
+
+    def objective(self, risks: Risks) -> Array:
+        return risks.values.mean() + self.iga_weight * ops.iga_penalty(risks.gradients)

@@ -1,0 +1,43 @@
+"""What a learner needs of a model, and the linear model that has a tuned path."""
+
+import dataclasses
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+Params = Any
+
+
+class Model(Protocol):
+    """A hashable pair of pure functions. A Flax Linen module without mutable state is one."""
+
+    def init(self, key: Array, x: Array, /) -> Params:
+        """Returns parameters for inputs like x[N, ...]."""
+
+    def apply(self, params: Params, x: Array, /) -> Any:
+        """Returns the outputs [N, ...] for x[N, ...]."""
+
+
+@dataclasses.dataclass(frozen=True)
+class LinearModel:
+    """f(x) = x . weight + bias: [..., D] -> [...]. Both start from U(-1/sqrt(D), 1/sqrt(D))."""
+
+    def init(self, key: Array, x: Array) -> Params:
+        dim = x.shape[-1]
+        theta = jax.random.uniform(key, (dim + 1,), minval=-(dim**-0.5), maxval=dim**-0.5)
+        return {"weight": theta[:-1], "bias": theta[-1]}
+
+    def apply(self, params: Params, x: Array) -> Array:
+        return jnp.matmul(x, params["weight"], precision="highest") + params["bias"]
+
+
+def mark_weights(params: Params) -> Params:
+    """True for each leaf that is a weight, false for a bias: a scalar, or named `bias` or `b`."""
+
+    def is_weight(path: tuple[Any, ...], leaf: Array) -> bool:
+        name = jax.tree_util.keystr(path[-1:], simple=True)
+        return jnp.ndim(leaf) > 0 and name not in ("bias", "b")
+
+    return jax.tree.map_with_path(is_weight, params)

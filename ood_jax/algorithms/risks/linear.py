@@ -1,0 +1,93 @@
+"""The tuned path: risks of a linear model, theta = (weight, bias), from closed forms.
+
+Every method needs only R_e, g_e and products with the Hessian. A kernel gives the first two, and
+autodiff through its g_e gives the third.
+"""
+
+from functools import cached_property
+
+import chex
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from ood_jax import ops
+from ood_jax.algorithms.models import Model, Params
+from ood_jax.algorithms.risks.autodiff import Risks
+from ood_jax.algorithms.risks.logistic import SignedRows
+from ood_jax.algorithms.risks.squared import NormalEquations, second_moments, symmetric_product
+from ood_jax.data import Batch
+
+KERNELS: dict[str, type[NormalEquations] | type[SignedRows]] = {
+    "squared": NormalEquations,
+    "logistic": SignedRows,
+}
+
+
+class PreparedBatch(struct.PyTreeNode):
+    """A batch with what the tuned path computes from it once. `Learner.prepare` makes one."""
+
+    loss: str = struct.field(pytree_node=False)
+    rows: Batch
+    kernel: NormalEquations | SignedRows
+    input_mean: Array  # [E, D + 1], of (x, 1)
+    input_covariance: Array  # [E, D + 1, D + 1]
+
+
+def prepare_linear(loss: str, batch: Batch) -> PreparedBatch:
+    """Prepares x[E, N, D] and y[E, N] for the loss "squared" or "logistic"."""
+    chex.assert_rank(batch.x, 3)
+    inputs = jnp.concatenate([batch.x, jnp.ones((*batch.x.shape[:2], 1), float)], axis=-1)
+    inputs = ops.zero_padding(inputs, batch.mask)
+    y = ops.zero_padding(batch.y.reshape(inputs.shape[:2]), batch.mask).astype(inputs.dtype)
+    mean = ops.masked_mean(inputs, batch.mask)
+    centred = ops.zero_padding(inputs - mean[:, None], batch.mask)
+    kernel = KERNELS[loss].of(inputs, y, batch.counts)
+    return PreparedBatch(loss, batch, kernel, mean, second_moments(centred, batch.counts))
+
+
+class LinearRisks(Risks):
+    """`Risks` of a `LinearModel` on a `PreparedBatch`."""
+
+    def __init__(self, model: Model, params: Params, prepared: PreparedBatch) -> None:
+        super().__init__(model, prepared.loss, params, prepared.rows)
+        self._prepared = prepared
+        self._theta = jnp.append(params["weight"], params["bias"])
+
+    @cached_property
+    def _slopes(self) -> Array:
+        return self._prepared.kernel.gradients(self._theta)
+
+    @cached_property
+    def values(self) -> Array:
+        values = self._prepared.kernel.values(jax.lax.stop_gradient(self._theta))
+        return _with_slopes(values, self._theta, self._slopes)
+
+    @cached_property
+    def gradients(self) -> Params:
+        return {"weight": self._slopes[:, :-1], "bias": self._slopes[:, -1]}
+
+    @cached_property
+    def irm_derivatives(self) -> tuple[Array, Array]:
+        return (self._slopes * self._theta).sum(axis=-1), self._slopes[:, -1]
+
+    @cached_property
+    def output_moments(self) -> tuple[Array, Array]:
+        spread = symmetric_product(self._prepared.input_covariance, self._theta)
+        mean = (self._prepared.input_mean * self._theta).sum(axis=-1, keepdims=True)
+        return mean, (spread * self._theta).sum(axis=-1, keepdims=True)
+
+
+@jax.custom_jvp
+def _with_slopes(values: Array, theta: Array, slopes: Array) -> Array:
+    """`values[E]`, with `slopes[E, D + 1]` as their derivative by theta.
+
+    Training then computes each g_e once, and R_e itself only if something reads it.
+    """
+    return values
+
+
+@_with_slopes.defjvp
+def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    return _with_slopes(*primals), tangents[0] + (primals[2] * tangents[1]).sum(axis=-1)

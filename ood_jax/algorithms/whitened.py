@@ -1,0 +1,52 @@
+"""ERM on whitened inputs."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from ood_jax import ops
+from ood_jax.algorithms.erm import ERM
+from ood_jax.algorithms.learner import LearnerState, Metrics
+from ood_jax.algorithms.risks import PreparedBatch
+from ood_jax.data import Batch
+
+InputMap = tuple[Array, Array]
+
+
+class WhitenedERM(ERM):
+    """`ERM` on (x - mean) @ matrix, from `ops.whitening` of the rows x[E, N, D] given to `init`.
+
+    It undoes any rescaling or rotation of the inputs, so a feature is not passed over for being
+    small. `state.extra` holds the mean and the matrix.
+    """
+
+    def fit_inputs(self, batch: Batch) -> InputMap:
+        """The mean [D] and the matrix [D, K] that map inputs to the model's features."""
+        return ops.whitening(batch.x, batch.mask)
+
+    def init(self, key: Array, batch: Batch) -> LearnerState:
+        input_map = self.fit_inputs(batch)
+        return super().init(key, _map_batch(input_map, batch)).replace(extra=input_map)
+
+    def prepare(self, batch: Batch) -> Batch | PreparedBatch:
+        prepared = super().prepare(_map_batch(self.fit_inputs(batch), batch))
+        # `step` maps a plain batch itself, so it must get the rows as they were.
+        return prepared if isinstance(prepared, PreparedBatch) else batch
+
+    def step(
+        self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
+    ) -> tuple[LearnerState, Metrics]:
+        if isinstance(batch, Batch):
+            batch = _map_batch(state.extra, batch)
+        return super().step(key, state, batch)
+
+    def predict(self, state: LearnerState, x: Array) -> Array:
+        return super().predict(state, _map_inputs(state.extra, x))
+
+
+def _map_inputs(input_map: InputMap, x: Array) -> Array:
+    mean, matrix = input_map
+    return jnp.matmul(x - mean, matrix, precision="highest")
+
+
+def _map_batch(input_map: InputMap, batch: Batch) -> Batch:
+    return batch._replace(x=_map_inputs(input_map, ops.zero_padding(batch.x, batch.mask)))

@@ -1,0 +1,40 @@
+"""Per-environment statistics that ignore padding."""
+
+import chex
+import jax.numpy as jnp
+from jax import Array
+
+
+def zero_padding(values: Array, mask: Array | None = None) -> Array:
+    """Sets the padded rows of `values[E, N, ...]` to zero, whatever they hold, NaN included.
+
+    >>> zero_padding(jnp.array([[1.0, jnp.nan]]), jnp.array([[True, False]])).tolist()
+    [[1.0, 0.0]]
+    """
+    values = jnp.asarray(values)
+    if mask is None:
+        return values
+    chex.assert_shape(mask, values.shape[:2])
+    return jnp.where(jnp.expand_dims(mask, range(2, values.ndim)), values, jnp.zeros_like(values))
+
+
+def masked_mean(values: Array, mask: Array | None = None) -> Array:
+    """Each environment's mean, m_e = sum_n mask_en v_en / sum_n mask_en: [E, N, ...] -> [E, ...].
+
+    >>> masked_mean(jnp.array([[1.0, 3.0, 99.0]]), jnp.array([[True, True, False]])).tolist()
+    [2.0]
+    """
+    if mask is None:
+        return jnp.mean(values, axis=1)
+    totals = zero_padding(values, mask).sum(axis=1)
+    return totals / jnp.expand_dims(jnp.count_nonzero(mask, axis=1), range(1, totals.ndim))
+
+
+def masked_variance(values: Array, mask: Array | None = None) -> Array:
+    """Each environment's variance (ddof 0), mean_n (v_en - m_e)^2: [E, N, ...] -> [E, ...].
+
+    >>> masked_variance(jnp.array([[1.0, 3.0, 99.0]]), jnp.array([[True, True, False]])).tolist()
+    [1.0]
+    """
+    deviations = zero_padding(values, mask) - masked_mean(values, mask)[:, None]
+    return masked_mean(deviations**2, mask)

@@ -1,0 +1,79 @@
+"""Linear maps of the inputs, fitted on training rows."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ood_jax.ops.masked import masked_mean, zero_padding
+
+
+def whitening(x: Array, mask: Array | None = None, floor: float = 1e-5) -> tuple[Array, Array]:
+    """The mean and matrix for which `(x - mean) @ matrix` has identity covariance (ddof 0).
+
+    With U S V' the SVD of the centred, pooled rows over sqrt(rows), the matrix is V S^-1 V' (ZCA:
+    Kessy, Lewin and Strimmer, "Optimal whitening and decorrelation", 2018). Unlike V S^-1, it does
+    not depend on the signs or the order that the SVD happens to return.
+
+    Args:
+        x: [E, N, D].
+        mask: [E, N], true on real rows.
+        floor: Singular values are raised to this share of the largest, so that a constant or
+            repeated column does not turn rounding error into a feature.
+
+    Returns:
+        The mean [D] and the matrix [D, D].
+
+    >>> [part.round(3).tolist() for part in whitening(jnp.array([[[1.0], [5.0]]]))]
+    [[3.0], [[0.5]]]
+    """
+    chex.assert_rank(x, 3)
+    pooled = x.reshape(1, -1, x.shape[-1])
+    pooled_mask = None if mask is None else mask.reshape(1, -1)
+    count = pooled.shape[1] if mask is None else jnp.count_nonzero(mask)
+    mean = masked_mean(pooled, pooled_mask)[0]
+    centred = zero_padding(pooled - mean, pooled_mask)[0]
+    # The covariance would square the condition number, which float32 cannot afford here.
+    _, singular, directions = jnp.linalg.svd(centred / jnp.sqrt(count), full_matrices=False)
+    scales = jnp.where(singular[0] > 0, jnp.maximum(singular, floor * singular[0]), 1)
+    return mean, jnp.matmul(directions.T / scales, directions, precision="highest")
+
+
+def isr_mean_basis(x: Array, y: Array, dim_inv: int, mask: Array | None = None) -> Array:
+    """An orthonormal basis of the directions in which the class-1 mean varies least.
+
+    It spans the `dim_inv` smallest eigenvectors of Cov_e(mean of x given y = 1 in e) (Wang et al.,
+    "Provable Domain Generalization via Invariant-Feature Subspace Recovery", 2022). That is the
+    invariant subspace only if E > D - dim_inv. With fewer environments too many directions do not
+    vary, and a fixed subspace of them is returned that favours no coordinate.
+
+    Args:
+        x: [E, N, D].
+        y: [E, N] class labels. Every environment needs a row of class 1.
+        dim_inv: How many directions to keep.
+        mask: [E, N], true on real rows.
+
+    Returns:
+        [D, dim_inv].
+
+    >>> x = jnp.array([[[1.0, 2.0]], [[1.0, 7.0]]])
+    >>> abs(isr_mean_basis(x, jnp.ones((2, 1)), dim_inv=1)).round(3).tolist()
+    [[1.0], [0.0]]
+    """
+    chex.assert_rank([x, y], [3, 2])
+    n_envs, _, dim = x.shape
+    if not 1 <= dim_inv <= dim:
+        raise ValueError(f"dim_inv must be between 1 and the {dim} input features, not {dim_inv}.")
+    means = masked_mean(x, y == 1 if mask is None else jnp.logical_and(y == 1, mask))
+    _, _, directions = jnp.linalg.svd(means - means.mean(axis=0), full_matrices=False)
+    varying = directions[: min(n_envs - 1, dim - dim_inv)]
+    # Projecting fixed vectors gives a basis that rounding cannot rotate; eigenvectors of tied
+    # eigenvalues would differ from one device or batch size to the next.
+    generic = np.random.RandomState(0).standard_normal((dim, dim_inv))
+    basis = jnp.asarray(generic, varying.dtype)
+    with jax.default_matmul_precision("highest"):
+        for _ in range(2):  # The second pass removes what the first one's rounding let through.
+            basis, triangle = jnp.linalg.qr(basis - varying.T @ (varying @ basis))
+            basis *= jnp.sign(jnp.diagonal(triangle))
+    return basis
