@@ -2,7 +2,7 @@
 
 import difflib
 import numbers
-from collections.abc import Iterable
+from collections.abc import Collection
 
 __all__ = ["InputError"]
 
@@ -11,15 +11,20 @@ class InputError(ValueError):
     """A setting, name, file or folder that cannot be used. The message names the cause."""
 
 
-def choose(name: object, choices: Iterable[str], what: str) -> str:
+def choose(name: object, choices: Collection[str], what: str) -> str:
     """Returns the choice that equals `name` but for letter case, or says which is nearest."""
+    for choice in choices:
+        if choice.casefold() == str(name).strip().casefold():
+            return choice
+    raise unknown(name, choices, what)
+
+
+def unknown(name: object, choices: Collection[str], what: str) -> InputError:
+    """The error for a name that is not among the choices."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    folded = str(name).strip().casefold()
-    if folded in by_folded:
-        return by_folded[folded]
-    nearest = difflib.get_close_matches(folded, by_folded, n=1, cutoff=0.4)
+    nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1, cutoff=0.4)
     hint = f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
-    raise InputError(f"Unknown {what} {name!r}.{hint} Choices: {', '.join(by_folded.values())}.")
+    return InputError(f"Unknown {what} {name!r}.{hint} Choices: {', '.join(choices)}.")
 
 
 def require_count(name: str, value: object, minimum: int = 1) -> None:

@@ -25,8 +25,8 @@ def whitening(x: Array, mask: Array | None = None, floor: float = 1e-5) -> tuple
     Returns:
         The mean [D] and the matrix [D, D].
 
-    >>> [part.round(3).tolist() for part in whitening(jnp.array([[[1.0], [5.0]]]))]
-    [[3.0], [[0.5]]]
+    >>> [round(part.item(), 3) for part in whitening(jnp.array([[[1.0], [5.0]]]))]
+    [3.0, 0.5]
     """
     chex.assert_rank(x, 3)
     pooled = x.reshape(1, -1, x.shape[-1])

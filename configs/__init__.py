@@ -1,0 +1,1 @@
+"""Named settings: `STUDY/NAME.py` has a `get_config()`."""

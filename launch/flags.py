@@ -1,0 +1,67 @@
+"""The flags that every study takes."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from absl import flags
+
+from ood_jax.errors import InputError, unknown
+
+# Our own set, so that importing a launcher defines nothing in a user's absl program.
+FLAGS = flags.FlagValues()
+FLAGS.set_gnu_getopt()
+
+_OURS: dict[str, Any] = {"flag_values": FLAGS}
+flags.DEFINE_string("config", "quick", "A config's name, or a FILE.py with get_config().", **_OURS)
+flags.DEFINE_string(
+    "workdir", None, "A folder or bucket; results/STUDY-CONFIG by default.", **_OURS
+)
+flags.DEFINE_bool("dry_run", False, "Print the runs, compilations and memory, and stop.", **_OURS)
+flags.DEFINE_string("shard", "0/1", "I/N: do the I-th of N shares, counting from 0.", **_OURS)
+flags.DEFINE_integer("cpu_devices", None, "CPU devices; one per core by default.", 1, 1024, **_OURS)
+flags.DEFINE_bool("distributed", False, "Detect the TPU slice or Slurm job, and join it.", **_OURS)
+flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, to join it by hand.", **_OURS)
+flags.DEFINE_integer("process_count", None, "With --coordinator: how many processes.", 1, **_OURS)
+flags.DEFINE_integer(
+    "process_id", None, "With --coordinator: which one this is, from 0.", 0, **_OURS
+)
+
+
+def parse(arguments: list[str], fields: Collection[str]) -> tuple[list[str], dict[str, str]]:
+    """Sets `FLAGS`, and returns the other words and the `--config.FIELD=VALUE` pairs.
+
+    `fields` are the config's, for a hint when one is given without its prefix.
+    """
+    overrides, rest = {}, []
+    remaining = list(arguments)
+    while remaining:
+        word = remaining.pop(0)
+        if not word.startswith("--"):
+            rest.append(word)
+            continue
+        name, equals, value = word[2:].partition("=")
+        name = name.casefold().replace("-", "_")
+        if not name.startswith("config."):
+            rest.append(f"--{name}{equals}{value}")
+        elif equals or not remaining or remaining[0].startswith("--"):
+            overrides[name.removeprefix("config.")] = value if equals else "true"
+        else:
+            overrides[name.removeprefix("config.")] = remaining.pop(0)
+    FLAGS.unparse_flags()
+    try:
+        return FLAGS(["ood-jax", *rest])[1:], overrides
+    except flags.UnrecognizedFlagError as error:
+        name = error.flagname
+        if name in fields:
+            raise InputError(f"Unknown flag --{name}. Did you mean --config.{name}?") from None
+        raise unknown(f"--{name}", [f"--{flag}" for flag in FLAGS], "flag") from None
+    except flags.Error as error:
+        raise InputError(f"Bad {error}.") from None
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    """The index and the count in I/N."""
+    if not (match := re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)):
+        raise InputError(f"--shard must look like 0/4, not {text!r}.")
+    return int(match[1]), int(match[2])

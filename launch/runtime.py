@@ -1,0 +1,56 @@
+"""The process-wide JAX settings that a launcher makes and the library never does."""
+
+import os
+import pathlib
+
+import jax
+
+from ood_jax.errors import InputError
+from ood_jax.launch.flags import FLAGS
+
+
+def configure() -> None:
+    """Turns on the compilation cache, makes a CPU device per core, and joins the other hosts."""
+    if not jax.config.jax_compilation_cache_dir:
+        home = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "ood_jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+    is_set = jax.config.jax_num_cpu_devices > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
+    if FLAGS.cpu_devices or not is_set:
+        jax.config.update("jax_num_cpu_devices", FLAGS.cpu_devices or _usable_cores())
+    _join_hosts()
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _join_hosts() -> None:
+    address, count, index = FLAGS.coordinator, FLAGS.process_count, FLAGS.process_id
+    if (address, count, index) == (None, None, None):
+        if FLAGS.distributed:
+            try:
+                jax.distributed.initialize()
+            except ValueError as error:
+                raise InputError(
+                    "--distributed found no TPU slice or Slurm job. Give --coordinator, "
+                    f"--process_count and --process_id instead. JAX said: {error}"
+                ) from error
+        return
+    if None in (address, count, index):
+        raise InputError("--coordinator, --process_count and --process_id go together.")
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal() or not 0 < int(port) < 2**16:
+        raise InputError(f"--coordinator must look like HOST:PORT, not {address!r}.")
+    if index >= count:
+        raise InputError(f"There is no process {index} of {count}: they count from 0.")
+    # JAX listens on every interface unless told, which a job on one machine has no need of.
+    is_loopback = host in ("localhost", "[::1]") or host.startswith("127.")
+    jax.distributed.initialize(
+        address,
+        count,
+        index,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=address if is_loopback else None,
+    )

@@ -1,0 +1,19 @@
+"""From records to results: model selection, statistics, tables and plots."""
+
+from ood_jax.analysis.report import Plot, Report, Table, write_report
+from ood_jax.analysis.selection import select_draws
+from ood_jax.analysis.statistics import Interval, Summary, paired_bootstrap, summarise
+from ood_jax.analysis.sweeps import sweep_report
+
+__all__ = [
+    "Interval",
+    "Plot",
+    "Report",
+    "Summary",
+    "Table",
+    "paired_bootstrap",
+    "select_draws",
+    "summarise",
+    "sweep_report",
+    "write_report",
+]

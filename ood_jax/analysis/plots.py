@@ -1,0 +1,100 @@
+"""Figures with a panel per task. They use no pyplot, so they need no screen and leave no state."""
+
+import math
+from collections.abc import Iterator
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+MAX_PANELS = 24
+_MARKERS = "osD^v<>PX*h"
+
+
+def bar_panels(frame: pd.DataFrame, label: str) -> Figure:
+    """Bars of `mean` with whiskers of `std`, for each `series` in each `panel`.
+
+    A series that a panel lacks keeps its place, so that the panels line up.
+    """
+    series = _series(frame)
+    figure, panels = _panels(frame, height=1.1 + 0.22 * len(series))
+    for axes, rows in panels:
+        places = [series.index(name) for name in rows["series"]]
+        colours = [_colour(place) for place in places]
+        axes.barh(places, rows["mean"], xerr=rows["std"], color=colours, error_kw={"lw": 1})
+        axes.set_yticks(range(len(series)), map(_literal, series))
+        axes.set(ylim=(len(series) - 0.4, -0.6), xlabel=_literal(label))
+        if (rows["mean"] >= 0).all():
+            axes.set_xlim(left=0)
+        axes.grid(axis="x", alpha=0.3)
+    return figure
+
+
+def line_panels(frame: pd.DataFrame, x_label: str, y_label: str) -> Figure:
+    """Lines of `mean` against `x` in a band of `std`, for each `series` in each `panel`."""
+    series = _series(frame)
+    figure, panels = _panels(frame, height=3.0)
+    lines = {}
+    for axes, rows in panels:
+        for name, points in rows.sort_values("x").groupby("series", observed=True):
+            place = series.index(name)
+            x, mean, std = (points[column].to_numpy(float) for column in ("x", "mean", "std"))
+            marker = _MARKERS[place % len(_MARKERS)] if len(x) <= 30 else None
+            (lines[name],) = axes.plot(x, mean, color=_colour(place), marker=marker, markersize=4)
+            axes.fill_between(x, mean - std, mean + std, color=_colour(place), alpha=0.12, lw=0)
+        axes.set(xlabel=_literal(x_label), ylabel=_literal(y_label))
+        x = np.unique(rows["x"].to_numpy(float))
+        if x[0] > 0 and np.median(x) < x[-1] / 4:
+            axes.set_xscale("log")
+        else:
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=bool((x % 1 == 0).all())))
+        if (rows["mean"] >= 0).all():
+            axes.set_ylim(bottom=max(axes.get_ylim()[0], -0.02 * axes.get_ylim()[1]))
+        axes.grid(alpha=0.3)
+    if len(series) > 1:
+        shown = [name for name in series if name in lines]
+        handles, labels = [lines[name] for name in shown], [_literal(name) for name in shown]
+        figure.legend(handles, labels, loc="outside right upper", frameon=False)
+    return figure
+
+
+def _panels(
+    frame: pd.DataFrame, height: float
+) -> tuple[Figure, Iterator[tuple[Axes, pd.DataFrame]]]:
+    groups = list(frame.groupby("panel", sort=False))
+    shown = groups[:MAX_PANELS]
+    # Filled column by column, so that a problem stands above its variant.
+    n_rows = math.ceil(len(shown) / 3) if len(shown) != 4 else 2
+    n_columns = math.ceil(len(shown) / n_rows)
+    figure = Figure(figsize=(2 + 3.4 * n_columns, height * n_rows), layout="constrained")
+    if len(shown) < len(groups):
+        figure.suptitle(f"The first {len(shown)} of {len(groups)} panels")
+    grid = figure.add_gridspec(n_rows, n_columns)
+
+    def panel(index: int, title: str) -> Axes:
+        axes = figure.add_subplot(grid[index % n_rows, index // n_rows])
+        axes.set_title(_literal(title))
+        axes.set_axisbelow(True)
+        axes.spines[["top", "right"]].set_visible(False)
+        return axes
+
+    return figure, ((panel(index, title), rows) for index, (title, rows) in enumerate(shown))
+
+
+def _series(frame: pd.DataFrame) -> list[str]:
+    """The column's categories if it has them, and otherwise its values as they first come."""
+    column = frame["series"]
+    return list(column.cat.categories if column.dtype == "category" else dict.fromkeys(column))
+
+
+def _colour(place: int) -> tuple[float, ...]:
+    # The ten strong colours of tab20 first, then its pale ones.
+    return mpl.colormaps["tab20"]((2 * place + place // 10) % 20)
+
+
+def _literal(text: object) -> str:
+    """Keeps Matplotlib from reading dollar signs as mathematics."""
+    return str(text).replace("$", r"\$")

@@ -1,0 +1,122 @@
+"""The report that every study writes into its workdir."""
+
+import base64
+import collections
+import dataclasses
+import io
+import json
+from typing import NamedTuple
+
+import jinja2
+import numpy as np
+import pandas as pd
+from etils import epath
+from matplotlib.figure import Figure
+
+from ood_jax.analysis.text import escape_latex, escape_markdown, to_csv, to_latex, to_markdown
+from ood_jax.sweep import Results
+from ood_jax.sweep.workdir import write_atomically
+
+
+class Table(NamedTuple):
+    """A table for people. Its cells are shown as they are, and its index is not."""
+
+    title: str
+    caption: str
+    cells: pd.DataFrame
+
+
+class Plot(NamedTuple):
+    """A figure, which is shown in the page and saved as `plot-NAME.png`."""
+
+    name: str
+    caption: str
+    figure: Figure
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """What to say of a sweep.
+
+    Attributes:
+        title: The page's heading.
+        results: The runs that it describes.
+        data: Tidy tables by file name, without `.csv`. "summary" must be among them.
+        tables: For the page, table.md and table.tex. The first is the headline.
+        plots: For the page.
+        notes: What a reader must know, besides which runs are missing or diverged.
+    """
+
+    title: str
+    results: Results
+    data: dict[str, pd.DataFrame]
+    tables: list[Table]
+    plots: list[Plot]
+    notes: list[str]
+
+    @property
+    def warnings(self) -> list[str]:
+        """Which runs are missing or diverged, and whether several versions made them."""
+        results, total = self.results, self.results.status.size
+        warnings = []
+        if results.missing:
+            warnings.append(f"Incomplete: {results.missing:,} of {total:,} runs are missing.")
+        if diverged := np.count_nonzero(results.status == "diverged"):
+            warnings.append(f"{diverged:,} of {total:,} runs diverged, and are in no mean.")
+        if len(builds := {record.versions["ood_jax"] for record in results.records.values()}) > 1:
+            warnings.append(f"The runs come from several versions: {', '.join(sorted(builds))}.")
+        return warnings
+
+    def to_markdown(self, tables: int | None = None) -> str:
+        """The warnings, the first `tables` tables (or all), and the notes."""
+        parts = [f"**{escape_markdown(warning)}**" for warning in self.warnings]
+        for title, caption, cells in self.tables[:tables]:
+            parts += [f"## {escape_markdown(title)}", escape_markdown(caption), to_markdown(cells)]
+        if self.notes:
+            parts.append("\n".join(f"- {escape_markdown(note)}" for note in self.notes))
+        return "\n\n".join(parts) + "\n"
+
+    def to_latex(self) -> str:
+        """A `table` environment for each table. A warning is repeated in every caption."""
+        parts = [r"% Needs \usepackage{booktabs} and \usepackage{adjustbox}."]
+        for title, caption, cells in self.tables:
+            text = escape_latex(" ".join([f"{title}.", caption, *self.warnings]))
+            box = r"\begin{adjustbox}{max width=\linewidth, max totalheight=0.85\textheight}"
+            lines = [r"\begin{table}", r"\centering", rf"\caption{{{text}}}", box, to_latex(cells)]
+            parts.append("\n".join([*lines, r"\end{adjustbox}", r"\end{table}"]))
+        return "\n\n".join(parts) + "\n"
+
+
+def write_report(report: Report, workdir: epath.PathLike) -> None:
+    """Writes the CSV files, table.md, table.tex, the plots and a self-contained report.html."""
+    images = {plot.name: _to_png(plot.figure) for plot in report.plots}
+    files: dict[str, str | bytes] = {
+        **{f"{name}.csv": to_csv(frame) for name, frame in report.data.items()},
+        **{f"plot-{name}.png": image for name, image in images.items()},
+        "table.md": report.to_markdown(),
+        "table.tex": report.to_latex(),
+        "report.html": _to_html(report, images),
+    }
+    for name, content in files.items():
+        write_atomically(epath.Path(workdir).expanduser() / name, content)
+
+
+def _to_png(figure: Figure) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=130, metadata={"Software": None})
+    return image.getvalue()
+
+
+def _to_html(report: Report, images: dict[str, bytes]) -> str:
+    origins = collections.Counter(
+        (record.device, *record.versions.items()) for record in report.results.records.values()
+    )
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
+    )
+    return environment.get_template("report.html.jinja").render(
+        report=report,
+        images={name: base64.b64encode(image).decode() for name, image in images.items()},
+        about=json.dumps(report.results.about, indent=2, ensure_ascii=False),
+        origins=origins,
+    )

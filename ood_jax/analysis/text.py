@@ -1,0 +1,88 @@
+"""Numbers and tables as text, in which a user's labels stay text."""
+
+import math
+import re
+
+import pandas as pd
+
+from ood_jax.analysis.statistics import Interval, Summary
+
+_LATEX = str.maketrans(
+    {symbol: "\\" + symbol for symbol in "&%$#_{}"}
+    | {symbol: "{" + symbol + "}" for symbol in "[]*"}  # After \\ they would be its arguments.
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
+)
+# An underscore inside a word and a bracket that opens no link mean nothing to Markdown.
+_MARKDOWN = re.compile(r"[\\`*<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def format_number(value: float) -> str:
+    """Three decimals, or three digits for a number that they would not suit.
+
+    >>> [format_number(value) for value in (0.0, 0.0127, 13.3612, 2e-5, 3.1e7)]
+    ['0.000', '0.013', '13.361', '2e-05', '3.1e+07']
+    """
+    return f"{value:.3f}" if value == 0 or 5e-4 <= abs(value) < 1e5 else f"{value:.3g}"
+
+
+def format_summary(summary: Summary, seeds: int, diverged: int = 0) -> str:
+    """Mean ± deviation, with whatever keeps it from resting on all `seeds`.
+
+    >>> format_summary(Summary(0.5, 0.1, 4), seeds=5, diverged=3)
+    '0.500 ± 0.100 (4 of 5 seeds, 3 diverged)'
+    """
+    if summary.n == 0:
+        return f"{diverged} diverged" if diverged else "missing"
+    spread = "" if math.isnan(summary.std) else f" ± {format_number(summary.std)}"
+    remarks = [f"{summary.n} of {seeds} seeds"] * (summary.n < seeds)
+    remarks += [f"{diverged} diverged"] * (diverged > 0)
+    return format_number(summary.mean) + spread + (f" ({', '.join(remarks)})" if remarks else "")
+
+
+def format_interval(interval: Interval) -> str:
+    """The difference, then its interval in brackets if it has one."""
+    if interval.n == 0:
+        return "missing"
+    difference, low, high = map(format_number, interval[:3])
+    return difference if interval.n == 1 else f"{difference} [{low}, {high}]"
+
+
+def escape_markdown(text: object) -> str:
+    """The text on one line, with nothing that Markdown would act on."""
+    return _MARKDOWN.sub(lambda match: "\\" + match.group(), " ".join(str(text).split()))
+
+
+def escape_latex(text: object) -> str:
+    """The text on one line, with nothing that LaTeX would act on."""
+    return " ".join(str(text).split()).translate(_LATEX)
+
+
+def to_markdown(frame: pd.DataFrame) -> str:
+    """A pipe table, padded so that it reads in a terminal too."""
+    rows = [[*map(escape_markdown, row)] for row in (frame.columns, *frame.to_numpy(object))]
+    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+
+
+def to_latex(frame: pd.DataFrame) -> str:
+    """A booktabs tabular."""
+    head, *body = (
+        " & ".join(map(escape_latex, row)) + r" \\"
+        for row in (frame.columns, *frame.to_numpy(object))
+    )
+    begin = r"\begin{tabular}{" + "l" * len(frame.columns) + "}"
+    return "\n".join(
+        [begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
+    )
+
+
+def to_csv(frame: pd.DataFrame) -> str:
+    """CSV in which no text starts as a spreadsheet formula does."""
+
+    def as_text(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+    return frame.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\n")

@@ -1,0 +1,8 @@
+"""Studies: each joins data, learners, a sweep and a report."""
+
+from ood_jax.studies import linear
+from ood_jax.studies.common import Study, StudyConfig
+
+STUDIES = {study.name: study for study in [linear.STUDY]}
+
+__all__ = ["STUDIES", "Study", "StudyConfig", "linear"]

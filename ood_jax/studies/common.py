@@ -1,0 +1,90 @@
+"""What every study has."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from etils import epath
+
+from ood_jax import sweep
+from ood_jax.analysis import Report, write_report
+from ood_jax.errors import require_count
+
+
+def option(default: Any, description: str) -> Any:
+    """A config field, with its line in `--help`."""
+    return dataclasses.field(default=default, metadata={"help": description})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StudyConfig:
+    """The fields that all studies share."""
+
+    seeds: int = option(50, "How many seeds, counting from 0.")
+    draws: int = option(20, "Hyperparameter draws; the first is the defaults.")
+    steps: int = option(10_000, "Updates per run.")
+    eval_every: int = option(10_000, "Steps between evaluations; 0 for the last step only.")
+    chunk_size: int | None = option(None, "The most runs to train at once; by default, what fits.")
+    memory_gb: float | None = option(None, "The budget per accelerator, or for the host on CPU.")
+    checkpoint_seconds: float = option(60.0, "The least time between checkpoints of a long run.")
+
+    def __post_init__(self) -> None:
+        for name in ("seeds", "draws", "steps"):
+            require_count(name, getattr(self, name))
+        require_count("eval_every", self.eval_every, minimum=0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """A study: what to run for a config, and what to say of the results."""
+
+    name: str
+    description: str
+    config_type: type[StudyConfig]
+    trials: Callable[[Any], list[sweep.Trial]]
+    report: Callable[[sweep.Results], Report]
+
+    def run(
+        self,
+        config: StudyConfig,
+        workdir: epath.PathLike | None = None,
+        *,
+        shard: tuple[int, int] = (0, 1),
+        progress: bool = True,
+    ) -> Report:
+        """Trains the runs that the workdir lacks, and writes the report there."""
+        results = sweep.sweep(
+            **self._arguments(config),
+            workdir=workdir,
+            shard=shard,
+            checkpoint_seconds=config.checkpoint_seconds,
+            progress=progress,
+            about={"study": self.name, "config": dataclasses.asdict(config)},
+        )
+        report = self.report(results)
+        if workdir is not None and jax.process_index() == 0:
+            write_report(report, workdir)
+            # The last shard may have ended meanwhile, and its report must not lose to this one.
+            if results.missing and not (latest := sweep.load(workdir)).missing:
+                report = self.report(dataclasses.replace(latest, effort=results.effort))
+                write_report(report, workdir)
+        return report
+
+    def dry_run(
+        self,
+        config: StudyConfig,
+        workdir: epath.PathLike | None = None,
+        *,
+        shard: tuple[int, int] = (0, 1),
+    ) -> str:
+        """Says what `run` would train and compile, and the memory that it would need."""
+        return sweep.dry_run(**self._arguments(config), workdir=workdir, shard=shard)
+
+    def _arguments(self, config: StudyConfig) -> dict[str, Any]:
+        return {
+            "experiments": self.trials(config),
+            "seeds": config.seeds,
+            "chunk_size": config.chunk_size,
+            "memory_gb": config.memory_gb,
+        }

@@ -1,0 +1,104 @@
+"""The linear study's settings, and the cells of the table that they ask for."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from ood_jax import algorithms
+from ood_jax.data import LINEAR_PROBLEMS, LinearProblem, linear_problem
+from ood_jax.errors import InputError, choose
+from ood_jax.studies.common import StudyConfig, option
+from ood_jax.sweep.plan import require_run_count
+
+ALGORITHMS: dict[str, type[algorithms.Learner]] = {
+    "erm": algorithms.ERM,
+    "irm_v1": algorithms.IRMv1,
+    "iga": algorithms.IGA,
+    "and_mask": algorithms.ANDMask,
+    "sd": algorithms.SD,
+    "clrg": algorithms.CLRG,
+    "ib_erm": algorithms.IBERM,
+    "ib_irm": algorithms.IBIRM,
+    "whitened_erm": algorithms.WhitenedERM,
+    "isr_mean": algorithms.ISRMean,
+    "oracle": algorithms.ERM,  # On data whose spurious features are shuffled in training too.
+}
+SIZES = ("n_envs", "dim_inv", "dim_spu", "n_samples")
+SELECTIONS = ("all_seeds", "per_seed")
+
+
+class Cell(NamedTuple):
+    """A method on a problem of one size."""
+
+    problem: str
+    algorithm: str
+    n_envs: int
+    dim_inv: int
+    dim_spu: int
+    n_samples: int
+
+    def generator(self, effects_per_env: bool = False) -> LinearProblem:
+        sizes = {name: getattr(self, name) for name in SIZES}
+        oracle = self.algorithm == "oracle"
+        return linear_problem(self.problem, **sizes, effects_per_env=effects_per_env, oracle=oracle)
+
+    def learner(self) -> algorithms.Learner:
+        told = {"dim_inv": self.dim_inv} if self.algorithm == "isr_mean" else {}
+        return ALGORITHMS[self.algorithm](algorithms.LinearModel(), self.generator().loss, **told)
+
+    def inapplicable(self) -> str | None:
+        return self.learner().inapplicable(self.n_envs)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(StudyConfig):
+    """The defaults are the published protocol. A size may be one number, or several to sweep."""
+
+    problems: tuple[str, ...] = option(LINEAR_PROBLEMS, f"Any of {', '.join(LINEAR_PROBLEMS)}.")
+    algorithms: tuple[str, ...] = option(tuple(ALGORITHMS), f"Any of {', '.join(ALGORITHMS)}.")
+    n_envs: tuple[int, ...] = option((3,), "Environments. A list of sizes is swept.")
+    dim_inv: tuple[int, ...] = option((5,), "Invariant features.")
+    dim_spu: tuple[int, ...] = option((5,), "Spurious features; may be 0.")
+    n_samples: tuple[int, ...] = option((10_000,), "Rows per environment and split.")
+    effects_per_env: bool = option(False, "In example1, draw the spurious map per environment.")
+    selection: str = option("all_seeds", "all_seeds (one draw for all, as published) or per_seed.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        lists = {
+            name: _listed(name, getattr(self, name)) for name in ("problems", "algorithms", *SIZES)
+        }
+        lists["problems"] = [choose(name, LINEAR_PROBLEMS, "problem") for name in lists["problems"]]
+        lists["algorithms"] = [
+            choose(name, ALGORITHMS, "algorithm") for name in lists["algorithms"]
+        ]
+        for name, values in lists.items():
+            object.__setattr__(self, name, tuple(dict.fromkeys(values)))
+        object.__setattr__(self, "selection", choose(self.selection, SELECTIONS, "selection"))
+        settings = math.prod(len(getattr(self, name)) for name in lists) * self.draws
+        require_run_count(settings, self.seeds)
+        reasons = [cell.inapplicable() for cell in self.cells]
+        if all(reasons):
+            raise InputError(
+                f"Nothing to run: {self.algorithms[0]} does not apply, as {reasons[0]}."
+            )
+
+    @property
+    def cells(self) -> list[Cell]:
+        """Every combination of problem, algorithm and sizes."""
+        sizes = (getattr(self, name) for name in SIZES)
+        return [Cell(*cell) for cell in itertools.product(self.problems, self.algorithms, *sizes)]
+
+    @property
+    def swept(self) -> list[str]:
+        """The sizes that have several values."""
+        return [name for name in SIZES if len(getattr(self, name)) > 1]
+
+
+def _listed(name: str, value: Any) -> list[Any]:
+    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not values:
+        raise InputError(f"{name} needs at least one value.")
+    return values

@@ -1,0 +1,70 @@
+"""One learner on one linear problem."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ood_jax import ops
+from ood_jax.algorithms import Learner, LearnerState
+from ood_jax.data import Batch, LinearData
+from ood_jax.studies.linear.config import Config
+from ood_jax.sweep import Experiment, Trial, repeat
+from ood_jax.sweep.experiment import Metrics, Step
+
+
+class LinearExperiment(Experiment):
+    """Full-batch training on `LinearData`, on the learner's tuned path if it has one.
+
+    The metrics are `validation_error[E]` and `test_error[E]` (mean squared error, or the share of
+    wrong labels), and `spurious_share`: |S w|^2 / |w|^2, where the rows of S are the spurious
+    directions and w is the predictor's gradient at the origin, which is its weights if it is linear.
+    """
+
+    learner: Learner
+
+    def init(self, key: Array, data: LinearData) -> LearnerState:
+        return self.learner.init(key, data.train)
+
+    def advance(
+        self, key: Array, state: LearnerState, data: LinearData, start: Step, stop: Step
+    ) -> LearnerState:
+        batch = self.learner.prepare(data.train)
+        return repeat(
+            lambda key, old: self.learner.step(key, old, batch)[0], key, state, start, stop
+        )
+
+    def evaluate(self, key: Array, state: LearnerState, data: LinearData) -> Metrics:
+        dim = data.train.x.shape[-1]
+
+        def error(batch: Batch) -> Array:
+            outputs = self.learner.predict(state, batch.x.reshape(-1, dim)).reshape(batch.y.shape)
+            is_regression = self.learner.loss == "squared"
+            errors = (outputs - batch.y) ** 2 if is_regression else (outputs > 0) != (batch.y > 0.5)
+            return ops.masked_mean(errors.astype(float), batch.mask)
+
+        weights = jax.grad(lambda x: self.learner.predict(state, x[None]).sum())(jnp.zeros(dim))
+        spurious = jnp.sum(jnp.sum(data.spurious_basis * weights, axis=1) ** 2)
+        total = jnp.sum(weights**2)
+        return {
+            "validation_error": error(data.validation),
+            "test_error": error(data.test),
+            "spurious_share": spurious / jnp.where(total == 0, 1, total),
+        }
+
+
+def trials(config: Config) -> list[Trial]:
+    """Every draw of every cell that applies."""
+    # An interval longer than the run is the same run, and should have the same id.
+    eval_every = config.eval_every if config.eval_every < config.steps else 0
+    listed = []
+    for cell in config.cells:
+        if cell.inapplicable():
+            continue
+        generator, defaults = cell.generator(config.effects_per_env), cell.learner()
+        for draw in range(config.draws):
+            learner = defaults.draw(draw)
+            values = {name: getattr(learner, name) for name in learner.search_space}
+            labels = {**cell._asdict(), "draw": draw, "hyperparameters": values}
+            experiment = LinearExperiment(learner, steps=config.steps, eval_every=eval_every)
+            listed.append(Trial(experiment, generator, labels))
+    return listed

@@ -1,0 +1,119 @@
+"""The states of unfinished runs.
+
+`checkpoints/NAME/` is an orbax checkpoint of a chunk's runs, and `checkpoints/NAME.json`, written
+after it, lists their ids. Runs are restored one by one, so the next launch may chunk them otherwise.
+"""
+
+import json
+import logging
+import uuid
+from collections.abc import Container, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from etils import epath
+
+from ood_jax.errors import InputError
+from ood_jax.sweep.records import FORMAT_VERSION
+from ood_jax.sweep.workdir import matching, require_known_format, write_atomically, writing
+
+_LOGGER = logging.getLogger(__name__)
+
+
+class Snapshot(NamedTuple):
+    """Runs part of the way. Every array's first axis is the run."""
+
+    state: list[np.ndarray]
+    metrics: dict[str, np.ndarray]  # [runs, evaluations, ...]
+    diverged: np.ndarray
+
+
+class Checkpoints:
+    """The checkpoints in a workdir. `steps` says how far each saved run has come."""
+
+    def __init__(self, workdir: epath.Path) -> None:
+        self._folder = workdir / "checkpoints"
+        self._indexes: dict[str, dict[str, Any]] = {}
+        for path in matching(self._folder, "*.json"):
+            try:
+                index = json.loads(path.read_bytes())
+            except (OSError, ValueError):
+                continue
+            require_known_format(index, path)
+            self._indexes[path.stem] = index
+        by_step = sorted(self._indexes.items(), key=lambda item: item[1]["step"])
+        self._places = {
+            run: (name, row) for name, index in by_step for row, run in enumerate(index["run_ids"])
+        }
+        self.steps = {run: self._indexes[name]["step"] for run, (name, _) in self._places.items()}
+
+    def save(self, run_ids: Sequence[str], step: int, snapshot: Snapshot) -> str:
+        """Saves the runs, and returns the checkpoint's name."""
+        name = uuid.uuid4().hex
+        arrays = [*snapshot.state, *snapshot.metrics.values(), snapshot.diverged]
+        index = {
+            "format_version": FORMAT_VERSION,
+            "step": step,
+            "run_ids": list(run_ids),
+            "metrics": list(snapshot.metrics),
+            "arrays": [[array.shape, array.dtype.name] for array in arrays],
+        }
+        with writing(self._folder):
+            self._folder.mkdir(exist_ok=True)
+        try:
+            # Orbax refuses empty arrays; the index has all there is to know of them.
+            tree = {str(number): array for number, array in enumerate(arrays) if array.size}
+            _checkpointer(name).save(self._folder.resolve() / name, tree)
+        except (OSError, ValueError) as error:  # Its storage layer reports with ValueError.
+            raise InputError(f"Cannot write {self._folder / name}: {error}") from error
+        write_atomically(self._folder / f"{name}.json", json.dumps(index))
+        self._indexes[name] = index
+        return name
+
+    def restore(self, run_ids: Sequence[str]) -> Snapshot | None:
+        """These runs, in this order; or None if a checkpoint is damaged or has gone."""
+        places = [self._places[run] for run in run_ids]
+        arrays: list[np.ndarray] = []
+        for name in dict.fromkeys(name for name, _ in places):
+            index = self._indexes[name]
+            to_rows, rows = np.array([(i, row) for i, (n, row) in enumerate(places) if n == name]).T
+            arrays = arrays or [np.empty((len(places), *s[1:]), d) for s, d in index["arrays"]]
+            try:
+                tree = _checkpointer(name).restore(self._folder.resolve() / name)
+                for number, array in enumerate(arrays):
+                    if array.size:
+                        array[to_rows] = tree[str(number)][rows]
+            except Exception as error:  # Orbax has no error type for damage.
+                _LOGGER.warning("Checkpoint %s is unreadable, so its runs restart: %s", name, error)
+                return None
+        first_metric = len(arrays) - len(index["metrics"]) - 1
+        metrics = dict(zip(index["metrics"], arrays[first_metric:-1], strict=True))
+        return Snapshot(arrays[:first_metric], metrics, arrays[-1])
+
+    def delete(self, name: str) -> None:
+        """Removes a checkpoint, which another launch may be removing too."""
+        del self._indexes[name]
+        (self._folder / f"{name}.json").unlink(missing_ok=True)
+        try:
+            (self._folder / name).rmtree(missing_ok=True)
+        except OSError as error:
+            _LOGGER.warning("Checkpoint %s is no longer needed, but stays: %s", name, error)
+
+    def delete_finished(self, finished: Container[str]) -> None:
+        """Removes the checkpoints whose runs all have records."""
+        for name, index in list(self._indexes.items()):
+            if all(run in finished for run in index["run_ids"]):
+                self.delete(name)
+
+
+def _checkpointer(name: str) -> Any:
+    import orbax.checkpoint as ocp  # It takes seconds to load, and most sweeps never need it.
+
+    # Each host saves its own runs, and must not wait for the others.
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(
+        primary_host=host, active_processes={host}, barrier_sync_key_prefix=name
+    )
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

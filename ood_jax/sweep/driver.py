@@ -1,0 +1,230 @@
+"""A sweep from start to end: plan, skip what is finished, compile, train and store."""
+
+import contextlib
+import dataclasses
+import logging
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import jax
+from etils import epath
+from tqdm import tqdm
+
+from ood_jax.errors import InputError, require_count
+from ood_jax.sweep.checkpoints import Checkpoints
+from ood_jax.sweep.execute import Executor
+from ood_jax.sweep.experiment import Data
+from ood_jax.sweep.hosts import exchange_records
+from ood_jax.sweep.identity import Describer
+from ood_jax.sweep.memory import Fitter, bytes_needed, format_bytes
+from ood_jax.sweep.plan import Experiments, Family, Plan, Work
+from ood_jax.sweep.records import Effort, Results, versions
+from ood_jax.sweep.workdir import RecordWriter, Workdir
+
+_LOGGER = logging.getLogger(__name__)
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the sweep. Its work is saved, and `results` has what is finished."""
+
+    def __init__(self, results: Results, signal_number: int) -> None:
+        super().__init__(f"stopped with {results.missing:,} runs to go")
+        self.results = results
+        self.signal_number = signal_number
+
+
+def sweep(
+    experiments: Experiments,
+    seeds: int | Iterable[int],
+    *,
+    data: Data = None,
+    workdir: epath.PathLike | None = None,
+    chunk_size: int | None = None,
+    memory_gb: float | None = None,
+    shard: tuple[int, int] = (0, 1),
+    checkpoint_seconds: float = 60.0,
+    progress: bool = True,
+    about: Mapping[str, Any] | None = None,
+) -> Results:
+    """Runs every experiment on every seed, on all local devices and all `jax.distributed` hosts.
+
+    Each result is that of `run(experiment, jax.random.key(seed), data)`, up to float rounding.
+
+    Args:
+        experiments: An `Experiment`, a pure function or a `Trial`, or a list, as from `grid`.
+        seeds: How many seeds, counting from 0; or the seeds themselves.
+        data: A pytree of arrays that all runs share, or a function from a key to one.
+        workdir: Where to keep records and checkpoints. Runs finished there are not repeated.
+        chunk_size: The most runs to train at once on this host. By default, chosen to fit.
+        memory_gb: What a chunk may use of each accelerator's memory, or of the host's on CPU.
+        shard: (I, N) does the I-th of N shares of the runs, counting from 0.
+        checkpoint_seconds: The least time between checkpoints of a chunk.
+        progress: Whether to show a bar on standard error.
+        about: Settings or notes to store in config.json.
+
+    Raises:
+        InputError: For a setting that cannot be used, a run that cannot fit, or a failed write.
+        Interrupted: After SIGINT or SIGTERM, once the work so far is saved.
+
+    >>> from ood_jax.sweep import grid
+    >>> trials = grid(lambda key, rate: {"double": 2 * rate}, rate=[0.5, 2.0])
+    >>> sweep(trials, seeds=3, progress=False).final("double").tolist()
+    [[1.0, 1.0, 1.0], [4.0, 4.0, 4.0]]
+    """
+    fitter, share = Fitter(chunk_size, memory_gb), _share_of_this_host(shard)
+    plan = Plan(experiments, seeds, data)
+    description = Describer()(about or {})
+    with _opened(workdir) as folder:
+        folder.claim(plan.trials, plan.seeds, description)
+        _catch_up(plan, folder)
+        _warn_of_other_code(folder)
+        checkpoints = Checkpoints(folder.path)
+        work = plan.work(folder.records, checkpoints.steps, share)
+        runs = _count_runs(work)
+
+        with _progress_bar(runs, progress) as bar:
+            began = time.perf_counter()
+            jobs = fitter.jobs(work)
+            compile_seconds = time.perf_counter() - began
+            bar.set_description("Training", refresh=False)
+            bar.reset()
+            with _Stop() as stop, RecordWriter(folder) as writer:
+                executor = Executor(
+                    checkpoints=None if workdir is None else checkpoints,
+                    checkpoint_seconds=checkpoint_seconds,
+                    stopping=stop.requested,
+                    on_progress=lambda count: bar.update(min(count, runs - bar.n)),
+                )
+                trained = 0
+                for records in (records for job in jobs for records in executor.records(job)):
+                    writer.add(records)
+                    trained += len(records)
+                    checkpoints.delete_finished(folder.records)
+
+        _catch_up(plan, folder)
+        checkpoints.delete_finished(folder.records)
+        results = folder.results(plan.trials, plan.seeds, description)
+    results = dataclasses.replace(
+        results, effort=Effort(trained, compile_seconds, executor.seconds)
+    )
+    if stop.signal_number:
+        raise Interrupted(results, stop.signal_number)
+    return results
+
+
+def dry_run(
+    experiments: Experiments,
+    seeds: int | Iterable[int],
+    *,
+    data: Data = None,
+    workdir: epath.PathLike | None = None,
+    chunk_size: int | None = None,
+    memory_gb: float | None = None,
+    shard: tuple[int, int] = (0, 1),
+) -> str:
+    """Says what `sweep` would do with these arguments: its runs, compilations and memory.
+
+    It compiles, to learn the memory, but trains nothing and writes nothing to the workdir.
+    """
+    fitter, share = Fitter(chunk_size, memory_gb), _share_of_this_host(shard)
+    plan = Plan(experiments, seeds, data)
+    with _opened(workdir) as folder:
+        folder.read_manifest()
+        folder.refresh(plan.configs)
+        work = plan.work(folder.records, Checkpoints(folder.path).steps, share)
+    jobs = fitter.jobs(work)
+    finished = sum(run in folder.records for run in plan.run_ids)
+    compilations = {id(executable) for job in jobs for executable in job.executables}
+    lines = [
+        f"Runs: {len(plan.run_ids):,} ({len(plan.configs):,} settings by {len(plan.seeds):,} "
+        f"seeds); {finished:,} finished, {_count_runs(work):,} to do here",
+        f"Compilations: {len(compilations)}",
+        f"Memory: {format_bytes(max(map(bytes_needed, jobs), default=0))} at most, of a budget of "
+        f"{format_bytes(fitter.budget)}",
+    ]
+    for job in jobs:
+        layout = job.layout
+        lines.append(
+            f"  {sum(len(block[0].trials) for block in layout.blocks):,} chunks of up to "
+            f"{layout.devices * layout.runs_per_device:,} runs on {layout.devices} "
+            f"{jax.local_devices()[0].device_kind} devices: {format_bytes(bytes_needed(job))}"
+        )
+    return "\n".join(lines)
+
+
+def _share_of_this_host(shard: tuple[int, int]) -> tuple[int, int]:
+    index, count = shard
+    require_count("The shard's index", index, minimum=0)
+    require_count("The number of shards", count)
+    if index >= count:
+        raise InputError(f"There is no shard {index}/{count}: they count from 0 to {count - 1}.")
+    return index * jax.process_count() + jax.process_index(), count * jax.process_count()
+
+
+@contextlib.contextmanager
+def _opened(workdir: epath.PathLike | None) -> Iterator[Workdir]:
+    with (
+        tempfile.TemporaryDirectory() if workdir is None else contextlib.nullcontext() as temporary
+    ):
+        yield Workdir(temporary or workdir)
+
+
+def _catch_up(plan: Plan, folder: Workdir) -> None:
+    """Reads what earlier launches, other shards and other hosts have finished."""
+    if jax.process_count() > 1:
+        exchange_records(plan, folder)
+    else:
+        folder.refresh(plan.configs)
+
+
+def _warn_of_other_code(folder: Workdir) -> None:
+    ours = versions()["ood_jax"]
+    if others := {record.versions["ood_jax"] for record in folder.records.values()} - {ours}:
+        _LOGGER.warning(
+            "Reusing runs from ood_jax %s; this is %s. To repeat them, use a new workdir.",
+            ", ".join(sorted(others)),
+            ours,
+        )
+
+
+def _count_runs(work: dict[Family, Work]) -> int:
+    rows = (row for family in work.values() for row in family.values())
+    return sum(len(positions) for row in rows for positions in row.values())
+
+
+def _progress_bar(runs: int, shown: bool) -> Any:
+    return tqdm(
+        desc="Compiling",
+        total=runs,
+        disable=not (shown and runs),
+        mininterval=0.2 if sys.stderr.isatty() else 10,
+        smoothing=0,  # Programs differ in cost, so the mean rate predicts best.
+        bar_format="{l_bar}{bar}| {n:,.0f}/{total:,} runs [{elapsed}<{remaining}]",
+    )
+
+
+class _Stop(contextlib.AbstractContextManager["_Stop"]):
+    """Turns the first SIGINT or SIGTERM into a request to stop. A second one ends the process."""
+
+    def __init__(self) -> None:
+        self.requested = threading.Event()
+        self.signal_number = 0
+        self._handlers: dict[int, Any] = {}
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._handlers[number] = signal.signal(number, self._request)
+
+    def _request(self, number: int, _: object) -> None:
+        self.signal_number = number
+        self.requested.set()
+        for handled in self._handlers:
+            signal.signal(handled, signal.SIG_DFL)
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -1,0 +1,167 @@
+"""Runs compiled jobs chunk by chunk, and turns their outputs into records."""
+
+import dataclasses
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from ood_jax.sweep.checkpoints import Checkpoints, Snapshot
+from ood_jax.sweep.experiment import Data
+from ood_jax.sweep.identity import run_id
+from ood_jax.sweep.layout import Row
+from ood_jax.sweep.plan import Program, stack
+from ood_jax.sweep.programs import EVERYWHERE, Job
+from ood_jax.sweep.records import Record, versions
+
+
+class Chunk:
+    """One program's turn on a block, padded to the compiled shape by repeating real runs."""
+
+    def __init__(self, job: Job, block: list[Row], program: Program, start: int) -> None:
+        self.program, self.start = program, start
+        width = job.layout.widths[program]
+        rows = _padded(block, job.layout.rows)
+        self.seeds = np.array([row.seed for row in rows], np.uint32)
+        self.positions = np.array([_padded(row.trials[program, start], width) for row in rows])
+        counts = _padded([len(row.trials[program, start]) for row in block], len(rows), filler=0)
+        self.is_real = np.arange(width) < np.array(counts)[:, None]
+
+    def runs(self, where: Any = ...) -> list[tuple[str, int, int]]:
+        """The id, seed and trial of each lane, or of the lanes `where` is true."""
+        seeds = np.broadcast_to(self.seeds[:, None], self.positions.shape)[where].ravel().tolist()
+        lanes = zip(seeds, self.positions[where].ravel().tolist(), strict=True)
+        return [(run_id(self.program.ids[trial], seed), seed, trial) for seed, trial in lanes]
+
+
+@dataclasses.dataclass
+class Executor:
+    """Trains until the work is done or `stopping` is set. It counts its time in `seconds`."""
+
+    checkpoints: Checkpoints | None
+    checkpoint_seconds: float
+    stopping: threading.Event
+    on_progress: Callable[[float], object]
+    seconds: float = 0.0
+
+    def records(self, job: Job) -> Iterator[list[Record]]:
+        """The records of each chunk as it ends."""
+        data, source = None, None
+        for block in job.layout.blocks:
+            if job.generator:
+                data = None  # Frees the last block's data before the next is made.
+                data = self._timed(job.generator, *job.put(_generators(job, block)))
+            elif block[0].source is not source:
+                data, source = None, block[0].source
+                data = job.put(jax.tree.map(_as_array, source.data), EVERYWHERE)
+            for program, start in block[0].trials:
+                if self.stopping.is_set():
+                    return
+                chunk = Chunk(job, block, program, start)
+                if finished := self._train(job, chunk, data):
+                    yield _to_records(chunk, finished, job.mesh.devices.flat[0].device_kind)
+
+    def _train(self, job: Job, chunk: Chunk, data: Data) -> Snapshot | None:
+        """The chunk's real runs at their last step, or None if they had to stop before it."""
+        executable, experiment = job.programs[chunk.program], chunk.program.example
+        trials = job.put(jax.tree.map(lambda leaf: leaf[chunk.positions], chunk.program.stacked))
+        seeds = job.put(chunk.seeds)
+        start, (arrays, earlier, diverged) = self._starting_point(chunk, executable.state)
+        state = job.put(arrays)
+        history = {name: [values] for name, values in earlier.items()}
+        real_runs = int(chunk.is_real.sum())
+        self.on_progress(real_runs * start / experiment.steps)
+
+        def snapshot(state: list[Any]) -> Snapshot:
+            metrics = {name: np.concatenate(parts, axis=2) for name, parts in history.items()}
+            whole = Snapshot(state, metrics, diverged)
+            return jax.tree.map(lambda array: np.asarray(array)[chunk.is_real], whole)
+
+        saved_at, saved_name = time.monotonic(), None
+        for stop in [step for step in experiment.evaluation_steps if step > start]:
+            steps = job.put((np.int32(start), np.int32(stop)), EVERYWHERE)
+            state, metrics, faults = self._timed(executable, trials, seeds, state, data, *steps)
+            for name, values in metrics.items():
+                history.setdefault(name, []).append(np.array(values)[:, :, None])
+            diverged = diverged | np.asarray(faults)
+            self.on_progress(real_runs * (stop - start) / experiment.steps)
+            start = stop
+            if stop == experiment.steps:
+                break
+            must_stop = self.stopping.is_set()
+            is_due = time.monotonic() - saved_at >= self.checkpoint_seconds
+            if self.checkpoints and (must_stop or is_due):
+                run_ids = [run for run, _, _ in chunk.runs(chunk.is_real)]
+                outdated = saved_name
+                saved_name = self.checkpoints.save(run_ids, stop, snapshot(state))
+                if outdated:
+                    self.checkpoints.delete(outdated)
+                saved_at = time.monotonic()
+            if must_stop:
+                return None
+        return snapshot([])
+
+    def _starting_point(self, chunk: Chunk, shapes: list[Any]) -> tuple[int, Snapshot]:
+        """The step to start from, and the chunk there, with leading axes [rows, width]."""
+        lanes = chunk.positions.shape
+        if chunk.start and self.checkpoints:
+            saved = self.checkpoints.restore([run for run, _, _ in chunk.runs()])
+            saved = jax.tree.map(lambda array: array.reshape(*lanes, *array.shape[1:]), saved)
+            if saved and _kinds(saved.state) == _kinds(shapes):
+                return chunk.start, saved
+        blank = [np.zeros(shape.shape, shape.dtype) for shape in shapes]
+        return 0, Snapshot(blank, {}, np.zeros(lanes, bool))
+
+    def _timed(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        began = time.perf_counter()
+        outputs = jax.block_until_ready(function(*arguments))
+        self.seconds += time.perf_counter() - began
+        return outputs
+
+
+def _padded(items: list[Any], length: int, filler: Any = None) -> list[Any]:
+    return items + [items[0] if filler is None else filler] * (length - len(items))
+
+
+def _kinds(arrays: list[Any]) -> list[Any]:
+    return [(array.shape, array.dtype) for array in arrays]
+
+
+def _as_array(leaf: Any) -> Any:
+    # A Python number would be weakly typed, which the compiled program does not expect.
+    return np.asarray(leaf) if isinstance(leaf, int | float) else leaf
+
+
+def _generators(job: Job, block: list[Row]) -> tuple[Any, np.ndarray]:
+    rows = _padded(block, job.layout.rows)
+    leaves = [jax.tree.leaves(row.source.data) for row in rows]
+    seeds = np.array([row.seed for row in rows], np.uint32)
+    return stack(jax.tree.structure(job.family.example), leaves), seeds
+
+
+def _to_records(chunk: Chunk, finished: Snapshot, device: str) -> list[Record]:
+    steps = chunk.program.example.evaluation_steps
+    metrics = {name: _to_lists(values) for name, values in finished.metrics.items()}
+    return [
+        Record(
+            run_id=run,
+            seed=seed,
+            status="diverged" if finished.diverged[index] else "ok",
+            steps=steps,
+            metrics={name: values[index] for name, values in metrics.items()},
+            config=chunk.program.configs[trial],
+            versions=versions(),
+            device=device,
+        )
+        for index, (run, seed, trial) in enumerate(chunk.runs(chunk.is_real))
+    ]
+
+
+def _to_lists(values: np.ndarray) -> list[Any]:
+    if values.dtype.kind in "biu":
+        return values.tolist()
+    values = values.astype(float)
+    return np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist()

@@ -1,0 +1,122 @@
+"""One run, as a pure function of a key."""
+
+import abc
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array, lax
+
+from ood_jax.errors import InputError
+
+State = Any
+Data = Any
+Metrics = dict[str, Array]
+Step = int | Array
+
+
+class Experiment(struct.PyTreeNode, abc.ABC):
+    """Describes one run. Subclasses are frozen pytree dataclasses, and their methods are pure.
+
+    Fields are traced, so runs that differ only in them compile once. Mark a field that fixes a
+    shape or a branch as static, with `flax.struct.field(pytree_node=False)`.
+
+    Attributes:
+        steps: The length of the run. Static.
+        eval_every: Steps between evaluations; 0 evaluates at the end only. A sweep can checkpoint
+            and stop only at an evaluation. Static.
+    """
+
+    steps: int = struct.field(pytree_node=False, default=1, kw_only=True)
+    eval_every: int = struct.field(pytree_node=False, default=0, kw_only=True)
+
+    @abc.abstractmethod
+    def init(self, key: Array, data: Data) -> State:
+        """The state at step 0: any pytree of arrays."""
+
+    @abc.abstractmethod
+    def advance(self, key: Array, state: State, data: Data, start: Step, stop: Step) -> State:
+        """Takes the state from step `start` to `stop`, which may be traced.
+
+        Every interval gets the same key, so fold the step into it, as `repeat` does.
+        """
+
+    @abc.abstractmethod
+    def evaluate(self, key: Array, state: State, data: Data) -> Metrics:
+        """Named scalars or small arrays, to be recorded."""
+
+    @property
+    def evaluation_steps(self) -> list[int]:
+        """Each multiple of `eval_every`, and the last step."""
+        every = self.eval_every or self.steps
+        return [*range(every, self.steps, every), self.steps]
+
+
+def repeat(
+    step: Callable[[Array, State], State], key: Array, state: State, start: Step, stop: Step
+) -> State:
+    """Applies `state = step(fold_in(key, t), state)` for t from `start` up to `stop`.
+
+    >>> int(repeat(lambda key, state: 2 * state, jax.random.key(0), 1, 0, 5))
+    32
+    """
+    return lax.fori_loop(start, stop, lambda t, old: step(jax.random.fold_in(key, t), old), state)
+
+
+def run(experiment: Experiment, key: Array, data: Data = None) -> tuple[State, Metrics]:
+    """Runs an experiment from start to end. Pure, so it can be jitted and vmapped.
+
+    A sweep's run of seed s is `run(experiment, jax.random.key(s), data)`.
+
+    Args:
+        experiment: What to run.
+        key: The run's only source of randomness.
+        data: A pytree of arrays, or a function from a key to one.
+
+    Returns:
+        The last state, and each metric stacked over `experiment.evaluation_steps`.
+    """
+    data = generate(data, key) if callable(data) else data
+    state = initial_state(experiment, key, data)
+    stops = experiment.evaluation_steps
+    if len(stops) == 1:
+        state, metrics = run_interval(experiment, key, state, data, 0, experiment.steps)
+        return state, jax.tree.map(lambda metric: metric[None], metrics)
+    bounds = jnp.array([0, *stops[:-1]]), jnp.array(stops)
+    return lax.scan(
+        lambda old, span: run_interval(experiment, key, old, data, *span), state, bounds
+    )
+
+
+def generate(generator: Callable[[Array], Data], key: Array) -> Data:
+    """A run's data. It depends on no experiment, so experiments are compared on the same rows."""
+    return generator(_stream(key, "data"))
+
+
+def initial_state(experiment: Experiment, key: Array, data: Data) -> State:
+    """A run's state at step 0."""
+    return experiment.init(_stream(key, "init"), data)
+
+
+def run_interval(
+    experiment: Experiment, key: Array, state: State, data: Data, start: Step, stop: Step
+) -> tuple[State, Metrics]:
+    """Advances a run to `stop` and evaluates it there."""
+    state = experiment.advance(_stream(key, "train"), state, data, start, stop)
+    metrics = experiment.evaluate(jax.random.fold_in(_stream(key, "evaluate"), stop), state, data)
+    if not isinstance(metrics, Mapping) or not all(map(_is_metric, metrics.items())):
+        raise InputError("Metrics must be a flat dict from names to real numbers or arrays.")
+    return state, {name: jnp.asarray(value) for name, value in metrics.items()}
+
+
+def _is_metric(item: tuple[object, object]) -> bool:
+    name, value = item
+    is_array = isinstance(value, int | float) or hasattr(value, "dtype")
+    return isinstance(name, str) and is_array and not jnp.iscomplexobj(value)
+
+
+def _stream(key: Array, name: str) -> Array:
+    return jax.random.fold_in(key, jnp.uint32(zlib.crc32(name.encode())))

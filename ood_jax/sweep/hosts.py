@@ -1,0 +1,36 @@
+"""Brings the workdirs of `jax.distributed` processes into step. They need not share a disk."""
+
+import zlib
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from ood_jax.errors import InputError
+from ood_jax.sweep.identity import digest
+from ood_jax.sweep.plan import Plan
+from ood_jax.sweep.workdir import Workdir, to_line
+
+
+def exchange_records(plan: Plan, workdir: Workdir) -> None:
+    """Leaves every host with every finished run of the plan. All hosts must call it together."""
+    if len(set(_gather(digest([list(plan.configs), plan.seeds]).encode()))) > 1:
+        raise InputError("The hosts were given different sweeps. Run one command on all of them.")
+    # All hosts have now finished writing, so a shared disk leaves nothing to send.
+    workdir.refresh(plan.configs)
+    mine = np.array([run in workdir.records for run in plan.run_ids])
+    held = np.stack([np.frombuffer(flags, bool) for flags in _gather(mine.tobytes())])
+    mine_to_send = mine & ~held.all(axis=0) & (held.argmax(axis=0) == jax.process_index())
+    lines = [to_line(workdir.records[plan.run_ids[run]]) for run in np.flatnonzero(mine_to_send)]
+    for message in _gather("".join(lines).encode()):
+        records = workdir.parse(message.splitlines(), plan.configs, workdir.path)
+        if new := [record for record in records if record.run_id not in workdir.records]:
+            workdir.add(new)
+
+
+def _gather(message: bytes) -> list[bytes]:
+    """Every host's message."""
+    packed = np.frombuffer(zlib.compress(message), np.uint8)
+    sizes = multihost_utils.process_allgather(np.int32(len(packed)))
+    rows = multihost_utils.process_allgather(np.pad(packed, (0, sizes.max() - len(packed))))
+    return [zlib.decompress(row[:size].tobytes()) for row, size in zip(rows, sizes, strict=True)]

@@ -1,0 +1,95 @@
+"""What decides a run's result, as JSON and as a hash."""
+
+import dataclasses
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from ood_jax.sweep.experiment import Data, Experiment, run
+
+# JAX settings that change the numbers.
+_SETTINGS = (
+    "jax_default_matmul_precision",
+    "jax_default_prng_impl",
+    "jax_enable_x64",
+    "jax_threefry_partitionable",
+)
+_MAX_LISTED_VALUES = 16
+
+
+class Describer:
+    """Turns settings and data into JSON values, and notes whether any code from outside came up."""
+
+    def __init__(self) -> None:
+        self.met_foreign_code = False
+
+    def __call__(self, value: Any) -> Any:
+        if value is None or isinstance(value, int | str):
+            return value
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else str(value)
+        if isinstance(value, np.ndarray | np.generic | jax.Array):
+            return self._array(value)
+        if isinstance(value, Mapping):
+            return {str(name): self(item) for name, item in value.items()}
+        if isinstance(value, list) or type(value) is tuple:
+            return [self(item) for item in value]
+        return self._object(value)
+
+    def _array(self, array: Any) -> Any:
+        if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+            array = jax.random.key_data(array)
+        array = np.asarray(array, order="C")
+        if array.size <= _MAX_LISTED_VALUES and array.dtype.kind in "biuf":
+            return self(array.tolist())
+        checksum = hashlib.sha256(array.reshape(-1).view(np.uint8).data).hexdigest()
+        return {"shape": list(array.shape), "dtype": array.dtype.name, "sha256": checksum}
+
+    def _object(self, value: Any) -> Any:
+        named = value if hasattr(value, "__qualname__") else type(value)
+        if not str(getattr(named, "__module__", "")).startswith("ood_jax."):
+            self.met_foreign_code = True
+        if named is value:
+            return named.__qualname__
+        if dataclasses.is_dataclass(value):
+            parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        elif isinstance(value, tuple) and hasattr(value, "_asdict"):
+            parts = value._asdict()
+        elif not jax.tree_util.all_leaves([value]):
+            parts = {"leaves": jax.tree.leaves(value)}
+        else:
+            # What such an object does to a run shows in `code_digest`.
+            return str(getattr(value, "name", named.__qualname__))
+        return {"type": named.__qualname__, **self(parts)}
+
+
+def jax_settings() -> dict[str, Any]:
+    """The current values of the JAX settings that change results."""
+    return {name: getattr(jax.config, name) for name in _SETTINGS}
+
+
+def code_digest(experiment: Experiment, data: Data) -> str:
+    """A hash of the program that a run traces to, with the arrays that it closes over.
+
+    Editing a user's function, or a helper or global that it reads, changes it; renaming a variable
+    does not. The platform is fixed so that the hash is the same on every device.
+    """
+    # A new function each time, or JAX would reuse a trace from before a global was changed.
+    program = jax.jit(lambda *arguments: run(*arguments))
+    traced = program.trace(experiment, jax.eval_shape(jax.random.key, 0), data)
+    return digest(traced.lower(lowering_platforms=("cpu",)).as_text())
+
+
+def digest(value: Any) -> str:
+    """An 80-bit hash of a JSON value, in hexadecimal."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def run_id(trial_id: str, seed: int) -> str:
+    """The id of a trial's run on one seed."""
+    return f"{trial_id}-{seed}"

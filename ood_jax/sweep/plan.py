@@ -1,0 +1,215 @@
+"""Sorts trials by what they share: a compiled program, and data."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from ood_jax.errors import InputError, require_count
+from ood_jax.sweep.experiment import Data, Experiment
+from ood_jax.sweep.identity import Describer, code_digest, digest, jax_settings, run_id
+from ood_jax.sweep.records import PlannedTrial
+from ood_jax.sweep.trials import Function, Trial, grid
+
+MAX_RUNS = 5_000_000
+MAX_SEED = 2**32 - 1
+
+Experiments = Experiment | Function | Trial | Iterable[Experiment | Function | Trial]
+
+
+@dataclasses.dataclass(eq=False)
+class Source:
+    """Data: arrays that every seed shares, or a generator that each seed calls."""
+
+    data: Data
+    description: Any
+    is_foreign: bool
+    family: "Family"
+
+
+@dataclasses.dataclass(eq=False)
+class Program:
+    """Distinct trials that differ in traced values only. A trial is named by its position."""
+
+    example: Experiment
+    ids: list[str] = dataclasses.field(default_factory=list)
+    configs: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    leaves: list[list[Any]] = dataclasses.field(default_factory=list)
+    positions: dict[Source, list[int]] = dataclasses.field(default_factory=dict)
+    code: str | None = None
+
+    @functools.cached_property
+    def stacked(self) -> Experiment:
+        """The trials as one experiment whose leaves are [trials, ...]."""
+        return stack(jax.tree.structure(self.example), self.leaves)
+
+
+@dataclasses.dataclass(eq=False)
+class Family:
+    """The programs whose data differs in traced values only, so that they can take turns on it."""
+
+    example: Data
+    programs: dict[Any, Program] = dataclasses.field(default_factory=dict)
+
+    @property
+    def is_generated(self) -> bool:
+        return callable(self.example)
+
+
+# For each source and seed: the trials left, by program and by the step that they start from.
+Work = dict[tuple[Source, int], dict[tuple[Program, int], list[int]]]
+
+
+class Plan:
+    """Every run of a sweep: `trials` by `seeds`."""
+
+    def __init__(self, experiments: Experiments, seeds: int | Iterable[int], data: Data) -> None:
+        trials = _as_trials(experiments)
+        self.seeds = _as_seeds(seeds, len(trials))
+        self._families: dict[Any, Family] = {}
+        self._sources: dict[Any, Source] = {}
+        self._sources_by_object: dict[int, Source] = {}
+        self._settings = jax_settings()
+        self.configs: dict[str, dict[str, Any]] = {}
+        self.trials = [self._add(t, data if t.data is None else t.data) for t in trials]
+
+    @property
+    def families(self) -> list[Family]:
+        return list(self._families.values())
+
+    @functools.cached_property
+    def run_ids(self) -> list[str]:
+        """The distinct runs."""
+        return [run_id(trial_id, seed) for trial_id in self.configs for seed in self.seeds]
+
+    def work(
+        self, finished: Container[str], saved_steps: Mapping[str, int], shard: tuple[int, int]
+    ) -> dict[Family, Work]:
+        """This shard's runs that are not finished."""
+        work: dict[Family, Work] = {}
+        for program, source, seed, position in self._share(*shard):
+            if (run := run_id(program.ids[position], seed)) not in finished:
+                row = work.setdefault(source.family, {}).setdefault((source, seed), {})
+                row.setdefault((program, saved_steps.get(run, 0)), []).append(position)
+        return work
+
+    def _share(self, index: int, count: int) -> Iterator[tuple[Program, Source, int, int]]:
+        """An equal slice of every program's runs, so shards cost alike and seldom split a seed.
+
+        It ignores what is finished: shards that start at different times must still agree.
+        """
+        leftovers = 0
+        for family in self.families:
+            for program in family.programs.values():
+                for source, positions in program.positions.items():
+                    total = len(self.seeds) * len(positions)
+                    size, extra = divmod(total, count)
+                    turn = (index - leftovers) % count
+                    leftovers += extra
+                    first = turn * size + min(turn, extra)
+                    for run in range(first, first + size + (turn < extra)):
+                        seed, trial = divmod(run, len(positions))
+                        yield program, source, self.seeds[seed], positions[trial]
+
+    def _add(self, trial: Trial, data: Data) -> PlannedTrial:
+        source = self._source(data)
+        leaves, structure = _flatten(trial.experiment, "experiment")
+        if (program := source.family.programs.get(structure)) is None:
+            require_count("steps", trial.experiment.steps)
+            require_count("eval_every", trial.experiment.eval_every, minimum=0)
+            program = source.family.programs[structure] = Program(trial.experiment)
+        describe = Describer()
+        config = {
+            "experiment": describe(trial.experiment),
+            "data": source.description,
+            "jax": self._settings,
+        }
+        if describe.met_foreign_code or source.is_foreign:
+            program.code = program.code or code_digest(trial.experiment, source.data)
+            config["code"] = program.code
+        if (trial_id := digest(config)) not in self.configs:
+            self.configs[trial_id] = config
+            program.positions.setdefault(source, []).append(len(program.ids))
+            program.ids.append(trial_id)
+            program.configs.append(config)
+            program.leaves.append(leaves)
+        return PlannedTrial(trial_id, Describer()(trial.labels))
+
+    def _source(self, given: Data) -> Source:
+        # Large arrays are hashed once. The trials keep `given` alive, so its id is not reused.
+        if id(given) not in self._sources_by_object:
+            is_function = callable(given) and jax.tree_util.all_leaves([given])
+            data = jax.tree_util.Partial(given) if is_function else given
+            _, structure = _flatten(data, "data")
+            family = self._families.setdefault(structure, Family(data))
+            describe = Describer()
+            description = describe(given)
+            source = Source(data, description, describe.met_foreign_code, family)
+            shared = self._sources.setdefault((family, digest(description)), source)
+            self._sources_by_object[id(given)] = shared
+        return self._sources_by_object[id(given)]
+
+
+def stack(treedef: Any, members: Sequence[Sequence[Any]]) -> Any:
+    """One pytree with leaves [members, ...], from each member's leaves."""
+    columns = (np.asarray(column) for column in zip(*members, strict=True))
+    return treedef.unflatten([c.astype(jax.dtypes.canonicalize_dtype(c.dtype)) for c in columns])
+
+
+def _flatten(tree: Any, what: str) -> tuple[list[Any], Any]:
+    """A tree's leaves, and a key that is equal for trees that can share a compilation."""
+    leaves, treedef = jax.tree.flatten(tree)
+    kinds = []
+    for leaf in leaves:
+        if isinstance(leaf, int | float):
+            kinds.append((float if isinstance(leaf, float) else type(leaf), ()))
+        elif isinstance(leaf, np.ndarray | np.generic | jax.Array) and _is_numeric(leaf.dtype):
+            kinds.append((leaf.dtype, leaf.shape))
+        else:
+            raise InputError(
+                f"The {what} holds a {type(leaf).__name__} that cannot be traced: {leaf!r:.60}. "
+                "Use numbers or numeric arrays, or mark the field struct.field(pytree_node=False)."
+            )
+    return leaves, (treedef, tuple(kinds))
+
+
+def _is_numeric(dtype: Any) -> bool:
+    return dtype == np.bool_ or jax.dtypes.issubdtype(dtype, np.number)
+
+
+def _as_trials(experiments: Experiments) -> list[Trial]:
+    listed = experiments if isinstance(experiments, Iterable) else [experiments]
+    trials = [item if isinstance(item, Trial) else grid(item)[0] for item in listed]
+    if not trials:
+        raise InputError("There is nothing to run: the list of experiments is empty.")
+    for trial in trials:
+        if not isinstance(trial.experiment, Experiment):
+            raise InputError(f"A Trial needs an Experiment, not {trial.experiment!r}; see `grid`.")
+    return trials
+
+
+def require_run_count(trials: int, seeds: int) -> None:
+    """Refuses a sweep whose records would not fit in a host's memory."""
+    if trials * seeds > MAX_RUNS:
+        raise InputError(
+            f"{trials:,} settings by {seeds:,} seeds make {trials * seeds:,} runs; the limit for "
+            f"one sweep is {MAX_RUNS:,}."
+        )
+
+
+def _as_seeds(seeds: Any, trials: int) -> list[int]:
+    if not np.iterable(seeds):
+        require_count("seeds", seeds)
+        seeds = range(seeds)
+    seeds = seeds if isinstance(seeds, range) else np.asarray(list(seeds)).tolist()
+    require_count("The number of seeds", len(seeds))
+    require_run_count(trials, len(seeds))
+    for seed, count in collections.Counter(seeds).items():
+        require_count("A seed", seed, minimum=0)
+        if seed > MAX_SEED or count > 1:
+            raise InputError(f"Seeds must be distinct and at most {MAX_SEED}; {seed} is not.")
+    return list(seeds)

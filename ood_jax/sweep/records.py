@@ -1,0 +1,157 @@
+"""What finished runs leave behind."""
+
+import dataclasses
+import functools
+import hashlib
+import importlib.metadata
+import pathlib
+import platform
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+import ood_jax
+from ood_jax.errors import choose
+from ood_jax.sweep.identity import run_id
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 1
+
+
+class Record(NamedTuple):
+    """One finished run, and one line of a `runs/*.jsonl` file.
+
+    Attributes:
+        run_id: A hash of `config`, then the seed.
+        seed: The run's key is `jax.random.key(seed)`.
+        status: "ok"; or "diverged" if at any evaluation its state held a NaN or a metric was not
+            finite.
+        steps: The steps at which it was evaluated.
+        metrics: Each metric's values at those steps. A value that is not finite is None.
+        config: The experiment, the data and the JAX settings.
+        versions: The libraries that ran it.
+        device: The kind of device that ran it.
+    """
+
+    run_id: str
+    seed: int
+    status: str
+    steps: list[int]
+    metrics: dict[str, list[Any]]
+    config: dict[str, Any]
+    versions: dict[str, str]
+    device: str
+
+
+class PlannedTrial(NamedTuple):
+    """The hash that a trial's run ids start with, and its labels."""
+
+    id: str
+    labels: dict[str, Any]
+
+
+class Effort(NamedTuple):
+    """What one call of `sweep` did itself: runs trained, and seconds spent compiling and running."""
+
+    runs: int = 0
+    compile_seconds: float = 0.0
+    run_seconds: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Results:
+    """The runs of a sweep, `trials` by `seeds`, as far as they are finished.
+
+    Attributes:
+        trials: In the order given.
+        seeds: In the order given.
+        records: The finished runs, by id. Runs of other settings in the workdir are not here.
+        about: What the sweep's caller stored with it: for a study, its name and config.
+        effort: The work of the call that returned this.
+    """
+
+    trials: list[PlannedTrial]
+    seeds: list[int]
+    records: dict[str, Record]
+    about: dict[str, Any]
+    effort: Effort = dataclasses.field(default_factory=Effort)
+
+    @functools.cached_property
+    def status(self) -> np.ndarray:
+        """The strings "ok", "diverged" and "missing", [trials, seeds]."""
+        statuses = ["missing" if record is None else record.status for record in self._grid()]
+        return np.array(statuses).reshape(len(self.trials), len(self.seeds))
+
+    @property
+    def missing(self) -> int:
+        """How many runs are not finished."""
+        return int(np.count_nonzero(self.status == "missing"))
+
+    @functools.cached_property
+    def metric_names(self) -> list[str]:
+        """The metrics that the finished runs recorded."""
+        return sorted({name for record in self.records.values() for name in record.metrics})
+
+    def final(self, metric: str) -> np.ndarray:
+        """A metric at the last step, [trials, seeds, ...]; NaN where a run is not "ok"."""
+        names = self.metric_names
+        metric = metric if metric in names or not names else choose(metric, names, "metric")
+        found = {
+            index: record.metrics[metric][-1]
+            for index, record in enumerate(self._grid())
+            if record is not None and record.status == "ok" and metric in record.metrics
+        }
+        shape = next(
+            (np.shape(r.metrics[metric][-1]) for r in self.records.values() if metric in r.metrics),
+            (),
+        )
+        values = np.full((self.status.size, *shape), np.nan)
+        if found:
+            values[list(found)] = list(found.values())
+        return values.reshape(*self.status.shape, *shape)
+
+    def subset(self, trials: list[PlannedTrial]) -> "Results":
+        """The results of some of the trials."""
+        runs = (run_id(trial.id, seed) for trial in trials for seed in self.seeds)
+        records = {run: self.records[run] for run in runs if run in self.records}
+        return dataclasses.replace(self, trials=trials, records=records)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row per finished run and evaluation: labels, trial, seed, status, step and metrics."""
+        import pandas as pd  # A sweep that makes no table need not wait for pandas.
+
+        rows = [
+            {**trial.labels, "trial": index, "seed": seed, "status": record.status, "step": step}
+            | {name: values[row] for name, values in record.metrics.items()}
+            for index, trial in enumerate(self.trials)
+            for seed in self.seeds
+            if (record := self.records.get(run_id(trial.id, seed)))
+            for row, step in enumerate(record.steps)
+        ]
+        return pd.DataFrame(rows)
+
+    def _grid(self) -> Iterator[Record | None]:
+        return (self.records.get(run_id(t.id, seed)) for t in self.trials for seed in self.seeds)
+
+    def __repr__(self) -> str:
+        return (
+            f"Results({len(self.trials)} trials, {len(self.seeds)} seeds, {self.missing} missing)"
+        )
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    """The versions in use. Ours ends in a hash of the code that computes runs."""
+    package = pathlib.Path(ood_jax.__file__).parent
+    source = hashlib.sha256()
+    for path in sorted(package.rglob("*.py")):
+        if path.relative_to(package).parts[0] not in ("analysis", "configs", "launch"):
+            source.update(path.read_bytes())
+    return {
+        "ood_jax": f"{ood_jax.__version__}+{source.hexdigest()[:8]}",
+        **{name: importlib.metadata.version(name) for name in ("jax", "flax", "optax")},
+        "python": platform.python_version(),
+    }
