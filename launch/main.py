@@ -68,8 +68,11 @@ def _run(study: Study, overrides: dict[str, str]) -> None:
     report = study.run(config, workdir, shard=shard)
     if jax.process_index() == 0:
         _show(report, workdir)
-    runs, compiling, running = report.results.effort
-    print(f"Trained {runs:,} runs here in {running:.1f} s, after {compiling:.1f} s of compiling.")
+    effort = report.results.effort
+    print(
+        f"Trained {effort.runs:,} runs here in {effort.train_seconds:.1f} s, after "
+        f"{effort.compile_seconds:.1f} s of compiling."
+    )
 
 
 def _report(words: list[str], overrides: dict[str, str]) -> None:

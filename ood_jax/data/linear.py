@@ -57,20 +57,16 @@ class LinearProblem(struct.PyTreeNode):
         return "squared" if self.example == 1 else "logistic"
 
     def __call__(self, key: Array) -> LinearData:
-        world_key, rotation_key, rows_key, shuffle_key = random.split(key, 4)
+        world_key, rotation_key, rows_key = random.split(key, 3)
         generate = (_causes_and_effects, _cows_and_camels, _small_margin)[self.example - 1]
         dim = self.dim_inv + self.dim_spu
         rotation = jnp.where(self.scrambled, random.orthogonal(rotation_key, dim), jnp.eye(dim))
 
         def split(index: Array) -> tuple[Array, Array]:
             invariant, spurious, y = generate(self, world_key, random.fold_in(rows_key, index))
-            spurious = jax.lax.cond(
-                jnp.logical_or(self.oracle, index == 2),
-                lambda: jax.vmap(random.permutation)(
-                    random.split(random.fold_in(shuffle_key, index), self.n_envs), spurious
-                ),
-                lambda: spurious,
-            )
+            # Rows come in random order, so moving them all by one shuffles them without a sort.
+            is_shuffled = jnp.logical_or(self.oracle, index == 2)
+            spurious = jnp.where(is_shuffled, jnp.roll(spurious, 1, axis=1), spurious)
             return _matmul(jnp.concatenate([invariant, spurious], axis=-1), rotation), y
 
         x, y = jax.lax.map(split, jnp.arange(3))
@@ -172,11 +168,12 @@ def _small_margin(
     problem: LinearProblem, world_key: Array, rows_key: Array
 ) -> tuple[Array, Array, Array]:
     shortcut = random.normal(world_key, (problem.n_envs, 1, problem.dim_spu))
-    y = (jnp.arange(problem.n_samples) >= problem.n_samples // 2).astype(float)
-    sign = 1 - 2 * y[:, None]
-    invariant_noise, spurious_noise = _block_noise(problem, rows_key, deviation=0.1)
-    labels = jnp.broadcast_to(y, (problem.n_envs, problem.n_samples))
-    return 0.1 * sign + invariant_noise, shortcut * sign + spurious_noise, labels
+    label_key, noise_key = random.split(rows_key)
+    halves = (jnp.arange(problem.n_samples) >= problem.n_samples // 2).astype(float)
+    y = random.permutation(label_key, jnp.tile(halves, (problem.n_envs, 1)), 1, independent=True)
+    sign = 1 - 2 * y[..., None]
+    invariant_noise, spurious_noise = _block_noise(problem, noise_key, deviation=0.1)
+    return 0.1 * sign + invariant_noise, shortcut * sign + spurious_noise, y
 
 
 def _block_noise(problem: LinearProblem, key: Array, deviation: float) -> list[Array]:

@@ -23,8 +23,8 @@ from ood_jax.sweep.hosts import exchange_records
 from ood_jax.sweep.identity import Describer
 from ood_jax.sweep.memory import Fitter, bytes_needed, format_bytes
 from ood_jax.sweep.plan import Experiments, Family, Plan, Work
-from ood_jax.sweep.records import Effort, Results, versions
-from ood_jax.sweep.workdir import RecordWriter, Workdir
+from ood_jax.sweep.records import Results, versions
+from ood_jax.sweep.workdir import Workdir
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -93,25 +93,20 @@ def sweep(
             compile_seconds = time.perf_counter() - began
             bar.set_description("Training", refresh=False)
             bar.reset()
-            with _Stop() as stop, RecordWriter(folder) as writer:
+            with _Stop() as stop:
                 executor = Executor(
+                    workdir=folder,
                     checkpoints=None if workdir is None else checkpoints,
                     checkpoint_seconds=checkpoint_seconds,
                     stopping=stop.requested,
                     on_progress=lambda count: bar.update(min(count, runs - bar.n)),
                 )
-                trained = 0
-                for records in (records for job in jobs for records in executor.records(job)):
-                    writer.add(records)
-                    trained += len(records)
-                    checkpoints.delete_finished(folder.records)
+                effort = dataclasses.replace(executor.run(jobs), compile_seconds=compile_seconds)
 
         _catch_up(plan, folder)
         checkpoints.delete_finished(folder.records)
         results = folder.results(plan.trials, plan.seeds, description)
-    results = dataclasses.replace(
-        results, effort=Effort(trained, compile_seconds, executor.seconds)
-    )
+    results = dataclasses.replace(results, effort=effort)
     if stop.signal_number:
         raise Interrupted(results, stop.signal_number)
     return results

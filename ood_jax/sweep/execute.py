@@ -1,6 +1,7 @@
 """Runs compiled jobs chunk by chunk, and turns their outputs into records."""
 
 import dataclasses
+import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +16,8 @@ from ood_jax.sweep.identity import run_id
 from ood_jax.sweep.layout import Row
 from ood_jax.sweep.plan import Program, stack
 from ood_jax.sweep.programs import EVERYWHERE, Job
-from ood_jax.sweep.records import Record, versions
+from ood_jax.sweep.records import Effort, Record, versions
+from ood_jax.sweep.workdir import RecordWriter, Workdir
 
 
 class Chunk:
@@ -39,18 +41,36 @@ class Chunk:
 
 @dataclasses.dataclass
 class Executor:
-    """Trains until the work is done or `stopping` is set. It counts its time in `seconds`."""
+    """Trains and stores runs until the work is done or `stopping` is set."""
 
+    workdir: Workdir
     checkpoints: Checkpoints | None
     checkpoint_seconds: float
     stopping: threading.Event
     on_progress: Callable[[float], object]
-    seconds: float = 0.0
+    _device_seconds: float = 0.0
 
-    def records(self, job: Job) -> Iterator[list[Record]]:
+    def run(self, jobs: list[Job]) -> Effort:
+        began, began_cpu, runs = time.perf_counter(), time.process_time(), 0
+        with RecordWriter(self.workdir) as writer:
+            for records in itertools.chain.from_iterable(map(self._records, jobs)):
+                writer.add(records)
+                runs += len(records)
+                if self.checkpoints:
+                    self.checkpoints.delete_finished(self.workdir.records)
+        return Effort(
+            runs=runs,
+            train_seconds=time.perf_counter() - began,
+            device_seconds=self._device_seconds,
+            cpu_seconds=time.process_time() - began_cpu,
+        )
+
+    def _records(self, job: Job) -> Iterator[list[Record]]:
         """The records of each chunk as it ends."""
         data, source = None, None
         for block in job.layout.blocks:
+            if self.stopping.is_set():
+                return
             if job.generator:
                 data = None  # Frees the last block's data before the next is made.
                 data = self._timed(job.generator, *job.put(_generators(job, block)))
@@ -118,7 +138,7 @@ class Executor:
     def _timed(self, function: Callable[..., Any], *arguments: Any) -> Any:
         began = time.perf_counter()
         outputs = jax.block_until_ready(function(*arguments))
-        self.seconds += time.perf_counter() - began
+        self._device_seconds += time.perf_counter() - began
         return outputs
 
 

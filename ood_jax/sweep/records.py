@@ -53,12 +53,23 @@ class PlannedTrial(NamedTuple):
     labels: dict[str, Any]
 
 
-class Effort(NamedTuple):
-    """What one call of `sweep` did itself: runs trained, and seconds spent compiling and running."""
+@dataclasses.dataclass(frozen=True)
+class Effort:
+    """What one call of `sweep` did itself.
+
+    Attributes:
+        runs: How many it trained.
+        compile_seconds: Tracing and compiling.
+        train_seconds: From the first chunk until the last record was written.
+        device_seconds: The part of that spent in compiled programs.
+        cpu_seconds: The processor time of all threads during `train_seconds`.
+    """
 
     runs: int = 0
     compile_seconds: float = 0.0
-    run_seconds: float = 0.0
+    train_seconds: float = 0.0
+    device_seconds: float = 0.0
+    cpu_seconds: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -38,12 +38,17 @@ class SignedRows(struct.PyTreeNode):
 
     def gradients(self, theta: Array) -> Array:
         """g_e = mean_n sigmoid(u_n . theta) u_n + soft_e, [E, D + 1]."""
-        totals = [_matmul(_sigmoid(_matmul(theta, u)), u.T) for u in self.rows]
+        totals = [_weighted_sum(_sigmoid(_matmul(theta, u)), u) for u in self.rows]
         return jnp.stack(totals) / self.counts[:, None] + self.soft
 
 
 def _matmul(vector: Array, matrix: Array) -> Array:
     return jnp.matmul(vector, matrix, precision="highest")
+
+
+def _weighted_sum(weights: Array, rows: Array) -> Array:
+    # `weights @ rows.T` and `rows @ weights` both make XLA transpose an operand on every step.
+    return lax.dot_general(weights, rows, (((0,), (1,)), ((), ())), precision="highest")
 
 
 @jax.custom_jvp
