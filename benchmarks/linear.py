@@ -51,9 +51,9 @@ def compare(task: str, pool: concurrent.futures.Executor) -> None:
     ratios = np.divide(theirs, ours)
     busy = statistics.median(effort.cpu_seconds / effort.train_seconds for effort in efforts)
     print(
-        f"{task}: PyTorch {1e6 * np.median(theirs):,.0f} µs, ood_jax {1e6 * np.median(ours):.3g} µs "
-        f"for a step of all five; {np.median(ratios):,.1f} times (rounds {ratios.min():,.1f} to "
-        f"{ratios.max():,.1f}; target {target:,}); {busy:.2f} of {CORES} cores busy; compiling "
+        f"{task}: PyTorch {1e6 * np.median(theirs):,.0f} µs, ood_jax {1e6 * np.median(ours):.3g}"
+        f" µs for a step of all five; {np.median(ratios):,.1f} times (rounds {ratios.min():,.1f} "
+        f"to {ratios.max():,.1f}; target {target:,}); {busy:.2f} of {CORES} cores busy; compiling "
         f"{efforts[0].compile_seconds:.1f} s",
         flush=True,
     )

@@ -32,7 +32,9 @@ def make_step(algorithm: str, loss: str, x: np.ndarray, y: np.ndarray, layer: to
     def risks_and_gradients(differentiable: bool):
         values = [risk(layer(rows), labels) for rows, labels in environments]
         slopes = [torch.autograd.grad(v, params, create_graph=differentiable) for v in values]
-        return values, [torch.stack(per_environment) for per_environment in zip(*slopes, strict=True)]
+        return values, [
+            torch.stack(per_environment) for per_environment in zip(*slopes, strict=True)
+        ]
 
     def iga():
         values, gradients = risks_and_gradients(differentiable=True)

@@ -6,6 +6,7 @@ import math
 import numbers
 import pathlib
 import pkgutil
+import re
 import runpy
 import traceback
 import typing
@@ -19,6 +20,7 @@ from ood_jax.errors import InputError, choose
 from ood_jax.studies import Study, StudyConfig
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_GROUPED_DIGITS = re.compile(r"\d{1,3}(,\d{3})+")
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -60,6 +62,9 @@ def _read(study: Study, name: str) -> Mapping[str, Any]:
 def _convert(field: str, value: Any, kind: Any) -> Any:
     """The value as its field's type, from text or from what a config file set."""
     inner = typing.get_args(kind)
+    if isinstance(value, str) and _GROUPED_DIGITS.fullmatch(value) and int in (kind, *inner):
+        listed = f", or [{value}] for a list" if typing.get_origin(kind) is tuple else ""
+        raise InputError(f"{field}={value} is ambiguous. Write it without separators{listed}.")
     if typing.get_origin(kind) is tuple:
         if isinstance(value, str):
             value = [item.strip("'\"") for item in value.strip("()[] ").replace(",", " ").split()]

@@ -30,5 +30,6 @@ def and_mask(gradients: Array, tau: ArrayLike) -> Array:
     [2.0, 0.0]
     """
     agreed = jnp.abs(jnp.sign(gradients).sum(axis=0)) > tau * len(gradients)
-    # A product, not a select: a NaN gradient must stay visible.
-    return agreed * gradients.mean(axis=0)
+    mean = gradients.mean(axis=0)
+    # A NaN must stay visible, or a diverged run would pass for one that has settled.
+    return jnp.where(agreed | jnp.isnan(mean), mean, 0)

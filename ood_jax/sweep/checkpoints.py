@@ -1,7 +1,7 @@
 """The states of unfinished runs.
 
 `checkpoints/NAME/` is an orbax checkpoint of a chunk's runs, and `checkpoints/NAME.json`, written
-after it, lists their ids. Runs are restored one by one, so the next launch may chunk them otherwise.
+after it, lists their ids. Runs are restored by id, so the next launch may chunk them otherwise.
 """
 
 import json
@@ -33,7 +33,8 @@ class Checkpoints:
     """The checkpoints in a workdir. `steps` says how far each saved run has come."""
 
     def __init__(self, workdir: epath.Path) -> None:
-        self._folder = workdir / "checkpoints"
+        # Orbax needs an absolute path, and resolving a bucket's would make it a local one.
+        self._folder = (workdir if workdir.is_absolute() else workdir.resolve()) / "checkpoints"
         self._indexes: dict[str, dict[str, Any]] = {}
         for path in matching(self._folder, "*.json"):
             try:
@@ -64,7 +65,7 @@ class Checkpoints:
         try:
             # Orbax refuses empty arrays; the index has all there is to know of them.
             tree = {str(number): array for number, array in enumerate(arrays) if array.size}
-            _checkpointer(name).save(self._folder.resolve() / name, tree)
+            _checkpointer(name).save(self._folder / name, tree)
         except (OSError, ValueError) as error:  # Its storage layer reports with ValueError.
             raise InputError(f"Cannot write {self._folder / name}: {error}") from error
         write_atomically(self._folder / f"{name}.json", json.dumps(index))
@@ -80,7 +81,7 @@ class Checkpoints:
             to_rows, rows = np.array([(i, row) for i, (n, row) in enumerate(places) if n == name]).T
             arrays = arrays or [np.empty((len(places), *s[1:]), d) for s, d in index["arrays"]]
             try:
-                tree = _checkpointer(name).restore(self._folder.resolve() / name)
+                tree = _checkpointer(name).restore(self._folder / name)
                 for number, array in enumerate(arrays):
                     if array.size:
                         array[to_rows] = tree[str(number)][rows]

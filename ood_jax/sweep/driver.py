@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 import signal
-import sys
 import tempfile
 import threading
 import time
@@ -13,7 +12,6 @@ from typing import Any
 
 import jax
 from etils import epath
-from tqdm import tqdm
 
 from ood_jax.errors import InputError, require_count
 from ood_jax.sweep.checkpoints import Checkpoints
@@ -23,6 +21,7 @@ from ood_jax.sweep.hosts import exchange_records
 from ood_jax.sweep.identity import Describer
 from ood_jax.sweep.memory import Fitter, bytes_needed, format_bytes
 from ood_jax.sweep.plan import Experiments, Family, Plan, Work
+from ood_jax.sweep.progress import progress_bar
 from ood_jax.sweep.records import Results, versions
 from ood_jax.sweep.workdir import Workdir
 
@@ -80,28 +79,28 @@ def sweep(
     plan = Plan(experiments, seeds, data)
     description = Describer()(about or {})
     with _opened(workdir) as folder:
-        folder.claim(plan.trials, plan.seeds, description)
+        folder.check()
         _catch_up(plan, folder)
         _warn_of_other_code(folder)
         checkpoints = Checkpoints(folder.path)
         work = plan.work(folder.records, checkpoints.steps, share)
         runs = _count_runs(work)
 
-        with _progress_bar(runs, progress) as bar:
-            began = time.perf_counter()
-            jobs = fitter.jobs(work)
-            compile_seconds = time.perf_counter() - began
-            bar.set_description("Training", refresh=False)
-            bar.reset()
-            with _Stop() as stop:
-                executor = Executor(
-                    workdir=folder,
-                    checkpoints=None if workdir is None else checkpoints,
-                    checkpoint_seconds=checkpoint_seconds,
-                    stopping=stop.requested,
-                    on_progress=lambda count: bar.update(min(count, runs - bar.n)),
-                )
-                effort = dataclasses.replace(executor.run(jobs), compile_seconds=compile_seconds)
+        began = time.perf_counter()
+        jobs = fitter.jobs(work, progress)
+        compile_seconds = time.perf_counter() - began
+        # Only now, so that a sweep that is refused leaves the last one's report in place.
+        folder.claim(plan.trials, plan.seeds, description)
+
+        with progress_bar("Training", runs, "runs", progress) as bar, _Stop() as stop:
+            executor = Executor(
+                workdir=folder,
+                checkpoints=None if workdir is None else checkpoints,
+                checkpoint_seconds=checkpoint_seconds,
+                stopping=stop.requested,
+                on_progress=lambda count: bar.update(min(count, runs - bar.n)),
+            )
+            effort = dataclasses.replace(executor.run(jobs), compile_seconds=compile_seconds)
 
         _catch_up(plan, folder)
         checkpoints.delete_finished(folder.records)
@@ -129,10 +128,10 @@ def dry_run(
     fitter, share = Fitter(chunk_size, memory_gb), _share_of_this_host(shard)
     plan = Plan(experiments, seeds, data)
     with _opened(workdir) as folder:
-        folder.read_manifest()
+        folder.check()
         folder.refresh(plan.configs)
         work = plan.work(folder.records, Checkpoints(folder.path).steps, share)
-    jobs = fitter.jobs(work)
+    jobs = fitter.jobs(work, progress=True)
     finished = sum(run in folder.records for run in plan.run_ids)
     compilations = {id(executable) for job in jobs for executable in job.executables}
     lines = [
@@ -190,17 +189,6 @@ def _warn_of_other_code(folder: Workdir) -> None:
 def _count_runs(work: dict[Family, Work]) -> int:
     rows = (row for family in work.values() for row in family.values())
     return sum(len(positions) for row in rows for positions in row.values())
-
-
-def _progress_bar(runs: int, shown: bool) -> Any:
-    return tqdm(
-        desc="Compiling",
-        total=runs,
-        disable=not (shown and runs),
-        mininterval=0.2 if sys.stderr.isatty() else 10,
-        smoothing=0,  # Programs differ in cost, so the mean rate predicts best.
-        bar_format="{l_bar}{bar}| {n:,.0f}/{total:,} runs [{elapsed}<{remaining}]",
-    )
 
 
 class _Stop(contextlib.AbstractContextManager["_Stop"]):

@@ -112,6 +112,11 @@ def run_interval(
     return state, {name: jnp.asarray(value) for name, value in metrics.items()}
 
 
+def key_shape() -> Any:
+    """Stands in for a key when tracing."""
+    return jax.eval_shape(jax.random.key, 0)
+
+
 def _is_metric(item: tuple[object, object]) -> bool:
     name, value = item
     is_array = isinstance(value, int | float) or hasattr(value, "dtype")

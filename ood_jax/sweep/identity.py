@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ood_jax.sweep.experiment import Data, Experiment, run
+from ood_jax.sweep.experiment import Data, Experiment, key_shape, run
 
 # JAX settings that change the numbers.
 _SETTINGS = (
@@ -81,7 +81,7 @@ def code_digest(experiment: Experiment, data: Data) -> str:
     """
     # A new function each time, or JAX would reuse a trace from before a global was changed.
     program = jax.jit(lambda *arguments: run(*arguments))
-    traced = program.trace(experiment, jax.eval_shape(jax.random.key, 0), data)
+    traced = program.trace(experiment, key_shape(), data)
     return digest(traced.lower(lowering_platforms=("cpu",)).as_text())
 
 

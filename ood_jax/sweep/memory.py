@@ -11,6 +11,7 @@ from ood_jax.errors import InputError, require_count
 from ood_jax.sweep.layout import lay_out
 from ood_jax.sweep.plan import Family, Work
 from ood_jax.sweep.programs import Compiler, Job, size_in_bytes, state_shapes
+from ood_jax.sweep.progress import progress_bar
 
 # A CPU is fastest on chunks that stay in its caches, whatever the budget allows.
 _CPU_DATA_BYTES = 4 * 2**20
@@ -52,20 +53,22 @@ class Fitter:
         self._chunk_size = chunk_size
         self.budget = default_budget() if memory_gb is None else int(memory_gb * 1e9)
 
-    def jobs(self, work: dict[Family, Work]) -> list[Job]:
+    def jobs(self, work: dict[Family, Work], progress: bool = False) -> list[Job]:
         """A compiled job per family. Whatever cannot fit is refused before anything trains."""
+        layouts = {f: lay_out(f, work[f], *self._first_limits(f, work[f])) for f in work}
+        programs = sum(len(layout.widths) for layout in layouts.values())
         pool = concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
         try:
-            compiler = Compiler(pool)
-            limits = {family: self._first_limits(compiler, family, work[family]) for family in work}
-            jobs = [compiler.job(f, lay_out(f, work[f], *limits[f])) for f in work]
-            return [self._shrink(compiler, job, work[job.family]) for job in jobs]
+            with progress_bar("Compiling", programs, "programs", progress) as bar:
+                compiler = Compiler(pool, on_traced=lambda: bar.update(min(1, programs - bar.n)))
+                jobs = [compiler.job(family, layout) for family, layout in layouts.items()]
+                return [self._shrink(compiler, job, work[job.family]) for job in jobs]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _first_limits(self, compiler: Compiler, family: Family, work: Work) -> tuple[int, int, int]:
+    def _first_limits(self, family: Family, work: Work) -> tuple[int, int, int]:
         """Devices, runs per device and rows per device, from the sizes of data and state alone."""
-        shapes = compiler.data_shapes(family)
+        shapes = family.data_shapes
         programs = {program for trials in work.values() for program, _ in trials}
         state = max(size_in_bytes(state_shapes(program.example, shapes)) for program in programs)
         data = size_in_bytes(shapes)

@@ -10,12 +10,14 @@ import jax
 import numpy as np
 
 from ood_jax.errors import InputError, require_count
-from ood_jax.sweep.experiment import Data, Experiment
+from ood_jax.sweep.experiment import Data, Experiment, generate, key_shape
 from ood_jax.sweep.identity import Describer, code_digest, digest, jax_settings, run_id
 from ood_jax.sweep.records import PlannedTrial
 from ood_jax.sweep.trials import Function, Trial, grid
 
 MAX_RUNS = 5_000_000
+MAX_STEPS = 2**31 - 1
+MAX_EVALUATIONS = 100_000
 MAX_SEED = 2**32 - 1
 
 Experiments = Experiment | Function | Trial | Iterable[Experiment | Function | Trial]
@@ -58,6 +60,13 @@ class Family:
     @property
     def is_generated(self) -> bool:
         return callable(self.example)
+
+    @functools.cached_property
+    def data_shapes(self) -> Data:
+        """The shapes of one run's data."""
+        if self.is_generated:
+            return jax.eval_shape(lambda key: generate(self.example, key), key_shape())
+        return jax.eval_shape(lambda data: data, self.example)
 
 
 # For each source and seed: the trials left, by program and by the step that they start from.
@@ -119,8 +128,7 @@ class Plan:
         source = self._source(data)
         leaves, structure = _flatten(trial.experiment, "experiment")
         if (program := source.family.programs.get(structure)) is None:
-            require_count("steps", trial.experiment.steps)
-            require_count("eval_every", trial.experiment.eval_every, minimum=0)
+            _require_usable_length(trial.experiment)
             program = source.family.programs[structure] = Program(trial.experiment)
         describe = Describer()
         config = {
@@ -175,6 +183,16 @@ def _flatten(tree: Any, what: str) -> tuple[list[Any], Any]:
                 "Use numbers or numeric arrays, or mark the field struct.field(pytree_node=False)."
             )
     return leaves, (treedef, tuple(kinds))
+
+
+def _require_usable_length(experiment: Experiment) -> None:
+    steps, every = experiment.steps, experiment.eval_every
+    require_count("steps", steps)
+    require_count("eval_every", every, minimum=0)
+    if steps > MAX_STEPS:
+        raise InputError(f"steps must be at most {MAX_STEPS:,}, not {steps:,}.")
+    if every and steps > every * MAX_EVALUATIONS:
+        raise InputError(f"A run may have {MAX_EVALUATIONS:,} evaluations. Raise eval_every.")
 
 
 def _is_numeric(dtype: Any) -> bool:

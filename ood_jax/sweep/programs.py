@@ -2,8 +2,8 @@
 
 import concurrent.futures
 import dataclasses
-import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,6 +19,7 @@ from ood_jax.sweep.experiment import (
     State,
     generate,
     initial_state,
+    key_shape,
     run_interval,
 )
 from ood_jax.sweep.layout import Layout
@@ -30,25 +31,10 @@ BY_ROW, EVERYWHERE = PartitionSpec("rows"), PartitionSpec()
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
 
-def data_shapes(family: Family) -> Data:
-    """The shapes of one run's data."""
-    if family.is_generated:
-        return _shapes_of(generate, family.example, _key_shape())
-    return jax.eval_shape(lambda data: data, family.example)
-
-
 def state_shapes(experiment: Experiment, data: Data) -> State:
     """The shapes of one run's state, given those of its data."""
-    return _shapes_of(initial_state, experiment, _key_shape(), data)
-
-
-def _shapes_of(function: Any, *arguments: Any) -> Any:
-    # The lambda keeps JAX from caching a trace of user code whose globals may change.
-    return jax.eval_shape(lambda *inner: function(*inner), *arguments)
-
-
-def _key_shape() -> Any:
-    return jax.eval_shape(jax.random.key, 0)
+    # A new function each time, so that JAX keeps no trace of code whose globals may change.
+    return jax.eval_shape(lambda *given: initial_state(*given), experiment, key_shape(), data)
 
 
 def size_in_bytes(shapes: Any) -> int:
@@ -145,10 +131,10 @@ class Job:
 class Compiler:
     """Traces on the calling thread, where JAX's settings live, and compiles on the pool's."""
 
-    def __init__(self, pool: concurrent.futures.Executor) -> None:
+    def __init__(self, pool: concurrent.futures.Executor, on_traced: Callable[[], object]) -> None:
         self._pool = pool
         self._programs: dict[Any, Executable] = {}
-        self.data_shapes = functools.cache(data_shapes)
+        self._on_traced = on_traced
 
     def job(self, family: Family, layout: Layout) -> Job:
         """Starts compiling what the layout needs."""
@@ -159,9 +145,9 @@ class Compiler:
             rows = jax.vmap(lambda source, seed: generate(source, jax.random.key(seed)))
             arguments = _placed(family.example, mesh, layout.rows), seeds
             generator = Executable(self._compile(rows, mesh, arguments))
-            data = _placed(self.data_shapes(family), mesh, layout.rows)
+            data = _placed(family.data_shapes, mesh, layout.rows)
         else:
-            data = _placed(self.data_shapes(family), mesh)
+            data = _placed(family.data_shapes, mesh)
 
         programs = {}
         for program, width in layout.widths.items():
@@ -176,20 +162,23 @@ class Compiler:
                 compiling = self._compile(chunk, mesh, arguments, donate_argnums=2)
                 self._programs[key] = Executable(compiling, state)
             programs[program] = self._programs[key]
+            self._on_traced()
         return Job(family, layout, mesh, generator, programs)
 
     def _carried(self, family: Family, program: Program) -> list[Any]:
         """The shapes of what a run carries from one interval to the next."""
         if len(program.example.evaluation_steps) == 1:
             return []
-        return jax.eval_shape(_pack, state_shapes(program.example, self.data_shapes(family)))
+        return jax.eval_shape(_pack, state_shapes(program.example, family.data_shapes))
 
     def _compile(self, function: Any, mesh: Mesh, arguments: tuple[Any, ...], **jit: Any) -> Any:
         specs = jax.tree.map(lambda shape: shape.sharding.spec, arguments)
         split = jax.shard_map(
             function, mesh=mesh, in_specs=specs, out_specs=BY_ROW, check_vma=False
         )
-        lowered = jax.jit(split, **jit).lower(*arguments)
+        # Left to XLA, an empty output comes back unsplit, and the next call refuses it.
+        by_row = NamedSharding(mesh, BY_ROW)
+        lowered = jax.jit(split, out_shardings=by_row, **jit).lower(*arguments)
         is_cpu = mesh.devices.flat[0].platform == "cpu"
         return self._pool.submit(lowered.compile, _CPU_OPTIONS if is_cpu else None)
 

@@ -35,7 +35,7 @@ class Trial:
 
 
 class FunctionExperiment(Experiment):
-    """A whole run as one call: `function(key, **settings)`, or `function(key, data, **settings)`."""
+    """A whole run as one call of `function(key, [data,] **settings)`."""
 
     function: Function = struct.field(pytree_node=False)
     static: dict[str, Any] = struct.field(pytree_node=False)

@@ -9,6 +9,7 @@ import concurrent.futures
 import contextlib
 import fnmatch
 import json
+import os
 import threading
 import uuid
 from collections.abc import Collection, Iterable, Iterator
@@ -32,14 +33,16 @@ def writing(path: epath.Path) -> Iterator[None]:
     """Turns a failed write into a message that names the path and the cause."""
     try:
         yield
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+    except (OSError, ImportError) as error:  # Some kinds of bucket need another package.
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot write {path}: {cause}.") from error
 
 
 def write_atomically(path: epath.Path, content: str | bytes) -> None:
     """Readers see the old file or the whole new one."""
     temporary = path.parent / f".{path.name}.{uuid.uuid4().hex}.tmp"
     with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
         try:
             temporary.write_bytes(content.encode() if isinstance(content, str) else content)
             temporary.replace(path)
@@ -48,7 +51,7 @@ def write_atomically(path: epath.Path, content: str | bytes) -> None:
 
 
 def matching(folder: epath.Path, *patterns: str) -> list[epath.Path]:
-    """The folder's entries with such names. `glob` would read a [ in the folder as a pattern too."""
+    """The folder's entries with such names. `glob` would take its own name for a pattern too."""
     paths = sorted(folder.iterdir()) if folder.is_dir() else []
     return [path for path in paths if any(fnmatch.fnmatchcase(path.name, p) for p in patterns)]
 
@@ -85,11 +88,11 @@ class Workdir:
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
         except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-        if not isinstance(manifest, dict) or not {"format_version", "trials"} <= manifest.keys():
+            raise InputError(f"Cannot read {path}: {error}") from error
+        if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
             return None
         require_known_format(manifest, path)
-        return manifest
+        return manifest if "trials" in manifest else None
 
     def claim(self, trials: list[PlannedTrial], seeds: list[int], about: dict[str, Any]) -> None:
         """Makes this sweep the one that the workdir describes. Earlier runs stay."""
@@ -99,25 +102,30 @@ class Workdir:
             "seeds": seeds,
             "trials": [trial._asdict() for trial in trials],
         }
-        earlier = self.read_manifest()
+        earlier = self.check()
         with writing(self.path):
-            if earlier is None:
-                self._require_nothing_to_lose()
-            (self.path / "runs").mkdir(parents=True, exist_ok=True)
             if earlier != manifest:
                 # They describe other runs, and this sweep may be killed before it replaces them.
                 for path in matching(self.path, *_REPORT_FILES):
                     path.unlink(missing_ok=True)
         write_atomically(self.path / "config.json", json.dumps(manifest, indent=1) + "\n")
 
-    def _require_nothing_to_lose(self) -> None:
-        taken = matching(self.path, "config.json", *_REPORT_FILES)
-        # Another launch may have made config.json just now.
-        if taken and not self._run_files() and self.read_manifest() is None:
+    def check(self) -> dict[str, Any] | None:
+        """Refuses a folder that cannot be made, or has files to lose. Returns its manifest."""
+        with writing(self.path):
+            if "://" not in str(self.path):
+                nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
+                if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+                    raise PermissionError(f"{nearest} is not a folder that can be written")
+            # Listed before it is read, as another launch may be making config.json just now.
+            taken = matching(self.path, "config.json", *_REPORT_FILES)
+        manifest = self.read_manifest()
+        if taken and manifest is None and not self._run_files():
             raise InputError(
                 f"{self.path} is not a workdir, and its {taken[0].name} would be overwritten. "
                 "Choose another folder."
             )
+        return manifest
 
     def refresh(self, trial_ids: Collection[str]) -> None:
         """Reads these trials' records from the files not yet read."""

@@ -17,7 +17,7 @@ class LinearExperiment(Experiment):
 
     The metrics are `validation_error[E]` and `test_error[E]` (mean squared error, or the share of
     wrong labels), and `spurious_share`: |S w|^2 / |w|^2, where the rows of S are the spurious
-    directions and w is the predictor's gradient at the origin, which is its weights if it is linear.
+    directions and w is the predictor's gradient at the origin: its weights, if it is linear.
     """
 
     learner: Learner

@@ -125,7 +125,7 @@ def _notes(config: Config, outcomes: dict[Cell, Outcome]) -> list[str]:
         )
     if any(cell.algorithm == "isr_mean" and cell.n_envs <= cell.dim_spu for cell in outcomes):
         notes.append(
-            "isr_mean needs more environments than spurious features. With fewer, as here, it keeps "
+            "isr_mean needs more environments than spurious features. Without them it keeps "
             "an arbitrary part of the directions that do not vary."
         )
     missing: dict[tuple[str, str], int] = {}

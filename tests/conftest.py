@@ -1,0 +1,24 @@
+import os
+
+import hypothesis
+import pytest
+
+# Two devices, so that every sweep in this process is sharded.
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=25
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _launchers_cache_in_a_temporary_folder(tmp_path_factory):
+    # Its parent is shared by the workers of one parallel run, and by nothing else.
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(shared / "cache"))
+        patch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+        yield

@@ -1,0 +1,152 @@
+import dataclasses
+
+import pytest
+from commands import TESTS, python
+
+from ood_jax.launch import main as launcher
+from ood_jax.launch.flags import FLAGS, parse
+from ood_jax.launch.settings import named_configs, resolve
+from ood_jax.studies import STUDIES, linear
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # JAX may have started in this process, after which its devices are fixed.
+    monkeypatch.setattr(launcher.runtime, "configure", launcher.runtime._join_hosts)
+
+
+def config_of(*arguments):
+    _, overrides = parse(list(arguments), [])
+    return resolve(linear.STUDY, FLAGS.config, overrides)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("linaer", "Did you mean 'linear'?"),
+        ("linear --config=quik", "Did you mean 'quick'?"),
+        ("linear --config=mine.py", "no config file mine.py"),
+        ("linear --config.seed=3", "Did you mean 'seeds'?"),
+        ("linear --seeds=3", "Did you mean --config.seeds?"),
+        ("linear --workdri=x", "Did you mean '--workdir'?"),
+        ("linear --config.algorithms=erm,irm", "Unknown algorithm 'irm'"),
+        ("linear --config.algorithms=erm, iga", "Unexpected 'iga'"),
+        ("linear --config.algorithms=", "algorithms needs at least one"),
+        ("linear --config.problems=example4", "Unknown problem"),
+        ("linear --config.problems=example1 --config.algorithms=isr_mean", "class labels"),
+        ("linear --config.seeds=0", "seeds must be a whole number of at least 1"),
+        ("linear --config.seeds=2.5", "seeds must be a whole number"),
+        ("linear --config.seeds=1e9", "the limit"),
+        ("linear --config.steps=1e10", "steps must be at most"),
+        ("linear --config.steps=1e9 --config.eval_every=1", "evaluations"),
+        ("linear --config.dim_spu=-1", "dim_spu must be a whole number of at least 0"),
+        ("linear --config.n_samples=10,000", "without separators"),
+        ("linear --config.n_samples=1,500", "without separators"),
+        ("linear --config.effects_per_env=maybe", "true or false"),
+        ("linear --config.selection=test", "Unknown selection"),
+        ("linear --config.chunk_size=-4", "chunk_size"),
+        ("linear --config.memory_gb=0.0001", "One run needs at least"),
+        ("linear --shard=1", "0/4"),
+        ("linear --shard=4/4", "no shard 4/4"),
+        ("linear --cpu_devices=0", "cpu_devices"),
+        ("linear --process_id=0", "go together"),
+        ("linear --coordinator=nowhere --process_id=0 --process_count=2", "HOST:PORT"),
+        ("linear --workdir=/dev/null/results", "Cannot write /dev/null/results"),
+        ("linear --workdir=/dev/null/results --dry_run", "Cannot write /dev/null/results"),
+        ("report .", "not a workdir"),
+        ("report", "takes one workdir"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_changes_nothing(arguments, message, capsys, tmp_path):
+    with pytest.raises(SystemExit, match="2"):
+        launcher.main(arguments.split())
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not list(tmp_path.iterdir())
+
+
+def test_flags_as_people_type_them():
+    clean = config_of("--config=smoke", "--config.algorithms=erm,iga", "--config.n_samples=10000")
+    assert clean == config_of(
+        "--config", "Smoke", "--config.Algorithms", "ERM, IGA,", "--config.n-samples=1e4"
+    )
+    assert clean == config_of(
+        "--config.algorithms=('erm','iga','erm')", "--config.n_samples=10_000", "--CONFIG=SMOKE"
+    )
+    assert config_of("--config.effects_per_env", "--config.n_envs=2,6").effects_per_env
+
+
+def test_a_config_file_builds_on_ours(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from ood_jax.configs.linear import smoke\n"
+        "def get_config():\n"
+        "    config = smoke.get_config()\n"
+        "    config.n_envs = [2, 4]\n"
+        "    return config\n"
+    )
+    expected = dataclasses.replace(config_of("--config=smoke"), n_envs=(2, 4), seeds=9)
+    assert config_of("--config=mine.py", "--config.seeds=9") == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("x = 1", "must define get_config"),
+        ("def get_config():\n    return oops", "at line 2: NameError"),
+        ("def get_config(:", "SyntaxError"),
+        ("def get_config():\n    return {'step': 3}", "Did you mean 'steps'"),
+    ],
+)
+def test_a_faulty_config_file(source, message, tmp_path, capsys):
+    (tmp_path / "mine.py").write_text(source)
+    with pytest.raises(SystemExit, match="2"):
+        launcher.main(["linear", "--config=mine.py"])
+    assert message in capsys.readouterr().err
+
+
+def test_help_lists_studies_configs_and_fields(capsys):
+    launcher.main(["--help"])
+    text = capsys.readouterr().out
+    for study in STUDIES.values():
+        fields = [field.name for field in dataclasses.fields(study.config_type)]
+        assert all(name in text for name in [study.name, *named_configs(study), *fields])
+
+
+@pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
+def test_every_config_resolves(study):
+    assert {"smoke", "quick"} <= named_configs(study).keys()
+    assert all(study.trials(resolve(study, name, {})) for name in named_configs(study))
+
+
+def test_the_script_runs_caches_and_reports_what_is_missing(tmp_path, capsys):
+    script = [TESTS.parent / "launch" / "linear.py", "--config=smoke", "--config.problems=example1"]
+    assert "Compilations: 3" in python(*script, "--dry_run")
+    assert not list(tmp_path.iterdir())
+    python(*script, "--shard=0/2", XDG_CACHE_HOME=str(tmp_path / "cache"))
+    assert list((tmp_path / "cache" / "ood_jax").iterdir())
+    (tmp_path / "results/linear-smoke/report.html").unlink()
+    launcher.main(["report", "results/linear-smoke"])
+    for text in (
+        capsys.readouterr().out,
+        (tmp_path / "results/linear-smoke/report.html").read_text(),
+    ):
+        assert "6 of 12 runs are missing" in text
+        assert "erm 2, irm_v1 2, oracle 2" in text
+        assert "(1 of 2 seeds)" in text
+
+
+def test_importing_changes_nothing_in_jax_or_absl():
+    script = """
+import importlib, pkgutil
+import chex, flax, jax, optax
+from absl import flags
+from jax._src import xla_bridge
+settings, names = dict(jax.config.values), set(flags.FLAGS)
+import ood_jax, ood_jax.launch.main
+for module in pkgutil.walk_packages(ood_jax.__path__, "ood_jax."):
+    importlib.import_module(module.name)
+new_flags = set(flags.FLAGS) - names
+print(xla_bridge.backends_are_initialized(), settings == jax.config.values, new_flags)
+"""
+    assert python("-c", script).strip() == "False True set()"

@@ -1,0 +1,39 @@
+"""Every study's programs lower for TPU and CUDA. A study joins by being in `STUDIES`."""
+
+import re
+
+import jax
+import pytest
+
+from ood_jax.launch.settings import resolve
+from ood_jax.studies import STUDIES, linear
+from ood_jax.sweep import run
+from ood_jax.sweep.plan import Plan
+
+# What each study adds to its smoke config to reach all of its code.
+EVERYTHING = {
+    "linear": {
+        "problems": "example1s,example2s,example3s",
+        "algorithms": ",".join(linear.ALGORITHMS),
+        "eval_every": "100",
+    }
+}
+
+
+@pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
+def test_lowers_without_callbacks_float64_or_rounded_products(study):
+    plan = Plan(study.trials(resolve(study, "smoke", EVERYTHING.get(study.name, {}))), 1, None)
+    keys = jax.random.split(jax.random.key(0), 2)
+    draws_by_seeds = jax.jit(jax.vmap(jax.vmap(run, (0, None, None)), (None, 0, None)))
+    programs = [(p, family.example) for family in plan.families for p in family.programs.values()]
+    assert programs
+    for program, data in programs:
+        traced = draws_by_seeds.trace(program.stacked, keys, data)
+        assert not traced.jaxpr.effects
+        for platform in ("tpu", "cuda"):
+            exported = jax.export.export(draws_by_seeds, platforms=[platform])
+            text = exported(program.stacked, keys, data).mlir_module()
+            assert not re.search(r"custom_call @\w*callback|[<x]f64>", text)
+            products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)
+            assert products
+            assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)

@@ -1,0 +1,198 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from ood_jax import algorithms
+from ood_jax.data import linear_problem
+from ood_jax.studies import linear
+from ood_jax.sweep import load, run, sweep
+from ood_jax.sweep.plan import Plan
+
+SMALL = linear.Config(
+    problems=("example1", "example3s"),
+    algorithms=("erm", "isr_mean", "oracle"),
+    n_samples=100,
+    seeds=3,
+    draws=4,
+    steps=300,
+    eval_every=100,
+)
+
+
+@pytest.fixture(scope="module")
+def workdir(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("linear")
+    linear.STUDY.run(SMALL, folder)
+    return folder
+
+
+def summary_of(results, **changes):
+    about = {"config": {**results.about["config"], **changes}}
+    report = linear.STUDY.report(dataclasses.replace(results, about=about))
+    return report, report.data["summary"].set_index(["problem", "algorithm", "env", "metric"])
+
+
+def test_the_workdir_has_the_promised_files(workdir):
+    names = {"config.json", "runs", "summary.csv", "table.md", "table.tex", "report.html"}
+    assert names <= {path.name for path in workdir.iterdir()}
+    summary = pd.read_csv(workdir / "summary.csv")
+    assert list(summary) == ["problem", "algorithm", "env", "metric", "mean", "std", "n"]
+    assert not summary.duplicated(list(summary)[:4]).any()
+    assert set(summary["env"]) == {"E1", "E2", "E3", "all"}
+    assert "| isr_mean  | n/a " in (workdir / "table.md").read_text()
+    assert (workdir / "report.html").read_text().count("data:image/png") == 3
+
+
+@pytest.mark.parametrize("selection", ["all_seeds", "per_seed"])
+def test_the_summary_equals_selection_by_hand(workdir, selection):
+    results = load(workdir)
+    report, summary = summary_of(results, selection=selection)
+    runs = results.to_frame().query("step == 300")
+    runs = runs.assign(v=runs["validation_error"].map(np.mean), t=runs["test_error"].map(np.mean))
+    chosen_by_hand = {}
+    for key, cell in runs.groupby(["problem", "algorithm"]):
+        if selection == "per_seed":
+            chosen = cell.loc[cell.groupby("seed")["v"].idxmin()]
+        else:
+            chosen = cell[cell["draw"] == cell.groupby("draw")["v"].mean().idxmin()]
+        chosen_by_hand[key] = chosen.sort_values("seed")["t"].to_numpy()
+        expected = chosen["t"].mean(), chosen["t"].std(ddof=0), 3
+        assert_allclose(summary.loc[*key, "all", "test_error"], expected)
+        second = np.mean([errors[1] for errors in chosen["test_error"]])
+        assert summary.loc[*key, "E2", "test_error"]["mean"] == pytest.approx(second)
+        listed = report.data["selection"].query("problem == @key[0] and algorithm == @key[1]")
+        assert set(listed["draw"]) == set(chosen["draw"])
+    for row in report.data["comparisons"].itertuples():
+        gaps = chosen_by_hand[row.problem, row.algorithm] - chosen_by_hand[row.problem, "erm"]
+        assert row.difference == pytest.approx(gaps.mean())
+        assert gaps.min() - 1e-9 <= row.low <= row.high <= gaps.max() + 1e-9
+
+
+def test_test_errors_do_not_sway_selection(workdir):
+    results = load(workdir)
+    records = {
+        run: r._replace(
+            metrics={**r.metrics, "test_error": (-np.array(r.metrics["test_error"])).tolist()}
+        )
+        for run, r in results.records.items()
+    }
+    flipped, _ = summary_of(dataclasses.replace(results, records=records))
+    pd.testing.assert_frame_equal(
+        flipped.data["selection"], summary_of(results)[0].data["selection"]
+    )
+
+
+def test_a_diverged_run_is_counted_and_its_draw_is_dropped(workdir):
+    results = load(workdir)
+    best = summary_of(results)[0].data["selection"]["draw"][0]
+    run = f"{results.trials[best].id}-1"
+    records = {**results.records, run: results.records[run]._replace(status="diverged")}
+    report, summary = summary_of(dataclasses.replace(results, records=records))
+    assert report.data["selection"]["draw"][0] != best
+    assert report.tables[0].cells["example1"][0].endswith("(1 diverged)")
+    assert summary.loc["example1", "erm", "all", "diverged_share"]["mean"] == 1 / 12
+
+
+def test_a_workdir_with_no_runs_still_reports(workdir):
+    report, summary = summary_of(dataclasses.replace(load(workdir), records={}))
+    assert summary.empty
+    assert "60 of 60 runs are missing" in report.to_markdown()
+
+
+def test_a_swept_size_is_a_key_column_and_one_seed_has_no_error_bar(tmp_path):
+    changes = {
+        "problems": "example2",
+        "algorithms": ("erm", "oracle"),
+        "dim_spu": (0, 2),
+        "seeds": 1,
+    }
+    report = linear.STUDY.run(dataclasses.replace(SMALL, **changes), tmp_path)
+    summary = pd.read_csv(tmp_path / "summary.csv")
+    assert list(summary)[:5] == ["problem", "algorithm", "env", "dim_spu", "metric"]
+    assert summary["std"].isna().all()
+    assert "±" not in report.to_markdown()
+    assert "[" not in report.to_markdown()
+    without_spurious = summary.query("dim_spu == 0").pivot(
+        index=["env", "metric"], columns="algorithm"
+    )
+    assert_allclose(without_spurious["mean", "erm"], without_spurious["mean", "oracle"])
+    assert without_spurious["mean", "erm"]["all", "spurious_share"] == 0
+
+
+@pytest.mark.parametrize("name", ["example1s", "example2s"])
+def test_metrics_equal_numpy(name):
+    problem = linear_problem(name, dim_inv=2, dim_spu=3, n_samples=200)
+    data = jax.jit(problem.__call__)(jax.random.key(1))
+    experiment = linear.LinearExperiment(
+        algorithms.ERM(algorithms.LinearModel(), problem.loss), steps=50
+    )
+    state, metrics = jax.device_get(jax.jit(run)(experiment, jax.random.key(0), data))
+    weight, bias = state.params["weight"], state.params["bias"]
+    for split in ("validation", "test"):
+        x, y, _ = jax.device_get(getattr(data, split))
+        errors = (
+            (x @ weight + bias - y) ** 2
+            if problem.loss == "squared"
+            else (x @ weight + bias > 0) != y
+        )
+        assert_allclose(metrics[f"{split}_error"][0], errors.mean(axis=1), rtol=1e-4)
+    share = np.sum((np.asarray(data.spurious_basis) @ weight) ** 2) / np.sum(weight**2)
+    assert_allclose(metrics["spurious_share"], share, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("problems", "algorithm", "n_envs", "bound"),
+    [
+        (("example2", "example2s"), "whitened_erm", 3, 0.01),
+        (("example3", "example3s"), "isr_mean", 6, 0.03),
+    ],
+)
+def test_the_solvable_problems_are_solved(problems, algorithm, n_envs, bound):
+    config = linear.Config(
+        problems=problems, algorithms=algorithm, n_envs=n_envs, n_samples=3000, seeds=4, draws=3
+    )
+    summary = linear.STUDY.run(config).data["summary"]
+    errors = summary.query("env == 'all' and metric == 'test_error'")["mean"]
+    assert len(errors) == 2
+    assert errors.max() <= bound
+
+
+def test_a_linear_run_in_a_chunk_equals_the_run_alone():
+    config = dataclasses.replace(SMALL, problems="example2s", algorithms="irm_v1", eval_every=0)
+    trials = linear.STUDY.trials(config)
+    results = sweep(trials, 3)
+    _, alone = jax.jit(run)(trials[2].experiment, jax.random.key(1), trials[2].data)
+    for name, values in alone.items():
+        assert_allclose(results.final(name)[2, 1], values[-1], rtol=1e-4)
+
+
+def test_ids_follow_what_decides_a_run_and_nothing_else():
+    def first_id(**changes):
+        config = dataclasses.replace(SMALL, **changes)
+        return Plan(linear.STUDY.trials(config), config.seeds, None).run_ids[0]
+
+    # A change here makes every existing workdir train again.
+    assert first_id() == "GOLDEN"
+    same = {"seeds": 9, "draws": 1, "chunk_size": 2, "selection": "per_seed", "algorithms": "erm"}
+    assert first_id(**same) == first_id()
+    other = {
+        "steps": 301,
+        "n_envs": 4,
+        "dim_inv": 4,
+        "dim_spu": 4,
+        "n_samples": 99,
+        "eval_every": 0,
+    }
+    other |= {"effects_per_env": True, "problems": "example1s", "algorithms": "oracle"}
+    assert len({first_id(), *(first_id(**{k: v}) for k, v in other.items())}) == len(other) + 1
+
+
+def test_a_changed_config_leaves_no_stale_report(workdir, tmp_path):
+    for name in ("config.json", "summary.csv", "plot-curves.png"):
+        (tmp_path / name).write_bytes((workdir / name).read_bytes())
+    sweep(lambda key: 1.0, 1, workdir=tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"config.json", "runs"}

@@ -1,0 +1,186 @@
+"""A run's result is its own, however it is batched."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from commands import python
+from hypothesis import given
+from hypothesis import strategies as st
+from toys import TRIALS, NoisyDescent, assert_each_equals_the_run_alone, points
+
+from ood_jax.errors import InputError
+from ood_jax.sweep import Trial, dry_run, grid, load, memory, sweep
+from ood_jax.sweep.layout import lay_out
+from ood_jax.sweep.plan import Plan
+
+
+@pytest.mark.parametrize("chunk_size", [None, 1, 4, 7])
+def test_chunk_size(chunk_size):
+    assert_each_equals_the_run_alone(sweep(TRIALS, 5, data=points, chunk_size=chunk_size))
+
+
+def test_order():
+    results = sweep(TRIALS[::-1], [2**32 - 1, 0, 3], data=points)
+    assert_each_equals_the_run_alone(results, TRIALS[::-1])
+
+
+@pytest.mark.parametrize("devices", [1, 2, 3, 8])
+def test_device_count(devices, tmp_path):
+    script = f"""
+from ood_jax.sweep import dry_run, sweep
+from toys import TRIALS, points
+print(dry_run(TRIALS, 11, data=points))
+sweep(TRIALS, 11, data=points, workdir={str(tmp_path)!r})
+"""
+    assert f"on {devices} cpu devices" in python("-c", script, JAX_NUM_CPU_DEVICES=str(devices))
+    results = load(tmp_path)
+    assert results.trials == Plan(TRIALS, 1, points).trials
+    assert_each_equals_the_run_alone(results)
+
+
+def test_each_trial_gets_its_own_fixed_data():
+    def total(key, data, scale):
+        return {"total": scale * data["x"].sum() + data["offset"]}
+
+    (trial,) = grid(total, scale=[2.0])
+    trials = [
+        Trial(trial.experiment, {"x": np.full(40, v), "offset": 0.5}) for v in (1.0, 2.0, 1.0)
+    ]
+    results = sweep(trials, 3)
+    assert results.final("total").tolist() == [[80.5] * 3, [160.5] * 3, [80.5] * 3]
+    assert results.effort.runs == 6
+
+
+@pytest.fixture
+def compilations():
+    seen = []
+
+    def listen(event, seconds, **details):
+        if event == "/jax/core/compile/backend_compile_duration":
+            seen.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def test_a_grid_of_traced_values_compiles_once(compilations):
+    trials = grid(NoisyDescent(steps=25, eval_every=10), lr=np.linspace(0, 1, 13))
+    assert sweep(trials, 7, data=np.ones((2, 3)), chunk_size=10).effort.runs == 91
+    assert len(compilations) == 1, compilations
+
+
+def test_each_static_value_compiles_once(compilations):
+    trials = grid(lambda key, size, scale: jnp.full(size, scale).sum(), size=[2, 3], scale=[0, 0.5])
+    assert sweep(trials, 1).final("value")[:, 0].tolist() == [0, 1, 0, 1.5]
+    assert len(compilations) == 2
+
+
+def test_a_diverged_run_is_recorded_and_leaves_its_neighbours_alone(tmp_path):
+    wild = grid(TRIALS[0].experiment, lr=[1e9])
+    sweep([*wild, *TRIALS], 3, data=points, workdir=tmp_path)
+    results = load(tmp_path)
+    assert results.status.tolist() == [["diverged"] * 3] + [["ok"] * 3] * 3
+    assert np.isnan(results.final("coin")[0]).all()
+    assert_each_equals_the_run_alone(results.subset(results.trials[1:]))
+
+
+def test_nan_in_the_state_is_divergence_even_if_the_metrics_hide_it():
+    class Hidden(NoisyDescent):
+        def evaluate(self, key, state, data):
+            return {"accuracy": (state["w"] > 0).mean()}
+
+    results = sweep(grid(Hidden(steps=3), lr=[0.1, np.nan]), 1, data=points)
+    assert results.status.tolist() == [["ok"], ["diverged"]]
+
+
+MIXED = [*TRIALS, *grid(NoisyDescent(steps=5), lr=np.linspace(0.1, 0.9, 5))]
+PLAN = Plan(MIXED, 7, points)
+
+
+@given(
+    st.sets(st.sampled_from(PLAN.run_ids)),
+    st.sets(st.sampled_from(PLAN.run_ids)),
+    st.tuples(st.integers(1, 9), st.integers(1, 30), st.integers(1, 5)),
+    st.integers(1, 60),
+)
+def test_shards_and_layouts_hold_each_unfinished_run_once(finished, saved, limits, shards):
+    placed, steps = [], dict.fromkeys(saved, 10)
+    for shard in range(shards):
+        for family, work in PLAN.work(finished, steps, (shard, shards)).items():
+            layout = lay_out(family, work, *limits)
+            assert layout.devices <= limits[0]
+            assert layout.runs_per_device <= limits[1]
+            assert all(len(block) <= layout.rows for block in layout.blocks)
+            for row in itertools.chain(*layout.blocks):
+                for (program, start), positions in row.trials.items():
+                    assert len(positions) <= layout.widths[program]
+                    placed += [(f"{program.ids[at]}-{row.seed}", start) for at in positions]
+    assert sorted(placed) == sorted(
+        (run, steps.get(run, 0)) for run in set(PLAN.run_ids) - finished
+    )
+
+
+def hungry(key, scale):
+    """Needs megabytes that neither its data nor its state shows."""
+    return jnp.sort(scale * jax.random.uniform(key, (250_000,)))[1000]
+
+
+def test_the_chunk_shrinks_to_the_budget():
+    plan = Plan(grid(hungry, scale=np.linspace(1, 2, 10)), 10, None)
+    roomy, tight = (memory.Fitter(None, gb).jobs(plan.work({}, {}, (0, 1)))[0] for gb in (2, 0.03))
+    assert memory.bytes_needed(roomy) > 100e6
+    assert 10e6 < memory.bytes_needed(tight) <= 30e6
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"memory_gb": 0.0005}, r"One run needs \d.* MB, but the budget is 0.5 MB"),
+        ({"memory_gb": 0.03, "chunk_size": 100}, r"A chunk of 100 runs needs \d+ MB.*chunk_size"),
+    ],
+)
+def test_what_cannot_fit_is_refused_with_the_sizes(settings, message):
+    with pytest.raises(InputError, match=message):
+        sweep(grid(hungry, scale=np.linspace(1, 2, 10)), 10, **settings)
+
+
+def test_data_that_cannot_fit_is_refused_before_compiling(compilations):
+    with pytest.raises(InputError, match=r"at least 12,000\.0 GB for its data"):
+        sweep(TRIALS, 1, data=lambda key: jnp.zeros((10**12, 3)))
+    assert not compilations
+
+
+def test_a_dry_run_counts_and_writes_nothing(tmp_path):
+    text = dry_run(MIXED, 4, data=points, workdir=tmp_path / "new")
+    assert "Runs: 32 (8 settings by 4 seeds); 0 finished, 32 to do" in text
+    assert "Compilations: 3" in text
+    assert "MB at most" in text
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: sweep([], 1), "nothing to run"),
+        (lambda: sweep(TRIALS, 0), "seeds must be"),
+        (lambda: sweep(TRIALS, [1, 1]), "distinct"),
+        (lambda: sweep(TRIALS, [-1]), "at least 0"),
+        (lambda: sweep(TRIALS, 10**12), "limit"),
+        (lambda: sweep(TRIALS, 1, shard=(2, 2)), "no shard 2/2"),
+        (lambda: sweep(TRIALS, 1, chunk_size=0), "chunk_size"),
+        (lambda: sweep(TRIALS, 1, data={"name": "mnist"}), "str that cannot be traced"),
+        (lambda: sweep(NoisyDescent(steps=0), 1), "steps"),
+        (lambda: sweep(NoisyDescent, 1), "instance"),
+        (lambda: sweep(lambda key: {"nested": {"a": 1.0}}, 1), "flat dict"),
+        (lambda: grid(NoisyDescent(), rl=[0.1]), "Did you mean 'lr'"),
+        (lambda: grid(hungry, scale=0.1), "must be a list"),
+        (lambda: grid(hungry, a=range(10**4), b=range(10**4)), "limit"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises(InputError, match=message):
+        call()

@@ -1,0 +1,183 @@
+"""Finished work is kept, and stale work is never used."""
+
+import errno
+import json
+import os
+import signal
+
+import jax
+import numpy as np
+import pytest
+from etils import epath
+from fsspec.implementations.memory import MemoryFileSystem
+from toys import TRIALS, assert_each_equals_the_run_alone, points
+
+from ood_jax.errors import InputError
+from ood_jax.sweep import Interrupted, execute, grid, load, sweep
+
+
+def test_more_seeds_and_trials_reuse_finished_runs(tmp_path):
+    workdir = tmp_path / "a [b]"
+    assert sweep(TRIALS[:2], 2, data=points, workdir=workdir).effort.runs == 4
+    assert sweep(TRIALS, 3, data=points, workdir=workdir, chunk_size=2).effort.runs == 5
+    assert sweep(TRIALS, 3, data=points, workdir=workdir).effort.runs == 0
+    assert_each_equals_the_run_alone(load(workdir))
+
+
+def test_shards_add_up(tmp_path):
+    shards = [sweep(TRIALS, 3, data=points, workdir=tmp_path, shard=(i, 2)) for i in (1, 0)]
+    assert [(results.effort.runs, results.missing) for results in shards] == [(4, 5), (5, 0)]
+    assert_each_equals_the_run_alone(load(tmp_path))
+
+
+def test_one_changed_value_in_the_data_is_another_run(tmp_path):
+    def value():
+        results = sweep(lambda key, data: data.sum(), 1, data=data, workdir=tmp_path)
+        return results.final("value").item(), results.effort.runs, len(load(tmp_path).records)
+
+    data = np.zeros(10_000)
+    assert value() == (0, 1, 1)
+    data[5000] = 1
+    assert value() == (1, 1, 1)
+    data[5000] = 0
+    assert value() == (0, 0, 1)
+
+
+@pytest.mark.parametrize("size", [1, 100_000])
+@pytest.mark.parametrize("where", ["experiment", "data"])
+def test_what_a_function_closes_over_is_part_of_its_id(size, where, tmp_path):
+    def pick(key):
+        return jax.numpy.sum(table["values"] + 0 * jax.random.uniform(key, (size,)))
+
+    def value():
+        experiment, data = (pick, None) if where == "experiment" else (lambda key, data: data, pick)
+        results = sweep(experiment, 1, data=data, workdir=tmp_path)
+        return results.final("value").item(), results.effort.runs
+
+    table = {"values": np.zeros(size, np.float32)}
+    assert [value(), value()] == [(0, 1), (0, 0)]
+    table["values"] = (np.arange(size) == size // 2).astype(np.float32)
+    assert value() == (1, 1)
+
+
+def test_functions_of_one_name_are_told_apart():
+    assert sweep([lambda key: 1.0, lambda key: 2.0], 1).final("value").tolist() == [[1], [2]]
+
+
+def test_precision_is_part_of_the_id(tmp_path):
+    trials = grid(lambda key, x: x / 3, x=[1.0])
+    assert sweep(trials, 1, workdir=tmp_path).final("value").item() == float(np.float32(1 / 3))
+    with jax.enable_x64():
+        assert sweep(trials, 1, workdir=tmp_path).final("value").item() == 1 / 3
+
+
+def test_a_record_has_what_the_format_promises(tmp_path):
+    sweep(TRIALS[:1], [7], data=points, workdir=tmp_path)
+    (record,) = (json.loads(path.read_text()) for path in tmp_path.glob("runs/*.jsonl"))
+    assert (record["format_version"], record["seed"], record["status"]) == (1, 7, "ok")
+    assert record["steps"] == record["metrics"]["count"] == [10, 20, 25]
+    assert record["config"]["experiment"]["lr"] == 0.02
+    assert (record["versions"]["jax"], record["device"]) == (jax.__version__, "cpu")
+
+
+def test_half_written_files_cost_only_their_runs(tmp_path):
+    sweep(TRIALS, 2, data=points, workdir=tmp_path)
+    (path,) = tmp_path.glob("runs/*.jsonl")
+    path.write_bytes(path.read_bytes()[:-40])
+    (tmp_path / "runs" / "zeros.jsonl").write_bytes(b"\0" * 100 + b"\n[]\n\xff{\n")
+    (tmp_path / "config.json").write_text('{"format_ver')
+    assert sweep(TRIALS, 2, data=points, workdir=tmp_path).effort.runs == 1
+    assert_each_equals_the_run_alone(load(tmp_path))
+
+
+def test_a_full_disk_is_reported_and_loses_no_earlier_run(tmp_path, monkeypatch):
+    sweep(TRIALS, 1, data=points, workdir=tmp_path)
+    write = epath.Path.write_bytes
+
+    def run_out_of_space(path, content):
+        if path.parent.name != "runs":
+            return write(path, content)
+        write(path, content[: len(content) // 2])
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(epath.Path, "write_bytes", run_out_of_space)
+        with pytest.raises(InputError, match=r"Cannot write .*No space left"):
+            sweep(TRIALS, 3, data=points, workdir=tmp_path)
+    assert len(list((tmp_path / "runs").iterdir())) == 1
+    assert sweep(TRIALS, 3, data=points, workdir=tmp_path).effort.runs == 6
+    assert_each_equals_the_run_alone(load(tmp_path))
+
+
+@pytest.fixture
+def intervals(monkeypatch):
+    """The (start, stop) of every interval trained. A SIGTERM arrives during the first."""
+    seen, timed = [], execute.Executor._timed
+
+    def spy(self, function, *arguments):
+        if len(arguments) > 2:
+            seen.append(tuple(map(int, arguments[-2:])))
+            if len(seen) == 1:
+                signal.raise_signal(signal.SIGTERM)
+        return timed(self, function, *arguments)
+
+    monkeypatch.setattr(execute.Executor, "_timed", spy)
+    return seen
+
+
+@pytest.fixture
+def stopped(intervals, tmp_path):
+    handler = signal.getsignal(signal.SIGTERM)
+    with pytest.raises(Interrupted) as stop:
+        sweep(TRIALS, 2, data=points, workdir=tmp_path)
+    assert (stop.value.signal_number, stop.value.results.missing) == (signal.SIGTERM, 6)
+    assert signal.getsignal(signal.SIGTERM) is handler
+    return tmp_path
+
+
+def test_a_checkpoint_resumes_under_other_chunks_and_more_seeds(stopped, intervals):
+    results = sweep(TRIALS, 3, data=points, workdir=stopped, chunk_size=2, checkpoint_seconds=0)
+    assert_each_equals_the_run_alone(results)
+    # Of the five new chunks, only the two of the new seed start at step 0.
+    assert [intervals[1:].count(span) for span in [(0, 10), (10, 20), (20, 25)]] == [2, 5, 5]
+    assert not list((stopped / "checkpoints").iterdir())
+
+
+def test_a_damaged_checkpoint_restarts_its_runs(stopped, intervals, caplog):
+    for path in stopped.glob("checkpoints/*/**/*"):
+        if path.is_file() and path.parent.name == "d":
+            path.write_bytes(path.read_bytes()[:20])
+    assert_each_equals_the_run_alone(sweep(TRIALS, 2, data=points, workdir=stopped))
+    assert intervals[1] == (0, 10)
+    assert "its runs restart" in caplog.text
+
+
+def test_a_folder_of_something_else_is_left_alone(tmp_path):
+    (tmp_path / "config.json").write_text('{"mine": 1}')
+    with pytest.raises(InputError, match="would be overwritten"):
+        sweep(TRIALS, 1, data=points, workdir=tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ['{"mine": 1}']
+
+
+def test_a_later_format_is_refused(tmp_path):
+    (tmp_path / "config.json").write_text('{"format_version": 2}')
+    with pytest.raises(InputError, match="Upgrade ood_jax"):
+        load(tmp_path)
+
+
+class Bucket(MemoryFileSystem):
+    """Stands in for Google Cloud Storage."""
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(str(path).removeprefix("gs://"))
+
+
+def test_a_bucket_is_a_workdir(monkeypatch):
+    monkeypatch.setattr(epath.gpath, "_is_tf_installed", lambda: False)
+    monkeypatch.setattr(epath.backend.fsspec_backend, "_get_filesystem", lambda name: Bucket())
+    assert isinstance(epath.Path("gs://mock")._backend.fs("gs://mock"), Bucket)
+    assert sweep(TRIALS, 1, data=points, workdir="gs://mock/sweep").effort.runs == 3
+    assert sweep(TRIALS, 2, data=points, workdir="gs://mock/sweep").effort.runs == 3
+    assert len(Bucket().ls("/mock/sweep/runs")) == 2
+    assert_each_equals_the_run_alone(load("gs://mock/sweep"))

@@ -1,0 +1,48 @@
+"""Small experiments for the engine's tests."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ood_jax.sweep import Experiment, grid, repeat, run
+
+
+class NoisyDescent(Experiment):
+    """Its result depends on every key stream, and its state holds each kind of leaf."""
+
+    lr: float = 0.1
+
+    def init(self, key, data):
+        return {"w": jax.random.normal(key, (3,)), "key": key, "count": 0, "empty": jnp.zeros(0)}
+
+    def advance(self, key, state, data, start, stop):
+        def step(key, old):
+            own, carried = jax.random.split(old["key"])
+            noise = 0.1 * (jax.random.normal(key, (3,)) + jax.random.normal(own, (3,)))
+            w = old["w"] - self.lr * (old["w"] - data.mean(axis=0) + noise)
+            return {**old, "w": w, "key": carried, "count": old["count"] + 1}
+
+        return repeat(step, key, state, start, stop)
+
+    def evaluate(self, key, state, data):
+        return {"w": state["w"], "count": state["count"], "coin": jax.random.uniform(key)}
+
+
+def points(key):
+    return jax.random.normal(key, (8, 3))
+
+
+TRIALS = grid(NoisyDescent(steps=25, eval_every=10), lr=[0.02, 0.1, 0.3])
+_run = jax.jit(run)
+
+
+def assert_each_equals_the_run_alone(results, trials=TRIALS, data=points):
+    assert results.missing == 0
+    data = jax.tree_util.Partial(data) if callable(data) else data
+    for trial, planned in zip(trials, results.trials, strict=True):
+        for seed in results.seeds:
+            record = results.records[f"{planned.id}-{seed}"]
+            _, alone = _run(trial.experiment, jax.random.key(seed), data)
+            assert record.metrics.keys() == alone.keys()
+            for name, values in alone.items():
+                np.testing.assert_allclose(record.metrics[name], values, rtol=1e-5, atol=1e-6)
