@@ -38,11 +38,15 @@ def main(arguments: list[str] | None = None) -> None:
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
-    except KeyboardInterrupt as stop:
-        is_ours = isinstance(stop, sweep.Interrupted)
-        left = f" with {stop.results.missing:,} runs to go" if is_ours else ""
-        print(f"Stopped{left}. The same command resumes.", file=sys.stderr)
-        sys.exit(128 + (stop.signal_number if is_ours else signal.SIGINT))
+    except sweep.Interrupted as stop:
+        _stopped(f" with {stop.results.missing:,} runs to go", stop.signal_number)
+    except KeyboardInterrupt:
+        _stopped("", signal.SIGINT)
+
+
+def _stopped(detail: str, signal_number: int) -> None:
+    print(f"Stopped{detail}. The same command resumes.", file=sys.stderr)
+    sys.exit(128 + signal_number)
 
 
 def _dispatch(arguments: list[str]) -> None:

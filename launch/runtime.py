@@ -11,12 +11,13 @@ from ood_jax.launch.flags import FLAGS
 
 def configure() -> None:
     """Turns on the compilation cache, makes a CPU device per core, and joins the other hosts."""
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         home = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "ood_jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
-    is_set = jax.config.jax_num_cpu_devices > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
+    is_set = jax.config.values["jax_num_cpu_devices"] > 0
+    is_set |= "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if FLAGS.cpu_devices or not is_set:
         jax.config.update("jax_num_cpu_devices", FLAGS.cpu_devices or _usable_cores())
     _join_hosts()

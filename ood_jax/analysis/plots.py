@@ -17,7 +17,7 @@ _MARKERS = "osD^v<>PX*h"
 def bar_panels(frame: pd.DataFrame, label: str) -> Figure:
     """Bars of `mean` with whiskers of `std`, for each `series` in each `panel`.
 
-    A series that a panel lacks keeps its place, so that the panels line up.
+    A series that a panel lacks keeps its place, marked n/a, so that the panels line up.
     """
     series = _series(frame)
     figure, panels = _panels(frame, height=1.1 + 0.22 * len(series))
@@ -25,6 +25,8 @@ def bar_panels(frame: pd.DataFrame, label: str) -> Figure:
         places = [series.index(name) for name in rows["series"]]
         colours = [_colour(place) for place in places]
         axes.barh(places, rows["mean"], xerr=rows["std"], color=colours, error_kw={"lw": 1})
+        for place in set(range(len(series))) - set(places):
+            axes.text(0.01, place, "n/a", transform=axes.get_yaxis_transform(), va="center")
         axes.set_yticks(range(len(series)), map(_literal, series))
         axes.set(ylim=(len(series) - 0.4, -0.6), xlabel=_literal(label))
         if (rows["mean"] >= 0).all():

@@ -29,7 +29,10 @@ def sweep_report(results: Results) -> Report:
     for trial, key in enumerate(keys.itertuples(index=False, name=None)):
         summaries = {name: summarise(values[trial]) for name, values in finals.items()}
         rows += [(*key, name, *summary) for name, summary in summaries.items() if summary.n]
-        texts = (format_summary(s, len(results.seeds), diverged[trial]) for s in summaries.values())
+        texts = (
+            format_summary(s, len(results.seeds), diverged[trial], ".4g")
+            for s in summaries.values()
+        )
         cells.append((*key, *texts))
     summary = pd.DataFrame(rows, columns=[*keys.columns, *_STATISTICS])
     table = pd.DataFrame(cells[:_MAX_TABLE_ROWS], columns=[*keys.columns, *finals])

@@ -18,16 +18,16 @@ _MARKDOWN = re.compile(r"[\\`*<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def format_number(value: float) -> str:
-    """Three decimals, or three digits for a number that they would not suit.
+def format_number(value: float, spec: str = ".3f") -> str:
+    """The number in that format, unless it is too large to read that way.
 
-    >>> [format_number(value) for value in (0.0, 0.0127, 13.3612, 2e-5, 3.1e7)]
-    ['0.000', '0.013', '13.361', '2e-05', '3.1e+07']
+    >>> [format_number(value) for value in (0.0, 0.0127, 13.3612, 3.1e7)]
+    ['0.000', '0.013', '13.361', '3.1e+07']
     """
-    return f"{value:.3f}" if value == 0 or 5e-4 <= abs(value) < 1e5 else f"{value:.3g}"
+    return format(value, spec if abs(value) < 1e5 else ".4g")
 
 
-def format_summary(summary: Summary, seeds: int, diverged: int = 0) -> str:
+def format_summary(summary: Summary, seeds: int, diverged: int = 0, spec: str = ".3f") -> str:
     """Mean ± deviation, with whatever keeps it from resting on all `seeds`.
 
     >>> format_summary(Summary(0.5, 0.1, 4), seeds=5, diverged=3)
@@ -35,10 +35,11 @@ def format_summary(summary: Summary, seeds: int, diverged: int = 0) -> str:
     """
     if summary.n == 0:
         return f"{diverged} diverged" if diverged else "missing"
-    spread = "" if math.isnan(summary.std) else f" ± {format_number(summary.std)}"
+    spread = "" if math.isnan(summary.std) else f" ± {format_number(summary.std, spec)}"
     remarks = [f"{summary.n} of {seeds} seeds"] * (summary.n < seeds)
     remarks += [f"{diverged} diverged"] * (diverged > 0)
-    return format_number(summary.mean) + spread + (f" ({', '.join(remarks)})" if remarks else "")
+    remark = f" ({', '.join(remarks)})" if remarks else ""
+    return format_number(summary.mean, spec) + spread + remark
 
 
 def format_interval(interval: Interval) -> str:

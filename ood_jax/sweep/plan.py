@@ -171,7 +171,7 @@ def stack(treedef: Any, members: Sequence[Sequence[Any]]) -> Any:
 def _flatten(tree: Any, what: str) -> tuple[list[Any], Any]:
     """A tree's leaves, and a key that is equal for trees that can share a compilation."""
     leaves, treedef = jax.tree.flatten(tree)
-    kinds = []
+    kinds: list[tuple[Any, tuple[int, ...]]] = []
     for leaf in leaves:
         if isinstance(leaf, int | float):
             kinds.append((float if isinstance(leaf, float) else type(leaf), ()))

@@ -22,13 +22,14 @@ from ood_jax.sweep.experiment import (
     key_shape,
     run_interval,
 )
+from ood_jax.sweep.lapack import lower_for_cpu
 from ood_jax.sweep.layout import Layout
 from ood_jax.sweep.plan import Family, Program
 
 BY_ROW, EVERYWHERE = PartitionSpec("rows"), PartitionSpec()
 
 # XLA stops at 256-bit vectors unless asked. Processors without wider ones are not affected.
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 
 
 def state_shapes(experiment: Experiment, data: Data) -> State:
@@ -51,11 +52,11 @@ def _pack(state: State) -> list[Array]:
 
 
 def _unpack(arrays: list[Array], like: State) -> State:
-    leaves, treedef = jax.tree.flatten(like)
-    return treedef.unflatten(
-        jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else array
-        for array, leaf in zip(arrays, map(jnp.asarray, leaves), strict=True)
-    )
+    def restore(array: Array, leaf: Any) -> Array:
+        is_key = _is_key(jnp.asarray(leaf))
+        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf)) if is_key else array
+
+    return jax.tree.map(restore, jax.tree.unflatten(jax.tree.structure(like), arrays), like)
 
 
 def _is_key(leaf: Array) -> bool:
@@ -74,8 +75,10 @@ def _interval(
         state, start, stop = fresh, 0, experiment.steps
     else:
         # `fresh` lends only its structure here, so XLA drops it.
-        restart = lambda: _pack(initial_state(experiment, key, data))  # noqa: E731
-        state = _unpack(jax.lax.cond(start == 0, restart, lambda: saved), like=fresh)
+        packed = jax.lax.cond(
+            start == 0, lambda: _pack(initial_state(experiment, key, data)), lambda: saved
+        )
+        state = _unpack(packed, like=fresh)
     state, metrics = run_interval(experiment, key, state, data, start, stop)
     arrays = _pack(state)
     # An infinity in the state may be meant, as in a best loss so far.
@@ -143,8 +146,8 @@ class Compiler:
         generator = None
         if family.is_generated:
             rows = jax.vmap(lambda source, seed: generate(source, jax.random.key(seed)))
-            arguments = _placed(family.example, mesh, layout.rows), seeds
-            generator = Executable(self._compile(rows, mesh, arguments))
+            sources = _placed(family.example, mesh, layout.rows)
+            generator = Executable(self._compile(rows, mesh, (sources, seeds)))
             data = _placed(family.data_shapes, mesh, layout.rows)
         else:
             data = _placed(family.data_shapes, mesh)
@@ -178,9 +181,10 @@ class Compiler:
         )
         # Left to XLA, an empty output comes back unsplit, and the next call refuses it.
         by_row = NamedSharding(mesh, BY_ROW)
-        lowered = jax.jit(split, out_shardings=by_row, **jit).lower(*arguments)
-        is_cpu = mesh.devices.flat[0].platform == "cpu"
-        return self._pool.submit(lowered.compile, _CPU_OPTIONS if is_cpu else None)
+        traced = jax.jit(split, out_shardings=by_row, **jit).trace(*arguments)
+        if mesh.devices.flat[0].platform == "cpu":
+            return self._pool.submit(lower_for_cpu(traced).compile, _CPU_OPTIONS)
+        return self._pool.submit(traced.lower().compile)
 
 
 def _placed(tree: Any, mesh: Mesh, *leading: int) -> Any:

@@ -41,6 +41,29 @@ sweep(TRIALS, 11, data=points, workdir={str(tmp_path)!r})
     assert_each_equals_the_run_alone(results)
 
 
+def test_batched_linear_algebra_on_every_core_neither_hangs_nor_mixes_runs():
+    script = """
+import jax, jax.numpy as jnp, numpy as np
+from ood_jax.sweep import grid, run, sweep
+
+def decompose(key, shift):
+    x = jax.random.normal(key, (2000, 40)) + shift
+    # After a product, the work goes on in XLA's thread pool, which is where it can hang.
+    x, y = jnp.tanh(x @ x[:40]), jnp.tanh(x @ x[40:80])
+    gram, (q, r) = x.T @ x / 2000, jnp.linalg.qr(x)
+    values = [jnp.linalg.svd(x, False)[1], jnp.linalg.svd(y, False)[1], jnp.linalg.eigh(gram)[0]]
+    values += [jnp.linalg.solve(gram, x[0]), jnp.linalg.cholesky(gram)[-1], q[0] @ r]
+    return jnp.stack(values)
+
+trials = grid(decompose, shift=np.linspace(0, 0.1, 8))
+values = sweep(trials, 32, chunk_size=32).final("value")
+alone = run(trials[5].experiment, jax.random.key(9))[1]["value"][0]
+np.testing.assert_allclose(values[5, 9], alone, rtol=1e-3, atol=1e-3)
+print("equal")
+"""
+    assert "equal" in python("-c", script, PJRT_NPROC="2")
+
+
 def test_each_trial_gets_its_own_fixed_data():
     def total(key, data, scale):
         return {"total": scale * data["x"].sum() + data["offset"]}

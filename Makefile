@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(abspath $(VENV))/bin
+INSTALL = "$(BIN)/python" -m pip install --disable-pip-version-check -c requirements.txt
+
+.PHONY: install quickstart test lint
+
+install: $(VENV)/.installed
+
+quickstart: install
+	"$(BIN)/ood-jax" linear --config=quick
+
+test: $(VENV)/.installed-dev
+	"$(BIN)/pytest" -q -n auto --maxprocesses=4 --dist=loadfile
+
+# mypy and import-linter need launch/ and configs/ where an installation puts them.
+lint: $(VENV)/.installed-dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	rm -rf build/lint && mkdir -p build/lint
+	cp -R ood_jax pyproject.toml build/lint && cp -R launch configs build/lint/ood_jax
+	cd build/lint && "$(BIN)/mypy" --cache-dir=../../.mypy_cache ood_jax && "$(BIN)/lint-imports"
+
+$(VENV)/.installed: pyproject.toml requirements.txt setup.py
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) -e .
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(INSTALL) -e '.[dev]'
+	touch $@

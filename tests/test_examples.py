@@ -1,0 +1,35 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import TESTS, python
+
+from ood_jax.sweep import load
+
+ROOT = TESTS.parent
+
+
+def test_own_sweep_approaches_the_closed_form(tmp_path):
+    python(ROOT / "examples" / "own_sweep.py", cwd=tmp_path)
+    summary = pd.read_csv(tmp_path / "results/ridge/summary.csv")
+    measured = summary.query("rows == 100 and metric == 'test_mse'")
+    assert len(measured) == 5
+    for penalty, mean in zip(measured["penalty"], measured["mean"], strict=True):
+        a, b = np.linalg.solve(np.array([[1, 1], [1, 3]]) + penalty * np.eye(2), [1, 2])
+        assert mean == pytest.approx((a - b - 1) ** 2 + (b + 1) ** 2 + b**2, rel=0.02)
+
+
+def test_own_experiment_learns(tmp_path):
+    python(ROOT / "examples" / "own_experiment.py", cwd=tmp_path)
+    frame = load(tmp_path / "results/minibatch").to_frame()
+    assert len(frame) == 3 * 8 * 3
+    curve = frame.query("irm_weight == 0.9").groupby("step")["test_mse"].mean()
+    assert curve[3000] < curve[1000]
+
+
+@pytest.mark.parametrize("page", ["README.md", "WORKSPACE.md", "docs/linear.md"])
+def test_the_code_in_the_docs_runs(page, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), flags=re.DOTALL)
+    assert blocks
+    assert "nan" not in python("-c", "\n".join(blocks), cwd=tmp_path).lower()
