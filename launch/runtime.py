@@ -1,5 +1,6 @@
 """The process-wide JAX settings that a launcher makes and the library never does."""
 
+import logging
 import os
 import pathlib
 
@@ -11,6 +12,8 @@ from ood_jax.launch.flags import FLAGS
 
 def configure() -> None:
     """Turns on the compilation cache, makes a CPU device per core, and joins the other hosts."""
+    # Orbax logs a traceback from each of its threads for an error that it also raises.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
     if not jax.config.values["jax_compilation_cache_dir"]:
         home = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "ood_jax"))

@@ -31,16 +31,16 @@ def started(*arguments, cwd=None, **variables):
             process.kill()
 
 
-def output_of(process, status=0):
+def output_of(process, status=0, tracebacks=False):
     output, _ = process.communicate(timeout=PATIENCE)
     assert process.returncode == status, output
-    assert "Traceback" not in output, output
+    assert tracebacks or "Traceback" not in output, output
     return output
 
 
-def python(*arguments, status=0, **options):
+def python(*arguments, status=0, tracebacks=False, **options):
     with started(*arguments, **options) as process:
-        return output_of(process, status)
+        return output_of(process, status, tracebacks)
 
 
 def wait_for(folder, pattern, process, known=()):

@@ -67,7 +67,10 @@ class Checkpoints:
             tree = {str(number): array for number, array in enumerate(arrays) if array.size}
             _checkpointer(name).save(self._folder / name, tree)
         except (OSError, ValueError) as error:  # Its storage layer reports with ValueError.
-            raise InputError(f"Cannot write {self._folder / name}: {error}") from error
+            for part in matching(self._folder, f"{name}*"):
+                _remove(part)
+            cause = str(error).partition(" [")[0]  # Source locations follow.
+            raise InputError(f"Cannot write {self._folder / name}: {cause}") from error
         write_atomically(self._folder / f"{name}.json", json.dumps(index))
         self._indexes[name] = index
         return name
@@ -96,16 +99,20 @@ class Checkpoints:
         """Removes a checkpoint, which another launch may be removing too."""
         del self._indexes[name]
         (self._folder / f"{name}.json").unlink(missing_ok=True)
-        try:
-            (self._folder / name).rmtree(missing_ok=True)
-        except OSError as error:
-            _LOGGER.warning("Checkpoint %s is no longer needed, but stays: %s", name, error)
+        _remove(self._folder / name)
 
     def delete_finished(self, finished: Container[str]) -> None:
         """Removes the checkpoints whose runs all have records."""
         for name, index in list(self._indexes.items()):
             if all(run in finished for run in index["run_ids"]):
                 self.delete(name)
+
+
+def _remove(folder: epath.Path) -> None:
+    try:
+        folder.rmtree(missing_ok=True)
+    except OSError as error:
+        _LOGGER.warning("%s is no longer needed, but stays: %s", folder, error)
 
 
 def _checkpointer(name: str) -> Any:

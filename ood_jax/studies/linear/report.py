@@ -20,7 +20,10 @@ from ood_jax.sweep import Results
 from ood_jax.sweep.identity import run_id
 
 _ERROR = "Mean squared error on example1 and 1s, and the share of wrong labels on the others"
-_SHARE = "The share of the weights' squared norm that lies on spurious features"
+_SHARE = (
+    "The share of the weights' squared norm that lies on spurious features. In example2 and 2s "
+    "those are 100 times larger than the others, so a share of 0.0001 can decide the prediction"
+)
 
 
 def report(results: Results) -> Report:
@@ -56,10 +59,12 @@ def _tables(
         frame = pd.DataFrame(cells, columns=["algorithm", *config.swept, part, *config.problems])
         return frame if part else frame.drop(columns="")
 
-    def overall(metric: str) -> pd.DataFrame:
+    def overall(metric: str, spec: str = ".3f") -> pd.DataFrame:
         def text(cell: Cell) -> dict[str, str]:
             summary = summarise(outcomes[cell].overall(metric))
-            return {"": format_summary(summary, config.seeds, outcomes[cell].count("diverged"))}
+            return {
+                "": format_summary(summary, config.seeds, outcomes[cell].count("diverged"), spec)
+            }
 
         return by_problem(text)
 
@@ -95,7 +100,7 @@ def _tables(
     )
     return [
         *tables,
-        Table("Spurious share", f"{_SHARE}.", overall("spurious_share")),
+        Table("Spurious share", f"{_SHARE}.", overall("spurious_share", ".5f")),
         Table("Hyperparameters", f"{chosen} Draw 0 is the defaults.", by_problem(choice, "name")),
         Table("Test error by environment", f"{_ERROR}. {scale}", by_problem(environments, "env")),
     ]
