@@ -11,7 +11,7 @@ LOSSES = {"squared": functional.mse_loss, "logistic": functional.binary_cross_en
 
 def make_step(algorithm: str, loss: str, x: np.ndarray, y: np.ndarray, layer: torch.nn.Linear):
     """One full-batch update of `layer` on x[E, N, D] and y[E, N], at default hyperparameters."""
-    inputs, targets = torch.tensor(x), torch.tensor(y)[..., None]
+    inputs, targets = torch.tensor(x), torch.tensor(y).float()[..., None]
     environments = list(zip(inputs, targets, strict=True))
     pooled_inputs, pooled_targets = inputs.flatten(0, 1), targets.flatten(0, 1)
     risk, params = LOSSES[loss], list(layer.parameters())

@@ -57,7 +57,7 @@ def parse(arguments: list[str], fields: Collection[str]) -> tuple[list[str], dic
             raise InputError(f"Unknown flag --{name}. Did you mean --config.{name}?") from None
         raise unknown(f"--{name}", [f"--{flag}" for flag in FLAGS], "flag") from None
     except flags.Error as error:
-        raise InputError(f"Bad {error}.") from None
+        raise InputError(f"Bad flag: {error}.") from None
 
 
 def parse_shard(text: str) -> tuple[int, int]:

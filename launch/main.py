@@ -62,10 +62,10 @@ def _dispatch(arguments: list[str]) -> None:
 
 
 def _run(study: Study, overrides: dict[str, str]) -> None:
-    config = resolve(study, FLAGS.config, overrides)
     shard = parse_shard(FLAGS.shard)
     workdir = FLAGS.workdir or f"results/{study.name}-{pathlib.Path(FLAGS.config).stem.casefold()}"
-    runtime.configure()
+    runtime.configure()  # First, as a config file may start JAX.
+    config = resolve(study, FLAGS.config, overrides)
     if FLAGS.dry_run:
         print(study.dry_run(config, workdir, shard=shard))
         return

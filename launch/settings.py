@@ -42,6 +42,8 @@ def resolve(study: Study, name: str, overrides: Mapping[str, str]) -> StudyConfi
 
 def _read(study: Study, name: str) -> Mapping[str, Any]:
     if not name.casefold().endswith(".py"):
+        if pathlib.Path(name).suffix:
+            raise InputError(f"A config file must be a FILE.py with get_config(), not {name}.")
         configs = named_configs(study)
         return configs[choose(name, configs, "config")].get_config()
     path = pathlib.Path(name).expanduser()
@@ -54,6 +56,8 @@ def _read(study: Study, name: str) -> Mapping[str, Any]:
         frames = traceback.extract_tb(error.__traceback__)
         place = "".join([f" at line {f.lineno}" for f in frames if f.filename == str(path)][-1:])
         raise InputError(f"{path} failed{place}: {type(error).__name__}: {error}") from error
+    if isinstance(config, study.config_type):
+        return {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
     if not isinstance(config, ConfigDict | Mapping):
         raise InputError(f"{path} must define get_config(), returning a ConfigDict or a dict.")
     return config

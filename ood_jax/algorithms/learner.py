@@ -9,8 +9,10 @@ from jax import Array
 
 from ood_jax.algorithms.models import Model, Params
 from ood_jax.algorithms.risks import Loss, PreparedBatch, Risks, prepare, risks_at
+from ood_jax.algorithms.risks.autodiff import LOSSES
 from ood_jax.algorithms.search import SearchSpace
 from ood_jax.data import Batch
+from ood_jax.errors import choose
 
 Metrics = dict[str, Array]
 
@@ -39,9 +41,13 @@ class Learner(struct.PyTreeNode, abc.ABC):
 
     search_space: ClassVar[SearchSpace] = {}
 
+    def __post_init__(self) -> None:
+        if not callable(self.loss):
+            object.__setattr__(self, "loss", choose(self.loss, LOSSES, "loss"))
+
     @abc.abstractmethod
     def init(self, key: Array, batch: Batch) -> LearnerState:
-        """The state before the first step. Methods that fit the inputs do so on `batch`."""
+        """The state before the first step. `batch` is a plain one, on which inputs may be fitted."""
 
     @abc.abstractmethod
     def step(
@@ -53,7 +59,7 @@ class Learner(struct.PyTreeNode, abc.ABC):
         """The model's outputs (logits, when classifying) for x[N, ...]."""
         return self.model.apply(state.params, x)
 
-    def prepare(self, batch: Batch) -> Batch | PreparedBatch:
+    def prepare(self, batch: Batch) -> PreparedBatch:
         """For full-batch training: a stand-in for the batch given to `init` that steps faster.
 
         Call it once, outside the loop. It uses no hyperparameter, so vmapped draws share it.

@@ -6,7 +6,8 @@ from jax import Array
 from ood_jax import ops
 from ood_jax.algorithms.erm import ERM
 from ood_jax.algorithms.learner import LearnerState, Metrics
-from ood_jax.algorithms.risks import PreparedBatch
+from ood_jax.algorithms.models import Params
+from ood_jax.algorithms.risks import PreparedBatch, Risks, risks_at
 from ood_jax.data import Batch
 
 InputMap = tuple[Array, Array]
@@ -27,20 +28,27 @@ class WhitenedERM(ERM):
         input_map = self.fit_inputs(batch)
         return super().init(key, _map_batch(input_map, batch)).replace(extra=input_map)
 
-    def prepare(self, batch: Batch) -> Batch | PreparedBatch:
+    def prepare(self, batch: Batch) -> PreparedBatch:
         prepared = super().prepare(_map_batch(self.fit_inputs(batch), batch))
-        # `step` maps a plain batch itself, so it must get the rows as they were.
-        return prepared if isinstance(prepared, PreparedBatch) else batch
+        return prepared.replace(inputs=self._inputs)
+
+    def risks(self, params: Params, batch: Batch | PreparedBatch) -> Risks:
+        """As for `ERM`, but only on a prepared batch, since `params` lack the map."""
+        return risks_at(self.model, self.loss, params, batch, self._inputs)
 
     def step(
         self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
     ) -> tuple[LearnerState, Metrics]:
         if isinstance(batch, Batch):
-            batch = _map_batch(state.extra, batch)
+            batch = PreparedBatch(_map_batch(state.extra, batch), inputs=self._inputs)
         return super().step(key, state, batch)
 
     def predict(self, state: LearnerState, x: Array) -> Array:
         return super().predict(state, _map_inputs(state.extra, x))
+
+    @property
+    def _inputs(self) -> str:
+        return type(self).__name__
 
 
 def _map_inputs(input_map: InputMap, x: Array) -> Array:

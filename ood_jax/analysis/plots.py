@@ -17,7 +17,8 @@ _MARKERS = "osD^v<>PX*h"
 def bar_panels(frame: pd.DataFrame, label: str) -> Figure:
     """Bars of `mean` with whiskers of `std`, for each `series` in each `panel`.
 
-    A series that a panel lacks keeps its place, marked n/a, so that the panels line up.
+    A series keeps its place in every panel: marked n/a where it has no row, and "no result" where
+    its mean is NaN.
     """
     series = _series(frame)
     figure, panels = _panels(frame, height=1.1 + 0.22 * len(series))
@@ -25,11 +26,12 @@ def bar_panels(frame: pd.DataFrame, label: str) -> Figure:
         places = [series.index(name) for name in rows["series"]]
         colours = [_colour(place) for place in places]
         axes.barh(places, rows["mean"], xerr=rows["std"], color=colours, error_kw={"lw": 1})
-        for place in set(range(len(series))) - set(places):
-            axes.text(0.01, place, "n/a", transform=axes.get_yaxis_transform(), va="center")
+        for place in set(range(len(series))) - set(np.compress(rows["mean"].notna(), places)):
+            remark = "no result" if place in places else "n/a"
+            axes.text(0.01, place, remark, transform=axes.get_yaxis_transform(), va="center")
         axes.set_yticks(range(len(series)), map(_literal, series))
         axes.set(ylim=(len(series) - 0.4, -0.6), xlabel=_literal(label))
-        if (rows["mean"] >= 0).all():
+        if not (rows["mean"] < 0).any():
             axes.set_xlim(left=0)
         axes.grid(axis="x", alpha=0.3)
     return figure
@@ -53,7 +55,7 @@ def line_panels(frame: pd.DataFrame, x_label: str, y_label: str) -> Figure:
             axes.set_xscale("log")
         else:
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=bool((x % 1 == 0).all())))
-        if (rows["mean"] >= 0).all():
+        if not (rows["mean"] < 0).any():
             axes.set_ylim(bottom=max(axes.get_ylim()[0], -0.02 * axes.get_ylim()[1]))
         axes.grid(alpha=0.3)
     if len(series) > 1:

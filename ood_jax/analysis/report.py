@@ -77,10 +77,10 @@ class Report:
         return "\n\n".join(parts) + "\n"
 
     def to_latex(self) -> str:
-        """A `table` environment for each table. A warning is repeated in every caption."""
+        """A `table` environment for each table. Every caption repeats the warnings and notes."""
         parts = [r"% Needs \usepackage{booktabs} and \usepackage{adjustbox}."]
         for title, caption, cells in self.tables:
-            text = escape_latex(" ".join([f"{title}.", caption, *self.warnings]))
+            text = escape_latex(" ".join([f"{title}.", caption, *self.warnings, *self.notes]))
             box = r"\begin{adjustbox}{max width=\linewidth, max totalheight=0.85\textheight}"
             lines = [r"\begin{table}", r"\centering", rf"\caption{{{text}}}", box, to_latex(cells)]
             parts.append("\n".join([*lines, r"\end{adjustbox}", r"\end{table}"]))
@@ -89,7 +89,7 @@ class Report:
 
 def write_report(report: Report, workdir: epath.PathLike) -> None:
     """Writes the CSV files, table.md, table.tex, the plots and a self-contained report.html."""
-    images = {plot.name: _to_png(plot.figure) for plot in report.plots}
+    images = {plot.name: _to_png(plot.figure, report.warnings) for plot in report.plots}
     files: dict[str, str | bytes] = {
         **{f"{name}.csv": to_csv(frame) for name, frame in report.data.items()},
         **{f"plot-{name}.png": image for name, image in images.items()},
@@ -101,7 +101,9 @@ def write_report(report: Report, workdir: epath.PathLike) -> None:
         write_atomically(epath.Path(workdir).expanduser() / name, content)
 
 
-def _to_png(figure: Figure) -> bytes:
+def _to_png(figure: Figure, warnings: list[str]) -> bytes:
+    if warnings:  # A picture travels without its page.
+        figure.supxlabel("\n".join(warnings), color="firebrick", fontsize="medium")
     image = io.BytesIO()
     figure.savefig(image, format="png", dpi=130, metadata={"Software": None})
     return image.getvalue()

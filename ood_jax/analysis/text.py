@@ -21,33 +21,39 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def format_number(value: float, spec: str = ".3f") -> str:
     """The number in that format, unless it is too large to read that way.
 
-    >>> [format_number(value) for value in (0.0, 0.0127, 13.3612, 3.1e7)]
+    >>> [format_number(value) for value in (-1e-9, 0.0127, 13.3612, 3.1e7)]
     ['0.000', '0.013', '13.361', '3.1e+07']
     """
-    return format(value, spec if abs(value) < 1e5 else ".4g")
+    return format(value, "z" + spec if abs(value) < 1e5 else ".4g")
 
 
 def format_summary(summary: Summary, seeds: int, diverged: int = 0, spec: str = ".3f") -> str:
     """Mean ± deviation, with whatever keeps it from resting on all `seeds`.
 
     >>> format_summary(Summary(0.5, 0.1, 4), seeds=5, diverged=3)
-    '0.500 ± 0.100 (4 of 5 seeds, 3 diverged)'
+    '0.500 ± 0.100 (4 of 5 seeds, 3 runs diverged)'
     """
+    lost = f"{diverged} {'run' if diverged == 1 else 'runs'} diverged"
     if summary.n == 0:
-        return f"{diverged} diverged" if diverged else "missing"
+        return lost if diverged else "missing"
     spread = "" if math.isnan(summary.std) else f" ± {format_number(summary.std, spec)}"
     remarks = [f"{summary.n} of {seeds} seeds"] * (summary.n < seeds)
-    remarks += [f"{diverged} diverged"] * (diverged > 0)
+    remarks += [lost] * (diverged > 0)
     remark = f" ({', '.join(remarks)})" if remarks else ""
     return format_number(summary.mean, spec) + spread + remark
 
 
-def format_interval(interval: Interval) -> str:
-    """The difference, then its interval in brackets if it has one."""
+def format_interval(interval: Interval, seeds: int) -> str:
+    """The difference, its interval if it has one, and its seeds if they are not all `seeds`.
+
+    >>> format_interval(Interval(0.5, 0.25, 0.75, 2), seeds=3)
+    '0.500 [0.250, 0.750] (2 of 3 seeds)'
+    """
     if interval.n == 0:
         return "missing"
     difference, low, high = map(format_number, interval[:3])
-    return difference if interval.n == 1 else f"{difference} [{low}, {high}]"
+    text = difference if interval.n == 1 else f"{difference} [{low}, {high}]"
+    return text if interval.n == seeds else f"{text} ({interval.n} of {seeds} seeds)"
 
 
 def escape_markdown(text: object) -> str:

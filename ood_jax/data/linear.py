@@ -26,7 +26,8 @@ _matmul = functools.partial(jnp.matmul, precision="highest")
 class LinearData(NamedTuple):
     """One draw of a problem. Each split has x[E, N, D] and y[E, N], with D = dim_inv + dim_spu.
 
-    The rows of `spurious_basis[dim_spu, D]` are the spurious features' directions in input space.
+    Class labels are integers, and regression targets are floats. The rows of
+    `spurious_basis[dim_spu, D]` are the spurious features' directions in input space.
     """
 
     train: Batch
@@ -161,7 +162,7 @@ def _cows_and_camels(
     background = jnp.where(coins[1] < usual_background[:, None, None], animal, -animal)
     animal_noise, background_noise = _block_noise(problem, noise_key, deviation=0.1**0.5)
     invariant = 0.01 * (animal + animal_noise)
-    return invariant, background + background_noise, (invariant.sum(axis=-1) > 0).astype(float)
+    return invariant, background + background_noise, (invariant.sum(axis=-1) > 0).astype(int)
 
 
 def _small_margin(
@@ -169,7 +170,7 @@ def _small_margin(
 ) -> tuple[Array, Array, Array]:
     shortcut = random.normal(world_key, (problem.n_envs, 1, problem.dim_spu))
     label_key, noise_key = random.split(rows_key)
-    halves = (jnp.arange(problem.n_samples) >= problem.n_samples // 2).astype(float)
+    halves = (jnp.arange(problem.n_samples) >= problem.n_samples // 2).astype(int)
     y = random.permutation(label_key, jnp.tile(halves, (problem.n_envs, 1)), 1, independent=True)
     sign = 1 - 2 * y[..., None]
     invariant_noise, spurious_noise = _block_noise(problem, noise_key, deviation=0.1)

@@ -12,15 +12,16 @@ from ood_jax.ops.masked import masked_mean, zero_padding
 def whitening(x: Array, mask: Array | None = None, floor: float = 1e-5) -> tuple[Array, Array]:
     """The mean and matrix for which `(x - mean) @ matrix` has identity covariance (ddof 0).
 
-    With U S V' the SVD of the centred, pooled rows over sqrt(rows), the matrix is V S^-1 V' (ZCA:
-    Kessy, Lewin and Strimmer, "Optimal whitening and decorrelation", 2018). Unlike V S^-1, it does
-    not depend on the signs or the order that the SVD happens to return.
+    With U S V' the SVD of the pooled rows over sqrt(rows), once each column has mean 0 and
+    deviation 1, the matrix is diag(1 / deviations) V S^-1 V' (ZCA-cor: Kessy, Lewin and Strimmer,
+    "Optimal whitening and decorrelation", 2018). Unlike V S^-1, it does not depend on the signs or
+    the order that the SVD happens to return.
 
     Args:
         x: [E, N, D].
         mask: [E, N], true on real rows.
-        floor: Singular values are raised to this share of the largest, so that a constant or
-            repeated column does not turn rounding error into a feature.
+        floor: Directions whose singular value is below this share of the largest are mapped to
+            0, as are constant columns. Rounding error then makes no feature of a repeated column.
 
     Returns:
         The mean [D] and the matrix [D, D].
@@ -33,11 +34,21 @@ def whitening(x: Array, mask: Array | None = None, floor: float = 1e-5) -> tuple
     pooled_mask = None if mask is None else mask.reshape(1, -1)
     count = pooled.shape[1] if mask is None else jnp.count_nonzero(mask)
     mean = masked_mean(pooled, pooled_mask)[0]
-    centred = zero_padding(pooled - mean, pooled_mask)[0]
+    # The second pass removes the first one's rounding, so a constant column centres to zero.
+    mean += masked_mean(pooled - mean, pooled_mask)[0]
+    centred = zero_padding(pooled - mean, pooled_mask)[0] / jnp.sqrt(count)
+    deviations = jnp.linalg.norm(centred, axis=0)
+    scales = _reciprocal(deviations, jnp.finfo(mean.dtype).eps * abs(mean))
     # The covariance would square the condition number, which float32 cannot afford here.
-    _, singular, directions = jnp.linalg.svd(centred / jnp.sqrt(count), full_matrices=False)
-    scales = jnp.where(singular[0] > 0, jnp.maximum(singular, floor * singular[0]), 1)
-    return mean, jnp.matmul(directions.T / scales, directions, precision="highest")
+    _, singular, directions = jnp.linalg.svd(centred * scales, full_matrices=False)
+    gains = _reciprocal(singular, floor * singular[0])
+    return mean, scales[:, None] * jnp.matmul(directions.T * gains, directions, precision="highest")
+
+
+def _reciprocal(values: Array, least: Array) -> Array:
+    """1 / values, or 0 where they are at most `least`."""
+    negligible = values <= least
+    return jnp.where(negligible, 0, 1 / jnp.where(negligible, 1, values))
 
 
 def isr_mean_basis(x: Array, y: Array, dim_inv: int, mask: Array | None = None) -> Array:
@@ -50,7 +61,7 @@ def isr_mean_basis(x: Array, y: Array, dim_inv: int, mask: Array | None = None) 
 
     Args:
         x: [E, N, D].
-        y: [E, N] class labels. Every environment needs a row of class 1.
+        y: [E, N] class labels. An environment with no row of class 1 is left out.
         dim_inv: How many directions to keep.
         mask: [E, N], true on real rows.
 
@@ -65,9 +76,13 @@ def isr_mean_basis(x: Array, y: Array, dim_inv: int, mask: Array | None = None) 
     n_envs, _, dim = x.shape
     if not 1 <= dim_inv <= dim:
         raise ValueError(f"dim_inv must be between 1 and the {dim} input features, not {dim_inv}.")
-    means = masked_mean(x, y == 1 if mask is None else jnp.logical_and(y == 1, mask))
-    _, _, directions = jnp.linalg.svd(means - means.mean(axis=0), full_matrices=False)
+    members = y == 1 if mask is None else jnp.logical_and(y == 1, mask)
+    counts = jnp.count_nonzero(members, axis=1)[:, None]
+    means = zero_padding(x, members).sum(axis=1) / jnp.maximum(counts, 1)
+    centre = means.sum(axis=0) / jnp.maximum(jnp.count_nonzero(counts), 1)
+    _, _, directions = jnp.linalg.svd((means - centre) * (counts > 0), full_matrices=False)
     varying = directions[: min(n_envs - 1, dim - dim_inv)]
+    varying *= jnp.arange(len(varying))[:, None] < jnp.count_nonzero(counts) - 1
     # Projecting fixed vectors gives a basis that rounding cannot rotate; eigenvectors of tied
     # eigenvalues would differ from one device or batch size to the next.
     generic = np.random.RandomState(0).standard_normal((dim, dim_inv))

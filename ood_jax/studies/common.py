@@ -1,6 +1,7 @@
 """What every study has."""
 
 import dataclasses
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,9 @@ from etils import epath
 from ood_jax import sweep
 from ood_jax.analysis import Report, write_report
 from ood_jax.errors import require_count
+from ood_jax.sweep.workdir import Workdir
+
+_LOGGER = logging.getLogger(__name__)
 
 
 def option(default: Any, description: str) -> Any:
@@ -63,12 +67,18 @@ class Study:
             about={"study": self.name, "config": dataclasses.asdict(config)},
         )
         report = self.report(results)
-        if workdir is not None and jax.process_index() == 0:
+        if workdir is None or jax.process_index() != 0:
+            return report
+        if not Workdir(workdir).describes(results):
+            _LOGGER.warning(
+                "Another launch has taken over %s, so the report there is its.", workdir
+            )
+            return report
+        write_report(report, workdir)
+        # The last shard may have ended meanwhile, and its report must not lose to this one.
+        if results.missing and not (latest := Workdir(workdir).catch_up(results)).missing:
+            report = self.report(latest)
             write_report(report, workdir)
-            # The last shard may have ended meanwhile, and its report must not lose to this one.
-            if results.missing and not (latest := sweep.load(workdir)).missing:
-                report = self.report(dataclasses.replace(latest, effort=results.effort))
-                write_report(report, workdir)
         return report
 
     def dry_run(

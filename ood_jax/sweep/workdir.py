@@ -7,6 +7,7 @@ second launch cannot spoil what is there, and no lock is needed.
 import collections
 import concurrent.futures
 import contextlib
+import dataclasses
 import fnmatch
 import json
 import os
@@ -170,6 +171,18 @@ class Workdir:
         return Results(
             trials, seeds, {r: self.records[r] for r in runs if r in self.records}, about
         )
+
+    def describes(self, results: Results) -> bool:
+        """Whether the last launch here asked for these runs."""
+        manifest = self.read_manifest() or {}
+        asked = manifest.get("trials"), manifest.get("seeds")
+        return asked == ([trial._asdict() for trial in results.trials], results.seeds)
+
+    def catch_up(self, results: Results) -> Results:
+        """The results, with the runs that other launches have finished since."""
+        self.refresh({trial.id for trial in results.trials})
+        latest = self.results(results.trials, results.seeds, results.about)
+        return dataclasses.replace(latest, effort=results.effort)
 
     def _run_files(self) -> list[epath.Path]:
         return matching(self.path / "runs", "*.jsonl")

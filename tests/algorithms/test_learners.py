@@ -1,3 +1,4 @@
+import itertools
 import json
 import pathlib
 
@@ -86,16 +87,20 @@ def test_draws_are_the_published_ones(name, draws):
 def test_the_tuned_path_equals_autodiff_on_unequal_environments(name, loss):
     _, batch = unequal_environments(loss)
     learner = make(name, LINEAR, loss, lr=0.02)
-    assert isinstance(jax.eval_shape(learner.prepare, batch), alg.PreparedBatch)
+    assert jax.eval_shape(learner.prepare, batch).terms is not None
     tuned, plain = (train(learner, batch, 40, tuned) for tuned in (True, False))
     for ours, reference in zip(jax.tree.leaves(tuned), jax.tree.leaves(plain), strict=True):
         assert np.isfinite(reference).all()
         assert_allclose(ours, reference, rtol=1e-3, atol=1e-4 * (1 + abs(reference).max()))
 
 
-@pytest.mark.parametrize(("loss", "dim"), [("squared", 3), ("squared", 30), ("logistic", 3)])
-def test_tuned_risks_equal_autodiff_to_second_order(loss, dim):
+@pytest.mark.parametrize(
+    ("loss", "dim", "copies"),
+    [("squared", 3, 1), ("squared", 30, 1), ("logistic", 3, 1), ("logistic", 3, 6)],
+)
+def test_tuned_risks_equal_autodiff_to_second_order(loss, dim, copies):
     _, batch = unequal_environments("squared", dim)
+    batch = jax.tree.map(lambda array: jnp.concatenate([array] * copies), batch)
     batch = batch._replace(y=jax.nn.sigmoid(batch.y))  # Soft labels.
     learner = alg.ERM(LINEAR, loss)
 
@@ -201,3 +206,28 @@ def test_a_batch_prepared_for_another_loss_is_refused():
     prepared = alg.ERM(LINEAR, "squared").prepare(batch)
     with pytest.raises(ValueError, match="squared loss"):
         learner.step(KEY, learner.init(KEY, batch), prepared)
+
+
+def test_inputs_are_never_whitened_twice_or_not_at_all():
+    _, batch = unequal_environments("logistic")
+    learners = [make(name, LINEAR, "logistic") for name in ("erm", "whitened_erm", "isr_mean")]
+    for learner, other in itertools.permutations(learners, 2):
+        with pytest.raises(InputError, match="this learner's `prepare`"):
+            jax.eval_shape(
+                lambda a, b: a.step(KEY, a.init(KEY, batch), b.prepare(batch)), learner, other
+            )
+    with pytest.raises(InputError, match="the batch has raw ones"):
+        learners[1].risks(LINEAR.init(KEY, batch.x[0]), batch)
+
+
+def test_the_tuned_squared_risk_survives_a_large_offset():
+    pairs, batch = unequal_environments("squared")
+    params = {"weight": np.array([1.0, 0, 0]), "bias": 1e4}
+    learner = alg.ERM(LINEAR, "squared")
+    risks = learner.risks(params, learner.prepare(batch._replace(y=batch.y + 1e4))).values
+    assert_allclose(risks, [np.mean((x[:, 0] - y) ** 2) for x, y in pairs], rtol=1e-2)
+
+
+def test_softmax_of_one_logit_is_refused():
+    with pytest.raises(InputError, match="an output per class"):
+        train(alg.ERM(nn.Dense(1), "softmax"), unequal_environments("logistic")[1], 1, False)

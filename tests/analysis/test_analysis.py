@@ -39,7 +39,7 @@ def test_a_users_sweep_gets_a_summary(tmp_path):
     write_report(sweep_report(load(tmp_path)), tmp_path)
     expected = "x,n_label,metric,mean,std,n\n0.5,1,inverse,2.0,0.0,2\n2.0,1,inverse,0.5,0.0,2\n"
     assert (tmp_path / "summary.csv").read_text() == expected
-    assert "| 2 diverged " in (tmp_path / "table.md").read_text()
+    assert "| 2 runs diverged " in (tmp_path / "table.md").read_text()
 
 
 def test_a_users_text_stays_text(tmp_path):

@@ -27,6 +27,8 @@ def config_of(*arguments):
         ("linaer", "Did you mean 'linear'?"),
         ("linear --config=quik", "Did you mean 'quick'?"),
         ("linear --config=mine.py", "no config file mine.py"),
+        ("linear --config=mine.yaml", "must be a FILE.py"),
+        ("linear --config.checkpoint_seconds=-1", "checkpoint_seconds"),
         ("linear --config.seed=3", "Did you mean 'seeds'?"),
         ("linear --seeds=3", "Did you mean --config.seeds?"),
         ("linear --workdri=x", "Did you mean '--workdir'?"),
@@ -103,6 +105,24 @@ def test_a_faulty_config_file(source, message, tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
         launcher.main(["linear", "--config=mine.py"])
     assert message in capsys.readouterr().err
+
+
+def test_a_config_file_may_use_jax_and_return_a_config(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import jax.numpy as jnp\n"
+        "from ood_jax.studies import linear\n"
+        "def get_config():\n"
+        "    return linear.Config(problems='example1', algorithms='erm', seeds=int(jnp.ones(3).sum()))\n"
+    )
+    arguments = [
+        "-m",
+        "ood_jax.launch",
+        "linear",
+        "--config=mine.py",
+        "--cpu_devices=3",
+        "--dry_run",
+    ]
+    assert "20 settings by 3 seeds" in python(*arguments)
 
 
 def test_help_lists_studies_configs_and_fields(capsys):

@@ -72,10 +72,25 @@ def test_whitening_gives_identity_covariance_across_scales(seed):
 
 def test_whitening_makes_no_feature_of_a_constant_or_repeated_column():
     column = np.random.default_rng(0).normal(size=(2, 100, 1)).astype(np.float32)
-    x = np.concatenate([column, column, np.ones_like(column)], axis=-1)
+    x = np.concatenate([column, column, np.full_like(column, 0.1)], axis=-1)
     mean, matrix = ops.whitening(x)
     variances = np.linalg.eigvalsh(np.cov(((x - mean) @ matrix).reshape(-1, 3).T, ddof=0))
-    assert_allclose(variances, [0, 0, 1], atol=0.01)
+    assert_allclose(variances, [0, 0, 1], atol=1e-5)
+    # Nor does a new row that breaks the pattern get a huge value.
+    assert_allclose(np.array([1.0, -1.0, 5.0]) @ matrix, 0, atol=1e-5)
+
+
+def test_whitening_ignores_the_units_of_a_column():
+    x = np.random.default_rng(0).normal(size=(2, 100, 3)).cumsum(axis=-1)
+    rescaled = x * [1e-4, 1, 1e6]
+    (mean, matrix), (other_mean, other_matrix) = ops.whitening(x), ops.whitening(rescaled)
+    assert_allclose((x - mean) @ matrix, (rescaled - other_mean) @ other_matrix, atol=1e-4)
+
+
+def test_isr_mean_basis_leaves_out_an_environment_without_class_1():
+    x = np.random.default_rng(0).normal(size=(4, 5, 6))
+    y = np.repeat([[1], [1], [1], [0]], 5, axis=1)
+    assert_allclose(ops.isr_mean_basis(x, y, 2), ops.isr_mean_basis(x[:3], y[:3], 2), atol=1e-5)
 
 
 @given(seeds)

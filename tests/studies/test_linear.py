@@ -1,12 +1,15 @@
 import dataclasses
 
+import flax.linen as nn
 import jax
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 from ood_jax import algorithms
+from ood_jax.analysis import write_report
 from ood_jax.data import linear_problem
 from ood_jax.studies import linear
 from ood_jax.sweep import load, run, sweep
@@ -93,8 +96,33 @@ def test_a_diverged_run_is_counted_and_its_draw_is_dropped(workdir):
     records = {**results.records, run: results.records[run]._replace(status="diverged")}
     report, summary = summary_of(dataclasses.replace(results, records=records))
     assert report.data["selection"]["draw"][0] != best
-    assert report.tables[0].cells["example1"][0].endswith("(1 diverged)")
+    assert report.tables[0].cells["example1"][0].endswith("(1 run diverged)")
     assert summary.loc["example1", "erm", "all", "diverged_share"]["mean"] == 1 / 12
+
+
+def test_every_output_says_what_it_rests_on(workdir, tmp_path):
+    results = load(workdir)
+    kept = [t for t in results.trials if t.labels["algorithm"] != "isr_mean"]
+    records = {run: r for run, r in results.subset(kept).records.items() if r.seed}
+    report, _ = summary_of(dataclasses.replace(results, records=records), effects_per_env=True)
+    assert report.tables[1].cells["example1"].iloc[-1].endswith("(2 of 3 seeds)")
+    assert all(text in report.to_latex() for text in ("effects\\_per\\_env", "not a rival"))
+    write_report(report, tmp_path)
+    figure = report.plots[0].figure
+    assert "28 of 60 runs are missing" in figure.get_supxlabel()
+    assert [axes.texts[0].get_text() for axes in figure.axes] == ["n/a", "no result"]
+
+
+def test_a_launch_leaves_the_report_to_one_that_took_over_its_workdir(tmp_path, caplog):
+    def report_after_another_launch(results):
+        sweep(lambda key: 1.0, 1, workdir=tmp_path)
+        return linear.STUDY.report(results)
+
+    study = dataclasses.replace(linear.STUDY, report=report_after_another_launch)
+    config = dataclasses.replace(SMALL, problems="example1", algorithms="erm")
+    assert study.run(config, tmp_path, shard=(0, 2)).results.missing == 6
+    assert "taken over" in caplog.text
+    assert not (tmp_path / "summary.csv").exists()
 
 
 def test_a_workdir_with_no_runs_still_reports(workdir):
@@ -142,6 +170,28 @@ def test_metrics_equal_numpy(name):
         assert_allclose(metrics[f"{split}_error"][0], errors.mean(axis=1), rtol=1e-4)
     share = np.sum((np.asarray(data.spurious_basis) @ weight) ** 2) / np.sum(weight**2)
     assert_allclose(metrics["spurious_share"], share, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "loss", "threshold"),
+    [
+        ("example1", algorithms.LinearModel(), "Squared", None),
+        ("example1", algorithms.LinearModel(), optax.huber_loss, None),
+        ("example3", algorithms.LinearModel(), optax.sigmoid_binary_cross_entropy, 0),
+        ("example3", algorithms.LinearModel(), "squared", 0.5),
+        ("example3", nn.Dense(2), "softmax", 0),
+    ],
+)
+def test_the_error_follows_the_problem_whatever_the_loss(name, model, loss, threshold):
+    data = jax.jit(linear_problem(name, n_samples=200).__call__)(jax.random.key(1))
+    learner = algorithms.ERM(model, loss, lr=0.01)
+    state, metrics = jax.jit(run)(
+        linear.LinearExperiment(learner, steps=50), jax.random.key(0), data
+    )
+    outputs, y = np.asarray(learner.predict(state, data.test.x)), np.asarray(data.test.y)
+    outputs = outputs[..., 1] - outputs[..., 0] if loss == "softmax" else outputs
+    errors = (outputs - y) ** 2 if threshold is None else (outputs > threshold) != y
+    assert_allclose(metrics["test_error"][0], errors.mean(axis=1), rtol=1e-4)
 
 
 @pytest.mark.parametrize(

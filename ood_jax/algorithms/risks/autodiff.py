@@ -9,7 +9,7 @@ from jax import Array
 from ood_jax import ops
 from ood_jax.algorithms.models import Model, Params
 from ood_jax.data import Batch
-from ood_jax.errors import choose
+from ood_jax.errors import InputError, choose
 from ood_jax.ops.invariance import LossFn, environment_risks
 
 Loss = str | LossFn
@@ -24,11 +24,13 @@ def _logistic(outputs: Array, targets: Array) -> Array:
     return optax.sigmoid_binary_cross_entropy(outputs, labels)
 
 
-_LOSSES: dict[str, LossFn] = {
-    "squared": _squared,
-    "logistic": _logistic,
-    "softmax": optax.softmax_cross_entropy_with_integer_labels,
-}
+def _softmax(outputs: Array, targets: Array) -> Array:
+    if outputs.ndim != targets.ndim + 1 or outputs.shape[-1] < 2:
+        raise InputError('The "softmax" loss needs an output per class. For one, use "logistic".')
+    return optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
+
+
+LOSSES: dict[str, LossFn] = {"squared": _squared, "logistic": _logistic, "softmax": _softmax}
 
 
 class Risks:
@@ -39,7 +41,7 @@ class Risks:
 
     def __init__(self, model: Model, loss: Loss, params: Params, batch: Batch) -> None:
         self.model = model
-        self.loss_fn = loss if callable(loss) else _LOSSES[choose(loss, _LOSSES, "loss")]
+        self.loss_fn = loss if callable(loss) else LOSSES[choose(loss, LOSSES, "loss")]
         self.params = params
         self.batch = batch
 

@@ -5,6 +5,7 @@ autodiff through its g_e gives the third.
 """
 
 from functools import cached_property
+from typing import Self
 
 import chex
 import jax
@@ -16,7 +17,7 @@ from ood_jax import ops
 from ood_jax.algorithms.models import Model, Params
 from ood_jax.algorithms.risks.autodiff import Risks
 from ood_jax.algorithms.risks.logistic import SignedRows
-from ood_jax.algorithms.risks.squared import NormalEquations, second_moments, symmetric_product
+from ood_jax.algorithms.risks.squared import NormalEquations, centred_moments, symmetric_product
 from ood_jax.data import Batch
 
 KERNELS: dict[str, type[NormalEquations] | type[SignedRows]] = {
@@ -25,43 +26,40 @@ KERNELS: dict[str, type[NormalEquations] | type[SignedRows]] = {
 }
 
 
-class PreparedBatch(struct.PyTreeNode):
-    """A batch with what the tuned path computes from it once. `Learner.prepare` makes one."""
+class LinearTerms(struct.PyTreeNode):
+    """What the tuned path computes from a batch once."""
 
     loss: str = struct.field(pytree_node=False)
-    rows: Batch
     kernel: NormalEquations | SignedRows
     input_mean: Array  # [E, D + 1], of (x, 1)
     input_covariance: Array  # [E, D + 1, D + 1]
 
-
-def prepare_linear(loss: str, batch: Batch) -> PreparedBatch:
-    """Prepares x[E, N, D] and y[E, N] for the loss "squared" or "logistic"."""
-    chex.assert_rank(batch.x, 3)
-    inputs = jnp.concatenate([batch.x, jnp.ones((*batch.x.shape[:2], 1), float)], axis=-1)
-    inputs = ops.zero_padding(inputs, batch.mask)
-    y = ops.zero_padding(batch.y.reshape(inputs.shape[:2]), batch.mask).astype(inputs.dtype)
-    mean = ops.masked_mean(inputs, batch.mask)
-    centred = ops.zero_padding(inputs - mean[:, None], batch.mask)
-    kernel = KERNELS[loss].of(inputs, y, batch.counts)
-    return PreparedBatch(loss, batch, kernel, mean, second_moments(centred, batch.counts))
+    @classmethod
+    def of(cls, loss: str, batch: Batch) -> Self:
+        """From x[E, N, D] and y[E, N], for the loss "squared" or "logistic"."""
+        chex.assert_rank(batch.x, 3)
+        inputs = jnp.concatenate([batch.x, jnp.ones((*batch.x.shape[:2], 1), float)], axis=-1)
+        inputs = ops.zero_padding(inputs, batch.mask)
+        y = ops.zero_padding(batch.y.reshape(inputs.shape[:2]), batch.mask).astype(inputs.dtype)
+        kernel = KERNELS[loss].of(inputs, y, batch.counts)
+        return cls(loss, kernel, *centred_moments(inputs, inputs[..., -1], batch.counts))
 
 
 class LinearRisks(Risks):
-    """`Risks` of a `LinearModel` on a `PreparedBatch`."""
+    """`Risks` of a `LinearModel`, from the batch's `LinearTerms`."""
 
-    def __init__(self, model: Model, params: Params, prepared: PreparedBatch) -> None:
-        super().__init__(model, prepared.loss, params, prepared.rows)
-        self._prepared = prepared
+    def __init__(self, model: Model, params: Params, batch: Batch, terms: LinearTerms) -> None:
+        super().__init__(model, terms.loss, params, batch)
+        self._terms = terms
         self._theta = jnp.append(params["weight"], params["bias"])
 
     @cached_property
     def _slopes(self) -> Array:
-        return self._prepared.kernel.gradients(self._theta)
+        return self._terms.kernel.gradients(self._theta)
 
     @cached_property
     def values(self) -> Array:
-        values = self._prepared.kernel.values(jax.lax.stop_gradient(self._theta))
+        values = self._terms.kernel.values(jax.lax.stop_gradient(self._theta))
         return _with_slopes(values, self._theta, self._slopes)
 
     @cached_property
@@ -74,8 +72,8 @@ class LinearRisks(Risks):
 
     @cached_property
     def output_moments(self) -> tuple[Array, Array]:
-        spread = symmetric_product(self._prepared.input_covariance, self._theta)
-        mean = (self._prepared.input_mean * self._theta).sum(axis=-1, keepdims=True)
+        spread = symmetric_product(self._terms.input_covariance, self._theta)
+        mean = (self._terms.input_mean * self._theta).sum(axis=-1, keepdims=True)
         return mean, (spread * self._theta).sum(axis=-1, keepdims=True)
 
 

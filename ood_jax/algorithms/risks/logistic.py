@@ -1,6 +1,7 @@
 """The logistic loss in closed form. Under `vmap`, the draws of a seed make one matrix product."""
 
 import math
+from collections.abc import Callable
 from typing import Self
 
 import jax
@@ -10,6 +11,8 @@ from jax import Array, lax
 
 # The Chebyshev interpolant of 2^f on [-1/2, 1/2], highest power first; relative error 1.1e-7.
 _EXP2 = (0.00133908634, 0.00967603192, 0.0555035711, 0.240221075, 0.693147188, 1.00000008)
+# A product per environment is fastest, but takes compile time in proportion.
+_MAX_UNROLLED = 16
 
 
 class SignedRows(struct.PyTreeNode):
@@ -19,7 +22,7 @@ class SignedRows(struct.PyTreeNode):
     of two numbers near 1. Soft labels add a term that is linear in theta.
     """
 
-    rows: tuple[Array, ...]  # Per environment, [D + 1, N]; padding is zero.
+    rows: tuple[Array, ...] | Array  # Per environment, [D + 1, N]; padding is zero.
     soft: Array  # mean (round(y) - y) (x, 1), [E, D + 1]
     counts: Array  # [E]
 
@@ -29,17 +32,23 @@ class SignedRows(struct.PyTreeNode):
         hard = (y > 0.5).astype(y.dtype)
         signed = (1 - 2 * hard)[..., None] * inputs
         soft = ((hard - y)[..., None] * inputs).sum(axis=1) / counts[:, None]
-        return cls(tuple(signed.swapaxes(1, 2)), soft, counts)
+        rows = signed.swapaxes(1, 2)
+        return cls(tuple(rows) if len(rows) <= _MAX_UNROLLED else rows, soft, counts)
 
     def values(self, theta: Array) -> Array:
         """R_e, [E]."""
-        totals = [(jax.nn.softplus(_matmul(theta, u)) * abs(u[-1])).sum() for u in self.rows]
-        return jnp.stack(totals) / self.counts + (self.soft * theta).sum(axis=-1)
+        totals = self._each(lambda u: (jax.nn.softplus(_matmul(theta, u)) * abs(u[-1])).sum())
+        return totals / self.counts + (self.soft * theta).sum(axis=-1)
 
     def gradients(self, theta: Array) -> Array:
         """g_e = mean_n sigmoid(u_n . theta) u_n + soft_e, [E, D + 1]."""
-        totals = [_weighted_sum(_sigmoid(_matmul(theta, u)), u) for u in self.rows]
-        return jnp.stack(totals) / self.counts[:, None] + self.soft
+        totals = self._each(lambda u: _weighted_sum(_sigmoid(_matmul(theta, u)), u))
+        return totals / self.counts[:, None] + self.soft
+
+    def _each(self, function: Callable[[Array], Array]) -> Array:
+        if isinstance(self.rows, tuple):
+            return jnp.stack([function(u) for u in self.rows])
+        return jax.vmap(function)(self.rows)
 
 
 def _matmul(vector: Array, matrix: Array) -> Array:

@@ -14,32 +14,39 @@ _MAX_UNROLLED = 24
 
 
 class NormalEquations(struct.PyTreeNode):
-    """R_e = theta' A_e theta - 2 b_e' theta + c_e, where [[A, b], [b', c]] = mean (x, 1, y)^2."""
+    """The moments of (x, 1, y) in each environment."""
 
-    quadratic: Array  # A, [E, D + 1, D + 1]
-    linear: Array  # b, [E, D + 1]
-    constant: Array  # c, [E]
+    quadratic: Array  # A = mean (x, 1)(x, 1)', [E, D + 1, D + 1]
+    linear: Array  # b = mean y (x, 1), [E, D + 1]
+    mean: Array  # m, [E, D + 2]
+    covariance: Array  # C, [E, D + 2, D + 2]
 
     @classmethod
     def of(cls, inputs: Array, y: Array, counts: Array) -> Self:
         """From inputs[E, N, D + 1] and y[E, N], which are zero on padding."""
-        moments = second_moments(jnp.concatenate([inputs, y[..., None]], axis=-1), counts)
-        return cls(moments[:, :-1, :-1], moments[:, -1, :-1], moments[:, -1, -1])
+        rows = jnp.concatenate([inputs, y[..., None]], axis=-1)
+        mean, covariance = centred_moments(rows, inputs[..., -1], counts)
+        moments = covariance + mean[:, :, None] * mean[:, None, :]
+        return cls(moments[:, :-1, :-1], moments[:, -1, :-1], mean, covariance)
 
     def values(self, theta: Array) -> Array:
-        """R_e, [E]."""
-        inner = symmetric_product(self.quadratic, theta) - 2 * self.linear
+        """R_e = v' C_e v + (m_e . v)^2 with v = (theta, -1), [E]. A large offset cancels early."""
+        v = jnp.append(theta, -1)
+        variance = (symmetric_product(self.covariance, v) * v).sum(axis=-1)
         # Rounding can take a perfect fit below zero.
-        return jnp.maximum((inner * theta).sum(axis=-1) + self.constant, 0)
+        return jnp.maximum(variance, 0) + (self.mean * v).sum(axis=-1) ** 2
 
     def gradients(self, theta: Array) -> Array:
         """g_e = 2 (A_e theta - b_e), [E, D + 1]."""
         return 2 * (symmetric_product(self.quadratic, theta) - self.linear)
 
 
-def second_moments(rows: Array, counts: Array) -> Array:
-    """sum_n r_en r_en' / counts_e: [E, N, K] -> [E, K, K]."""
-    return jnp.einsum("eni,enj->eij", rows, rows, precision="highest") / counts[:, None, None]
+def centred_moments(rows: Array, is_real: Array, counts: Array) -> tuple[Array, Array]:
+    """The mean [E, K] and covariance [E, K, K] (ddof 0) of rows[E, N, K] that are 0 on padding."""
+    mean = rows.sum(axis=1) / counts[:, None]
+    centred = rows - is_real[..., None] * mean[:, None]
+    products = jnp.einsum("eni,enj->eij", centred, centred, precision="highest")
+    return mean, products / counts[:, None, None]
 
 
 def symmetric_product(matrices: Array, vector: Array) -> Array:

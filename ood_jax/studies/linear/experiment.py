@@ -7,6 +7,7 @@ from jax import Array
 from ood_jax import ops
 from ood_jax.algorithms import Learner, LearnerState
 from ood_jax.data import Batch, LinearData
+from ood_jax.errors import InputError
 from ood_jax.studies.linear.config import Config
 from ood_jax.sweep import Experiment, Trial, repeat
 from ood_jax.sweep.experiment import Metrics, Step
@@ -15,9 +16,10 @@ from ood_jax.sweep.experiment import Metrics, Step
 class LinearExperiment(Experiment):
     """Full-batch training on `LinearData`, on the learner's tuned path if it has one.
 
-    The metrics are `validation_error[E]` and `test_error[E]` (mean squared error, or the share of
-    wrong labels), and `spurious_share`: |S w|^2 / |w|^2, where the rows of S are the spurious
-    directions and w is the predictor's gradient at the origin: its weights, if it is linear.
+    The metrics are `validation_error[E]` and `test_error[E]`, and `spurious_share`. An error is the
+    share of wrong labels if the targets are integers or the loss is "logistic", and otherwise the
+    mean squared error. The share is |S w|^2 / |w|^2, where the rows of S are the spurious directions
+    and w is the predictor's gradient at the origin: its weights, if it is linear.
     """
 
     learner: Learner
@@ -36,13 +38,25 @@ class LinearExperiment(Experiment):
     def evaluate(self, key: Array, state: LearnerState, data: LinearData) -> Metrics:
         dim = data.train.x.shape[-1]
 
-        def error(batch: Batch) -> Array:
-            outputs = self.learner.predict(state, batch.x.reshape(-1, dim)).reshape(batch.y.shape)
-            is_regression = self.learner.loss == "squared"
-            errors = (outputs - batch.y) ** 2 if is_regression else (outputs > 0) != (batch.y > 0.5)
-            return ops.masked_mean(errors.astype(float), batch.mask)
+        def score(x: Array) -> Array:
+            """The prediction, or the logit of class 1 against class 0: [N]."""
+            outputs = self.learner.predict(state, x).reshape(len(x), -1)
+            if outputs.shape[1] != (2 if self.learner.loss == "softmax" else 1):
+                raise InputError(
+                    f"The model gives {outputs.shape[1]} outputs per row. The linear problems need "
+                    'one, or two with the "softmax" loss.'
+                )
+            return outputs[:, 1] - outputs[:, 0] if outputs.shape[1] == 2 else outputs[:, 0]
 
-        weights = jax.grad(lambda x: self.learner.predict(state, x[None]).sum())(jnp.zeros(dim))
+        def error(batch: Batch) -> Array:
+            scores = score(batch.x.reshape(-1, dim)).reshape(batch.y.shape)
+            if jnp.issubdtype(batch.y.dtype, jnp.floating) and self.learner.loss != "logistic":
+                return ops.masked_mean((scores - batch.y) ** 2, batch.mask)
+            threshold = 0.5 if self.learner.loss == "squared" else 0
+            wrong = (scores > threshold) != (batch.y > 0.5)
+            return ops.masked_mean(wrong.astype(float), batch.mask)
+
+        weights = jax.grad(lambda x: score(x[None])[0])(jnp.zeros(dim))
         spurious = jnp.sum(jnp.sum(data.spurious_basis * weights, axis=1) ** 2)
         total = jnp.sum(weights**2)
         return {

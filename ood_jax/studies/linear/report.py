@@ -20,10 +20,6 @@ from ood_jax.sweep import Results
 from ood_jax.sweep.identity import run_id
 
 _ERROR = "Mean squared error on example1 and 1s, and the share of wrong labels on the others"
-_SHARE = (
-    "The share of the weights' squared norm that lies on spurious features. In example2 and 2s "
-    "those are 100 times larger than the others, so a share of 0.0001 can decide the prediction"
-)
 
 
 def report(results: Results) -> Report:
@@ -89,10 +85,12 @@ def _tables(
     ]
     if comparisons:
         caption = "Test error minus ERM's on the same seeds, with a 95% paired bootstrap interval."
-        if config.seeds < 20:
+        if any(0 < interval.n < 20 for interval in comparisons.values()):
             caption += " With fewer than 20 seeds the intervals are too narrow."
         frame = by_problem(
-            lambda c: {"": format_interval(comparisons[c])} if c in comparisons else {}
+            lambda c: (
+                {"": format_interval(comparisons[c], config.seeds)} if c in comparisons else {}
+            )
         )
         tables.append(Table("Difference from ERM", caption, frame[frame["algorithm"] != "erm"]))
     chosen = (
@@ -100,14 +98,25 @@ def _tables(
     )
     return [
         *tables,
-        Table("Spurious share", f"{_SHARE}.", overall("spurious_share", ".5f")),
+        Table("Spurious share", f"{_share(config)}.", overall("spurious_share", ".5f")),
         Table("Hyperparameters", f"{chosen} Draw 0 is the defaults.", by_problem(choice, "name")),
         Table("Test error by environment", f"{_ERROR}. {scale}", by_problem(environments, "env")),
     ]
 
 
+def _share(config: Config) -> str:
+    caption = "The share of the weights' squared norm that lies on spurious features"
+    if not {"example2", "example2s"} & set(config.problems):
+        return caption
+    return (
+        f"{caption}. In example2 and 2s those are 100 times larger than the others, so a share of "
+        "0.0001 can decide the prediction"
+    )
+
+
 def _scale(config: Config) -> str:
     fixed = [f"{name} {getattr(config, name)[0]:,}" for name in SIZES if name not in config.swept]
+    fixed += ["effects_per_env"] * config.effects_per_env
     seeds = (
         f"Mean ± standard deviation over {config.seeds:,} seeds" if config.seeds > 1 else "One seed"
     )
@@ -144,8 +153,8 @@ def _notes(config: Config, outcomes: dict[Cell, Outcome]) -> list[str]:
 
 
 def _plots(config: Config, outcomes: dict[Cell, Outcome]) -> list[Plot]:
-    outcomes = {cell: outcome for cell, outcome in outcomes.items() if outcome.choices()}
-    if not outcomes:
+    finished = {cell: outcome for cell, outcome in outcomes.items() if outcome.choices()}
+    if not finished:
         return []
     along, *others = config.swept or [""]
 
@@ -164,7 +173,7 @@ def _plots(config: Config, outcomes: dict[Cell, Outcome]) -> list[Plot]:
 
     plots = []
     spread = "Mean and standard deviation over seeds."
-    for metric, caption in (("test_error", _ERROR), ("spurious_share", _SHARE)):
+    for metric, caption in (("test_error", _ERROR), ("spurious_share", _share(config))):
         label = metric.replace("_", " ")
         points = [
             (cell, getattr(cell, along, 0), o.overall(metric)) for cell, o in outcomes.items()
@@ -173,7 +182,7 @@ def _plots(config: Config, outcomes: dict[Cell, Outcome]) -> list[Plot]:
         figure = line_panels(rows, along, label) if along else bar_panels(rows, label)
         plots.append(Plot(metric, f"{caption}. {spread}", figure))
     if 0 < config.eval_every < config.steps:
-        points = [(cell, *point) for cell, o in outcomes.items() for point in _learning_curve(o)]
+        points = [(cell, *point) for cell, o in finished.items() for point in _learning_curve(o)]
         figure = line_panels(frame(points, config.swept), "step", "test error")
         plots.append(Plot("curves", f"The chosen draws during training. {spread}", figure))
     return plots
