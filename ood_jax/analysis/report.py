@@ -63,7 +63,7 @@ class Report:
             warnings.append(f"Incomplete: {results.missing:,} of {total:,} runs are missing.")
         if diverged := np.count_nonzero(results.status == "diverged"):
             warnings.append(f"{diverged:,} of {total:,} runs diverged, and are in no mean.")
-        if len(builds := {record.versions["ood_jax"] for record in results.records.values()}) > 1:
+        if len(builds := {b for record in results.records.values() for b in record.builds}) > 1:
             warnings.append(f"The runs come from several versions: {', '.join(sorted(builds))}.")
         return warnings
 

@@ -11,6 +11,7 @@ from ood_jax.analysis.report import Plot, Report, Table
 from ood_jax.analysis.statistics import Summary, summarise
 from ood_jax.analysis.text import format_summary
 from ood_jax.sweep import Results
+from ood_jax.sweep.identity import run_id
 
 _STATISTICS = ["metric", *Summary._fields]
 _MAX_TABLE_ROWS = 500
@@ -20,10 +21,7 @@ _MAX_SERIES = 20
 def sweep_report(results: Results) -> Report:
     """A row per trial, named by its labels. A metric that is an array is averaged in each run."""
     keys = _key_columns(results)
-    finals = {name: results.final(name) for name in results.metric_names}
-    finals = {
-        name: values.mean(axis=tuple(range(2, values.ndim))) for name, values in finals.items()
-    }
+    finals = {name: _final_means(results, name) for name in results.metric_names}
     diverged = (results.status == "diverged").sum(axis=1).tolist()
     rows, cells = [], []
     for trial, key in enumerate(keys.itertuples(index=False, name=None)):
@@ -43,6 +41,19 @@ def sweep_report(results: Results) -> Report:
     return Report(
         "Sweep", results, {"summary": summary}, [Table("Metrics", caption, table)], plots, []
     )
+
+
+def _final_means(results: Results, metric: str) -> list[np.ndarray]:
+    """Each trial's [seeds]. Trial by trial, as the metric's shape may differ between them."""
+    means = []
+    for trial in results.trials:
+        records = (results.records.get(run_id(trial.id, seed)) for seed in results.seeds)
+        values = [
+            r.metrics[metric][-1] for r in records if r and r.status == "ok" and metric in r.metrics
+        ]
+        array = np.array(values, float)
+        means.append(array.reshape(len(array), -1).mean(axis=1) if array.size else np.empty(0))
+    return means
 
 
 def _key_columns(results: Results) -> pd.DataFrame:

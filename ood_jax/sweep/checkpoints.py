@@ -7,7 +7,7 @@ after it, lists their ids. Runs are restored by id, so the next launch may chunk
 import json
 import logging
 import uuid
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -48,14 +48,22 @@ class Checkpoints:
             run: (name, row) for name, index in by_step for row, run in enumerate(index["run_ids"])
         }
         self.steps = {run: self._indexes[name]["step"] for run, (name, _) in self._places.items()}
+        self._builds = {name: index["builds"] for name, index in by_step}
 
-    def save(self, run_ids: Sequence[str], step: int, snapshot: Snapshot) -> str:
-        """Saves the runs, and returns the checkpoint's name."""
+    def builds(self, run_ids: Iterable[str]) -> list[str]:
+        """The versions of ood_jax that trained these runs' checkpoints."""
+        return sorted({build for run in run_ids for build in self._builds[self._places[run][0]]})
+
+    def save(
+        self, run_ids: Sequence[str], step: int, snapshot: Snapshot, builds: list[str]
+    ) -> None:
+        """Saves the runs, which these versions of ood_jax have trained."""
         name = uuid.uuid4().hex
         arrays = [*snapshot.state, *snapshot.metrics.values(), snapshot.diverged]
         index = {
             "format_version": FORMAT_VERSION,
             "step": step,
+            "builds": builds,
             "run_ids": list(run_ids),
             "metrics": list(snapshot.metrics),
             "arrays": [[array.shape, array.dtype.name] for array in arrays],
@@ -73,7 +81,7 @@ class Checkpoints:
             raise InputError(f"Cannot write {self._folder / name}: {cause}") from error
         write_atomically(self._folder / f"{name}.json", json.dumps(index))
         self._indexes[name] = index
-        return name
+        self.steps.update(dict.fromkeys(run_ids, step))
 
     def restore(self, run_ids: Sequence[str]) -> Snapshot | None:
         """These runs, in this order; or None if a checkpoint is damaged or has gone."""
@@ -95,17 +103,14 @@ class Checkpoints:
         metrics = dict(zip(index["metrics"], arrays[first_metric:-1], strict=True))
         return Snapshot(arrays[:first_metric], metrics, arrays[-1])
 
-    def delete(self, name: str) -> None:
-        """Removes a checkpoint, which another launch may be removing too."""
-        del self._indexes[name]
-        (self._folder / f"{name}.json").unlink(missing_ok=True)
-        _remove(self._folder / name)
-
-    def delete_finished(self, finished: Container[str]) -> None:
-        """Removes the checkpoints whose runs all have records."""
+    def delete_outdated(self, finished: Container[str]) -> None:
+        """Removes each checkpoint whose runs are all finished or saved at a later step."""
         for name, index in list(self._indexes.items()):
-            if all(run in finished for run in index["run_ids"]):
-                self.delete(name)
+            if all(run in finished or self.steps[run] > index["step"] for run in index["run_ids"]):
+                del self._indexes[name]
+                # Another launch may be removing it too.
+                (self._folder / f"{name}.json").unlink(missing_ok=True)
+                _remove(self._folder / name)
 
 
 def _remove(folder: epath.Path) -> None:

@@ -75,14 +75,16 @@ def sweep(
     >>> sweep(trials, seeds=3, progress=False).final("double").tolist()
     [[1.0, 1.0, 1.0], [4.0, 4.0, 4.0]]
     """
+    if not checkpoint_seconds >= 0:
+        raise InputError(f"checkpoint_seconds must be at least 0, not {checkpoint_seconds!r}.")
     fitter, share = Fitter(chunk_size, memory_gb), _share_of_this_host(shard)
-    plan = Plan(experiments, seeds, data)
+    plan = _plan(experiments, seeds, data, workdir)
     description = Describer()(about or {})
     with _opened(workdir) as folder:
         folder.check()
         _catch_up(plan, folder)
-        _warn_of_other_code(folder)
         checkpoints = Checkpoints(folder.path)
+        _warn_of_other_code(plan, folder, checkpoints)
         work = plan.work(folder.records, checkpoints.steps, share)
         runs = _count_runs(work)
 
@@ -103,7 +105,7 @@ def sweep(
             effort = dataclasses.replace(executor.run(jobs), compile_seconds=compile_seconds)
 
         _catch_up(plan, folder)
-        checkpoints.delete_finished(folder.records)
+        checkpoints.delete_outdated(folder.records)
         results = folder.results(plan.trials, plan.seeds, description)
     results = dataclasses.replace(results, effort=effort)
     if stop.signal_number:
@@ -126,7 +128,7 @@ def dry_run(
     It compiles, to learn the memory, but trains nothing and writes nothing to the workdir.
     """
     fitter, share = Fitter(chunk_size, memory_gb), _share_of_this_host(shard)
-    plan = Plan(experiments, seeds, data)
+    plan = _plan(experiments, seeds, data, workdir)
     with _opened(workdir) as folder:
         folder.check()
         folder.refresh(plan.configs)
@@ -149,6 +151,18 @@ def dry_run(
             f"{jax.local_devices()[0].device_kind} devices: {format_bytes(bytes_needed(job))}"
         )
     return "\n".join(lines)
+
+
+def _plan(
+    experiments: Experiments, seeds: int | Iterable[int], data: Data, workdir: epath.PathLike | None
+) -> Plan:
+    plan = Plan(experiments, seeds, data)
+    if plan.calls_host and workdir is not None:
+        raise InputError(
+            "A run uses a host callback, so a workdir could not tell when its results are stale. "
+            "Pass what the callback reads as data, or sweep without a workdir."
+        )
+    return plan
 
 
 def _share_of_this_host(shard: tuple[int, int]) -> tuple[int, int]:
@@ -176,9 +190,11 @@ def _catch_up(plan: Plan, folder: Workdir) -> None:
         folder.refresh(plan.configs)
 
 
-def _warn_of_other_code(folder: Workdir) -> None:
+def _warn_of_other_code(plan: Plan, folder: Workdir, checkpoints: Checkpoints) -> None:
     ours = versions()["ood_jax"]
-    if others := {record.versions["ood_jax"] for record in folder.records.values()} - {ours}:
+    builds = {build for record in folder.records.values() for build in record.builds}
+    builds.update(checkpoints.builds(run for run in plan.run_ids if run in checkpoints.steps))
+    if others := builds - {ours}:
         _LOGGER.warning(
             "Reusing runs from ood_jax %s; this is %s. To repeat them, use a new workdir.",
             ", ".join(sorted(others)),

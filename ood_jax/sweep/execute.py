@@ -1,5 +1,6 @@
 """Runs compiled jobs chunk by chunk, and turns their outputs into records."""
 
+import concurrent.futures
 import dataclasses
 import itertools
 import threading
@@ -14,9 +15,10 @@ from ood_jax.sweep.checkpoints import Checkpoints, Snapshot
 from ood_jax.sweep.experiment import Data
 from ood_jax.sweep.identity import run_id
 from ood_jax.sweep.layout import Row
-from ood_jax.sweep.plan import Program, stack
+from ood_jax.sweep.plan import Program
 from ood_jax.sweep.programs import EVERYWHERE, Job
 from ood_jax.sweep.records import Effort, Record, versions
+from ood_jax.sweep.signature import stack
 from ood_jax.sweep.workdir import RecordWriter, Workdir
 
 
@@ -25,6 +27,7 @@ class Chunk:
 
     def __init__(self, job: Job, block: list[Row], program: Program, start: int) -> None:
         self.program, self.start = program, start
+        self.builds = [versions()["ood_jax"]]
         width = job.layout.widths[program]
         rows = _padded(block, job.layout.rows)
         self.seeds = np.array([row.seed for row in rows], np.uint32)
@@ -49,15 +52,18 @@ class Executor:
     stopping: threading.Event
     on_progress: Callable[[float], object]
     _device_seconds: float = 0.0
+    _caller: concurrent.futures.Executor = dataclasses.field(
+        default_factory=lambda: concurrent.futures.ThreadPoolExecutor(max_workers=1)
+    )
 
     def run(self, jobs: list[Job]) -> Effort:
         began, began_cpu, runs = time.perf_counter(), time.process_time(), 0
-        with RecordWriter(self.workdir) as writer:
+        with self._caller, RecordWriter(self.workdir) as writer:
             for records in itertools.chain.from_iterable(map(self._records, jobs)):
                 writer.add(records)
                 runs += len(records)
                 if self.checkpoints:
-                    self.checkpoints.delete_finished(self.workdir.records)
+                    self.checkpoints.delete_outdated(self.workdir.records)
         return Effort(
             runs=runs,
             train_seconds=time.perf_counter() - began,
@@ -100,7 +106,7 @@ class Executor:
             whole = Snapshot(state, metrics, diverged)
             return jax.tree.map(lambda array: np.asarray(array)[chunk.is_real], whole)
 
-        saved_at, saved_name = time.monotonic(), None
+        saved_at = time.monotonic()
         for stop in [step for step in experiment.evaluation_steps if step > start]:
             steps = job.put((np.int32(start), np.int32(stop)), EVERYWHERE)
             state, metrics, faults = self._timed(executable, trials, seeds, state, data, *steps)
@@ -115,10 +121,8 @@ class Executor:
             is_due = time.monotonic() - saved_at >= self.checkpoint_seconds
             if self.checkpoints and (must_stop or is_due):
                 run_ids = [run for run, _, _ in chunk.runs(chunk.is_real)]
-                outdated = saved_name
-                saved_name = self.checkpoints.save(run_ids, stop, snapshot(state))
-                if outdated:
-                    self.checkpoints.delete(outdated)
+                self.checkpoints.save(run_ids, stop, snapshot(state), chunk.builds)
+                self.checkpoints.delete_outdated(self.workdir.records)
                 saved_at = time.monotonic()
             if must_stop:
                 return None
@@ -128,16 +132,23 @@ class Executor:
         """The step to start from, and the chunk there, with leading axes [rows, width]."""
         lanes = chunk.positions.shape
         if chunk.start and self.checkpoints:
-            saved = self.checkpoints.restore([run for run, _, _ in chunk.runs()])
+            run_ids = [run for run, _, _ in chunk.runs()]
+            saved = self.checkpoints.restore(run_ids)
             saved = jax.tree.map(lambda array: array.reshape(*lanes, *array.shape[1:]), saved)
             if saved and _kinds(saved.state) == _kinds(shapes):
+                chunk.builds = sorted({*chunk.builds, *self.checkpoints.builds(run_ids)})
                 return chunk.start, saved
         blank = [np.zeros(shape.shape, shape.dtype) for shape in shapes]
         return 0, Snapshot(blank, {}, np.zeros(lanes, bool))
 
     def _timed(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        def call(x64: bool) -> Any:
+            with jax.enable_x64(x64):
+                return jax.block_until_ready(function(*arguments))
+
         began = time.perf_counter()
-        outputs = jax.block_until_ready(function(*arguments))
+        # Python handles signals on this thread only, and not while it is inside a program.
+        outputs = self._caller.submit(call, jax.config.jax_enable_x64).result()
         self._device_seconds += time.perf_counter() - began
         return outputs
 
@@ -164,6 +175,7 @@ def _generators(job: Job, block: list[Row]) -> tuple[Any, np.ndarray]:
 
 def _to_records(chunk: Chunk, finished: Snapshot, device: str) -> list[Record]:
     steps = chunk.program.example.evaluation_steps
+    made_by = versions() | {"ood_jax": " ".join(chunk.builds)}
     metrics = {name: _to_lists(values) for name, values in finished.metrics.items()}
     return [
         Record(
@@ -173,7 +185,7 @@ def _to_records(chunk: Chunk, finished: Snapshot, device: str) -> list[Record]:
             steps=steps,
             metrics={name: values[index] for name, values in metrics.items()},
             config=chunk.program.configs[trial],
-            versions=versions(),
+            versions=made_by,
             device=device,
         )
         for index, (run, seed, trial) in enumerate(chunk.runs(chunk.is_real))

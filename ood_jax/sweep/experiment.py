@@ -52,7 +52,7 @@ class Experiment(struct.PyTreeNode, abc.ABC):
     def evaluation_steps(self) -> list[int]:
         """Each multiple of `eval_every`, and the last step."""
         every = self.eval_every or self.steps
-        return [*range(every, self.steps, every), self.steps]
+        return [*range(every, self.steps, every), int(self.steps)]
 
 
 def repeat(
@@ -115,6 +115,14 @@ def run_interval(
 def key_shape() -> Any:
     """Stands in for a key when tracing."""
     return jax.eval_shape(jax.random.key, 0)
+
+
+def shapes_of(tree: Any) -> Any:
+    """Stands in for a pytree when tracing, whichever devices its arrays are on."""
+    return jax.tree.map(
+        lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, weak_type=leaf.weak_type),
+        jax.eval_shape(lambda same: same, tree),
+    )
 
 
 def _is_metric(item: tuple[object, object]) -> bool:

@@ -10,15 +10,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from ood_jax.sweep.experiment import Data, Experiment, key_shape, run
+from ood_jax.errors import InputError
 
-# JAX settings that change the numbers.
-_SETTINGS = (
-    "jax_default_matmul_precision",
-    "jax_default_prng_impl",
-    "jax_enable_x64",
-    "jax_threefry_partitionable",
-)
+# JAX settings that change the numbers. An id holds only those that differ from these values, so
+# that adding one here changes no id.
+_USUAL_SETTINGS = {
+    "jax_default_matmul_precision": None,
+    "jax_default_prng_impl": "threefry2x32",
+    "jax_enable_x64": False,
+    "jax_legacy_random_uniform": True,
+    "jax_random_normal_mode": "low",
+    "jax_random_seed_offset": 0,
+    "jax_threefry_partitionable": True,
+}
 _MAX_LISTED_VALUES = 16
 
 
@@ -33,7 +37,7 @@ class Describer:
             return value
         if isinstance(value, float):
             return float(value) if math.isfinite(value) else str(value)
-        if isinstance(value, np.ndarray | np.generic | jax.Array):
+        if isinstance(value, np.ndarray | np.generic | jax.Array) or _is_constant(value):
             return self._array(value)
         if isinstance(value, Mapping):
             return {str(name): self(item) for name, item in value.items()}
@@ -63,26 +67,25 @@ class Describer:
         elif not jax.tree_util.all_leaves([value]):
             parts = {"leaves": jax.tree.leaves(value)}
         else:
-            # What such an object does to a run shows in `code_digest`.
+            # What such an object does to a run shows in the hash of its trace.
             return str(getattr(value, "name", named.__qualname__))
         return {"type": named.__qualname__, **self(parts)}
 
 
+def _is_constant(value: Any) -> bool:
+    """Whether it is one of the array wrappers in which a trace keeps its constants."""
+    return type(value).__module__.startswith("jax.") and hasattr(value, "__array__")
+
+
 def jax_settings() -> dict[str, Any]:
-    """The current values of the JAX settings that change results."""
-    return {name: getattr(jax.config, name) for name in _SETTINGS}
-
-
-def code_digest(experiment: Experiment, data: Data) -> str:
-    """A hash of the program that a run traces to, with the arrays that it closes over.
-
-    Editing a user's function, or a helper or global that it reads, changes it; renaming a variable
-    does not. The platform is fixed so that the hash is the same on every device.
-    """
-    # A new function each time, or JAX would reuse a trace from before a global was changed.
-    program = jax.jit(lambda *arguments: run(*arguments))
-    traced = program.trace(experiment, key_shape(), data)
-    return digest(traced.lower(lowering_platforms=("cpu",)).as_text())
+    """The JAX settings that change results, where they are not as usual."""
+    current = {name: getattr(jax.config, name, usual) for name, usual in _USUAL_SETTINGS.items()}
+    if (generator := current["jax_default_prng_impl"]) in ("rbg", "unsafe_rbg"):
+        raise InputError(
+            f"Under vmap, the {generator} generator's numbers depend on a run's neighbours. Set "
+            "jax_default_prng_impl to threefry2x32."
+        )
+    return {name: value for name, value in current.items() if value != _USUAL_SETTINGS[name]}
 
 
 def digest(value: Any) -> str:

@@ -3,16 +3,18 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from ood_jax.errors import InputError, require_count
-from ood_jax.sweep.experiment import Data, Experiment, generate, key_shape
-from ood_jax.sweep.identity import Describer, code_digest, digest, jax_settings, run_id
+from ood_jax.sweep.experiment import Data, Experiment, generate, key_shape, shapes_of
+from ood_jax.sweep.identity import Describer, digest, jax_settings, run_id
 from ood_jax.sweep.records import PlannedTrial
+from ood_jax.sweep.signature import flatten, stack
+from ood_jax.sweep.traces import trace
 from ood_jax.sweep.trials import Function, Trial, grid
 
 MAX_RUNS = 5_000_000
@@ -62,11 +64,15 @@ class Family:
         return callable(self.example)
 
     @functools.cached_property
+    def shapes(self) -> Data:
+        return shapes_of(self.example)
+
+    @functools.cached_property
     def data_shapes(self) -> Data:
         """The shapes of one run's data."""
         if self.is_generated:
-            return jax.eval_shape(lambda key: generate(self.example, key), key_shape())
-        return jax.eval_shape(lambda data: data, self.example)
+            return jax.eval_shape(lambda *given: generate(*given), self.shapes, key_shape())
+        return self.shapes
 
 
 # For each source and seed: the trials left, by program and by the step that they start from.
@@ -83,6 +89,7 @@ class Plan:
         self._sources: dict[Any, Source] = {}
         self._sources_by_object: dict[int, Source] = {}
         self._settings = jax_settings()
+        self.calls_host = False
         self.configs: dict[str, dict[str, Any]] = {}
         self.trials = [self._add(t, data if t.data is None else t.data) for t in trials]
 
@@ -126,7 +133,7 @@ class Plan:
 
     def _add(self, trial: Trial, data: Data) -> PlannedTrial:
         source = self._source(data)
-        leaves, structure = _flatten(trial.experiment, "experiment")
+        leaves, structure = flatten(trial.experiment, "experiment")
         if (program := source.family.programs.get(structure)) is None:
             _require_usable_length(trial.experiment)
             program = source.family.programs[structure] = Program(trial.experiment)
@@ -137,8 +144,11 @@ class Plan:
             "jax": self._settings,
         }
         if describe.met_foreign_code or source.is_foreign:
-            program.code = program.code or code_digest(trial.experiment, source.data)
+            program.code = program.code or self._code(trial.experiment, source.data)
             config["code"] = program.code
+        if describe.met_foreign_code:
+            # A user's pytree may hold leaves that are none of its fields.
+            config["leaves"] = digest(describe(leaves))
         if (trial_id := digest(config)) not in self.configs:
             self.configs[trial_id] = config
             program.positions.setdefault(source, []).append(len(program.ids))
@@ -147,42 +157,27 @@ class Plan:
             program.leaves.append(leaves)
         return PlannedTrial(trial_id, Describer()(trial.labels))
 
+    def _code(self, experiment: Experiment, data: Data) -> str:
+        code = trace(experiment, data)
+        self.calls_host |= code.calls_host
+        # Programs that differ only inside their callbacks are still different programs.
+        return f"{code.digest}.{len(self.configs)}" if code.calls_host else code.digest
+
     def _source(self, given: Data) -> Source:
         # Large arrays are hashed once. The trials keep `given` alive, so its id is not reused.
         if id(given) not in self._sources_by_object:
             is_function = callable(given) and jax.tree_util.all_leaves([given])
             data = jax.tree_util.Partial(given) if is_function else given
-            _, structure = _flatten(data, "data")
+            leaves, structure = flatten(data, "data")
             family = self._families.setdefault(structure, Family(data))
             describe = Describer()
             description = describe(given)
+            if describe.met_foreign_code and leaves:
+                description = [description, digest(describe(leaves))]
             source = Source(data, description, describe.met_foreign_code, family)
             shared = self._sources.setdefault((family, digest(description)), source)
             self._sources_by_object[id(given)] = shared
         return self._sources_by_object[id(given)]
-
-
-def stack(treedef: Any, members: Sequence[Sequence[Any]]) -> Any:
-    """One pytree with leaves [members, ...], from each member's leaves."""
-    columns = (np.asarray(column) for column in zip(*members, strict=True))
-    return treedef.unflatten([c.astype(jax.dtypes.canonicalize_dtype(c.dtype)) for c in columns])
-
-
-def _flatten(tree: Any, what: str) -> tuple[list[Any], Any]:
-    """A tree's leaves, and a key that is equal for trees that can share a compilation."""
-    leaves, treedef = jax.tree.flatten(tree)
-    kinds: list[tuple[Any, tuple[int, ...]]] = []
-    for leaf in leaves:
-        if isinstance(leaf, int | float):
-            kinds.append((float if isinstance(leaf, float) else type(leaf), ()))
-        elif isinstance(leaf, np.ndarray | np.generic | jax.Array) and _is_numeric(leaf.dtype):
-            kinds.append((leaf.dtype, leaf.shape))
-        else:
-            raise InputError(
-                f"The {what} holds a {type(leaf).__name__} that cannot be traced: {leaf!r:.60}. "
-                "Use numbers or numeric arrays, or mark the field struct.field(pytree_node=False)."
-            )
-    return leaves, (treedef, tuple(kinds))
 
 
 def _require_usable_length(experiment: Experiment) -> None:
@@ -193,10 +188,6 @@ def _require_usable_length(experiment: Experiment) -> None:
         raise InputError(f"steps must be at most {MAX_STEPS:,}, not {steps:,}.")
     if every and steps > every * MAX_EVALUATIONS:
         raise InputError(f"A run may have {MAX_EVALUATIONS:,} evaluations. Raise eval_every.")
-
-
-def _is_numeric(dtype: Any) -> bool:
-    return dtype == np.bool_ or jax.dtypes.issubdtype(dtype, np.number)
 
 
 def _as_trials(experiments: Experiments) -> list[Trial]:

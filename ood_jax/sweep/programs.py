@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -20,11 +21,14 @@ from ood_jax.sweep.experiment import (
     generate,
     initial_state,
     key_shape,
+    run,
     run_interval,
+    shapes_of,
 )
 from ood_jax.sweep.lapack import lower_for_cpu
 from ood_jax.sweep.layout import Layout
 from ood_jax.sweep.plan import Family, Program
+from ood_jax.sweep.signature import static_key
 
 BY_ROW, EVERYWHERE = PartitionSpec("rows"), PartitionSpec()
 
@@ -34,8 +38,14 @@ _CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 
 def state_shapes(experiment: Experiment, data: Data) -> State:
     """The shapes of one run's state, given those of its data."""
+    arguments = shapes_of(experiment), key_shape(), data
     # A new function each time, so that JAX keeps no trace of code whose globals may change.
-    return jax.eval_shape(lambda *given: initial_state(*given), experiment, key_shape(), data)
+    shapes = jax.eval_shape(lambda *given: initial_state(*given), *arguments)
+    is_carried = len(experiment.evaluation_steps) > 1
+    if is_carried and any(leaf.weak_type for leaf in jax.tree.leaves(shapes)):
+        # A Python number takes the type that training gives it: 0 may become a float.
+        return jax.eval_shape(lambda *given: run(*given)[0], *arguments)
+    return shapes
 
 
 def size_in_bytes(shapes: Any) -> int:
@@ -46,7 +56,7 @@ def size_in_bytes(shapes: Any) -> int:
 def _pack(state: State) -> list[Array]:
     """A state as plain arrays, which NumPy and a checkpoint can hold."""
     return [
-        jax.random.key_data(leaf) if _is_key(leaf) else leaf
+        jax.random.key_data(leaf) if _is_key(leaf) else _strongly_typed(leaf)
         for leaf in map(jnp.asarray, jax.tree.leaves(state))
     ]
 
@@ -59,15 +69,42 @@ def _unpack(arrays: list[Array], like: State) -> State:
     return jax.tree.map(restore, jax.tree.unflatten(jax.tree.structure(like), arrays), like)
 
 
-def _is_key(leaf: Array) -> bool:
+def _is_key(leaf: Array | jax.ShapeDtypeStruct) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
+def _strongly_typed(leaf: Any) -> Array:
+    leaf = jnp.asarray(leaf)
+    return leaf if _is_key(leaf) else jax.lax.convert_element_type(leaf, leaf.dtype)
+
+
+def _retyped(tree: Any, shapes: Any) -> Any:
+    """The tree with these types. Stacking made arrays of its Python numbers, which promote less."""
+
+    def retype(leaf: Any, shape: jax.ShapeDtypeStruct) -> Array:
+        if _is_key(shape):
+            return leaf
+        leaf = jax.lax.convert_element_type(leaf, shape.dtype)
+        if not shape.weak_type:
+            return leaf
+        number = np.zeros((), shape.dtype).item()
+        return jnp.vectorize(lambda value: jax.lax.full_like(number, value))(leaf)
+
+    leaves, treedef = jax.tree.flatten(tree)
+    return treedef.unflatten(map(retype, leaves, jax.tree.leaves(shapes)))
+
+
 def _interval(
-    experiment: Experiment, seed: Array, saved: list[Array], data: Data, start: Any, stop: Any
+    shapes: tuple[Experiment, Data, State],
+    experiment: Experiment,
+    seed: Array,
+    saved: list[Array],
+    data: Data,
+    start: Any,
+    stop: Any,
 ) -> tuple[list[Array], Metrics, Array]:
     """One interval of one run: its packed state, its metrics, and whether it has diverged."""
-    key = jax.random.key(seed)
+    key, (experiment, data) = jax.random.key(seed), _retyped((experiment, data), shapes[:2])
     is_whole_run = len(experiment.evaluation_steps) == 1
     fresh = initial_state(experiment, key, data)
     if is_whole_run:
@@ -76,9 +113,11 @@ def _interval(
     else:
         # `fresh` lends only its structure here, so XLA drops it.
         packed = jax.lax.cond(
-            start == 0, lambda: _pack(initial_state(experiment, key, data)), lambda: saved
+            start == 0,
+            lambda: _pack(_retyped(initial_state(experiment, key, data), shapes[2])),
+            lambda: saved,
         )
-        state = _unpack(packed, like=fresh)
+        state = _retyped(_unpack(packed, like=fresh), shapes[2])
     state, metrics = run_interval(experiment, key, state, data, start, stop)
     arrays = _pack(state)
     # An infinity in the state may be meant, as in a best loss so far.
@@ -87,9 +126,10 @@ def _interval(
     return [] if is_whole_run else arrays, metrics, jnp.array(faults, bool).any()
 
 
-def chunk_function(width: int, data_by_row: bool) -> Any:
+def chunk_function(shapes: tuple[Experiment, Data, State], width: int, data_by_row: bool) -> Any:
     """One interval of a chunk. The trials of a row share its seed and one copy of its data."""
-    row = jax.vmap(_interval, (0, None, 0, None, None, None), axis_size=width)
+    one = functools.partial(_interval, shapes)
+    row = jax.vmap(one, (0, None, 0, None, None, None), axis_size=width)
     return jax.vmap(row, (0, 0, 0, 0 if data_by_row else None, None, None))
 
 
@@ -145,7 +185,12 @@ class Compiler:
         seeds = _placed(jax.ShapeDtypeStruct((), np.uint32), mesh, layout.rows)
         generator = None
         if family.is_generated:
-            rows = jax.vmap(lambda source, seed: generate(source, jax.random.key(seed)))
+
+            def generated(source: Data, seed: Array) -> Data:
+                data = generate(_retyped(source, family.shapes), jax.random.key(seed))
+                return jax.tree.map(_strongly_typed, data)
+
+            rows = jax.vmap(generated)
             sources = _placed(family.example, mesh, layout.rows)
             generator = Executable(self._compile(rows, mesh, (sources, seeds)))
             data = _placed(family.data_shapes, mesh, layout.rows)
@@ -155,24 +200,22 @@ class Compiler:
         programs = {}
         for program, width in layout.widths.items():
             experiment = _placed(program.example, mesh, layout.rows, width)
-            leaves, treedef = jax.tree.flatten((experiment, seeds, data))
+            one_run = shapes_of(program.example), family.data_shapes
+            leaves, treedef = jax.tree.flatten((experiment, seeds, data, one_run))
             # Families whose data has the same shapes share their programs.
-            if (key := (treedef, width, *leaves)) not in self._programs:
-                state = _placed(self._carried(family, program), mesh, layout.rows, width)
+            if (key := (static_key(treedef), width, *leaves)) not in self._programs:
+                shapes = *one_run, state_shapes(program.example, family.data_shapes)
+                is_carried = len(program.example.evaluation_steps) > 1
+                carried = jax.eval_shape(_pack, shapes[2]) if is_carried else []
+                state = _placed(carried, mesh, layout.rows, width)
                 step = _placed(np.int32(0), mesh)
                 arguments = experiment, seeds, state, data, step, step
-                chunk = chunk_function(width, family.is_generated)
+                chunk = chunk_function(shapes, width, family.is_generated)
                 compiling = self._compile(chunk, mesh, arguments, donate_argnums=2)
                 self._programs[key] = Executable(compiling, state)
             programs[program] = self._programs[key]
             self._on_traced()
         return Job(family, layout, mesh, generator, programs)
-
-    def _carried(self, family: Family, program: Program) -> list[Any]:
-        """The shapes of what a run carries from one interval to the next."""
-        if len(program.example.evaluation_steps) == 1:
-            return []
-        return jax.eval_shape(_pack, state_shapes(program.example, family.data_shapes))
 
     def _compile(self, function: Any, mesh: Mesh, arguments: tuple[Any, ...], **jit: Any) -> Any:
         specs = jax.tree.map(lambda shape: shape.sharding.spec, arguments)
@@ -192,5 +235,5 @@ def _placed(tree: Any, mesh: Mesh, *leading: int) -> Any:
     sharding = NamedSharding(mesh, BY_ROW if leading else EVERYWHERE)
     return jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct((*leading, *leaf.shape), leaf.dtype, sharding=sharding),
-        jax.eval_shape(lambda same: same, tree),
+        shapes_of(tree),
     )

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 import ood_jax
-from ood_jax.errors import choose
+from ood_jax.errors import InputError, choose
 from ood_jax.sweep.identity import run_id
 
 if TYPE_CHECKING:
@@ -32,7 +32,8 @@ class Record(NamedTuple):
         steps: The steps at which it was evaluated.
         metrics: Each metric's values at those steps. A value that is not finite is None.
         config: The experiment, the data and the JAX settings.
-        versions: The libraries that ran it.
+        versions: The libraries that ran it. If it was resumed under another ood_jax, both are named,
+            with a space between.
         device: The kind of device that ran it.
     """
 
@@ -44,6 +45,11 @@ class Record(NamedTuple):
     config: dict[str, Any]
     versions: dict[str, str]
     device: str
+
+    @property
+    def builds(self) -> list[str]:
+        """The versions of ood_jax that trained it."""
+        return self.versions["ood_jax"].split()
 
 
 class PlannedTrial(NamedTuple):
@@ -107,22 +113,31 @@ class Results:
         return sorted({name for record in self.records.values() for name in record.metrics})
 
     def final(self, metric: str) -> np.ndarray:
-        """A metric at the last step, [trials, seeds, ...]; NaN where a run is not "ok"."""
+        """A metric at the last step, [trials, seeds, ...]; NaN where a run is not "ok".
+
+        If its length differs between trials, the shorter ones are padded with NaN.
+        """
         names = self.metric_names
-        metric = metric if metric in names or not names else choose(metric, names, "metric")
-        found = {
-            index: record.metrics[metric][-1]
-            for index, record in enumerate(self._grid())
-            if record is not None and record.status == "ok" and metric in record.metrics
+        metric = choose(metric, names, "metric") if names else metric
+        by_trial = [
+            {
+                column: record.metrics[metric][-1]
+                for column, seed in enumerate(self.seeds)
+                if (record := self.records.get(run_id(trial.id, seed))) and metric in record.metrics
+            }
+            for trial in self.trials
+        ]
+        arrays = {
+            t: np.array([*found.values()], float) for t, found in enumerate(by_trial) if found
         }
-        shape = next(
-            (np.shape(r.metrics[metric][-1]) for r in self.records.values() if metric in r.metrics),
-            (),
-        )
-        values = np.full((self.status.size, *shape), np.nan)
-        if found:
-            values[list(found)] = list(found.values())
-        return values.reshape(*self.status.shape, *shape)
+        shapes = {array.shape[1:] for array in arrays.values()} or {()}
+        if len(set(map(len, shapes))) > 1:
+            raise InputError(f"{metric} has shapes {sorted(shapes)}. Use `subset` or `to_frame`.")
+        values = np.full((*self.status.shape, *map(max, zip(*shapes, strict=True))), np.nan)
+        for trial, array in arrays.items():
+            values[trial, list(by_trial[trial]), *map(slice, array.shape[1:])] = array
+        values[self.status != "ok"] = np.nan
+        return values
 
     def subset(self, trials: list[PlannedTrial]) -> "Results":
         """The results of some of the trials."""
@@ -131,12 +146,18 @@ class Results:
         return dataclasses.replace(self, trials=trials, records=records)
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row per finished run and evaluation: labels, trial, seed, status, step and metrics."""
+        """A row per finished run and evaluation: labels, trial, seed, status, step and metrics.
+
+        A label or metric whose name is taken gets the suffix `_label` or `_metric`.
+        """
         import pandas as pd  # A sweep that makes no table need not wait for pandas.
 
+        own = {"trial", "seed", "status", "step"}
+        taken = own.union(self.metric_names)
         rows = [
-            {**trial.labels, "trial": index, "seed": seed, "status": record.status, "step": step}
-            | {name: values[row] for name, values in record.metrics.items()}
+            {f"{k}_label" if k in taken else k: label for k, label in trial.labels.items()}
+            | {"trial": index, "seed": seed, "status": record.status, "step": step}
+            | {f"{k}_metric" if k in own else k: v[row] for k, v in record.metrics.items()}
             for index, trial in enumerate(self.trials)
             for seed in self.seeds
             if (record := self.records.get(run_id(trial.id, seed)))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import numbers
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -59,40 +58,61 @@ def grid(base: Experiment | Function, /, **axes: Iterable[Any]) -> list[Trial]:
     Args:
         base: An experiment, whose fields the axes replace; or a pure function
             `base(key, **settings)` that returns a dict of metrics. If the sweep has data, that is
-            the second argument. Floats and arrays are traced, so they compile once. Whole numbers,
-            strings, booleans and other objects are static, and compile once per value.
-        **axes: The values of each setting.
+            the second argument. Floats and pytrees of arrays are traced, so they compile once.
+            Whole numbers, strings, booleans and other objects are static, and compile once per
+            value.
+        **axes: The values of each setting: a list, or a dict whose keys label them in tables.
 
     >>> [trial.labels for trial in grid(lambda key, lr, width: lr, lr=[0.1, 1], width=[8])]
     [{'lr': 0.1, 'width': 8}, {'lr': 1.0, 'width': 8}]
     """
+    static: set[str] = set()
     if isinstance(base, Experiment):
-        fields = [field.name for field in dataclasses.fields(base)]
+        fields = {field.name: field for field in dataclasses.fields(base)}
         axes = {choose(name, fields, "field"): values for name, values in axes.items()}
+        static = {name for name in axes if not fields[name].metadata.get("pytree_node", True)}
     elif not callable(base) or isinstance(base, type):
         raise InputError(f"Expected an Experiment instance or a function, not {base!r}.")
-    columns = [_axis(name, values) for name, values in axes.items()]
+    columns = [_axis(name, values, name in static) for name, values in axes.items()]
     if (count := np.prod([len(column) for column in columns], dtype=float)) > MAX_TRIALS:
         raise InputError(f"The grid has {count:,.0f} settings; the limit is {MAX_TRIALS:,}.")
-    settings = (dict(zip(axes, values, strict=True)) for values in itertools.product(*columns))
-    return [Trial(_with_settings(base, setting), labels=setting) for setting in settings]
+    return [
+        Trial(
+            _with_settings(base, {name: value for name, _, value in point}),
+            labels={name: label for name, label, _ in point},
+        )
+        for point in itertools.product(*columns)
+    ]
 
 
-def _axis(name: str, values: Iterable[Any]) -> list[Any]:
+def _axis(name: str, values: Iterable[Any], is_static: bool) -> list[tuple[str, Any, Any]]:
+    """The name, label and value of each point."""
     if isinstance(values, str) or not np.iterable(values):
         raise InputError(f"The axis {name} must be a list of values, such as [{values!r}].")
-    listed = list(np.asarray(values) if isinstance(values, jax.Array) else values)
+    listed = list(
+        values.values()
+        if isinstance(values, Mapping)
+        else np.asarray(values)
+        if isinstance(values, jax.Array)
+        else values
+    )
     listed = [value.item() if isinstance(value, np.generic) else value for value in listed]
     if not listed:
         raise InputError(f"The axis {name} has no values.")
-    if any(isinstance(value, float) for value in listed):
+    if not is_static and any(isinstance(value, float) for value in listed):
         # The 0 in [0, 0.1] is a rate too.
-        return [float(value) if isinstance(value, numbers.Real) else value for value in listed]
-    return listed
+        listed = [float(value) if type(value) is int else value for value in listed]
+    labels = values if isinstance(values, Mapping) else listed
+    return [(name, label, value) for label, value in zip(labels, listed, strict=True)]
+
+
+def _is_traced(value: Any) -> bool:
+    arrays = (isinstance(leaf, np.ndarray | jax.Array) for leaf in jax.tree.leaves(value))
+    return isinstance(value, float) or any(arrays)
 
 
 def _with_settings(base: Experiment | Function, settings: dict[str, Any]) -> Experiment:
     if isinstance(base, Experiment):
         return base.replace(**settings)
-    traced = {k: v for k, v in settings.items() if isinstance(v, float | np.ndarray | jax.Array)}
+    traced = {k: v for k, v in settings.items() if _is_traced(v)}
     return FunctionExperiment(base, {k: v for k, v in settings.items() if k not in traced}, traced)

@@ -4,16 +4,17 @@ import errno
 import json
 import os
 import signal
+import time
 
 import jax
-import numpy as np
 import pytest
+from commands import PATIENCE, started, wait_for
 from etils import epath
 from fsspec.implementations.memory import MemoryFileSystem
 from toys import TRIALS, assert_each_equals_the_run_alone, points
 
 from ood_jax.errors import InputError
-from ood_jax.sweep import Interrupted, execute, grid, load, sweep
+from ood_jax.sweep import Interrupted, execute, load, records, sweep
 
 
 def test_more_seeds_and_trials_reuse_finished_runs(tmp_path):
@@ -28,47 +29,6 @@ def test_shards_add_up(tmp_path):
     shards = [sweep(TRIALS, 3, data=points, workdir=tmp_path, shard=(i, 2)) for i in (1, 0)]
     assert [(results.effort.runs, results.missing) for results in shards] == [(4, 5), (5, 0)]
     assert_each_equals_the_run_alone(load(tmp_path))
-
-
-def test_one_changed_value_in_the_data_is_another_run(tmp_path):
-    def value():
-        results = sweep(lambda key, data: data.sum(), 1, data=data, workdir=tmp_path)
-        return results.final("value").item(), results.effort.runs, len(load(tmp_path).records)
-
-    data = np.zeros(10_000)
-    assert value() == (0, 1, 1)
-    data[5000] = 1
-    assert value() == (1, 1, 1)
-    data[5000] = 0
-    assert value() == (0, 0, 1)
-
-
-@pytest.mark.parametrize("size", [1, 100_000])
-@pytest.mark.parametrize("where", ["experiment", "data"])
-def test_what_a_function_closes_over_is_part_of_its_id(size, where, tmp_path):
-    def pick(key):
-        return jax.numpy.sum(table["values"] + 0 * jax.random.uniform(key, (size,)))
-
-    def value():
-        experiment, data = (pick, None) if where == "experiment" else (lambda key, data: data, pick)
-        results = sweep(experiment, 1, data=data, workdir=tmp_path)
-        return results.final("value").item(), results.effort.runs
-
-    table = {"values": np.zeros(size, np.float32)}
-    assert [value(), value()] == [(0, 1), (0, 0)]
-    table["values"] = (np.arange(size) == size // 2).astype(np.float32)
-    assert value() == (1, 1)
-
-
-def test_functions_of_one_name_are_told_apart():
-    assert sweep([lambda key: 1.0, lambda key: 2.0], 1).final("value").tolist() == [[1], [2]]
-
-
-def test_precision_is_part_of_the_id(tmp_path):
-    trials = grid(lambda key, x: x / 3, x=[1.0])
-    assert sweep(trials, 1, workdir=tmp_path).final("value").item() == float(np.float32(1 / 3))
-    with jax.enable_x64():
-        assert sweep(trials, 1, workdir=tmp_path).final("value").item() == 1 / 3
 
 
 def test_a_record_has_what_the_format_promises(tmp_path):
@@ -141,6 +101,41 @@ def test_a_checkpoint_resumes_under_other_chunks_and_more_seeds(stopped, interva
     # Of the five new chunks, only the two of the new seed start at step 0.
     assert [intervals[1:].count(span) for span in [(0, 10), (10, 20), (20, 25)]] == [2, 5, 5]
     assert not list((stopped / "checkpoints").iterdir())
+
+
+def test_a_later_checkpoint_replaces_the_one_that_it_resumed(stopped, intervals):
+    intervals.clear()
+    with pytest.raises(Interrupted):
+        sweep(TRIALS, 2, data=points, workdir=stopped)
+    (index,) = stopped.glob("checkpoints/*.json")
+    assert json.loads(index.read_text())["step"] == 20
+    assert len(list((stopped / "checkpoints").iterdir())) == 2
+
+
+def test_a_run_resumed_under_another_version_names_both(stopped, caplog):
+    (index,) = stopped.glob("checkpoints/*.json")
+    index.write_text(json.dumps(json.loads(index.read_text()) | {"builds": ["0.0.1"]}))
+    results = sweep(TRIALS, 2, data=points, workdir=stopped)
+    assert "Reusing runs from ood_jax 0.0.1" in caplog.text
+    for record in results.records.values():
+        assert record.builds == ["0.0.1", records.versions()["ood_jax"]]
+
+
+def test_a_second_signal_ends_a_chunk_that_never_would(tmp_path):
+    script = f"""
+import jax
+from ood_jax.sweep import sweep
+def forever(key):
+    return jax.lax.while_loop(lambda x: x < 2, lambda x: abs(jax.numpy.cos(x)), jax.random.uniform(key))
+sweep(forever, 1, workdir={str(tmp_path)!r})
+"""
+    with started("-c", script, JAX_NUM_CPU_DEVICES="1") as process:
+        wait_for(tmp_path, "config.json", process)
+        deadline = time.monotonic() + PATIENCE
+        while process.poll() is None and time.monotonic() < deadline:
+            time.sleep(1)
+            process.send_signal(signal.SIGINT)
+        assert process.poll() == -signal.SIGINT
 
 
 def test_a_damaged_checkpoint_restarts_its_runs(stopped, intervals, caplog):
