@@ -24,7 +24,7 @@ def choose(name: object, choices: Collection[str], what: str) -> str:
 def unknown(name: object, choices: Collection[str], what: str) -> InputError:
     """The error for a name that is not among the choices."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1, cutoff=0.55)
+    nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1, cutoff=0.5)
     hint = f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
     return InputError(f"Unknown {what} {name!r}.{hint} Choices: {', '.join(choices)}.")
 

@@ -20,12 +20,12 @@ def test_own_sweep_approaches_the_closed_form(tmp_path):
         assert mean == pytest.approx((a - b - 1) ** 2 + (b + 1) ** 2 + b**2, rel=0.02)
 
 
-def test_own_experiment_learns(tmp_path):
+def test_own_experiment_shows_that_the_penalty_helps(tmp_path):
     python(ROOT / "examples" / "own_experiment.py", cwd=tmp_path)
     frame = load(tmp_path / "results/minibatch").to_frame()
     assert len(frame) == 3 * 8 * 3
-    curve = frame.query("irm_weight == 0.9").groupby("step")["test_mse"].mean()
-    assert curve[3000] < curve[1000]
+    final = frame.query("step == 3000").groupby("irm_weight")["test_mse"].mean()
+    assert final[0.9] < final[0.01] < final[0.0]
 
 
 @pytest.mark.parametrize("page", ["README.md", "WORKSPACE.md", "docs/linear.md"])

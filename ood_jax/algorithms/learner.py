@@ -47,7 +47,7 @@ class Learner(struct.PyTreeNode, abc.ABC):
 
     @abc.abstractmethod
     def init(self, key: Array, batch: Batch) -> LearnerState:
-        """The state before the first step. `batch` is a plain one, on which inputs may be fitted."""
+        """The state before the first step. `batch` is a plain one, to fit the inputs on."""
 
     @abc.abstractmethod
     def step(

@@ -148,7 +148,7 @@ class Executor:
 
         began = time.perf_counter()
         # Python handles signals on this thread only, and not while it is inside a program.
-        outputs = self._caller.submit(call, jax.config.jax_enable_x64).result()
+        outputs = self._caller.submit(call, jax.enable_x64.value).result()
         self._device_seconds += time.perf_counter() - began
         return outputs
 

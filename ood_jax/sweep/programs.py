@@ -90,8 +90,8 @@ def _retyped(tree: Any, shapes: Any) -> Any:
         number = np.zeros((), shape.dtype).item()
         return jnp.vectorize(lambda value: jax.lax.full_like(number, value))(leaf)
 
-    leaves, treedef = jax.tree.flatten(tree)
-    return treedef.unflatten(map(retype, leaves, jax.tree.leaves(shapes)))
+    leaves = map(retype, jax.tree.leaves(tree), jax.tree.leaves(shapes))
+    return jax.tree.unflatten(jax.tree.structure(tree), leaves)
 
 
 def _interval(

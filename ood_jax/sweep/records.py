@@ -32,8 +32,8 @@ class Record(NamedTuple):
         steps: The steps at which it was evaluated.
         metrics: Each metric's values at those steps. A value that is not finite is None.
         config: The experiment, the data and the JAX settings.
-        versions: The libraries that ran it. If it was resumed under another ood_jax, both are named,
-            with a space between.
+        versions: The libraries that ran it. If it was resumed under another ood_jax, both are
+            named, with a space between.
         device: The kind of device that ran it.
     """
 
@@ -135,7 +135,8 @@ class Results:
             raise InputError(f"{metric} has shapes {sorted(shapes)}. Use `subset` or `to_frame`.")
         values = np.full((*self.status.shape, *map(max, zip(*shapes, strict=True))), np.nan)
         for trial, array in arrays.items():
-            values[trial, list(by_trial[trial]), *map(slice, array.shape[1:])] = array
+            corner = values[trial][:, *map(slice, array.shape[1:])]
+            corner[list(by_trial[trial])] = array
         values[self.status != "ok"] = np.nan
         return values
 

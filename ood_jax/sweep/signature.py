@@ -31,9 +31,11 @@ def stack(treedef: Any, members: Sequence[Sequence[Any]]) -> Any:
     return treedef.unflatten([c.astype(jax.dtypes.canonicalize_dtype(c.dtype)) for c in columns])
 
 
-def _exact(value: Any) -> Hashable:
+def _exact(value: Any) -> Any:
     if value is None or type(value) is str:
         return value
+    if isinstance(value, np.ndarray | jax.Array):
+        raise InputError("A static field holds an array. Make the field traced, or use a tuple.")
     if isinstance(value, tuple | list):
         return type(value), *map(_exact, value)
     if isinstance(value, Mapping):
@@ -42,11 +44,10 @@ def _exact(value: Any) -> Hashable:
         return set, frozenset(map(_exact, value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return type(value), *(_exact(getattr(value, f.name)) for f in dataclasses.fields(value))
-    is_hashable = isinstance(value, Hashable) and not isinstance(value, jax.Array)
-    return type(value), value if is_hashable else id(value)
+    return type(value), value if isinstance(value, Hashable) else id(value)
 
 
-def _kind(leaf: Any, what: str) -> Hashable:
+def _kind(leaf: Any, what: str) -> Any:
     if isinstance(leaf, _ARRAYS) and _is_numeric(leaf.dtype):
         _require_no_overflow(leaf, leaf.dtype, what)
         return leaf.dtype, leaf.shape, getattr(leaf, "weak_type", False)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax.extend import core
 
 from ood_jax.sweep.experiment import Data, Experiment, key_shape, run, shapes_of
@@ -48,5 +49,5 @@ def _nested(jaxpr: Any) -> Iterator[Any]:
 
 def _constants(jaxpr: Any) -> list[Any]:
     atoms = [*(atom for eqn in jaxpr.eqns for atom in eqn.invars), *jaxpr.outvars]
-    literals = [atom.val for atom in atoms if isinstance(atom, core.Literal) and atom.aval.shape]
+    literals = [atom.val for atom in atoms if isinstance(atom, core.Literal) and np.ndim(atom.val)]
     return [*getattr(jaxpr, "consts", ()), *literals]

@@ -112,7 +112,8 @@ def test_a_config_file_may_use_jax_and_return_a_config(tmp_path):
         "import jax.numpy as jnp\n"
         "from ood_jax.studies import linear\n"
         "def get_config():\n"
-        "    return linear.Config(problems='example1', algorithms='erm', seeds=int(jnp.ones(3).sum()))\n"
+        "    seeds = int(jnp.ones(3).sum())\n"
+        "    return linear.Config(problems='example1', algorithms='erm', seeds=seeds)\n"
     )
     arguments = [
         "-m",

@@ -226,7 +226,7 @@ def test_ids_follow_what_decides_a_run_and_nothing_else():
         return Plan(linear.STUDY.trials(config), config.seeds, None).run_ids[0]
 
     # A change here makes every existing workdir train again.
-    assert first_id() == "f32b17ff61c0d3eb22ec-0"
+    assert first_id() == "2c46808ee0a6c3571dd9-0"
     same = {"seeds": 9, "draws": 1, "chunk_size": 2, "selection": "per_seed", "algorithms": "erm"}
     assert first_id(**same) == first_id()
     other = {

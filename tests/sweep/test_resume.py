@@ -126,7 +126,7 @@ def test_a_second_signal_ends_a_chunk_that_never_would(tmp_path):
 import jax
 from ood_jax.sweep import sweep
 def forever(key):
-    return jax.lax.while_loop(lambda x: x < 2, lambda x: abs(jax.numpy.cos(x)), jax.random.uniform(key))
+    return jax.lax.while_loop(lambda x: x < 2, jax.numpy.cos, jax.random.uniform(key))
 sweep(forever, 1, workdir={str(tmp_path)!r})
 """
     with started("-c", script, JAX_NUM_CPU_DEVICES="1") as process:

@@ -76,19 +76,12 @@ class Fixed(NoisyDescent):
     count: int = 0
     table: object = struct.field(pytree_node=False, default=None)
 
-    def evaluate(self, key, state, data):
-        return {"value": jnp.sum(self.table)}
-
-
-def test_a_static_field_may_hold_an_array():
-    trials = grid(Fixed(steps=2, eval_every=1), table=[np.ones(3), np.zeros(3), jnp.full(3, 2.0)])
-    assert sweep(trials, 1, data=points).final("value")[:, 0].tolist() == [3, 0, 6]
-
 
 @pytest.mark.parametrize(
     ("experiment", "data", "message"),
     [
         (Fixed(count=2**31), points, "2,147,483,648, which does not fit JAX's int32"),
+        (Fixed(table=np.ones(3)), points, "A static field holds an array"),
         (Fixed(), np.array([[0, 0, -(2**40)]]), "The data holds -1,099,511,627,776"),
     ],
 )
