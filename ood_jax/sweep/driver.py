@@ -14,6 +14,7 @@ import jax
 from etils import epath
 
 from ood_jax.errors import InputError, require_count
+from ood_jax.progress import progress_bar
 from ood_jax.sweep.checkpoints import Checkpoints
 from ood_jax.sweep.execute import Executor
 from ood_jax.sweep.experiment import Data
@@ -21,7 +22,6 @@ from ood_jax.sweep.hosts import exchange_records
 from ood_jax.sweep.identity import Describer
 from ood_jax.sweep.memory import Fitter, bytes_needed, format_bytes
 from ood_jax.sweep.plan import Experiments, Family, Plan, Work
-from ood_jax.sweep.progress import progress_bar
 from ood_jax.sweep.records import Results, versions
 from ood_jax.sweep.workdir import Workdir
 

@@ -8,10 +8,10 @@ import jax
 import psutil
 
 from ood_jax.errors import InputError, require_count
+from ood_jax.progress import progress_bar
 from ood_jax.sweep.layout import lay_out
 from ood_jax.sweep.plan import Family, Work
 from ood_jax.sweep.programs import Compiler, Job, size_in_bytes, state_shapes
-from ood_jax.sweep.progress import progress_bar
 
 # A CPU is fastest on chunks that stay in its caches, whatever the budget allows.
 _CPU_DATA_BYTES = 4 * 2**20

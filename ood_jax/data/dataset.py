@@ -1,0 +1,129 @@
+"""Labelled rows from several environments, on the host. Every reader returns one."""
+
+import dataclasses
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ood_jax.data.names import name_splits, name_values
+from ood_jax.errors import InputError, choose
+
+TASKS = ("auto", "classification", "regression")
+MAX_CLASSES = 10_000
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """N rows. `Dataset.from_arrays` makes one from raw values.
+
+    Attributes:
+        x: Images as uint8 [N, H, W, C], or float32 [N, ...]. In [N, D], NaN is a missing value.
+        y: Positions in `class_names` as int32 [N], or float32 targets [N].
+        env: Positions in `env_names`, int32 [N].
+        env_names: The environments.
+        class_names: The classes; None for regression.
+        split: 0 for training, 1 for validation and 2 for test, int8 [N], if the data says.
+        group: Positions in `group_names`, int32 [N], if metrics are wanted by other than class.
+        group_names: The groups.
+        categories: For each column of x[N, D], how many categories it numbers, or 0 if it is a
+            quantity. A category is one of 0, 1, ...; any other value stands for none of them.
+        notes: What the reader did that the user should know.
+    """
+
+    x: np.ndarray
+    y: np.ndarray
+    env: np.ndarray
+    env_names: tuple[str, ...]
+    class_names: tuple[str, ...] | None
+    split: np.ndarray | None = None
+    group: np.ndarray | None = None
+    group_names: tuple[str, ...] = ()
+    categories: tuple[int, ...] | None = None
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_arrays(
+        cls,
+        x: ArrayLike,
+        y: ArrayLike,
+        env: ArrayLike | None = None,
+        *,
+        split: ArrayLike | None = None,
+        group: ArrayLike | None = None,
+        task: str = "auto",
+    ) -> Self:
+        """Checks the arrays, and numbers the classes, environments and groups in sorted order.
+
+        Args:
+            x: Inputs [N, ...]. With uint8 and three or four axes they are images.
+            y: Labels or targets [N].
+            env: Each row's environment [N], as numbers or text. By default there is one.
+            split: Each row's split [N]: 0, 1, 2, or train, validation, test.
+            group: Each row's group [N].
+            task: "classification" or "regression". With "auto", floats are regression targets
+                unless all are 0 or 1.
+
+        >>> Dataset.from_arrays(np.eye(3), ["no", "yes", "no"], ["b", "a", "a"])
+        Dataset(3 rows of (3,), 2 environments, 2 classes)
+        """
+        x = _inputs(x)
+        given = {"y": y, "env": env, "split": split, "group": group}
+        columns = {k: _column(k, v, len(x)) for k, v in given.items() if v is not None}
+        y, class_names = _targets(columns["y"], choose(task, TASKS, "task"))
+        env, env_names = name_values(columns.get("env", np.full(len(x), "data")), "environment")
+        group, names = (None, ()) if group is None else name_values(columns["group"], "group")
+        split = None if split is None else name_splits(columns["split"])
+        return cls(x, y, env, env_names, class_names, split, group, names)
+
+    def __repr__(self) -> str:
+        task = "regression" if self.class_names is None else f"{len(self.class_names):,} classes"
+        return (
+            f"Dataset({len(self.x):,} rows of {self.x.shape[1:]}, "
+            f"{len(self.env_names):,} environments, {task})"
+        )
+
+
+def _inputs(given: ArrayLike) -> np.ndarray:
+    x = np.asarray(given)
+    if x.dtype.kind not in "biuf" or x.ndim == 0 or x.size == 0:
+        raise InputError(f"The inputs must be rows of numbers, not {x.dtype} of shape {x.shape}.")
+    if x.dtype == np.uint8 and x.ndim in (3, 4):
+        return x.reshape(*x.shape[:3], -1)
+    with np.errstate(over="ignore"):
+        x = x.astype(np.float32, copy=False).reshape(len(x), *(x.shape[1:] or [1]))
+    unusable = np.isinf(x) if x.ndim == 2 else ~np.isfinite(x)
+    if unusable.any():
+        where = np.unravel_index(unusable.argmax(), x.shape)
+        raise InputError(f"The inputs hold {x[where]} in row {where[0]}, counting from 0.")
+    return x
+
+
+def _column(name: str, given: ArrayLike, rows: int) -> np.ndarray:
+    column = np.asarray(given)
+    if column.shape not in ((rows,), (rows, 1)):
+        raise InputError(f"{name} must have shape ({rows},), one value a row, not {column.shape}.")
+    return column.reshape(rows)
+
+
+def _targets(y: np.ndarray, task: str) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    if task == "auto" and y.dtype.kind == "f" and not np.isin(y[~np.isnan(y)], (0, 1)).all():
+        task = "regression"
+    if task != "regression":
+        codes, names = name_values(y, "label")
+        if len(names) < 2:
+            raise InputError(f"Every row has the label {names[0]!r}, so there is nothing to learn.")
+        if len(names) > MAX_CLASSES:
+            raise InputError(
+                f"The label has {len(names):,} values, and the limit is {MAX_CLASSES:,} classes. "
+                "For a quantity, set task=regression."
+            )
+        return codes, names
+    if y.dtype.kind not in "biuf":
+        raise InputError(f"Regression needs numbers as targets, not values like {str(y[0])!r}.")
+    with np.errstate(over="ignore"):
+        y = y.astype(np.float32)
+    if (unusable := ~np.isfinite(y)).any():
+        row = unusable.argmax()
+        raise InputError(f"The target is {y[row]} in row {row}, counting from 0.")
+    return y, None
