@@ -4,19 +4,42 @@ E counts environments, N rows and D features. A `mask[E, N]` is true on real row
 padding; every environment needs at least one real row.
 """
 
-from ood_jax.ops.gradients import and_mask, iga_penalty
-from ood_jax.ops.invariance import irm_derivatives, irm_penalty
+from ood_jax.ops.features import bottleneck_penalty, coral_penalty, mmd_penalty, sd_penalty
+from ood_jax.ops.gradients import (
+    and_mask,
+    fishr_penalty,
+    head_gradient_variances,
+    iga_penalty,
+    rescaled_and_mask,
+    sand_mask,
+)
+from ood_jax.ops.invariance import irm_derivatives, irm_penalty, split_irm_penalty, vrex_penalty
 from ood_jax.ops.masked import masked_mean, masked_variance, zero_padding
+from ood_jax.ops.robust import chi_square_risk, cvar, group_dro_update, quantile_risk
 from ood_jax.ops.subspaces import isr_mean_basis, whitening
 
 __all__ = [
     "and_mask",
+    "bottleneck_penalty",
+    "chi_square_risk",
+    "coral_penalty",
+    "cvar",
+    "fishr_penalty",
+    "group_dro_update",
+    "head_gradient_variances",
     "iga_penalty",
     "irm_derivatives",
     "irm_penalty",
     "isr_mean_basis",
     "masked_mean",
     "masked_variance",
+    "mmd_penalty",
+    "quantile_risk",
+    "rescaled_and_mask",
+    "sand_mask",
+    "sd_penalty",
+    "split_irm_penalty",
+    "vrex_penalty",
     "whitening",
     "zero_padding",
 ]

@@ -1,4 +1,4 @@
-"""Invariant risk minimisation."""
+"""Penalties on how the risk differs between environments."""
 
 from collections.abc import Callable
 
@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ood_jax.ops.masked import masked_mean, zero_padding
+from ood_jax.ops.masked import masked_mean, mean_where, real_rows, zero_padding
 
 LossFn = Callable[[Array, Array], Array]
 
 
-def environment_risks(loss_fn: LossFn, outputs: Array, targets: Array, mask: Array | None) -> Array:
-    """R[E]: the loss averaged over each environment's rows, and over outputs if it keeps them."""
+def row_losses(loss_fn: LossFn, outputs: Array, targets: Array, mask: Array | None) -> Array:
+    """Each row's loss, averaged over outputs if it keeps them, and 0 on padding: [E, N]."""
     chex.assert_equal_shape_prefix([outputs, targets], 2)
     losses = loss_fn(zero_padding(outputs, mask), zero_padding(targets, mask))
     if losses.shape != outputs.shape[: losses.ndim] or losses.ndim < 2:
@@ -21,7 +21,7 @@ def environment_risks(loss_fn: LossFn, outputs: Array, targets: Array, mask: Arr
             f"The loss must give a value per example, but outputs {outputs.shape} and targets "
             f"{targets.shape} gave {losses.shape}."
         )
-    return masked_mean(losses.reshape(*losses.shape[:2], -1).mean(axis=-1), mask)
+    return zero_padding(losses.reshape(*losses.shape[:2], -1).mean(axis=-1), mask)
 
 
 def irm_derivatives(
@@ -48,7 +48,7 @@ def irm_derivatives(
     outputs = zero_padding(outputs, mask)
 
     def risks(moved: Array) -> Array:
-        return environment_risks(loss_fn, moved, targets, mask)
+        return masked_mean(row_losses(loss_fn, moved, targets, mask), mask)
 
     _, by_scale = jax.jvp(risks, (outputs,), (outputs,))
     _, by_offset = jax.jvp(risks, (outputs,), (jnp.ones_like(outputs),))
@@ -67,3 +67,35 @@ def irm_penalty(
     """
     by_scale, _ = irm_derivatives(loss_fn, outputs, targets, mask)
     return jnp.mean(by_scale**2)
+
+
+def split_irm_penalty(
+    loss_fn: LossFn, outputs: Array, targets: Array, mask: Array | None = None
+) -> Array:
+    """IRMv1's penalty without its minibatch bias: mean_e (mean_even s)(mean_odd s), a scalar.
+
+    Here s = d/dw loss(w f, y) at w = 1, and even and odd count an environment's real rows. It can
+    be negative. An environment with one row is left out. Arjovsky et al., "Invariant Risk
+    Minimization", 2019, section 3.2. Arguments as for `irm_derivatives`.
+
+    >>> f, y = jnp.array([[3.0, 2.0]]), jnp.array([[1.0, 1.0]])
+    >>> float(split_irm_penalty(lambda f, y: (f - y) ** 2, f, y))
+    48.0
+    """
+    outputs, is_real = zero_padding(outputs, mask), real_rows(outputs, mask)
+    _, slopes = jax.jvp(lambda f: row_losses(loss_fn, f, targets, mask), (outputs,), (outputs,))
+    is_odd = (jnp.arange(is_real.shape[1]) if mask is None else is_real.cumsum(axis=1) - 1) % 2 == 1
+    even, odd = (jax.vmap(mean_where)(slopes, is_real & half) for half in (~is_odd, is_odd))
+    return mean_where(even * odd, is_real.sum(axis=1) > 1)
+
+
+def vrex_penalty(risks: Array) -> Array:
+    """The variance (ddof 0) of risks[E], a scalar.
+
+    From Krueger et al., "Out-of-Distribution Generalization via Risk Extrapolation", 2021.
+
+    >>> round(float(vrex_penalty(jnp.array([0.2, 0.5, 1.1]))), 6)
+    0.14
+    """
+    chex.assert_rank(risks, 1)
+    return jnp.var(risks)

@@ -30,6 +30,21 @@ def masked_mean(values: Array, mask: Array | None = None) -> Array:
     return totals / jnp.expand_dims(jnp.count_nonzero(mask, axis=1), range(1, totals.ndim))
 
 
+def real_rows(values: Array, mask: Array | None) -> Array:
+    """The mask [E, N] of `values[E, N, ...]`, as booleans; all true if there is none."""
+    return jnp.ones(jnp.shape(values)[:2], bool) if mask is None else jnp.asarray(mask, bool)
+
+
+def unbiased(variance: Array, count: Array) -> Array:
+    """A variance with ddof 1 from one with ddof 0. One row has variance 0."""
+    return variance * (count / jnp.maximum(count - 1, 1))
+
+
+def mean_where(values: Array, counted: Array) -> Array:
+    """The mean of the counted values, or 0 if there are none."""
+    return jnp.where(counted, values, 0).sum() / jnp.maximum(jnp.count_nonzero(counted), 1)
+
+
 def masked_variance(values: Array, mask: Array | None = None) -> Array:
     """Each environment's variance (ddof 0), mean_n (v_en - m_e)^2: [E, N, ...] -> [E, ...].
 

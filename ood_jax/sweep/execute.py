@@ -73,21 +73,22 @@ class Executor:
 
     def _records(self, job: Job) -> Iterator[list[Record]]:
         """The records of each chunk as it ends."""
-        data, source = None, None
+        shared, shared_id, own = None, None, None
         for block in job.layout.blocks:
             if self.stopping.is_set():
                 return
+            if (source := block[0].source).shared_id != shared_id:
+                shared, shared_id = None, source.shared_id
+                arrays, _ = job.family.divide(source.data)
+                shared = job.put(jax.tree.map(_as_array, arrays), EVERYWHERE)
             if job.generator:
-                data = None  # Frees the last block's data before the next is made.
-                data = self._timed(job.generator, *job.put(_generators(job, block)))
-            elif block[0].source is not source:
-                data, source = None, block[0].source
-                data = job.put(jax.tree.map(_as_array, source.data), EVERYWHERE)
+                own = None  # Frees the last block's data before the next is made.
+                own = self._timed(job.generator, shared, *job.put(_generators(job, block)))
             for program, start in block[0].trials:
                 if self.stopping.is_set():
                     return
                 chunk = Chunk(job, block, program, start)
-                if finished := self._train(job, chunk, data):
+                if finished := self._train(job, chunk, (shared, own)):
                     yield _to_records(chunk, finished, job.mesh.devices.flat[0].device_kind)
 
     def _train(self, job: Job, chunk: Chunk, data: Data) -> Snapshot | None:
@@ -168,9 +169,9 @@ def _as_array(leaf: Any) -> Any:
 
 def _generators(job: Job, block: list[Row]) -> tuple[Any, np.ndarray]:
     rows = _padded(block, job.layout.rows)
-    leaves = [jax.tree.leaves(row.source.data) for row in rows]
+    generators = [job.family.divide(row.source.data)[1] for row in rows]
     seeds = np.array([row.seed for row in rows], np.uint32)
-    return stack(jax.tree.structure(job.family.example), leaves), seeds
+    return stack(jax.tree.structure(generators[0]), [*map(jax.tree.leaves, generators)]), seeds
 
 
 def _to_records(chunk: Chunk, finished: Snapshot, device: str) -> list[Record]:

@@ -55,6 +55,21 @@ class Experiment(struct.PyTreeNode, abc.ABC):
         return [*range(every, self.steps, every), int(self.steps)]
 
 
+class SharedData(struct.PyTreeNode):
+    """Large arrays that every seed shares, with a generator of what differs, such as a split.
+
+    A run's data is `(arrays, generator(key, arrays))`. A sweep keeps one copy of the arrays per
+    device, and calls the generator once per seed. The generator is a callable pytree, such as
+    `jax.tree_util.Partial(function)`.
+    """
+
+    arrays: Any
+    generator: Callable[[Array, Any], Any]
+
+    def __call__(self, key: Array) -> Data:
+        return self.arrays, self.generator(key, self.arrays)
+
+
 def repeat(
     step: Callable[[Array, State], State], key: Array, state: State, start: Step, stop: Step
 ) -> State:

@@ -27,10 +27,14 @@ _MAX_LISTED_VALUES = 16
 
 
 class Describer:
-    """Turns settings and data into JSON values, and notes whether any code from outside came up."""
+    """Turns settings and data into JSON values, and notes whether any code from outside came up.
 
-    def __init__(self) -> None:
+    Describers that are given the same `checksums` read each array once between them.
+    """
+
+    def __init__(self, checksums: dict[int, Any] | None = None) -> None:
         self.met_foreign_code = False
+        self._checksums = {} if checksums is None else checksums
 
     def __call__(self, value: Any) -> Any:
         if value is None or isinstance(value, int | str):
@@ -38,7 +42,10 @@ class Describer:
         if isinstance(value, float):
             return float(value) if math.isfinite(value) else str(value)
         if isinstance(value, np.ndarray | np.generic | jax.Array) or _is_constant(value):
-            return self._array(value)
+            if id(value) not in self._checksums:
+                # The array is kept, so that its id is not reused.
+                self._checksums[id(value)] = value, self._array(value)
+            return self._checksums[id(value)][1]
         if isinstance(value, Mapping):
             return {str(name): self(item) for name, item in value.items()}
         if isinstance(value, list) or type(value) is tuple:

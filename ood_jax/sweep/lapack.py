@@ -17,16 +17,14 @@ _PRIMITIVES = (
 )
 
 
-def lower_for_cpu(traced: jax.stages.Traced) -> jax.stages.Lowered:
-    """`traced.lower()`, with LAPACK given one matrix at a time where it needs that."""
+def rules(mlir: Any) -> list[tuple[Any, Any]]:
+    """CPU lowerings that give LAPACK one matrix at a time, where it needs that."""
     if jaxlib.version.__version_info__ >= (0, 11, 1):
-        return traced.lower()
-    from jax._src.interpreters import mlir
+        return []
     from jax._src.lax import linalg
 
     primitives = [getattr(linalg, name) for name in _PRIMITIVES if hasattr(linalg, name)]
-    rules: Any = tuple((primitive, _looping_rule(mlir, primitive)) for primitive in primitives)
-    return traced.lower(_private_parameters=mlir.LoweringParameters(override_lowering_rules=rules))
+    return [(primitive, _looping_rule(mlir, primitive)) for primitive in primitives]
 
 
 def _looping_rule(mlir: Any, primitive: Any) -> Any:

@@ -9,7 +9,7 @@ import dataclasses
 import math
 from typing import NamedTuple
 
-from ood_jax.sweep.plan import Family, Program, Source, Work
+from ood_jax.sweep.plan import Program, Source, Work
 
 
 class Row(NamedTuple):
@@ -36,22 +36,17 @@ class Layout:
         return self.rows_per_device * max(self.widths.values())
 
 
-def lay_out(
-    family: Family, work: Work, devices: int, runs_per_device: int, max_rows: int
-) -> Layout:
+def lay_out(work: Work, devices: int, runs_per_device: int, max_rows: int) -> Layout:
     """The layout with the least padding among those near the limits, which are per device."""
     longest: dict[Program, int] = {}
     for trials in work.values():
         for (program, _), positions in trials.items():
             longest[program] = max(longest.get(program, 0), len(positions))
     # With fewer seeds than devices, a seed's trials are spread over several rows.
-    seeds = len(work) if family.is_generated else len(work) // len({source for source, _ in work})
-    widths = {}
-    for program, count in longest.items():
-        pieces = max(math.ceil(count / runs_per_device), devices // seeds)
-        widths[program] = math.ceil(count / pieces)
+    seeds = len(work) // len({source.shared_id for source, _ in work})
+    widths = {p: _width(count, seeds, devices, runs_per_device) for p, count in longest.items()}
 
-    groups = _group_rows(family, work, widths)
+    groups = _group_rows(work, widths)
     sizes = [len(group) for group in groups]
     devices = min(devices, max(sizes))
     most = min(runs_per_device // max(widths.values()), max_rows, math.ceil(max(sizes) / devices))
@@ -65,7 +60,15 @@ def lay_out(
     return Layout(devices, per_device, widths, blocks)
 
 
-def _group_rows(family: Family, work: Work, widths: dict[Program, int]) -> list[list[Row]]:
+def _width(trials: int, seeds: int, devices: int, runs_per_device: int) -> int:
+    """The trials in a row: as many as fit, unless narrower rows leave the devices less idle."""
+    fewest = max(math.ceil(trials / runs_per_device), devices // seeds)
+    widths = [math.ceil(trials / pieces) for pieces in range(fewest, fewest + devices)]
+    lanes = [width * math.ceil(seeds * math.ceil(trials / width) / devices) for width in widths]
+    return next(w for w, count in zip(widths, lanes, strict=True) if count <= 1.1 * min(lanes))
+
+
+def _group_rows(work: Work, widths: dict[Program, int]) -> list[list[Row]]:
     """Rows no wider than `widths`, grouped so that those of a group can fill the same chunks."""
     groups: dict[object, list[Row]] = {}
     for (source, seed), trials in work.items():
@@ -77,6 +80,5 @@ def _group_rows(family: Family, work: Work, widths: dict[Program, int]) -> list[
                     rows.append(Row(source, seed, {}))
                 rows[index].trials[program, start] = positions[at : at + width]
         for row in rows:
-            shared_data = None if family.is_generated else source
-            groups.setdefault((frozenset(row.trials), shared_data), []).append(row)
+            groups.setdefault((frozenset(row.trials), source.shared_id), []).append(row)
     return list(groups.values())

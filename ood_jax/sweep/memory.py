@@ -9,9 +9,16 @@ import psutil
 
 from ood_jax.errors import InputError, require_count
 from ood_jax.progress import progress_bar
-from ood_jax.sweep.layout import lay_out
+from ood_jax.sweep.layout import Layout, lay_out
 from ood_jax.sweep.plan import Family, Work
-from ood_jax.sweep.programs import Compiler, Job, size_in_bytes, state_shapes
+from ood_jax.sweep.programs import (
+    Compiler,
+    Job,
+    SlowWhenBatched,
+    on_cpu,
+    size_in_bytes,
+    state_shapes,
+)
 
 # A CPU is fastest on chunks that stay in its caches, whatever the budget allows.
 _CPU_DATA_BYTES = 4 * 2**20
@@ -30,7 +37,7 @@ def default_budget() -> int:
 def bytes_needed(job: Job) -> int:
     """What the job's largest program needs of one memory. CPU devices share theirs."""
     per_device = max(executable.bytes_per_device for executable in job.executables)
-    return per_device * (job.layout.devices if _on_cpu() else 1)
+    return per_device * (job.layout.devices if on_cpu() else 1)
 
 
 def format_bytes(count: float) -> str:
@@ -55,16 +62,22 @@ class Fitter:
 
     def jobs(self, work: dict[Family, Work], progress: bool = False) -> list[Job]:
         """A compiled job per family. Whatever cannot fit is refused before anything trains."""
-        layouts = {f: lay_out(f, work[f], *self._first_limits(f, work[f])) for f in work}
+        layouts = {f: lay_out(work[f], *self._first_limits(f, work[f])) for f in work}
         programs = sum(len(layout.widths) for layout in layouts.values())
         pool = concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
         try:
             with progress_bar("Compiling", programs, "programs", progress) as bar:
                 compiler = Compiler(pool, on_traced=lambda: bar.update(min(1, programs - bar.n)))
-                jobs = [compiler.job(family, layout) for family, layout in layouts.items()]
+                jobs = [self._job(compiler, f, layout, work[f]) for f, layout in layouts.items()]
                 return [self._shrink(compiler, job, work[job.family]) for job in jobs]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+    def _job(self, compiler: Compiler, family: Family, layout: Layout, work: Work) -> Job:
+        try:
+            return compiler.job(family, layout)
+        except SlowWhenBatched:
+            return compiler.job(family, lay_out(work, layout.devices, 1, 1))
 
     def _first_limits(self, family: Family, work: Work) -> tuple[int, int, int]:
         """Devices, runs per device and rows per device, from the sizes of data and state alone."""
@@ -79,8 +92,8 @@ class Fitter:
         if self._chunk_size:
             devices = min(devices, self._chunk_size)
             return devices, self._chunk_size // devices, self._chunk_size
-        data_per_row = data if family.is_generated else 0
-        if _on_cpu():
+        data_per_row = size_in_bytes(family.divide(shapes)[1])
+        if on_cpu():
             runs = min(max(_CPU_RUN_BYTES // (data + state + 1), _CPU_RUNS[0]), _CPU_RUNS[1])
             return devices, runs, max(_CPU_DATA_BYTES // (data_per_row + 1), 1)
         runs = min(max(self.budget // (2 * state + 1), 1), _ACCELERATOR_RUNS)
@@ -97,11 +110,11 @@ class Fitter:
             share = 0.9 * self.budget / needed
             if runs > 1:
                 runs = max(int(runs * share), 1)
-            elif devices > 1 and _on_cpu():
+            elif devices > 1 and on_cpu():
                 devices = max(int(devices * share), 1)
             else:
                 raise self._refusal(f"One run needs {size}")
-            layout = lay_out(job.family, work, devices, runs, layout.rows_per_device)
+            layout = lay_out(work, devices, runs, layout.rows_per_device)
             job = compiler.job(job.family, layout)
         return job
 
@@ -119,7 +132,3 @@ class Fitter:
         return InputError(
             f"{need}, but the budget is {budget}. Lower {remedy}, or raise memory_gb."
         )
-
-
-def _on_cpu() -> bool:
-    return jax.local_devices()[0].platform == "cpu"

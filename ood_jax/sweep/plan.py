@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from ood_jax.errors import InputError, require_count
-from ood_jax.sweep.experiment import Data, Experiment, generate, key_shape, shapes_of
+from ood_jax.sweep.experiment import Data, Experiment, SharedData, generate, key_shape, shapes_of
 from ood_jax.sweep.identity import Describer, digest, jax_settings, run_id
 from ood_jax.sweep.records import PlannedTrial
 from ood_jax.sweep.signature import flatten, stack
@@ -33,6 +33,7 @@ class Source:
     description: Any
     is_foreign: bool
     family: "Family"
+    shared_id: str  # Equal for sources whose rows can be in one chunk.
 
 
 @dataclasses.dataclass(eq=False)
@@ -74,6 +75,18 @@ class Family:
             return jax.eval_shape(lambda *given: generate(*given), self.shapes, key_shape())
         return self.shapes
 
+    def divide(self, data: Data) -> tuple[Any, Any]:
+        """A source or a run's data, as the part that a chunk's rows share and each row's own."""
+        if isinstance(self.example, SharedData):
+            return (data.arrays, data.generator) if isinstance(data, SharedData) else data
+        return (None, data) if self.is_generated else (data, None)
+
+    def join(self, shared: Any, own: Any) -> Data:
+        """A run's data from its two parts."""
+        if isinstance(self.example, SharedData):
+            return shared, own
+        return own if self.is_generated else shared
+
 
 # For each source and seed: the trials left, by program and by the step that they start from.
 Work = dict[tuple[Source, int], dict[tuple[Program, int], list[int]]]
@@ -88,6 +101,7 @@ class Plan:
         self._families: dict[Any, Family] = {}
         self._sources: dict[Any, Source] = {}
         self._sources_by_object: dict[int, Source] = {}
+        self._checksums: dict[int, Any] = {}
         self._settings = jax_settings()
         self.calls_host = False
         self.configs: dict[str, dict[str, Any]] = {}
@@ -170,11 +184,12 @@ class Plan:
             data = jax.tree_util.Partial(given) if is_function else given
             leaves, structure = flatten(data, "data")
             family = self._families.setdefault(structure, Family(data))
-            describe = Describer()
+            describe = Describer(self._checksums)
             description = describe(given)
             if describe.met_foreign_code and leaves:
                 description = [description, digest(describe(leaves))]
-            source = Source(data, description, describe.met_foreign_code, family)
+            shared_id = digest(Describer(self._checksums)(jax.tree.leaves(family.divide(data)[0])))
+            source = Source(data, description, describe.met_foreign_code, family, shared_id)
             shared = self._sources.setdefault((family, digest(description)), source)
             self._sources_by_object[id(given)] = shared
         return self._sources_by_object[id(given)]

@@ -11,12 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax._src.interpreters import mlir
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from ood_jax.sweep import convolutions, lapack
 from ood_jax.sweep.experiment import (
     Data,
     Experiment,
     Metrics,
+    SharedData,
     State,
     generate,
     initial_state,
@@ -25,15 +28,19 @@ from ood_jax.sweep.experiment import (
     run_interval,
     shapes_of,
 )
-from ood_jax.sweep.lapack import lower_for_cpu
 from ood_jax.sweep.layout import Layout
 from ood_jax.sweep.plan import Family, Program
 from ood_jax.sweep.signature import static_key
+from ood_jax.sweep.traces import has_convolutions
 
 BY_ROW, EVERYWHERE = PartitionSpec("rows"), PartitionSpec()
 
 # XLA stops at 256-bit vectors unless asked. Processors without wider ones are not affected.
 _CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+
+
+class SlowWhenBatched(Exception):
+    """On CPU, convolutions are fastest with one run per device at a time."""
 
 
 def state_shapes(experiment: Experiment, data: Data) -> State:
@@ -126,11 +133,21 @@ def _interval(
     return [] if is_whole_run else arrays, metrics, jnp.array(faults, bool).any()
 
 
-def chunk_function(shapes: tuple[Experiment, Data, State], width: int, data_by_row: bool) -> Any:
+def _chunk_function(family: Family, shapes: tuple[Experiment, Data, State], width: int) -> Any:
     """One interval of a chunk. The trials of a row share its seed and one copy of its data."""
-    one = functools.partial(_interval, shapes)
+
+    def one(experiment: Experiment, seed: Array, saved: Any, parts: Any, *span: Array) -> Any:
+        return _interval(shapes, experiment, seed, saved, family.join(*parts), *span)
+
     row = jax.vmap(one, (0, None, 0, None, None, None), axis_size=width)
-    return jax.vmap(row, (0, 0, 0, 0 if data_by_row else None, None, None))
+    return jax.vmap(row, (0, 0, 0, (None, 0), None, None))
+
+
+def _generated(family: Family, shared: Any, generator: Any, seed: Array) -> Data:
+    """A row's own part of the data."""
+    source = SharedData(shared, generator) if isinstance(family.example, SharedData) else generator
+    data = generate(_retyped(source, family.shapes), jax.random.key(seed))
+    return jax.tree.map(_strongly_typed, family.divide(data)[1])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -183,19 +200,13 @@ class Compiler:
         """Starts compiling what the layout needs."""
         mesh = Mesh(np.array(jax.local_devices()[: layout.devices]), ("rows",))
         seeds = _placed(jax.ShapeDtypeStruct((), np.uint32), mesh, layout.rows)
+        shared, own = family.divide(family.data_shapes)
+        data = _placed(shared, mesh), _placed(own, mesh, layout.rows)
         generator = None
         if family.is_generated:
-
-            def generated(source: Data, seed: Array) -> Data:
-                data = generate(_retyped(source, family.shapes), jax.random.key(seed))
-                return jax.tree.map(_strongly_typed, data)
-
-            rows = jax.vmap(generated)
-            sources = _placed(family.example, mesh, layout.rows)
-            generator = Executable(self._compile(rows, mesh, (sources, seeds)))
-            data = _placed(family.data_shapes, mesh, layout.rows)
-        else:
-            data = _placed(family.data_shapes, mesh)
+            rows = jax.vmap(functools.partial(_generated, family), (None, 0, 0))
+            sources = _placed(family.divide(family.example)[1], mesh, layout.rows)
+            generator = Executable(self._compile(_trace(rows, mesh, (data[0], sources, seeds))))
 
         programs = {}
         for program, width in layout.widths.items():
@@ -210,24 +221,33 @@ class Compiler:
                 state = _placed(carried, mesh, layout.rows, width)
                 step = _placed(np.int32(0), mesh)
                 arguments = experiment, seeds, state, data, step, step
-                chunk = chunk_function(shapes, width, family.is_generated)
-                compiling = self._compile(chunk, mesh, arguments, donate_argnums=2)
-                self._programs[key] = Executable(compiling, state)
+                chunk = _chunk_function(family, shapes, width)
+                traced = _trace(chunk, mesh, arguments, donate_argnums=2)
+                if on_cpu() and layout.runs_per_device > 1 and has_convolutions(traced):
+                    raise SlowWhenBatched
+                self._programs[key] = Executable(self._compile(traced), state)
             programs[program] = self._programs[key]
             self._on_traced()
         return Job(family, layout, mesh, generator, programs)
 
-    def _compile(self, function: Any, mesh: Mesh, arguments: tuple[Any, ...], **jit: Any) -> Any:
-        specs = jax.tree.map(lambda shape: shape.sharding.spec, arguments)
-        split = jax.shard_map(
-            function, mesh=mesh, in_specs=specs, out_specs=BY_ROW, check_vma=False
-        )
-        # Left to XLA, an empty output comes back unsplit, and the next call refuses it.
-        by_row = NamedSharding(mesh, BY_ROW)
-        traced = jax.jit(split, out_shardings=by_row, **jit).trace(*arguments)
-        if mesh.devices.flat[0].platform == "cpu":
-            return self._pool.submit(lower_for_cpu(traced).compile, _CPU_OPTIONS)
-        return self._pool.submit(traced.lower().compile)
+    def _compile(self, traced: jax.stages.Traced) -> Any:
+        if not on_cpu():
+            return self._pool.submit(traced.lower().compile)
+        rules = (*lapack.rules(mlir), (jax.lax.conv_general_dilated_p, convolutions.rule(mlir)))
+        parameters = mlir.LoweringParameters(override_lowering_rules=rules)
+        return self._pool.submit(traced.lower(_private_parameters=parameters).compile, _CPU_OPTIONS)
+
+
+def on_cpu() -> bool:
+    """Whether sweeps run on the CPU."""
+    return jax.local_devices()[0].platform == "cpu"
+
+
+def _trace(function: Any, mesh: Mesh, arguments: tuple[Any, ...], **jit: Any) -> jax.stages.Traced:
+    specs = jax.tree.map(lambda shape: shape.sharding.spec, arguments)
+    split = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=BY_ROW, check_vma=False)
+    # Left to XLA, an empty output comes back unsplit, and the next call refuses it.
+    return jax.jit(split, out_shardings=NamedSharding(mesh, BY_ROW), **jit).trace(*arguments)
 
 
 def _placed(tree: Any, mesh: Mesh, *leading: int) -> Any:

@@ -38,6 +38,12 @@ def trace(experiment: Experiment, data: Data) -> Code:
     )
 
 
+def has_convolutions(traced: jax.stages.Traced) -> bool:
+    """Whether a program convolves anywhere."""
+    equations = (eqn for jaxpr in _nested(traced.jaxpr) for eqn in jaxpr.eqns)
+    return any(eqn.primitive is jax.lax.conv_general_dilated_p for eqn in equations)
+
+
 def _nested(jaxpr: Any) -> Iterator[Any]:
     yield jaxpr
     for eqn in jaxpr.eqns:

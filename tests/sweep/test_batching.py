@@ -134,7 +134,7 @@ def test_shards_and_layouts_hold_each_unfinished_run_once(finished, saved, limit
     placed, steps = [], dict.fromkeys(saved, 10)
     for shard in range(shards):
         for family, work in PLAN.work(finished, steps, (shard, shards)).items():
-            layout = lay_out(family, work, *limits)
+            layout = lay_out(work, *limits)
             assert layout.devices <= limits[0]
             assert layout.runs_per_device <= limits[1]
             assert all(len(block) <= layout.rows for block in layout.blocks)

@@ -1,0 +1,110 @@
+"""Risks under the worst of a set of reweightings."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.stats import norm
+from jax.typing import ArrayLike
+
+
+def cvar(losses: Array, alpha: ArrayLike, mask: Array | None = None) -> Array:
+    """The mean of the worst share `alpha` of losses[N], a scalar. `mask[N]` is true on real rows.
+
+    With m real rows, the floor(alpha m) largest weigh 1 / (alpha m) each, and the next takes the
+    rest. Levy et al., "Large-Scale Methods for Distributionally Robust Optimization", 2020.
+
+    >>> round(float(cvar(jnp.array([1.0, 2.0, 3.0, 4.0, 10.0]), 0.3)), 4)
+    8.0
+    """
+    ranked, count = _largest_first(losses, mask)
+    size = lax.stop_gradient(jnp.clip(alpha * count, 1, count))
+    return jnp.sum(jnp.clip(size - jnp.arange(len(ranked)), 0, 1) * ranked) / size
+
+
+def chi_square_risk(losses: Array, rho: ArrayLike, mask: Array | None = None) -> Array:
+    """max p . losses[N] over distributions p with 0.5 mean (m p - 1)^2 <= rho, a scalar.
+
+    m counts the real rows, where `mask[N]` is true. Other conventions leave out the factor 0.5. The
+    gradient is the maximising p. Levy et al., "Large-Scale Methods for Distributionally Robust
+    Optimization", 2020.
+
+    >>> round(float(chi_square_risk(jnp.array([1.0, 2.0, 3.0, 4.0, 10.0]), 0.1)), 4)
+    5.4142
+    """
+    ranked, count = _largest_first(losses, mask)
+    # p is linear in the loss on the k largest, and 0 elsewhere. Each k is tried at once.
+    k = jnp.arange(1, len(ranked) + 1)
+    gaps = jnp.where(k <= count, ranked - ranked[0], 0)
+    means = jnp.cumsum(gaps) / k
+    variances = jnp.maximum(jnp.cumsum(gaps**2) / k - means**2, 0)
+    slack = (k - count + 2 * rho * k) / count
+    following = jnp.roll(gaps, -1)
+    ends_here = (gaps > following) & (variances <= slack * (means - following) ** 2)
+    best = jnp.argmax(ends_here | (k == count))
+    variance = jnp.where(variances[best] > 0, variances[best], jnp.inf)
+    slope = jnp.sqrt(jnp.maximum(slack[best], 0) / variance)
+    weights = jnp.where(k <= best + 1, jnp.maximum(1 + slope * (gaps - means[best]), 0), 0)
+    return jnp.sum(lax.stop_gradient(weights / weights.sum()) * ranked)
+
+
+def _largest_first(losses: Array, mask: Array | None) -> tuple[Array, Array]:
+    """The real losses in falling order and then zeros, and how many are real."""
+    chex.assert_rank(losses, 1)
+    is_real = jnp.ones(len(losses), bool) if mask is None else jnp.asarray(mask, bool)
+    chex.assert_equal_shape([losses, is_real])
+    order = jnp.argsort(jnp.where(is_real, lax.stop_gradient(losses), -jnp.inf), descending=True)
+    return jnp.where(is_real, losses, 0.0)[order], is_real.sum()
+
+
+def group_dro_update(log_weights: Array, risks: Array, step_size: ArrayLike) -> Array:
+    """log q' for q'_e proportional to q_e exp(step_size R_e), normalised: [E], [E] -> [E].
+
+    From Sagawa et al., "Distributionally Robust Neural Networks for Group Shifts", 2020.
+
+    >>> q = jnp.exp(group_dro_update(jnp.zeros(3), jnp.array([0.2, 0.5, 1.1]), 1.0))
+    >>> [round(weight, 3) for weight in q.tolist()]
+    [0.208, 0.281, 0.511]
+    """
+    chex.assert_rank([log_weights, risks], 1)
+    return jax.nn.log_softmax(log_weights + step_size * risks)
+
+
+def quantile_risk(risks: Array, alpha: ArrayLike) -> Array:
+    """The t with mean_e Phi((t - R_e) / h) = alpha, for h = 1.06 SD(R) E^(-1/5): [E] -> scalar.
+
+    The deviation has ddof 1, so E must be at least 2. A negative `alpha` stands for log(1 - alpha)
+    near 1, and gives mean R + h sqrt(-2 alpha). Equal risks give their value. The gradient is the
+    quantile's own, where DomainBed's is that of the bisection's bracket. Eastwood et al., "Probable
+    Domain Generalization via Quantile Risk Minimization", 2022.
+
+    >>> round(float(quantile_risk(jnp.array([0.2, 0.5, 1.1]), 0.75)), 4)
+    0.9817
+    """
+    chex.assert_rank(risks, 1)
+    chex.assert_axis_dimension_gt(risks, 0, 1)
+    # Measured from one of them, equal risks are exactly 0.
+    offsets = risks - lax.stop_gradient(risks[0])
+    variance = jnp.var(offsets, ddof=1)
+    has_spread = variance > 1e-24
+    width = 1.06 * jnp.sqrt(jnp.where(has_spread, variance, 1)) * len(risks) ** -0.2
+    centres = (offsets - offsets.mean()) / width
+    is_log = jnp.asarray(alpha) < 0
+    level = jnp.where(is_log, 0.5, alpha)
+
+    def excess(t: Array) -> Array:
+        return norm.cdf(t - centres).mean() - level
+
+    def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bracket
+        middle = (low + high) / 2
+        is_below = lax.stop_gradient(excess(middle)) < 0
+        return jnp.where(is_below, middle, low), jnp.where(is_below, high, middle)
+
+    ends = lax.stop_gradient((centres.min() + norm.ppf(level), centres.max() + norm.ppf(level)))
+    root, _ = lax.fori_loop(0, 32, halve, ends)
+    # The implicit function theorem: this moves the root by nothing, and gives it its gradient.
+    miss, density = excess(root), lax.stop_gradient(norm.pdf(root - centres).mean())
+    root -= (miss - lax.stop_gradient(miss)) / density
+    widths = jnp.where(is_log, jnp.sqrt(jnp.where(is_log, -2 * alpha, 1)), root)
+    return risks.mean() + jnp.where(has_spread, width * widths, 0)
