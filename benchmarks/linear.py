@@ -39,7 +39,7 @@ def compare(task: str, pool: concurrent.futures.Executor) -> None:
 
     name, seeds_per_core, steps, target = TASKS[task]
     problem = linear_problem(name)
-    x, y, _ = jax.device_get(problem(jax.random.key(0)).train)
+    x, y, *_ = jax.device_get(problem(jax.random.key(0)).train)
     config = linear.Config(problems=name, algorithms=METHODS, steps=steps)
     theirs, ours, efforts = [], [], []
     for _ in range(ROUNDS):

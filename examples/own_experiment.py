@@ -13,7 +13,7 @@ class MinibatchIRM(Experiment):
 
     @property
     def learner(self):
-        return IRMv1(LinearModel(), "squared", irm_weight=self.irm_weight)
+        return IRMv1(LinearModel(), "squared", form="scale_offset", irm_weight=self.irm_weight)
 
     def init(self, key, data):
         return self.learner.init(key, data.train)

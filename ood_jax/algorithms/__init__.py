@@ -1,37 +1,72 @@
 """Learners: frozen pytrees with `init`, `step` and `predict`, whose hyperparameters vmap."""
 
-from ood_jax.algorithms.and_mask import ANDMask
+from ood_jax.algorithms.and_mask import ANDMask, SANDMask
+from ood_jax.algorithms.annealed import Annealed
 from ood_jax.algorithms.clrg import CLRG
+from ood_jax.algorithms.dann import DANN
+from ood_jax.algorithms.dfr import DFR
+from ood_jax.algorithms.dro import ChiSquareDRO, CVaRDRO, GroupDRO
+from ood_jax.algorithms.eqrm import EQRM
 from ood_jax.algorithms.erm import ERM
+from ood_jax.algorithms.fish import Fish
+from ood_jax.algorithms.fishr import Fishr
 from ood_jax.algorithms.ib import IBERM, IBIRM
 from ood_jax.algorithms.iga import IGA
 from ood_jax.algorithms.irm import IRMv1
 from ood_jax.algorithms.isr import ISRMean
-from ood_jax.algorithms.learner import Learner, LearnerState
+from ood_jax.algorithms.jtt import JTT
+from ood_jax.algorithms.learner import Learner
+from ood_jax.algorithms.matching import CORAL, MMD
+from ood_jax.algorithms.mixup import Mixup
+from ood_jax.algorithms.mldg import MLDG
 from ood_jax.algorithms.models import LinearModel, Model
 from ood_jax.algorithms.risks import PreparedBatch, Risks
 from ood_jax.algorithms.sd import SD
-from ood_jax.algorithms.search import LogUniform, OneMinusLogUniform, Uniform
+from ood_jax.algorithms.search import Choice, Floor, LogUniform, OneMinusLogUniform, Uniform
+from ood_jax.algorithms.state import LearnerState
+from ood_jax.algorithms.stateful import Forward, NNXModel, StatefulModel
+from ood_jax.algorithms.vrex import VREx
 from ood_jax.algorithms.whitened import WhitenedERM
 
 __all__ = [
     "CLRG",
+    "CORAL",
+    "DANN",
+    "DFR",
+    "EQRM",
     "ERM",
     "IBERM",
     "IBIRM",
     "IGA",
+    "JTT",
+    "MLDG",
+    "MMD",
     "SD",
     "ANDMask",
+    "Annealed",
+    "CVaRDRO",
+    "ChiSquareDRO",
+    "Choice",
+    "Fish",
+    "Fishr",
+    "Floor",
+    "Forward",
+    "GroupDRO",
     "IRMv1",
     "ISRMean",
     "Learner",
     "LearnerState",
     "LinearModel",
     "LogUniform",
+    "Mixup",
     "Model",
+    "NNXModel",
     "OneMinusLogUniform",
     "PreparedBatch",
     "Risks",
+    "SANDMask",
+    "StatefulModel",
     "Uniform",
+    "VREx",
     "WhitenedERM",
 ]

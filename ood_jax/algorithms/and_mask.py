@@ -1,51 +1,99 @@
-"""AND-mask."""
+"""Steps on the coordinates whose sign the environments agree on."""
 
+import abc
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import optax
+from flax import struct
 from jax import Array
 
 from ood_jax import ops
-from ood_jax.algorithms.learner import Learner, LearnerState, Metrics
+from ood_jax.algorithms.erm import ERM
+from ood_jax.algorithms.learner import Metrics, needs_two, settle_option
 from ood_jax.algorithms.models import Params, mark_weights
 from ood_jax.algorithms.risks import PreparedBatch
 from ood_jax.algorithms.search import LogUniform, SearchSpace, Uniform
+from ood_jax.algorithms.state import LearnerState
 from ood_jax.data import Batch
 
 
-class ANDMask(Learner):
-    """Gradient descent on the coordinates whose sign the environments agree on.
+class _GradientRule(ERM):
+    compares_environments: ClassVar[bool] = True
 
-    theta -= lr (ops.and_mask(g, tau) + weight_decay theta), after the weight part of each
-    environment's gradient g_e is scaled to unit norm. Parascandolo et al., "Learning explanations
-    that are hard to vary", 2021, in the form of Aubin et al., "Linear unit-tests for invariance
-    discovery", 2021.
+    @abc.abstractmethod
+    def combine(self, gradients: Params) -> Params:
+        """One direction from the environments' gradients, whose leaves are [E, ...]."""
+
+    def direction(
+        self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
+    ) -> tuple[Params, LearnerState, Metrics]:
+        risks = self.risks(state.params, batch).during(state, key)
+        after = state.replace(model_state=risks.model_state)
+        return self.combine(risks.gradients), after, {"risks": risks.values}
+
+
+class ANDMask(_GradientRule):
+    """Parascandolo et al., "Learning explanations that are hard to vary", 2021, in a static `form`.
+
+    - "adam": Adam on `ops.rescaled_and_mask(g, tau)`, as in DomainBed.
+    - "descent": theta -= lr (ops.and_mask(g, tau) + weight_decay theta), after the weight part of
+      each g_e is scaled to unit norm, as in Aubin et al., "Linear unit-tests for invariance
+      discovery", 2021. Its inequality is strict, so tau must be below 1.
     """
 
-    lr: float = 1e-3
-    weight_decay: float = 0.0
-    tau: float = 0.9
+    tau: float = 1.0
+    form: str = struct.field(pytree_node=False, default="adam", kw_only=True)
+
+    search_space: ClassVar[SearchSpace] = {**ERM.search_space, "tau": Uniform(0.5, 1)}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settle_option(self, "form", ("adam", "descent"))
+
+    def inapplicable(self, n_envs: int) -> str | None:
+        is_shut = self.form == "descent" and type(self.tau) in (int, float) and self.tau >= 1
+        return "the descent form passes no gradient unless tau is below 1" if is_shut else None
+
+    def combine(self, gradients: Params) -> Params:
+        if self.form == "adam":
+            return jax.tree.map(lambda g: ops.rescaled_and_mask(g, self.tau), gradients)
+        gradients = jax.vmap(_normalise_weights)(gradients)
+        return jax.tree.map(lambda g: ops.and_mask(g, self.tau), gradients)
+
+    def optimizer(self, step: Array) -> optax.GradientTransformation:
+        if self.form == "adam":
+            return super().optimizer(step)
+        return optax.chain(optax.add_decayed_weights(self.weight_decay), optax.sgd(self.lr))
+
+    def searched(self) -> SearchSpace:
+        if self.form == "adam":
+            return self.search_space
+        return {"lr": LogUniform(-4, 0), "weight_decay": LogUniform(-5, 0), "tau": Uniform(0.8, 1)}
+
+
+class SANDMask(_GradientRule):
+    """Adam on `ops.sand_mask(g, tau, sharpness)`.
+
+    Shahtalebi et al., "SAND-mask: An Enhanced Gradient Masking Strategy for the Discovery of
+    Invariances in Domain Generalization", 2021. DomainBed's default tau of 1 passes no gradient.
+    """
+
+    tau: float = 0.5
+    sharpness: float = 10.0
 
     search_space: ClassVar[SearchSpace] = {
-        "lr": LogUniform(-4, 0),
-        "weight_decay": LogUniform(-5, 0),
-        "tau": Uniform(0.8, 1),
+        **ERM.search_space,
+        "tau": Uniform(0, 1),
+        "sharpness": LogUniform(-3, 5),
     }
 
-    def init(self, key: Array, batch: Batch) -> LearnerState:
-        return LearnerState(self.model.init(key, batch.x[0]), jnp.zeros((), jnp.int32))
+    def inapplicable(self, n_envs: int) -> str | None:
+        return needs_two(n_envs)
 
-    def step(
-        self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
-    ) -> tuple[LearnerState, Metrics]:
-        def descend(param: Array, gradients: Array) -> Array:
-            return param - self.lr * (ops.and_mask(gradients, self.tau) + self.weight_decay * param)
-
-        risks = self.risks(state.params, batch)
-        gradients = jax.vmap(_normalise_weights)(risks.gradients)
-        params = jax.tree.map(descend, state.params, gradients)
-        return state.replace(params=params, step=state.step + 1), {"risks": risks.values}
+    def combine(self, gradients: Params) -> Params:
+        return jax.tree.map(lambda g: ops.sand_mask(g, self.tau, self.sharpness), gradients)
 
 
 def _normalise_weights(gradient: Params) -> Params:

@@ -5,12 +5,14 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
 
-from ood_jax.algorithms.learner import Learner, LearnerState, Metrics
+from ood_jax.algorithms.learner import Learner, Metrics
 from ood_jax.algorithms.models import LinearModel, Model, Params, mark_weights
 from ood_jax.algorithms.risks import PreparedBatch, Risks, risks_at
 from ood_jax.algorithms.search import LogUniform, SearchSpace
+from ood_jax.algorithms.state import LearnerState
 from ood_jax.data import Batch
 
 
@@ -23,6 +25,7 @@ class CLRG(Learner):
     Approximate Out-of-Distribution Solutions", 2021, extended to any loss and number of players.
     """
 
+    model: Model = struct.field(pytree_node=False)
     lr: float = 5e-3
     bound: float = 2.0
 

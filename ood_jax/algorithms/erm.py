@@ -1,27 +1,36 @@
-"""Empirical risk minimisation, and the gradient step that the penalty methods share."""
+"""Empirical risk minimisation, and the gradient step that the other methods share."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import optax
+from flax import struct
 from jax import Array
+from jax.typing import ArrayLike
 
-from ood_jax.algorithms.learner import Learner, LearnerState, Metrics
+from ood_jax.algorithms.learner import Learner, Metrics
 from ood_jax.algorithms.models import Params
 from ood_jax.algorithms.risks import PreparedBatch, Risks
 from ood_jax.algorithms.search import LogUniform, SearchSpace
+from ood_jax.algorithms.state import LearnerState
+from ood_jax.algorithms.stateful import as_stateful
 from ood_jax.data import Batch
+from ood_jax.errors import InputError
 
 
 class ERM(Learner):
     """Adam on R, the mean of the environments' risks (Vapnik, "Statistical Learning Theory", 1998).
 
-    To make a penalty method, subclass it and override `objective`.
+    With `pooled` (static), R weighs each environment by its size, so that all rows count alike.
+
+    To make a penalty method, subclass it and override `objective`. A method with a state of its own
+    adds `first_extra` and `next_extra`, and one that is no gradient overrides `direction`.
     """
 
     lr: float = 1e-3
     weight_decay: float = 0.0
+    pooled: bool = struct.field(pytree_node=False, default=False, kw_only=True)
 
     search_space: ClassVar[SearchSpace] = {
         "lr": LogUniform(-4, -2),
@@ -30,25 +39,77 @@ class ERM(Learner):
 
     def objective(self, risks: Risks) -> Array:
         """The scalar to descend."""
-        return risks.values.mean()
+        return self.mean_risk(risks)
 
-    def optimizer(self) -> optax.GradientTransformation:
-        """Adam with the decay added to the gradient, biases included: PyTorch's, not AdamW."""
-        return optax.chain(optax.add_decayed_weights(self.weight_decay), optax.adam(self.lr))
+    def mean_risk(self, risks: Risks) -> Array:
+        """R."""
+        return jnp.average(risks.values, weights=risks.batch.totals if self.pooled else None)
+
+    def first_extra(self, key: Array, state: LearnerState, batch: Batch) -> Any:
+        """The method's own state at the start."""
+        return None
+
+    def next_extra(self, risks: Risks) -> Any:
+        """The method's own state after the step. `risks.extra` is that before it."""
+        return risks.extra
+
+    def restarts(self) -> tuple[ArrayLike, ...]:
+        """The steps whose update starts from a fresh optimiser."""
+        return ()
+
+    def optimizer(self, step: Array) -> optax.GradientTransformation:
+        """The optimiser of update number `step`."""
+        return adam(self.lr, self.weight_decay)
 
     def init(self, key: Array, batch: Batch) -> LearnerState:
-        params = self.model.init(key, batch.x[0])
-        return LearnerState(params, jnp.zeros((), jnp.int32), self.optimizer().init(params))
+        if reason := self.inapplicable(len(batch.x)):
+            raise InputError(f"{type(self).__name__} does not apply here: {reason}.")
+        params, model_state = as_stateful(self.model).init(key, batch.x[0])
+        step = jnp.zeros((), jnp.int32)
+        state = LearnerState(params, step, self.optimizer(step).init(params), None, model_state)
+        return state.replace(extra=self.first_extra(jax.random.fold_in(key, 1), state, batch))
+
+    def direction(
+        self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
+    ) -> tuple[Params, LearnerState, Metrics]:
+        """What the optimiser takes for the gradient, the state after the pass, and the metrics."""
+
+        def objective(params: Params) -> tuple[Array, tuple[LearnerState, Array]]:
+            risks = self.risks(params, batch).during(state, key)
+            after = state.replace(model_state=risks.model_state, extra=self.next_extra(risks))
+            return self.objective(risks), (after, risks.values)
+
+        (value, (after, risks)), gradient = jax.value_and_grad(objective, has_aux=True)(
+            state.params
+        )
+        return gradient, after, {"objective": value, "risks": risks}
 
     def step(
         self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
     ) -> tuple[LearnerState, Metrics]:
-        def objective(params: Params) -> tuple[Array, Array]:
-            risks = self.risks(params, batch)
-            return self.objective(risks), risks.values
+        gradient, state, metrics = self.direction(key, state, batch)
+        return self.update(state, gradient), metrics
 
-        (value, risks), gradient = jax.value_and_grad(objective, has_aux=True)(state.params)
-        updates, opt_state = self.optimizer().update(gradient, state.opt_state, state.params)
+    def update(self, state: LearnerState, gradient: Params) -> LearnerState:
+        """The state after one step of the optimiser."""
+        optimizer, moments = self.optimizer(state.step), state.opt_state
+        for start in self.restarts():
+            moments = select(is_first(state.step, start), optimizer.init(state.params), moments)
+        updates, moments = optimizer.update(gradient, moments, state.params)
         params = optax.apply_updates(state.params, updates)
-        state = state.replace(params=params, step=state.step + 1, opt_state=opt_state)
-        return state, {"objective": value, "risks": risks}
+        return state.replace(params=params, step=state.step + 1, opt_state=moments)
+
+
+def adam(lr: Any, weight_decay: Any, **betas: Any) -> optax.GradientTransformation:
+    """Adam with the decay added to the gradient, biases included: PyTorch's, not AdamW."""
+    return optax.chain(optax.add_decayed_weights(weight_decay), optax.adam(lr, **betas))
+
+
+def is_first(step: Array, start: ArrayLike) -> Array:
+    """Whether `step` is the first that is at least `start`, which need not be whole."""
+    return (step >= start) & (step - 1 < start)
+
+
+def select(condition: Array, chosen: Any, otherwise: Any) -> Any:
+    """One of two pytrees. Under `vmap`, each run has its own condition."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)

@@ -1,49 +1,75 @@
-"""Information-bottleneck penalties on the variance (ddof 1) of the outputs.
+"""Information-bottleneck penalties on a variance (ddof 1).
 
 Ahuja et al., "Invariance Principle Meets Information Bottleneck for Out-of-Distribution
-Generalization", 2021, in the form that its linear unit tests use.
+Generalization", 2021. With `on="features"` (static) the penalty is `ops.bottleneck_penalty` of the
+features, and starts with a fresh Adam at `ib_step`, as in DomainBed. With `on="outputs"` it is on
+the outputs from the first step, as in the authors' linear unit tests.
 """
 
 from typing import ClassVar
 
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
+from jax.typing import ArrayLike
 
+from ood_jax import ops
 from ood_jax.algorithms.erm import ERM
 from ood_jax.algorithms.irm import IRMv1
+from ood_jax.algorithms.learner import settle_option
 from ood_jax.algorithms.risks import Risks
-from ood_jax.algorithms.search import OneMinusLogUniform, SearchSpace
+from ood_jax.algorithms.search import Floor, LogUniform, OneMinusLogUniform, SearchSpace
+from ood_jax.ops.masked import unbiased
 
-_IB_SEARCH = {"ib_weight": OneMinusLogUniform(-2, 0)}
+_IB_SEARCH: SearchSpace = {"ib_weight": LogUniform(-1, 5), "ib_step": Floor(LogUniform(0, 4))}
 
 
 class IBERM(ERM):
-    """Adam on R + ib_weight Var(f), with the variance taken over all rows (Ahuja et al., 2021)."""
+    """Adam on R + ib_weight Var z; or + ib_weight Var f, over all rows (Ahuja et al., 2021)."""
 
-    ib_weight: float = 0.1
+    ib_weight: float = struct.field(default=100.0, kw_only=True)
+    ib_step: int = struct.field(default=500, kw_only=True)
+    on: str = struct.field(pytree_node=False, default="features", kw_only=True)
 
     search_space: ClassVar[SearchSpace] = {**ERM.search_space, **_IB_SEARCH}
+    schedule: ClassVar[tuple[str, ...]] = ("ib_step",)
 
-    def objective(self, risks: Risks) -> Array:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settle_option(self, "on", ("features", "outputs"))
+
+    def output_variance(self, risks: Risks) -> Array:
+        """The penalty with `on="outputs"`."""
         mean, variance = risks.output_moments
         counts = risks.batch.counts
         between = (mean - jnp.average(mean, axis=0, weights=counts)) ** 2
-        pooled = jnp.average((variance + between).mean(axis=1), weights=counts)
-        return super().objective(risks) + self.ib_weight * _unbiased(pooled, counts.sum())
-
-
-class IBIRM(IRMv1):
-    """Adam on `IRMv1`'s objective + ib_weight mean_e Var_e(f) (Ahuja et al., 2021)."""
-
-    ib_weight: float = 0.1
-
-    search_space: ClassVar[SearchSpace] = {**IRMv1.search_space, **_IB_SEARCH}
+        return unbiased(
+            jnp.average((variance + between).mean(axis=1), weights=counts), counts.sum()
+        )
 
     def objective(self, risks: Risks) -> Array:
+        if self.on == "outputs":
+            return super().objective(risks) + self.ib_weight * self.output_variance(risks)
+        weight = jnp.where(jnp.asarray(risks.step) >= self.ib_step, self.ib_weight, 0)
+        penalty = ops.bottleneck_penalty(risks.features, risks.batch.mask)
+        return super().objective(risks) + weight * penalty
+
+    def restarts(self) -> tuple[ArrayLike, ...]:
+        return super().restarts() + ((self.ib_step,) if self.on == "features" else ())
+
+    def searched(self) -> SearchSpace:
+        if self.on == "features":
+            return super().searched()
+        space = {**super().searched(), "ib_weight": OneMinusLogUniform(-2, 0)}
+        return {name: draw for name, draw in space.items() if name != "ib_step"}
+
+
+class IBIRM(IBERM, IRMv1):
+    """`IRMv1`'s objective + ib_weight mean_e Var_e of z or f (Ahuja et al., 2021)."""
+
+    search_space: ClassVar[SearchSpace] = {**IRMv1.search_space, **_IB_SEARCH}
+    schedule: ClassVar[tuple[str, ...]] = (*IRMv1.schedule, *IBERM.schedule)
+
+    def output_variance(self, risks: Risks) -> Array:
         _, variance = risks.output_moments
-        penalty = _unbiased(variance.mean(axis=1), risks.batch.counts).mean()
-        return super().objective(risks) + self.ib_weight * penalty
-
-
-def _unbiased(variance: Array, count: Array) -> Array:
-    return variance * (count / jnp.maximum(count - 1, 1))
+        return unbiased(variance.mean(axis=1), risks.batch.counts).mean()

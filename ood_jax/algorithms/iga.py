@@ -20,6 +20,7 @@ class IGA(ERM):
     iga_weight: float = 1000.0
 
     search_space: ClassVar[SearchSpace] = {**ERM.search_space, "iga_weight": LogUniform(1, 5)}
+    compares_environments: ClassVar[bool] = True
 
     def objective(self, risks: Risks) -> Array:
-        return risks.values.mean() + self.iga_weight * ops.iga_penalty(risks.gradients)
+        return self.mean_risk(risks) + self.iga_weight * ops.iga_penalty(risks.gradients)

@@ -3,28 +3,73 @@
 from typing import ClassVar
 
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
+from jax.typing import ArrayLike
 
+from ood_jax import ops
+from ood_jax.algorithms.annealed import Annealed
 from ood_jax.algorithms.erm import ERM
+from ood_jax.algorithms.learner import settle_option
 from ood_jax.algorithms.risks import Risks
-from ood_jax.algorithms.search import OneMinusLogUniform, SearchSpace
+from ood_jax.algorithms.search import Floor, LogUniform, OneMinusLogUniform, SearchSpace
+from ood_jax.errors import InputError
 
 
-class IRMv1(ERM):
-    """Adam on (1 - w) R + w sum_e [(dR_e/dscale)^2 + (dR_e/doffset)^2], with w = `irm_weight`.
+class IRMv1(Annealed):
+    """Adam on R + w P, annealed to w = `irm_weight`, with P chosen by `form` (static).
 
-    Arjovsky et al., "Invariant Risk Minimization", 2019, in the scale-and-offset form of Aubin et
-    al., "Linear unit-tests for invariance discovery", 2021.
+    - "split": `ops.split_irm_penalty`, as in DomainBed.
+    - "plain": `ops.irm_penalty`. With `rescale`, this is the authors' code.
+    - "scale_offset": P = sum_e [(dR_e/dscale)^2 + (dR_e/doffset)^2] in (1 - w) R + w P, with w in
+      [0, 1] and no annealing, as in Aubin et al., "Linear unit-tests for invariance discovery",
+      2021.
+
+    Arjovsky et al., "Invariant Risk Minimization", 2019.
     """
 
-    irm_weight: float = 0.9
+    irm_weight: float = 100.0
+    form: str = struct.field(pytree_node=False, default="split", kw_only=True)
 
     search_space: ClassVar[SearchSpace] = {
         **ERM.search_space,
-        "irm_weight": OneMinusLogUniform(-3, -0.3),
+        "irm_weight": LogUniform(-1, 5),
+        "anneal_step": Floor(LogUniform(0, 4)),
     }
 
-    def objective(self, risks: Risks) -> Array:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settle_option(self, "form", ("split", "plain", "scale_offset"))
+        is_above_one = type(self.irm_weight) in (int, float) and self.irm_weight > 1
+        if self.form == "scale_offset" and (is_above_one or self.rescale):
+            raise InputError(
+                "The scale_offset form is (1 - w) R + w P, so it needs an irm_weight of at most 1 "
+                f"and no rescale, not {self.irm_weight} and {self.rescale}."
+            )
+
+    @property
+    def penalty_weight(self) -> float:
+        return self.irm_weight
+
+    def penalty(self, risks: Risks) -> Array:
+        if self.form == "split":
+            batch = risks.batch
+            return ops.split_irm_penalty(risks.loss_fn, risks.outputs, batch.y, batch.mask)
         by_scale, by_offset = risks.irm_derivatives
-        penalty = jnp.sum(by_scale**2 + by_offset**2)
-        return (1 - self.irm_weight) * risks.values.mean() + self.irm_weight * penalty
+        return (
+            jnp.mean(by_scale**2) if self.form == "plain" else jnp.sum(by_scale**2 + by_offset**2)
+        )
+
+    def objective(self, risks: Risks) -> Array:
+        if self.form != "scale_offset":
+            return super().objective(risks)
+        return (1 - self.irm_weight) * self.mean_risk(risks) + self.irm_weight * self.penalty(risks)
+
+    def restarts(self) -> tuple[ArrayLike, ...]:
+        return () if self.form == "scale_offset" else super().restarts()
+
+    def searched(self) -> SearchSpace:
+        if self.form != "scale_offset":
+            return self.search_space
+        space = {**self.search_space, "irm_weight": OneMinusLogUniform(-3, -0.3)}
+        return {name: draw for name, draw in space.items() if name != "anneal_step"}

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from ood_jax import ops
+from ood_jax.algorithms.learner import needs_two
 from ood_jax.algorithms.whitened import InputMap, WhitenedERM
 from ood_jax.data import Batch
 from ood_jax.errors import InputError
@@ -21,7 +22,7 @@ class ISRMean(WhitenedERM):
     def inapplicable(self, n_envs: int) -> str | None:
         if self.loss == "squared":
             return "it compares class means, so it needs class labels"
-        return "it compares environments, so it needs at least two" if n_envs < 2 else None
+        return needs_two(n_envs)
 
     def fit_inputs(self, batch: Batch) -> InputMap:
         if reason := self.inapplicable(len(batch.x)):

@@ -2,7 +2,7 @@
 
 import abc
 import random
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from flax import struct
 from jax import Array
@@ -11,35 +11,35 @@ from ood_jax.algorithms.models import Model, Params
 from ood_jax.algorithms.risks import Loss, PreparedBatch, Risks, prepare, risks_at
 from ood_jax.algorithms.risks.autodiff import LOSSES
 from ood_jax.algorithms.search import SearchSpace
+from ood_jax.algorithms.state import LearnerState
+from ood_jax.algorithms.stateful import Forward, StatefulModel, as_stateful
 from ood_jax.data import Batch
 from ood_jax.errors import choose
 
 Metrics = dict[str, Array]
 
 
-class LearnerState(struct.PyTreeNode):
-    """Everything that training changes. `extra` is for what one method alone needs."""
-
-    params: Params
-    step: Array
-    opt_state: Any = None
-    extra: Any = None
-
-
 class Learner(struct.PyTreeNode, abc.ABC):
     """A method with its hyperparameters. Subclasses are frozen pytree dataclasses too.
 
     Attributes:
-        model: Anything with `init(key, x)` and `apply(params, x)`. Static.
+        model: A Linen module, a `StatefulModel`, or anything with `init(key, x)` and
+            `apply(params, x)`. Static.
         loss: "squared", "logistic" (one logit, targets in [0, 1]), "softmax" (integer targets), or
             a per-example function of (outputs, targets). Static.
         search_space: The distribution of each hyperparameter, in the order they are drawn.
+        schedule: The hyperparameters that count steps. Their defaults suit runs of 5,000.
+        compares_environments: Whether it does nothing of its own with one environment.
+        fits_validation: Whether `finish` trains on validation rows.
     """
 
-    model: Model = struct.field(pytree_node=False)
+    model: Model | StatefulModel = struct.field(pytree_node=False)
     loss: Loss = struct.field(pytree_node=False)
 
     search_space: ClassVar[SearchSpace] = {}
+    schedule: ClassVar[tuple[str, ...]] = ()
+    compares_environments: ClassVar[bool] = False
+    fits_validation: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not callable(self.loss):
@@ -55,9 +55,17 @@ class Learner(struct.PyTreeNode, abc.ABC):
     ) -> tuple[LearnerState, Metrics]:
         """One update. The metrics describe the parameters before it."""
 
+    def finish(self, state: LearnerState, validation: Batch) -> LearnerState:
+        """The state to predict with. Only a method with `fits_validation` changes it."""
+        return state
+
     def predict(self, state: LearnerState, x: Array) -> Array:
-        """The model's outputs (logits, when classifying) for x[N, ...]."""
-        return self.model.apply(state.params, x)
+        """The model's outputs (logits, when classifying) for x[N, ...], with dropout off."""
+        return self.forward(state, x).outputs
+
+    def forward(self, state: LearnerState, x: Array) -> Forward:
+        """The model's evaluation pass on x[N, ...], with its features."""
+        return as_stateful(self.model).apply(state.params, state.model_state, x)
 
     def prepare(self, batch: Batch) -> PreparedBatch:
         """For full-batch training: a stand-in for the batch given to `init` that steps faster.
@@ -67,19 +75,39 @@ class Learner(struct.PyTreeNode, abc.ABC):
         return prepare(self.model, self.loss, batch)
 
     def risks(self, params: Params, batch: Batch | PreparedBatch) -> Risks:
-        """The environments' risks and their derivatives at `params`."""
+        """The environments' risks and their derivatives at `params`. See also `Risks.during`."""
         return risks_at(self.model, self.loss, params, batch)
 
-    def draw(self, index: int) -> Self:
+    @property
+    def warm_up(self) -> int:
+        """The steps spent on another model than the one to report."""
+        return 0
+
+    def searched(self) -> SearchSpace:
+        """The search space under this learner's options."""
+        return self.search_space
+
+    def draw(self, index: int, space: SearchSpace | None = None) -> Self:
         """The learner with the hyperparameters of search draw `index`; draw 0 is `self`.
 
-        Draw k comes from `random.Random(1000 + k)`, which reproduces the published search.
+        Draw k comes from `random.Random(1000 + k)`, which reproduces the linear unit tests' search.
+        `space` stands in for the learner's own.
         """
         if index == 0:
             return self
-        generator = random.Random(1000 + index)
-        return self.replace(**{name: draw(generator) for name, draw in self.search_space.items()})
+        generator, space = random.Random(1000 + index), self.searched() if space is None else space
+        return self.replace(**{name: draw(generator) for name, draw in space.items()})
 
     def inapplicable(self, n_envs: int) -> str | None:
         """Why the method cannot be used with this loss on `n_envs` environments, if it cannot."""
         return None
+
+
+def needs_two(n_envs: int) -> str | None:
+    """`inapplicable` for a method that is undefined on one environment."""
+    return "it compares environments, so it needs at least two" if n_envs < 2 else None
+
+
+def settle_option(learner: Learner, name: str, choices: tuple[str, ...]) -> None:
+    """For `__post_init__`: checks a static option, whatever its letter case."""
+    object.__setattr__(learner, name, choose(getattr(learner, name), choices, name))

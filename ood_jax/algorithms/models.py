@@ -11,13 +11,13 @@ Params = Any
 
 
 class Model(Protocol):
-    """A hashable pair of pure functions. A Flax Linen module without mutable state is one."""
+    """A hashable pair of pure functions. `StatefulModel` adds dropout and batch norm."""
 
     def init(self, key: Array, x: Array, /) -> Params:
         """Returns parameters for inputs like x[N, ...]."""
 
     def apply(self, params: Params, x: Array, /) -> Any:
-        """Returns the outputs [N, ...] for x[N, ...]."""
+        """Returns the outputs [N, ...] for x[N, ...], or those and the features [N, ...]."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Distributions that hyperparameters are drawn from."""
 
 import dataclasses
+import math
 import random
 from collections.abc import Callable, Mapping
 
@@ -18,11 +19,14 @@ class Uniform:
         return generator.uniform(self.low, self.high)
 
 
+@dataclasses.dataclass(frozen=True)
 class LogUniform(Uniform):
-    """10^U(low, high)."""
+    """base^U(low, high)."""
+
+    base: float = 10
 
     def __call__(self, generator: random.Random) -> float:
-        return 10 ** super().__call__(generator)
+        return self.base ** super().__call__(generator)
 
 
 class OneMinusLogUniform(LogUniform):
@@ -30,3 +34,23 @@ class OneMinusLogUniform(LogUniform):
 
     def __call__(self, generator: random.Random) -> float:
         return 1 - super().__call__(generator)
+
+
+@dataclasses.dataclass(frozen=True)
+class Floor:
+    """Another distribution, rounded down to whole numbers."""
+
+    inner: Callable[[random.Random], float]
+
+    def __call__(self, generator: random.Random) -> int:
+        return math.floor(self.inner(generator))
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    """One of the values, each as likely."""
+
+    values: tuple[float, ...]
+
+    def __call__(self, generator: random.Random) -> float:
+        return self.values[int(generator.random() * len(self.values))]

@@ -5,9 +5,10 @@ from jax import Array
 
 from ood_jax import ops
 from ood_jax.algorithms.erm import ERM
-from ood_jax.algorithms.learner import LearnerState, Metrics
+from ood_jax.algorithms.learner import Metrics
 from ood_jax.algorithms.models import Params
 from ood_jax.algorithms.risks import PreparedBatch, Risks, risks_at
+from ood_jax.algorithms.state import LearnerState
 from ood_jax.data import Batch
 
 InputMap = tuple[Array, Array]

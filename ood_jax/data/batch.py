@@ -13,12 +13,19 @@ from ood_jax.errors import InputError
 class Batch(NamedTuple):
     """Inputs `x[E, N, ...]`, targets `y[E, N, ...]` and `mask[E, N]`, which is false on padding.
 
-    Without a mask every row is real. Each environment needs at least one real row.
+    Without a mask every row is real. Each environment needs at least one real row. If the rows are
+    a sample, `sizes[E]` can say how many each environment has in all.
     """
 
     x: Array
     y: Array
     mask: Array | None = None
+    sizes: Array | None = None
+
+    @property
+    def totals(self) -> Array:
+        """`sizes` if they are known, and otherwise `counts`."""
+        return self.counts if self.sizes is None else self.sizes.astype(float)
 
     @property
     def counts(self) -> Array:

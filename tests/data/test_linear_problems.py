@@ -21,7 +21,7 @@ def regress(inputs, targets):
 
 
 def test_example1_has_one_mechanism_and_the_published_noise():
-    x, y, _ = draw("example1").train
+    x, y, *_ = draw("example1").train
     fits = [regress(x[env, :, :5], y[env]) for env in range(3)]
     assert_allclose(x[..., :5].std(axis=(1, 2)), [0.1, 1.5, 2], rtol=0.02)
     assert_allclose([noise for _, noise in fits], 5 * np.array([0.1, 1.5, 2]) ** 2, rtol=0.05)
@@ -31,14 +31,14 @@ def test_example1_has_one_mechanism_and_the_published_noise():
 
 @pytest.mark.parametrize("effects_per_env", [False, True])
 def test_example1_shares_its_effects_unless_asked(effects_per_env):
-    x, y, _ = draw("example1", dim_inv=1, dim_spu=2, effects_per_env=effects_per_env).train
+    x, y, *_ = draw("example1", dim_inv=1, dim_spu=2, effects_per_env=effects_per_env).train
     (second, noise), (third, _) = (regress(y[env, :, None], x[env, :, 1:]) for env in (1, 2))
     assert_allclose(noise, 1, rtol=0.05)
     assert np.allclose(second, third, atol=0.03) != effects_per_env
 
 
 def test_example2_has_the_published_shares_and_scales():
-    x, y, _ = draw("example2").train
+    x, y, *_ = draw("example2").train
     assert_array_equal(y, x[..., :5].sum(-1) > 0)
     assert_allclose(y.mean(1), [0.3, 0.5, 0.7], atol=0.015)
     assert_allclose(((x[..., 5:].sum(-1) > 0) == y).mean(1), [0.95, 0.97, 0.99], atol=0.007)
@@ -48,7 +48,7 @@ def test_example2_has_the_published_shares_and_scales():
 
 def test_example3_is_balanced_and_has_its_bayes_error():
     data = draw("example3")
-    x, y, _ = data.train
+    x, y, *_ = data.train
     assert_array_equal(y.sum(1), 5000)
     assert_allclose(x[y == 0][:, :5].mean(0), 0.1, atol=0.004)
     assert_allclose(((x[..., :5].sum(-1) < 0) != y).mean(), 0.0127, atol=0.002)

@@ -161,7 +161,7 @@ def test_metrics_equal_numpy(name):
     state, metrics = jax.device_get(jax.jit(run)(experiment, jax.random.key(0), data))
     weight, bias = state.params["weight"], state.params["bias"]
     for split in ("validation", "test"):
-        x, y, _ = jax.device_get(getattr(data, split))
+        x, y, *_ = jax.device_get(getattr(data, split))
         errors = (
             (x @ weight + bias - y) ** 2
             if problem.loss == "squared"

@@ -4,13 +4,13 @@ from typing import Any
 
 from flax import struct
 
-from ood_jax.algorithms.models import LinearModel, Model, Params
+from ood_jax.algorithms.models import LinearModel, Params
 from ood_jax.algorithms.risks.autodiff import Loss, Risks
 from ood_jax.algorithms.risks.linear import KERNELS, LinearRisks, LinearTerms
 from ood_jax.data import Batch
 from ood_jax.errors import InputError
 
-__all__ = ["Loss", "PreparedBatch", "Risks", "prepare", "risks_at"]
+__all__ = ["Loss", "PreparedBatch", "Risks", "prepare", "risks_at", "rows_of"]
 
 
 class PreparedBatch(struct.PyTreeNode):
@@ -27,7 +27,12 @@ class PreparedBatch(struct.PyTreeNode):
     inputs: str = struct.field(pytree_node=False, default="raw")
 
 
-def prepare(model: Model, loss: Loss, batch: Batch) -> PreparedBatch:
+def rows_of(batch: Batch | PreparedBatch) -> Batch:
+    """The plain batch, for a method that rearranges it."""
+    return batch if isinstance(batch, Batch) else batch.rows
+
+
+def prepare(model: Any, loss: Loss, batch: Batch) -> PreparedBatch:
     """The batch, with the tuned path's terms if this model and loss have them."""
     return PreparedBatch(
         batch, LinearTerms.of(str(loss), batch) if _is_tuned(model, loss) else None
@@ -53,6 +58,6 @@ def risks_at(
     return LinearRisks(model, params, batch.rows, batch.terms)
 
 
-def _is_tuned(model: Model, loss: Loss) -> bool:
+def _is_tuned(model: Any, loss: Loss) -> bool:
     # A subclass may compute something else.
     return type(model) is LinearModel and loss in KERNELS

@@ -1,16 +1,20 @@
 """Risks of any model under any loss."""
 
+import copy
 from functools import cached_property
+from typing import Any, Self
 
 import jax
 import optax
 from jax import Array
 
 from ood_jax import ops
-from ood_jax.algorithms.models import Model, Params
+from ood_jax.algorithms.models import Params
+from ood_jax.algorithms.state import LearnerState
+from ood_jax.algorithms.stateful import Forward, ModelState, as_stateful
 from ood_jax.data import Batch
 from ood_jax.errors import InputError, choose
-from ood_jax.ops.invariance import LossFn, environment_risks
+from ood_jax.ops.invariance import LossFn, row_losses
 
 Loss = str | LossFn
 
@@ -36,36 +40,79 @@ LOSSES: dict[str, LossFn] = {"squared": _squared, "logistic": _logistic, "softma
 class Risks:
     """What an objective may ask of a model f on a batch of E environments.
 
-    Each property is computed when first read, and can be differentiated by `params`.
+    Each property is computed when first read, and can be differentiated by `params`. All but
+    `gradients` come from one pass over all rows. In a training step, `step` counts the updates so
+    far and `extra` is the learner's own state.
     """
 
-    def __init__(self, model: Model, loss: Loss, params: Params, batch: Batch) -> None:
-        self.model = model
+    step: Array | int = 0
+    extra: Any = None
+    key: Array | None = None
+    _model_state: ModelState = None
+
+    def __init__(self, model: Any, loss: Loss, params: Params, batch: Batch) -> None:
+        self.model = as_stateful(model)
         self.loss_fn = loss if callable(loss) else LOSSES[choose(loss, LOSSES, "loss")]
         self.params = params
         self.batch = batch
 
+    def during(self, state: LearnerState, key: Array | None) -> Self:
+        """These risks in a step from `state`: a training pass, unless the key is None."""
+        risks = copy.copy(self)
+        for name in list(vars(risks)):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(risks, name)
+        risks.step, risks.extra, risks._model_state = state.step, state.extra, state.model_state
+        risks.key = key
+        return risks
+
+    @cached_property
+    def _forward(self) -> Forward:
+        x, mask = ops.zero_padding(self.batch.x, self.batch.mask), self.batch.mask
+        rows, is_real = x.reshape(-1, *x.shape[2:]), None if mask is None else mask.reshape(-1)
+        return self.model.apply(self.params, self._model_state, rows, self.key, is_real)
+
+    @property
+    def model_state(self) -> ModelState:
+        """The model's batch statistics and the like, after the pass."""
+        return None if self._model_state is None else self._forward.state
+
     @cached_property
     def outputs(self) -> Array:
         """f(x), [E, N, ...]."""
-        x = ops.zero_padding(self.batch.x, self.batch.mask)
-        outputs = self.model.apply(self.params, x.reshape(-1, *x.shape[2:]))
-        return outputs.reshape(*x.shape[:2], *outputs.shape[1:])
+        outputs = self._forward.outputs
+        return outputs.reshape(*self.batch.x.shape[:2], *outputs.shape[1:])
+
+    @cached_property
+    def features(self) -> Array:
+        """z, the inputs of the model's last layer, [E, N, D]."""
+        return features_of(self._forward).reshape(*self.batch.x.shape[:2], -1)
+
+    @cached_property
+    def losses(self) -> Array:
+        """Each row's loss, and 0 on padding, [E, N]."""
+        return row_losses(self.loss_fn, self.outputs, self.batch.y, self.batch.mask)
 
     @cached_property
     def values(self) -> Array:
         """R_e, each environment's mean loss, [E]."""
-        return environment_risks(self.loss_fn, self.outputs, self.batch.y, self.batch.mask)
+        return ops.masked_mean(self.losses, self.batch.mask)
 
     @cached_property
     def gradients(self) -> Params:
-        """g_e, the gradient of R_e: the parameters' tree with leaves [E, ...]."""
+        """g_e, the gradient of R_e: the parameters' tree with leaves [E, ...].
 
-        def risk(params: Params, environment: Batch) -> Array:
-            alone = jax.tree.map(lambda leaf: leaf[None], environment)
-            return Risks(self.model, self.loss_fn, params, alone).values[0]
+        Each comes from a pass of its own, so batch norm sees one environment at a time.
+        """
 
-        return jax.vmap(jax.grad(risk), (None, 0))(self.params, self.batch)
+        def risk(params: Params, environment: Batch, key: Array | None) -> Array:
+            batch = jax.tree.map(lambda leaf: leaf[None], environment)
+            alone = Risks(self.model, self.loss_fn, params, batch)
+            alone.key, alone._model_state = key, self._model_state
+            return alone.values[0]
+
+        keys = None if self.key is None else jax.random.split(self.key, len(self.batch.x))
+        return jax.vmap(jax.grad(risk), (None, 0, 0))(self.params, self.batch, keys)
 
     @cached_property
     def irm_derivatives(self) -> tuple[Array, Array]:
@@ -78,3 +125,13 @@ class Risks:
         outputs = self.outputs.reshape(*self.outputs.shape[:2], -1)
         mask = self.batch.mask
         return ops.masked_mean(outputs, mask), ops.masked_variance(outputs, mask)
+
+
+def features_of(forward: Forward) -> Array:
+    """A pass's features as [N, D], or a message that says how to supply them."""
+    if forward.features is None:
+        raise InputError(
+            "This method reads the model's features. End a Linen module with nn.Dense, or return "
+            "(outputs, features) from the model."
+        )
+    return forward.features.reshape(len(forward.outputs), -1)

@@ -3,24 +3,27 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from ood_jax import algorithms
 from ood_jax.data import LINEAR_PROBLEMS, LinearProblem, linear_problem
 from ood_jax.errors import InputError, choose
-from ood_jax.studies.common import StudyConfig, option
+from ood_jax.studies.common import StudyConfig, listed, option
 from ood_jax.sweep.plan import require_run_count
 
-ALGORITHMS: dict[str, type[algorithms.Learner]] = {
+_IRM: dict[str, Any] = {"form": "scale_offset", "irm_weight": 0.9}
+_IB: dict[str, Any] = {"on": "outputs", "ib_weight": 0.1}
+ALGORITHMS: dict[str, Callable[..., algorithms.Learner]] = {
     "erm": algorithms.ERM,
-    "irm_v1": algorithms.IRMv1,
+    "irm_v1": partial(algorithms.IRMv1, **_IRM),
     "iga": algorithms.IGA,
-    "and_mask": algorithms.ANDMask,
+    "and_mask": partial(algorithms.ANDMask, form="descent", tau=0.9),
     "sd": algorithms.SD,
     "clrg": algorithms.CLRG,
-    "ib_erm": algorithms.IBERM,
-    "ib_irm": algorithms.IBIRM,
+    "ib_erm": partial(algorithms.IBERM, **_IB),
+    "ib_irm": partial(algorithms.IBIRM, **_IRM, **_IB),
     "whitened_erm": algorithms.WhitenedERM,
     "isr_mean": algorithms.ISRMean,
     "oracle": algorithms.ERM,  # On data whose spurious features are shuffled in training too.
@@ -68,7 +71,7 @@ class Config(StudyConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         lists = {
-            name: _listed(name, getattr(self, name)) for name in ("problems", "algorithms", *SIZES)
+            name: listed(name, getattr(self, name)) for name in ("problems", "algorithms", *SIZES)
         }
         lists["problems"] = [choose(name, LINEAR_PROBLEMS, "problem") for name in lists["problems"]]
         lists["algorithms"] = [
@@ -95,10 +98,3 @@ class Config(StudyConfig):
     def swept(self) -> list[str]:
         """The sizes that have several values."""
         return [name for name in SIZES if len(getattr(self, name)) > 1]
-
-
-def _listed(name: str, value: Any) -> list[Any]:
-    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    if not values:
-        raise InputError(f"{name} needs at least one value.")
-    return values

@@ -77,7 +77,7 @@ def trials(config: Config) -> list[Trial]:
         generator, defaults = cell.generator(config.effects_per_env), cell.learner()
         for draw in range(config.draws):
             learner = defaults.draw(draw)
-            values = {name: getattr(learner, name) for name in learner.search_space}
+            values = {name: getattr(learner, name) for name in learner.searched()}
             labels = {**cell._asdict(), "draw": draw, "hyperparameters": values}
             experiment = LinearExperiment(learner, steps=config.steps, eval_every=eval_every)
             listed.append(Trial(experiment, generator, labels))

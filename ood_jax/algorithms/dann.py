@@ -1,0 +1,101 @@
+"""Domain-adversarial training."""
+
+import itertools
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+
+from ood_jax import ops
+from ood_jax.algorithms.erm import ERM, adam, select
+from ood_jax.algorithms.learner import Metrics
+from ood_jax.algorithms.models import Params
+from ood_jax.algorithms.risks import PreparedBatch, Risks
+from ood_jax.algorithms.search import Choice, Floor, LogUniform, SearchSpace
+from ood_jax.algorithms.state import LearnerState
+from ood_jax.data import Batch
+
+Layers = list[tuple[Array, Array]]
+
+
+class DANN(ERM):
+    """`critic_steps` updates of a critic on D, then one of the model on R - dann_weight D.
+
+    The critic is an MLP of `critic_depth` layers and `critic_width` units (both static) that tells
+    the environment from the features z. D = mean_e mean_n [its cross-entropy l + gradient_penalty
+    |dl/dz|^2]. Both have an Adam with betas (beta1, 0.9), and every update counts as a step.
+    `state.extra` is the critic and its moments. Ganin et al., "Domain-Adversarial Training of
+    Neural Networks", 2016, as in DomainBed.
+    """
+
+    dann_weight: float = 1.0
+    critic_lr: float = 1e-3
+    critic_weight_decay: float = 0.0
+    critic_steps: int = 1
+    gradient_penalty: float = 0.0
+    beta1: float = 0.5
+    critic_width: int = struct.field(pytree_node=False, default=256)
+    critic_depth: int = struct.field(pytree_node=False, default=3)
+
+    search_space: ClassVar[SearchSpace] = {
+        **ERM.search_space,
+        "dann_weight": LogUniform(-2, 2),
+        "critic_lr": LogUniform(-4.5, -2.5),
+        "critic_weight_decay": LogUniform(-6, -2),
+        "critic_steps": Floor(LogUniform(0, 3, base=2)),
+        "gradient_penalty": LogUniform(-2, 1),
+        "beta1": Choice((0.0, 0.5)),
+    }
+    compares_environments: ClassVar[bool] = True
+
+    def optimizer(self, step: Array) -> optax.GradientTransformation:
+        return adam(self.lr, self.weight_decay, b1=self.beta1, b2=0.9)
+
+    def first_extra(self, key: Array, state: LearnerState, batch: Batch) -> tuple[Layers, Any]:
+        z = jax.eval_shape(lambda: self.risks(state.params, batch).during(state, None).features)
+        sizes = [z.shape[-1], *[self.critic_width] * (self.critic_depth - 1), len(z)]
+        keys, initial = (
+            jax.random.split(key, self.critic_depth),
+            jax.nn.initializers.lecun_uniform(),
+        )
+        shapes = zip(keys, itertools.pairwise(sizes), strict=True)
+        critic = [(initial(key, shape), jnp.zeros(shape[1])) for key, shape in shapes]
+        return critic, self._critic_optimizer().init(critic)
+
+    def critic_loss(self, critic: Layers, features: Array, mask: Array | None) -> Array:
+        """D, for features[E, N, D]."""
+
+        def total(z: Array) -> tuple[Array, Array]:
+            for index, (weight, bias) in enumerate(critic):
+                z = (jax.nn.relu(z) if index else z) @ weight + bias
+            losses = -jnp.sum(jax.nn.log_softmax(z) * jnp.eye(len(z))[:, None], axis=-1)
+            return losses.sum(), losses
+
+        slopes, losses = jax.grad(total, has_aux=True)(ops.zero_padding(features, mask))
+        return ops.masked_mean(losses + self.gradient_penalty * (slopes**2).sum(-1), mask).mean()
+
+    def step(
+        self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
+    ) -> tuple[LearnerState, Metrics]:
+        def both(params: Params, critic: Layers) -> tuple[Array, tuple[Any, Metrics]]:
+            risks: Risks = self.risks(params, batch).during(state, key)
+            # The same features, through which the model gets -dann_weight times D's gradient.
+            fixed = jax.lax.stop_gradient(risks.features)
+            reversed_ = fixed - self.dann_weight * (risks.features - fixed)
+            loss = self.critic_loss(critic, reversed_, risks.batch.mask)
+            metrics = {"risks": risks.values, "critic_loss": loss}
+            return self.mean_risk(risks) + loss, (risks.model_state, metrics)
+
+        critic, moments = state.extra
+        slopes, (model_state, metrics) = jax.grad(both, (0, 1), has_aux=True)(state.params, critic)
+        updates, moments = self._critic_optimizer().update(slopes[1], moments, critic)
+        critics_move = state.replace(extra=(optax.apply_updates(critic, updates), moments))
+        is_critics_turn = state.step % (self.critic_steps + 1) < self.critic_steps
+        after = select(is_critics_turn, critics_move, self.update(state, slopes[0]))
+        return after.replace(step=state.step + 1, model_state=model_state), metrics
+
+    def _critic_optimizer(self) -> optax.GradientTransformation:
+        return adam(self.critic_lr, self.critic_weight_decay, b1=self.beta1, b2=0.9)

@@ -1,0 +1,102 @@
+"""Deep feature reweighting."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from ood_jax import ops
+from ood_jax.algorithms.erm import ERM
+from ood_jax.algorithms.risks.autodiff import features_of
+from ood_jax.algorithms.search import LogUniform, SearchSpace
+from ood_jax.algorithms.state import LearnerState
+from ood_jax.data import Batch
+from ood_jax.errors import InputError
+from ood_jax.ops.invariance import row_losses
+from ood_jax.ops.masked import real_rows
+
+# The most that each loss curves in one row's outputs, which bounds a safe step.
+_CURVATURES = {"softmax": 0.5, "logistic": 0.25, "squared": 2.0}
+
+
+class DFR(ERM):
+    """`ERM`, after which `finish` fits a new linear head on validation rows.
+
+    The head minimises the mean over groups of their mean loss + l1 |W|_1, on features that are
+    standardised under the same weights. A group is an environment and a class, or for regression an
+    environment. It takes `head_steps` (static) steps of FISTA. `state.extra` is then the head.
+    Kirichenko, Izmailov and Wilson, "Last Layer Re-Training is Sufficient for Robustness to
+    Spurious Correlations", 2023, with weights in place of their average over balanced subsamples.
+    """
+
+    l1: float = 0.01
+    head_steps: int = struct.field(pytree_node=False, default=200)
+
+    search_space: ClassVar[SearchSpace] = {**ERM.search_space, "l1": LogUniform(-3, -1)}
+    fits_validation: ClassVar[bool] = True
+
+    def inapplicable(self, n_envs: int) -> str | None:
+        return None if self.loss in _CURVATURES else "its head needs one of the named losses"
+
+    def finish(self, state: LearnerState, validation: Batch) -> LearnerState:
+        x, mask = ops.zero_padding(validation.x, validation.mask), validation.mask
+        outputs, features = jax.lax.map(lambda rows: self._outputs_and_features(state, rows), x)
+        shares = self._shares(validation, outputs.shape[-1])
+        # Measured from one row, a feature that never varies is exactly 0.
+        origin = features.reshape(-1, features.shape[-1])[shares.argmax()]
+        mean = origin + jnp.tensordot(shares, features - origin, 2)
+        variance = jnp.tensordot(shares, (features - mean) ** 2, 2)
+        scale = jnp.where(variance > 0, jax.lax.rsqrt(variance), 0)
+        inputs = _with_ones((features - mean) * scale)
+        loss_fn = self.risks(state.params, validation).loss_fn
+
+        def loss(head: Array) -> Array:
+            return jnp.sum(shares * row_losses(loss_fn, _apply(head, inputs), validation.y, mask))
+
+        # The Frobenius norm bounds the largest eigenvalue, closely for correlated features.
+        moments = jnp.einsum("eni,enj->ij", shares[..., None] * inputs, inputs)
+        rate = 1 / (_CURVATURES[str(self.loss)] * jnp.linalg.norm(moments))
+        shrinkage = (rate * self.l1 * jnp.ones(len(moments))).at[-1].set(0)[:, None]
+
+        def descend(step: Array, heads: tuple[Array, Array]) -> tuple[Array, Array]:
+            ahead = heads[0] + step / (step + 3) * (heads[0] - heads[1])
+            moved = ahead - rate * jax.grad(loss)(ahead)
+            return moved - jnp.clip(moved, -shrinkage, shrinkage), heads[0]
+
+        start = jnp.zeros((len(moments), outputs[0, 0].size))
+        head, _ = jax.lax.fori_loop(0, self.head_steps, descend, (start, start))
+        return state.replace(extra=(mean, scale, head))
+
+    def predict(self, state: LearnerState, x: Array) -> Array:
+        if state.extra is None:
+            raise InputError(
+                "DFR predicts with the state that `finish(state, validation)` returns."
+            )
+        mean, scale, head = state.extra
+        outputs, features = self._outputs_and_features(state, x)
+        return _apply(head, _with_ones((features - mean) * scale)).reshape(outputs.shape)
+
+    def _outputs_and_features(self, state: LearnerState, x: Array) -> tuple[Array, Array]:
+        forward = self.forward(state, x)
+        return forward.outputs, features_of(forward)
+
+    def _shares(self, rows: Batch, n_outputs: int) -> Array:
+        """Weights [E, N] that sum to 1, with as much on each group that has a row."""
+        is_real = real_rows(rows.x, rows.mask)
+        members = is_real[..., None]
+        if self.loss != "squared":
+            y = ops.zero_padding(rows.y, rows.mask).reshape(is_real.shape)
+            classes = (y, n_outputs) if self.loss == "softmax" else ((y > 0.5).astype(int), 2)
+            members &= jax.nn.one_hot(*classes, dtype=bool)
+        shares = (members / jnp.maximum(members.sum(axis=1, keepdims=True), 1)).sum(axis=-1)
+        return shares / shares.sum()
+
+
+def _with_ones(features: Array) -> Array:
+    return jnp.concatenate([features, jnp.ones_like(features[..., :1])], axis=-1)
+
+
+def _apply(head: Array, inputs: Array) -> Array:
+    return jnp.matmul(inputs, head, precision="highest")

@@ -1,0 +1,77 @@
+"""Distributionally robust optimisation: over environments, or over rows."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ood_jax import ops
+from ood_jax.algorithms.erm import ERM
+from ood_jax.algorithms.risks import Risks
+from ood_jax.algorithms.search import LogUniform, SearchSpace
+from ood_jax.algorithms.state import LearnerState
+from ood_jax.data import Batch
+from ood_jax.ops.masked import mean_where, real_rows
+
+
+class GroupDRO(ERM):
+    """Adam on sum_e q_e R_e, after q_e <- q_e exp(eta (R_e + adjustment / sqrt(n_e))), normalised.
+
+    n_e is `batch.totals`. An environment with no row in the batch has risk 0. `state.extra` is
+    log q. Sagawa et al., "Distributionally Robust Neural Networks for Group Shifts", 2020.
+    """
+
+    eta: float = 0.01
+    adjustment: float = 0.0
+
+    search_space: ClassVar[SearchSpace] = {**ERM.search_space, "eta": LogUniform(-3, -1)}
+    compares_environments: ClassVar[bool] = True
+
+    def first_extra(self, key: Array, state: LearnerState, batch: Batch) -> Array:
+        return jax.nn.log_softmax(jnp.zeros(len(batch.x)))
+
+    def next_extra(self, risks: Risks) -> Array:
+        bonus = self.adjustment / jnp.sqrt(jnp.maximum(risks.batch.totals, 1))
+        adjusted = jax.lax.stop_gradient(_group_risks(risks)) + bonus
+        return ops.group_dro_update(risks.extra, adjusted, self.eta)
+
+    def objective(self, risks: Risks) -> Array:
+        return jnp.sum(jnp.exp(self.next_extra(risks)) * _group_risks(risks))
+
+
+class CVaRDRO(ERM):
+    """Adam on `ops.cvar(losses, alpha)` over all rows of the batch.
+
+    Levy et al., "Large-Scale Methods for Distributionally Robust Optimization", 2020.
+    """
+
+    alpha: float = 0.1
+
+    search_space: ClassVar[SearchSpace] = {**ERM.search_space, "alpha": LogUniform(-2, 0)}
+
+    def objective(self, risks: Risks) -> Array:
+        return ops.cvar(risks.losses.ravel(), self.alpha, _is_real(risks).ravel())
+
+
+class ChiSquareDRO(ERM):
+    """Adam on `ops.chi_square_risk(losses, rho)` over all rows of the batch.
+
+    Levy et al., "Large-Scale Methods for Distributionally Robust Optimization", 2020, whose code
+    has no default for rho.
+    """
+
+    rho: float = 0.5
+
+    search_space: ClassVar[SearchSpace] = {**ERM.search_space, "rho": LogUniform(-2, 1)}
+
+    def objective(self, risks: Risks) -> Array:
+        return ops.chi_square_risk(risks.losses.ravel(), self.rho, _is_real(risks).ravel())
+
+
+def _is_real(risks: Risks) -> Array:
+    return real_rows(risks.losses, risks.batch.mask)
+
+
+def _group_risks(risks: Risks) -> Array:
+    return jax.vmap(mean_where)(risks.losses, _is_real(risks))

@@ -1,0 +1,39 @@
+"""Gradient matching by a first-order inner loop."""
+
+from typing import ClassVar
+
+import jax
+from jax import Array
+
+from ood_jax.algorithms.erm import ERM
+from ood_jax.algorithms.learner import Metrics
+from ood_jax.algorithms.risks import PreparedBatch, rows_of
+from ood_jax.algorithms.search import Choice, SearchSpace
+from ood_jax.algorithms.state import LearnerState
+from ood_jax.data import Batch
+
+
+class Fish(ERM):
+    """theta += meta_lr (theta' - theta), where theta' takes an Adam step on each R_e in turn.
+
+    The inner Adam keeps its moments between steps. Shi et al., "Gradient Matching for Domain
+    Generalization", 2022, as in DomainBed.
+    """
+
+    meta_lr: float = 0.5
+
+    search_space: ClassVar[SearchSpace] = {**ERM.search_space, "meta_lr": Choice((0.05, 0.1, 0.5))}
+    compares_environments: ClassVar[bool] = True
+
+    def step(
+        self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
+    ) -> tuple[LearnerState, Metrics]:
+        def visit(inner: LearnerState, turn: tuple[Array, Batch]) -> tuple[LearnerState, Array]:
+            alone = jax.tree.map(lambda leaf: leaf[None], turn[1])
+            gradient, inner, metrics = self.direction(turn[0], inner, alone)
+            return self.update(inner, gradient), metrics["risks"][0]
+
+        rows = rows_of(batch)
+        inner, risks = jax.lax.scan(visit, state, (jax.random.split(key, len(rows.x)), rows))
+        params = jax.tree.map(lambda a, b: a + self.meta_lr * (b - a), state.params, inner.params)
+        return inner.replace(params=params, step=state.step + 1), {"risks": risks}
