@@ -94,7 +94,7 @@ def _report(words: list[str], overrides: dict[str, str]) -> None:
 
 
 def _show(report: Report, workdir: str) -> None:
-    print(report.to_markdown(tables=1))
+    print(report.to_markdown(tables=report.headlines))
     print(f"Tables and plots: {workdir.rstrip('/')}/report.html")
 
 

@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 
 __version__ = "0.1.0"
-__all__ = ["algorithms", "analysis", "data", "errors", "ops", "studies", "sweep"]
+__all__ = ["algorithms", "analysis", "data", "errors", "nets", "ops", "studies", "sweep"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -42,9 +42,10 @@ class Report:
         title: The page's heading.
         results: The runs that it describes.
         data: Tidy tables by file name, without `.csv`. "summary" must be among them.
-        tables: For the page, table.md and table.tex. The first is the headline.
+        tables: For the page, table.md and table.tex.
         plots: For the page.
         notes: What a reader must know, besides which runs are missing or diverged.
+        headlines: How many of the tables open the page, and are printed by the launcher.
     """
 
     title: str
@@ -53,6 +54,7 @@ class Report:
     tables: list[Table]
     plots: list[Plot]
     notes: list[str]
+    headlines: int = 1
 
     @property
     def warnings(self) -> list[str]:

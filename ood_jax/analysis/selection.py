@@ -31,3 +31,20 @@ def select_draws(validation_error: ArrayLike, *, per_seed: bool = False) -> np.n
     counts = ok.sum(axis=1)
     best = np.where(counts == counts.max(), errors.sum(axis=1, where=ok), np.inf).argmin()
     return np.where(ok[best], best, -1)
+
+
+def select_checkpoint(validation_score: ArrayLike) -> tuple[int, int] | None:
+    """argmax over (draw, checkpoint) of score[draws, checkpoints], or None if all are NaN.
+
+    Ties go to the earlier draw, and then to the earlier checkpoint. Gulrajani and Lopez-Paz, "In
+    Search of Lost Domain Generalization", 2021.
+
+    >>> select_checkpoint([[0.5, np.nan], [0.7, 0.7]])
+    (1, 0)
+    """
+    scores = np.asarray(validation_score, float)
+    if scores.ndim != 2:
+        raise ValueError(f"Expected scores of shape [draws, checkpoints], not {scores.shape}.")
+    if not (ok := np.isfinite(scores)).any():
+        return None
+    return divmod(int(np.where(ok, scores, -np.inf).argmax()), scores.shape[1])

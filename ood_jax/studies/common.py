@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ from etils import epath
 
 from ood_jax import sweep
 from ood_jax.analysis import Report, write_report
-from ood_jax.errors import require_count
+from ood_jax.errors import InputError, require_count
 from ood_jax.sweep.workdir import Workdir
 
 _LOGGER = logging.getLogger(__name__)
@@ -19,6 +19,14 @@ _LOGGER = logging.getLogger(__name__)
 def option(default: Any, description: str) -> Any:
     """A config field, with its line in `--help`."""
     return dataclasses.field(default=default, metadata={"help": description})
+
+
+def listed(name: str, value: Any, minimum: int = 1) -> list[Any]:
+    """A field that holds one value or several, as a list."""
+    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if len(values) < minimum:
+        raise InputError(f"{name} needs at least one value.")
+    return values
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,13 +49,17 @@ class StudyConfig:
 
 @dataclasses.dataclass(frozen=True)
 class Study:
-    """A study: what to run for a config, and what to say of the results."""
+    """A study: what to run for a config, and what to say of the results.
+
+    `describe` gives what the report needs to know of the data, which it finds in `about["data"]`.
+    """
 
     name: str
     description: str
     config_type: type[StudyConfig]
     trials: Callable[[Any], list[sweep.Trial]]
     report: Callable[[sweep.Results], Report]
+    describe: Callable[[Any], dict[str, Any]] | None = None
 
     def run(
         self,
@@ -58,13 +70,15 @@ class Study:
         progress: bool = True,
     ) -> Report:
         """Trains the runs that the workdir lacks, and writes the report there."""
+        settings = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+        about = {"study": self.name, "config": settings}
         results = sweep.sweep(
             **self._arguments(config),
             workdir=workdir,
             shard=shard,
             checkpoint_seconds=config.checkpoint_seconds,
             progress=progress,
-            about={"study": self.name, "config": dataclasses.asdict(config)},
+            about=about | ({"data": self.describe(config)} if self.describe else {}),
         )
         report = self.report(results)
         if workdir is None or jax.process_index() != 0:

@@ -1,0 +1,76 @@
+"""A metric by group, and its summaries over the groups."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+class GroupMetrics(NamedTuple):
+    """Means of a per-row score. A group without rows has NaN, and enters no summary.
+
+    Attributes:
+        per_group: [..., G].
+        counts: The rows of each group, [..., G].
+        worst: The worst group's mean, [...].
+        balanced: The mean of the groups' means, [...].
+        train_weighted: That mean, weighted by the groups' sizes in training, [...].
+        pooled: The mean over all rows, [...].
+    """
+
+    per_group: np.ndarray
+    counts: np.ndarray
+    worst: np.ndarray
+    balanced: np.ndarray
+    train_weighted: np.ndarray
+    pooled: np.ndarray
+
+
+def group_metrics(
+    scores: ArrayLike,
+    groups: ArrayLike,
+    train_counts: ArrayLike,
+    *,
+    higher_is_better: bool = True,
+) -> GroupMetrics:
+    """Summarises scores[N], such as whether each row is right, over groups[N] in 0 to G - 1.
+
+    `train_counts[G]` are the groups' sizes in training. Sagawa et al., "Distributionally Robust
+    Neural Networks for Group Shifts", 2020.
+
+    >>> metrics = group_metrics([1, 1, 0, 1], [0, 0, 2, 2], train_counts=[30, 60, 10])
+    >>> metrics.per_group.tolist(), float(metrics.worst), float(metrics.train_weighted)
+    ([1.0, nan, 0.5], 0.5, 0.875)
+    """
+    groups, size = np.asarray(groups), np.size(train_counts)
+    if groups.shape != np.shape(scores) or not ((groups >= 0) & (groups < size)).all():
+        raise ValueError(f"Expected a group from 0 to {size - 1} for each score.")
+    totals = np.bincount(groups, np.asarray(scores, float), size)
+    return from_totals(totals, np.bincount(groups, minlength=size), train_counts, higher_is_better)
+
+
+def from_totals(
+    totals: ArrayLike, counts: ArrayLike, train_counts: ArrayLike, higher_is_better: bool = True
+) -> GroupMetrics:
+    """`group_metrics` from each group's summed scores and rows, all [..., G]."""
+    totals, counts = np.asarray(totals, float), np.asarray(counts)
+    has_rows = counts > 0
+    means = _ratio(totals, counts)
+
+    def weighted(weights: np.ndarray) -> np.ndarray:
+        return _ratio(np.sum(weights * means, axis=-1, where=has_rows), weights.sum(axis=-1))
+
+    sign = 1 if higher_is_better else -1
+    worst = sign * np.min(sign * means, axis=-1, where=has_rows, initial=np.inf)
+    return GroupMetrics(
+        per_group=means,
+        counts=counts,
+        worst=np.where(has_rows.any(axis=-1), worst, np.nan),
+        balanced=weighted(has_rows),
+        train_weighted=weighted(has_rows * np.asarray(train_counts)),
+        pooled=weighted(counts),
+    )
+
+
+def _ratio(totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return np.where(counts > 0, totals, np.nan) / np.where(counts > 0, counts, 1)

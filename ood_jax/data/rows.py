@@ -1,0 +1,118 @@
+"""A dataset on the device, and the scaling that turns its rows into a model's inputs."""
+
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from ood_jax.data.dataset import Dataset
+
+
+class Rows(struct.PyTreeNode):
+    """A `Dataset`'s arrays. Images stay uint8, and categories stay codes, until they are batched.
+
+    Attributes:
+        x: [N, ...].
+        y: [N].
+        env: [N].
+        group: Below `n_groups`, [N].
+        split: 0, 1 or 2, [N].
+        columns: For a table with categories, the column of x that each feature reads, [F].
+        codes: The category that each feature stands for, or -1 for a quantity, [F].
+        n_groups: Static.
+    """
+
+    x: Array
+    y: Array
+    env: Array
+    group: Array
+    split: Array
+    columns: Array | None
+    codes: Array | None
+    n_groups: int = struct.field(pytree_node=False)
+
+    @classmethod
+    def of(cls, dataset: Dataset, group: np.ndarray, n_groups: int) -> Self:
+        """The rows of a dataset, which fall into these groups."""
+        columns = codes = None
+        if dataset.categories and any(dataset.categories):
+            features = [
+                (column, code)
+                for column, count in enumerate(dataset.categories)
+                for code in range(count) or [-1]
+            ]
+            columns, codes = np.array(features, np.int32).T
+        split = np.zeros(len(group), np.int8) if dataset.split is None else dataset.split
+        arrays: list = [dataset.x, dataset.y, dataset.env, group, split, columns, codes]
+        return cls(*arrays, n_groups=n_groups)  # type: ignore[misc]
+
+
+class Scaling(struct.PyTreeNode):
+    """What training rows say of the inputs and targets. No other row has any effect on it.
+
+    Attributes:
+        x: The offset and the factor of each column of a table, both [D]; else None.
+        y: The mean and the deviation of a regression's targets; else None.
+        seen: Whether each of `Rows.codes` is a quantity or a category that training has, [F].
+    """
+
+    x: tuple[Array, Array] | None
+    y: tuple[Array, Array] | None
+    seen: Array | None
+
+    @classmethod
+    def fit(cls, rows: Rows, is_training: Array) -> Self:
+        """From the rows where `is_training[N]`."""
+        x = y = seen = None
+        if rows.x.ndim == 2:
+            mean, deviation = _moments(rows.x, is_training[:, None] & ~jnp.isnan(rows.x))
+            # A column that never varies in training can say nothing, whatever it holds later.
+            x = mean, jnp.where(deviation > 0, 1 / deviation, 0)
+        if jnp.issubdtype(rows.y.dtype, jnp.floating):
+            mean, deviation = _moments(rows.y, is_training)
+            y = mean, jnp.where(deviation > 0, deviation, 1)
+        if rows.columns is not None and rows.codes is not None:
+            seen = _seen(rows.x, is_training, rows.columns, rows.codes)
+        return cls(x, y, seen)
+
+    def inputs(self, rows: Rows, indices: Array) -> Array:
+        """The model's inputs for these rows, float32 [*indices.shape, ...].
+
+        Images are divided by 255. A table's quantities are standardised, with the mean where one is
+        missing, and its categories are one-hot.
+        """
+        x = jnp.asarray(rows.x).at[indices].get(mode="clip")
+        if self.x is None:
+            return x / np.float32(255) if x.dtype == np.uint8 else x
+        quantities = jnp.where(jnp.isnan(x), 0, (x - self.x[0]) * self.x[1])
+        if rows.columns is None or rows.codes is None or self.seen is None:
+            return quantities
+        is_category = jnp.zeros(x.shape[-1], bool).at[rows.columns].set(rows.codes >= 0)
+        values = jnp.where(is_category, x, quantities)[..., rows.columns]
+        return jnp.where(rows.codes < 0, values, (values == rows.codes) & self.seen)
+
+    def targets(self, rows: Rows, indices: Array) -> Array:
+        """Their classes, or their standardised targets."""
+        y = jnp.asarray(rows.y).at[indices].get(mode="clip")
+        return y if self.y is None else (y - self.y[0]) / self.y[1]
+
+
+def _moments(values: Array, counted: Array) -> tuple[Array, Array]:
+    """The mean and deviation over the first axis. A constant has deviation 0 exactly."""
+    count = jnp.maximum(counted.sum(axis=0), 1)
+    low = jnp.where(counted.any(axis=0), jnp.min(values, 0, initial=jnp.inf, where=counted), 0)
+    span = jnp.max(values - low, axis=0, initial=0, where=counted)
+    # In [0, 1], so that no square overflows or vanishes.
+    units = jnp.where(counted, (values - low) / jnp.where(span > 0, span, 1), 0)
+    mean = units.sum(axis=0) / count
+    variance = jnp.sum((units - mean) ** 2, axis=0, where=counted) / count
+    return low + span * mean, span * jnp.sqrt(variance)
+
+
+def _seen(x: Array, is_training: Array, columns: Array, codes: Array) -> Array:
+    first = jnp.searchsorted(columns, jnp.arange(x.shape[1]))
+    counted = is_training[:, None] & (jnp.asarray(codes)[first] >= 0) & (x >= 0)
+    features = jnp.where(counted, first + x.astype(int), len(codes))
+    return (codes < 0).at[features].set(True, mode="drop")

@@ -1,0 +1,67 @@
+"""How training rows are drawn, apart from what any objective does with them."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ood_jax.data.batch import Batch
+from ood_jax.data.rows import Rows
+from ood_jax.data.splits import TRAIN, Split
+from ood_jax.errors import InputError, choose, require_count
+
+SAMPLERS = ("balanced", "pooled", "group_balanced")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampler:
+    """Draws a `Batch` of training rows, with replacement.
+
+    Attributes:
+        kind: "balanced" draws `rows` from each of the E training environments. "group_balanced"
+            does so with each of an environment's groups as likely. "pooled" draws E times `rows`
+            from all training rows alike, into one environment.
+        rows: Per environment.
+        whole: Take every training row instead, and ignore the key. `rows` must then be the most
+            that an environment of the batch has, and the others are padded.
+        padded: With `whole`, whether any has fewer. Batches without a mask step faster.
+    """
+
+    kind: str = "balanced"
+    rows: int = 64
+    whole: bool = False
+    padded: bool = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", choose(self.kind, SAMPLERS, "sampler"))
+        require_count("The batch size", self.rows)
+        if self.whole and self.kind == "group_balanced":
+            raise InputError("The group_balanced sampler draws rows, so batch_size cannot be 0.")
+
+    def __call__(self, key: Array, rows: Rows, split: Split) -> Batch:
+        starts, counts = (part[TRAIN][split.train_envs] for part in (split.starts, split.counts))
+        first, sizes, shape = starts[:, :1], counts.sum(axis=1), (len(starts), self.rows)
+        if self.kind == "pooled":
+            first, sizes = first[:1], sizes.sum(keepdims=True)
+            shape = 1, self.rows if self.whole else len(starts) * self.rows
+        mask = None
+        if self.whole:
+            places = first + jnp.arange(self.rows)
+            mask = jnp.arange(self.rows) < sizes[:, None] if self.padded else None
+        elif self.kind == "group_balanced":
+            key, group_key = jax.random.split(key)
+            present = jnp.argsort(counts == 0, axis=1)
+            choices = jax.random.randint(group_key, shape, 0, (counts > 0).sum(1, keepdims=True))
+            envs = jnp.arange(len(starts))[:, None]
+            groups = envs, present[envs, choices]
+            places = starts[groups] + jax.random.randint(key, shape, 0, counts[groups])
+        else:
+            places = first + jax.random.randint(key, shape, 0, sizes[:, None])
+        return gather(rows, split, places)._replace(mask=mask, sizes=sizes)
+
+
+def gather(rows: Rows, split: Split, places: Array) -> Batch:
+    """The rows at `places[E, N]` in `split.order`, scaled."""
+    indices = split.order.at[places].get(mode="clip")
+    return Batch(split.scaling.inputs(rows, indices), split.scaling.targets(rows, indices))

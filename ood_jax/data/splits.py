@@ -1,0 +1,114 @@
+"""Which rows train, validate and test, for one seed and one set of held-out environments."""
+
+from collections.abc import Collection
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from ood_jax.data.dataset import Dataset
+from ood_jax.data.rows import Rows, Scaling
+
+TRAIN, VALIDATION, TEST, UNUSED = range(4)
+# Scoring all training rows would take longer than the training between two evaluations.
+SCORED_TRAINING_ROWS = 1000
+
+
+class Split(struct.PyTreeNode):
+    """One seed's parts of N rows in D environments and G groups.
+
+    Attributes:
+        order: The rows by part, then environment, then group, [N].
+        counts: The length of each of those runs in `order`, [4, D, G].
+        scored: The rows to evaluate, and then filler, [N]: those that validate and test, and up to
+            1,000 of each environment's training rows.
+        cells: Where in `counts.ravel()` each of them belongs; filler is in the unused part, [N].
+        train_envs: The environments that have training rows, [E].
+        validation_envs: Those that have validation rows and are not held out, [V].
+        scaling: Fitted on the training rows.
+    """
+
+    order: Array
+    counts: Array
+    scored: Array
+    cells: Array
+    train_envs: Array
+    validation_envs: Array
+    scaling: Scaling
+
+    @property
+    def starts(self) -> Array:
+        """Where each run of `counts` starts in `order`, [4, D, G]."""
+        return jnp.cumsum(self.counts.ravel()).reshape(self.counts.shape) - self.counts
+
+
+class Splitter(struct.PyTreeNode):
+    """Makes a `Split` from a key and `Rows`. No label has a say in any row's part.
+
+    Each environment gives a random share of its training rows to validation, unless the data names
+    validation rows itself. The key alone decides which, whatever is held out. A held-out
+    environment tests on all but its validation rows, which only oracle selection may read. If any
+    is held out, the other environments' test rows are unused.
+    """
+
+    is_held_out: Array  # [D]
+    to_validation: Array  # [D]
+    train_envs: Array
+    validation_envs: Array
+
+    @classmethod
+    def of(cls, dataset: Dataset, held_out: Collection[int], validation_fraction: float) -> Self:
+        """For the environments at these positions in `dataset.env_names`."""
+        given = _given_sizes(dataset)
+        is_held_out = np.isin(np.arange(given.shape[1]), list(held_out))
+        fraction = 0 if given[VALIDATION].any() else validation_fraction
+        moved = np.floor(fraction * given[TRAIN] + 1e-9).astype(np.int32)
+        trains, validates = given[TRAIN] > moved, given[VALIDATION] + moved > 0
+        envs: list = [np.flatnonzero(has & ~is_held_out) for has in (trains, validates)]
+        return cls(*[is_held_out, moved, *envs])
+
+    def sizes(self, dataset: Dataset) -> np.ndarray:
+        """The training, validation and test rows of each environment on any seed, [3, D]."""
+        train, validation, test = _given_sizes(dataset)
+        train, validation = train - self.to_validation, validation + self.to_validation
+        if self.is_held_out.any():
+            train, test = train * ~self.is_held_out, (train + test) * self.is_held_out
+        return np.array([train, validation, test])
+
+    def __call__(self, key: Array, rows: Rows) -> Split:
+        rows, self = jax.tree.map(jnp.asarray, (rows, self))
+        n_rows, n_envs = len(rows.env), len(self.is_held_out)
+        # Each row's rank, in a random order, among those of its environment and given split.
+        kinds = rows.env * 3 + rows.split
+        noise = jax.random.bits(key, (n_rows,), jnp.uint32)
+        by_kind, _, shuffled = jax.lax.sort((kinds, noise, jnp.arange(n_rows)), num_keys=2)
+        totals = jnp.bincount(kinds, length=3 * n_envs)
+        ranks = jnp.arange(n_rows) - (jnp.cumsum(totals) - totals)[by_kind]
+        env, part = by_kind // 3, by_kind % 3
+
+        ranks -= self.to_validation[env]
+        part = jnp.where((part == TRAIN) & (ranks < 0), VALIDATION, part)
+        part = jnp.where((part == TEST) & self.is_held_out.any(), UNUSED, part)
+        part = jnp.where(self.is_held_out[env] & (part != VALIDATION), TEST, part)
+        cells = (part * n_envs + env) * rows.n_groups + rows.group[shuffled]
+        counts = jnp.bincount(cells, length=4 * n_envs * rows.n_groups)
+
+        is_scored = jnp.where(part == TRAIN, ranks < SCORED_TRAINING_ROWS, part != UNUSED)
+        places = jnp.where(is_scored, jnp.cumsum(is_scored) - 1, n_rows)
+        return Split(
+            order=jax.lax.sort((cells, shuffled), num_keys=1)[1],
+            counts=counts.reshape(4, n_envs, rows.n_groups),
+            scored=jnp.zeros_like(shuffled).at[places].set(shuffled, mode="drop"),
+            cells=jnp.full_like(cells, len(counts) - 1).at[places].set(cells, mode="drop"),
+            train_envs=self.train_envs,
+            validation_envs=self.validation_envs,
+            scaling=Scaling.fit(rows, jnp.zeros(n_rows, bool).at[shuffled].set(part == TRAIN)),
+        )
+
+
+def _given_sizes(dataset: Dataset) -> np.ndarray:
+    kinds = dataset.env * 3 + (0 if dataset.split is None else dataset.split)
+    return np.bincount(kinds, minlength=3 * len(dataset.env_names)).reshape(-1, 3).T

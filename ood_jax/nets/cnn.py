@@ -1,0 +1,35 @@
+"""A plain convolutional network."""
+
+import math
+
+import flax.linen as nn
+from jax import Array
+
+
+class CNN(nn.Module):
+    """x[N, H, W, C] -> [N, outputs]: per `hidden` width a 3x3 convolution, ReLU and a norm; a mean.
+
+    The norm is over 8 groups of channels, or as many as divide the width, unless `batch_norm`.
+    `strides` are those of the first layers, and the others have stride 2. With widths
+    (64, 128, 128, 128) and strides (1, 2, 1, 1) it is the MNIST network of Gulrajani and Lopez-Paz,
+    "In Search of Lost Domain Generalization", 2021.
+    """
+
+    outputs: int
+    hidden: tuple[int, ...] = (32, 64, 128)
+    strides: tuple[int, ...] = ()
+    dropout: float = 0.0
+    batch_norm: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool = False) -> Array:
+        initial = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")  # PyTorch's.
+        for index, width in enumerate(self.hidden):
+            stride = self.strides[index] if index < len(self.strides) else 2
+            x = nn.relu(nn.Conv(width, (3, 3), stride, padding=1, kernel_init=initial)(x))
+            if self.batch_norm:
+                x = nn.BatchNorm(use_running_average=not train, momentum=0.9)(x)
+            else:
+                x = nn.GroupNorm(math.gcd(width, 8), epsilon=1e-5)(x)
+        x = nn.Dropout(self.dropout, deterministic=not train)(x.mean(axis=(1, 2)))
+        return nn.Dense(self.outputs, kernel_init=initial)(x)

@@ -1,0 +1,14 @@
+"""Domain generalisation on any model and data. See docs/domains.md."""
+
+from ood_jax.studies.common import Study
+from ood_jax.studies.domains.config import Config
+from ood_jax.studies.domains.experiment import DomainExperiment
+from ood_jax.studies.domains.methods import ALGORITHMS
+from ood_jax.studies.domains.plan import describe, trials
+from ood_jax.studies.domains.report import report
+
+STUDY = Study(
+    "domains", "Domain generalisation on your data and model.", Config, trials, report, describe
+)
+
+__all__ = ["ALGORITHMS", "STUDY", "Config", "DomainExperiment"]

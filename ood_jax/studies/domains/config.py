@@ -1,0 +1,112 @@
+"""The domains study's settings."""
+
+import dataclasses
+import functools
+import os
+from typing import Any
+
+from ood_jax.data import Dataset
+from ood_jax.data.dataset import TASKS
+from ood_jax.data.samplers import SAMPLERS
+from ood_jax.errors import InputError, choose, require_count
+from ood_jax.studies.common import StudyConfig, listed, option
+from ood_jax.studies.domains.methods import ALGORITHMS, Method, resolve_methods
+from ood_jax.studies.domains.models import MODELS
+from ood_jax.studies.domains.selection import RULES
+from ood_jax.studies.domains.sources import RECIPES, load
+
+_CHOICES = {
+    "task": TASKS,
+    "recipe": RECIPES,
+    "sampler": SAMPLERS,
+    "loss": ("softmax", "logistic", "squared"),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(StudyConfig):
+    """The defaults are DomainBed's protocol.
+
+    In Python, `data` may also be a `Dataset`, a DataFrame or a tuple of arrays `(x, y, env)`.
+    `model` may be a model, or a function from the number of outputs to one. An algorithm may be a
+    `Learner` subclass. `hyperparameters` may be a dict, with a dict inside for one algorithm, and a
+    distribution for a value.
+    """
+
+    seeds: int = option(3, "How many seeds, counting from 0. Each has its own split.")
+    steps: int = option(5000, "Updates per run. Anneal steps scale with it.")
+    eval_every: int = option(100, "Steps between checkpoints to select from; 0 for the last only.")
+
+    data: Any = option(
+        None, "A table, .npz, image folder or TFDS name; by default, a made-up table."
+    )
+    label: str | None = option(None, "The column or key to predict.")
+    env: tuple[str, ...] = option((), "The columns, or the key, that name each row's environment.")
+    split: str | None = option(None, "A column that marks rows as train, validation or test.")
+    groups: tuple[str, ...] = option((), "Columns to group metrics by; by default, the class.")
+    ignore: tuple[str, ...] = option((), "Columns that are no features.")
+    image_column: str | None = option(None, "A column of image paths, relative to the table.")
+    image_size: int = option(64, "The side, in pixels, that image files are resized to.")
+    task: str = option("auto", f"One of {', '.join(TASKS)}.")
+    recipe: str | None = option(None, f"A shift to make from MNIST: {', '.join(RECIPES)}.")
+    data_seed: int = option(0, "The seed of the recipe, or of the made-up table.")
+
+    test_envs: tuple[str, ...] = option((), "Held out together; by default, each one in turn.")
+    in_turn: bool = option(False, "Hold out each of test_envs in runs of its own.")
+    validation_fraction: float = option(0.2, "The share of each environment that validates.")
+    selection: tuple[str, ...] = option(("training_domain",), f"Any of {', '.join(RULES)}.")
+
+    model: Any = option("auto", f"One of {', '.join(MODELS)}, or FILE.py:NAME.")
+    hidden: tuple[int, ...] = option((), "The built-in model's widths; by default, its own.")
+    dropout: float = option(0.0, "The built-in model's dropout rate.")
+    batch_norm: bool = option(False, "Whether the built-in model has batch norm.")
+    loss: str | None = option(None, "softmax, logistic or squared; by default, by the task.")
+
+    algorithms: tuple[Any, ...] = option(
+        ("all",), f"all, or any of {', '.join(ALGORITHMS)}, or FILE.py:CLASS."
+    )
+    hyperparameters: Any = option(None, "Values to fix, such as lr=0.01,irm_v1.irm_weight=10.")
+    sampler: str | None = option(None, f"One of {', '.join(SAMPLERS)}; by default, each method's.")
+    batch_size: int = option(64, "Rows per training environment and step; 0 for all rows.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settled: dict[str, Any] = {
+            name: tuple(dict.fromkeys(map(str, listed(name, getattr(self, name), minimum=0))))
+            for name in ("env", "groups", "ignore", "test_envs")
+        }
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) is not None:
+                settled[name] = choose(value, choices, name)
+        rules = (choose(rule, RULES, "selection") for rule in listed("selection", self.selection))
+        settled["selection"] = tuple(dict.fromkeys(rules))
+        settled["algorithms"] = tuple(listed("algorithms", self.algorithms))
+        settled["hidden"] = tuple(listed("hidden", self.hidden, minimum=0))
+        if isinstance(self.data, str | os.PathLike):
+            settled["data"] = os.fspath(self.data) or None
+        if isinstance(self.data, tuple | list):
+            if len(self.data) != 3:
+                raise InputError(f"Arrays are given as (x, y, env), not {len(self.data)} of them.")
+            settled["data"] = Dataset.from_arrays(*self.data, task=settled["task"])
+        if hasattr(self.hyperparameters, "to_dict"):
+            settled["hyperparameters"] = self.hyperparameters.to_dict()
+        for name, value in settled.items():
+            object.__setattr__(self, name, value)
+        require_count("image_size", self.image_size)
+        require_count("data_seed", self.data_seed, minimum=0)
+        if not 0 <= self.validation_fraction < 1:
+            raise InputError(
+                f"validation_fraction must be from 0 to below 1, not {self.validation_fraction}."
+            )
+        self.methods  # noqa: B018  # Checked now, before data that may take minutes to load.
+
+    @functools.cached_property
+    def methods(self) -> list[Method]:
+        """The algorithms, each with its settings."""
+        shared = {name: getattr(self, name) for name in Method.SHARED}
+        return resolve_methods(self.algorithms, self.hyperparameters, shared)
+
+    @functools.cached_property
+    def dataset(self) -> Dataset:
+        """The data, which is read on first use."""
+        return load(self)

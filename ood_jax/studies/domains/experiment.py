@@ -1,0 +1,99 @@
+"""One learner on one split of a dataset."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from ood_jax.algorithms import Learner, LearnerState
+from ood_jax.data import Batch, Rows, Sampler, Split
+from ood_jax.data.samplers import gather
+from ood_jax.data.splits import TRAIN, UNUSED, VALIDATION
+from ood_jax.sweep import Experiment, repeat
+from ood_jax.sweep.experiment import Metrics, Step
+
+Data = tuple[Rows, Split]
+
+# Rows to evaluate at once, and the most per environment to refit on: for vectors, and for images.
+_EVALUATED_ROWS = 512, 128
+_REFIT_ROWS = 1024, 256
+
+
+class DomainExperiment(Experiment):
+    """Trains on a sampler's batches. Its data is `SharedData(Rows, Splitter)`.
+
+    The metrics are by part (training, validation, test), environment and group:
+
+    - `total[3, D, G]`: the correct answers, or the squared errors in the targets' own units.
+    - `rows[3, D, G]`: the rows behind each total. Those of training are a sample.
+    - `training_rows[D, G]`: all training rows.
+
+    A learner that fits on validation rows gets every second one, and is validated on the others.
+    """
+
+    learner: Learner
+    sampler: Sampler = struct.field(pytree_node=False, default=Sampler())
+
+    def init(self, key: Array, data: Data) -> LearnerState:
+        return self.learner.init(key, self.sampler(jax.random.fold_in(key, 0), *data))
+
+    def advance(
+        self, key: Array, state: LearnerState, data: Data, start: Step, stop: Step
+    ) -> LearnerState:
+        whole = self.learner.prepare(self.sampler(key, *data)) if self.sampler.whole else None
+
+        def step(key: Array, old: LearnerState) -> LearnerState:
+            batch_key, step_key = jax.random.split(key)
+            return self.learner.step(step_key, old, whole or self.sampler(batch_key, *data))[0]
+
+        return repeat(step, key, state, start, stop)
+
+    def evaluate(self, key: Array, state: LearnerState, data: Data) -> Metrics:
+        rows, split = data
+        cells, filler = split.cells, split.counts.size - 1
+        length = jnp.count_nonzero(cells != filler)
+        if self.learner.fits_validation:
+            validation, is_fitted = _half_of_validation(rows, split)
+            state = self.learner.finish(state, validation)
+            cells = jnp.where(is_fitted[split.scored], filler, cells)
+        size = min(_EVALUATED_ROWS[rows.x.ndim > 2], len(cells))
+        indices = jnp.pad(split.scored, (0, size))
+        cells = jnp.pad(cells, (0, size), constant_values=filler)
+
+        def add(number: Array, totals: Array) -> Array:
+            chosen, where = (
+                jax.lax.dynamic_slice_in_dim(array, number * size, size)
+                for array in (indices, cells)
+            )
+            scores = self._scores(state, rows, split, chosen)
+            return totals + jnp.zeros_like(totals).at[where].add(scores)
+
+        zeros = jnp.zeros(split.counts.size, rows.y.dtype)
+        totals = jax.lax.fori_loop(0, (length + size - 1) // size, add, zeros)
+        return {
+            "total": totals.reshape(split.counts.shape)[:UNUSED],
+            "rows": jnp.bincount(cells, length=len(zeros)).reshape(split.counts.shape)[:UNUSED],
+            "training_rows": split.counts[TRAIN],
+        }
+
+    def _scores(self, state: LearnerState, rows: Rows, split: Split, indices: Array) -> Array:
+        """Whether each row is right, or its squared error."""
+        outputs = self.learner.predict(state, split.scaling.inputs(rows, indices))
+        outputs, y = outputs.reshape(len(indices), -1), split.scaling.targets(rows, indices)
+        if split.scaling.y is not None:
+            return (((outputs[:, 0] - y) * split.scaling.y[1]) ** 2).astype(y.dtype)
+        answers = outputs[:, 0] > 0 if outputs.shape[1] == 1 else outputs.argmax(axis=1)
+        return ((answers == y) & ~jnp.isnan(outputs).any(axis=1)).astype(y.dtype)
+
+
+def _half_of_validation(rows: Rows, split: Split) -> tuple[Batch, Array]:
+    """Evenly spaced validation rows of each environment, at most half; and which they are, [N]."""
+    starts = split.starts[VALIDATION][split.validation_envs, :1]
+    sizes = split.counts[VALIDATION][split.validation_envs].sum(axis=1, keepdims=True)
+    most = min(_REFIT_ROWS[rows.x.ndim > 2], len(rows.y))
+    counts, ranks = jnp.minimum((sizes + 1) // 2, most), jnp.arange(most)
+    places = starts + ranks * (sizes // counts) + ranks * (sizes % counts) // counts
+    mask = ranks < counts
+    fitted = jnp.where(mask, split.order.at[places].get(mode="clip"), len(rows.y))
+    is_fitted = jnp.zeros(len(rows.y), bool).at[fitted].set(True, mode="drop")
+    return gather(rows, split, places)._replace(mask=mask), is_fitted

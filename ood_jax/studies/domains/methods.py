@@ -1,0 +1,186 @@
+"""The algorithms by name, with the settings that a config gives them."""
+
+import dataclasses
+import inspect
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+
+from ood_jax import algorithms as alg
+from ood_jax.data.samplers import SAMPLERS
+from ood_jax.errors import InputError, choose, require_count, unknown
+from ood_jax.studies.loading import named_object
+from ood_jax.studies.values import convert
+
+# The length of run that the learners' default schedules suit.
+_USUAL_STEPS = 5000
+# DomainBed's range for networks that are trained from scratch.
+_LEARNING_RATES = alg.LogUniform(-4.5, -2.5)
+_POOLED = {"sampler": "pooled"}
+
+ALGORITHMS: dict[str, tuple[type[alg.Learner], dict[str, Any]]] = {
+    "erm": (alg.ERM, {}),
+    "erm_pooled": (alg.ERM, {"pooled": True, **_POOLED}),
+    "irm_v1": (alg.IRMv1, {}),
+    "irm_v1_plain": (alg.IRMv1, {"form": "plain", "rescale": True}),
+    "irm_v1_scale_offset": (alg.IRMv1, {"form": "scale_offset", "irm_weight": 0.9}),
+    "vrex": (alg.VREx, {}),
+    "group_dro": (alg.GroupDRO, {}),
+    "cvar_dro": (alg.CVaRDRO, _POOLED),
+    "chi2_dro": (alg.ChiSquareDRO, _POOLED),
+    "coral": (alg.CORAL, {}),
+    "mmd": (alg.MMD, {}),
+    "iga": (alg.IGA, {}),
+    "and_mask": (alg.ANDMask, {}),
+    "sand_mask": (alg.SANDMask, {}),
+    "sd": (alg.SD, {}),
+    "ib_erm": (alg.IBERM, {}),
+    "ib_irm": (alg.IBIRM, {}),
+    "fishr": (alg.Fishr, {}),
+    "fish": (alg.Fish, {}),
+    "eqrm": (alg.EQRM, {}),
+    "mixup": (alg.Mixup, {}),
+    "dann": (alg.DANN, {}),
+    "mldg": (alg.MLDG, {}),
+    "jtt": (alg.JTT, _POOLED),
+    "dfr": (alg.DFR, _POOLED),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """A row of the table.
+
+    Attributes:
+        name: What the table calls it.
+        kind: The learner's class.
+        defaults: Its fields in draw 0, where they differ from the class's.
+        fixed: The fields that the user set: a value for all draws, or a distribution to search.
+        shared: The fields of `SHARED`, which a config sets for all methods unless one has its own.
+    """
+
+    name: str
+    kind: type[alg.Learner]
+    defaults: dict[str, Any]
+    fixed: dict[str, Any]
+    shared: dict[str, Any]
+
+    SHARED: ClassVar[dict[str, Any]] = {
+        "sampler": str,
+        "batch_size": int,
+        "hidden": tuple[int, ...],
+        "dropout": float,
+        "batch_norm": bool,
+    }
+
+    def draws(self, model: Any, loss: str, count: int, steps: int) -> list[alg.Learner]:
+        """The learner of each draw. Schedules that the user did not set are scaled to `steps`."""
+        values = {name: value for name, value in self.fixed.items() if not callable(value)}
+        first = self.kind(model, loss, **(self.defaults | values))
+        space = dict(first.searched())
+        if space.get("lr") == alg.ERM.search_space["lr"]:
+            space["lr"] = _LEARNING_RATES
+        space |= {name: value for name, value in self.fixed.items() if callable(value)}
+        types = _fields(self.kind)
+        # Fixed values are drawn and then overruled, so that fixing one changes no other.
+        learners = [first.draw(index, space).replace(**values) for index in range(count)]
+
+        def settled(learner: alg.Learner, index: int) -> alg.Learner:
+            scaled = {
+                name: math.floor(getattr(learner, name) * steps / _USUAL_STEPS)
+                for name in learner.schedule
+                if name not in (self.fixed if index else values)
+            }
+            # A default of 10 and a draw of 3.7 then share a compilation.
+            floats = {n: float(getattr(learner, n)) for n in space if types.get(n) is float}
+            return learner.replace(**(floats | scaled))
+
+        return [settled(learner, index) for index, learner in enumerate(learners)]
+
+    def hyperparameters(self, learner: alg.Learner) -> dict[str, Any]:
+        """What a draw's label shows: all that is searched, scheduled or set."""
+        names = {**learner.searched(), **self.defaults, **self.fixed}
+        return {name: getattr(learner, name) for name in names}
+
+
+def resolve_methods(given: Iterable[Any], overrides: Any, shared: dict[str, Any]) -> list[Method]:
+    """The methods that a config's `algorithms` and `hyperparameters` ask for."""
+    entries: dict[str, tuple[type[alg.Learner], dict[str, Any]]] = {}
+    for item in given:
+        for name, entry in _entries(item).items():
+            if entries.setdefault(name, entry) != entry:
+                raise InputError(f"Two different algorithms are named {name}. Rename one.")
+    general, own = _parse(overrides, list({**entries, **ALGORITHMS}))
+    known = {name for kind, _ in entries.values() for name in _fields(kind)} | set(Method.SHARED)
+    general = {choose(name, sorted(known), "hyperparameter"): v for name, v in general.items()}
+    methods = []
+    for name, (kind, defaults) in entries.items():
+        types = _fields(kind) | Method.SHARED
+        fixed = {field: value for field, value in general.items() if field in types}
+        for field, value in own.get(name, {}).items():
+            fixed[choose(field, types, f"hyperparameter of {name}")] = value
+        fixed = {f: _checked(f"{name}.{f}", value, types[f]) for f, value in fixed.items()}
+        defaults = dict(defaults)
+        settings = shared | {"sampler": shared["sampler"] or defaults.get("sampler", "balanced")}
+        settings |= {field: fixed.pop(field) for field in Method.SHARED if field in fixed}
+        settings["sampler"] = choose(settings["sampler"], SAMPLERS, "sampler")
+        require_count("batch_size", settings["batch_size"], minimum=0)
+        defaults.pop("sampler", None)
+        methods.append(Method(name, kind, defaults, fixed, settings))
+    return methods
+
+
+def _entries(item: Any) -> dict[str, tuple[type[alg.Learner], dict[str, Any]]]:
+    if isinstance(item, str) and ":" not in item:
+        name = choose(item, [*ALGORITHMS, "all"], "algorithm")
+        return ALGORITHMS if name == "all" else {name: ALGORITHMS[name]}
+    kind = named_object(item) if isinstance(item, str) else item
+    if not (isinstance(kind, type) and issubclass(kind, alg.Learner)) or inspect.isabstract(kind):
+        raise InputError(f"An algorithm must be a name or a Learner class, not {kind!r:.80}.")
+    return {kind.__name__: (kind, {})}
+
+
+def _parse(given: Any, algorithms: list[str]) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """The values for every algorithm that has such a field, and those for one."""
+    if isinstance(given, str):
+        pairs = [item.partition("=") for item in given.split(",") if item.strip()]
+        if bad := [name for name, equals, _ in pairs if not equals]:
+            raise InputError(
+                f"hyperparameters look like lr=0.01,irm_v1.irm_weight=10, and {bad[0]!r} does not. "
+                "Put spaces between the widths of hidden."
+            )
+        given = {name.strip(): value.strip() for name, _, value in pairs}
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"hyperparameters must be text or a dict, not {given!r:.80}.")
+    general: dict[str, Any] = {}
+    own: dict[str, dict[str, Any]] = {}
+    for key, value in (given or {}).items():
+        name, dot, field = key.partition(".")
+        if dot or isinstance(value, Mapping):
+            values = {field: value} if dot else value
+            own.setdefault(choose(name, algorithms, "algorithm"), {}).update(values)
+        elif key in algorithms:
+            raise unknown(key, [f"{key}.FIELD"], "hyperparameter")
+        else:
+            general[key] = value
+    return general, own
+
+
+def _fields(kind: type[alg.Learner]) -> dict[str, Any]:
+    """The type of each field that a config may set."""
+    simple = {t.__name__: t for t in (bool, int, float, str)}
+    return {
+        field.name: simple.get(getattr(field.type, "__name__", str(field.type)), Any)
+        for field in dataclasses.fields(kind)
+        if field.name not in ("model", "loss")
+    }
+
+
+def _checked(name: str, value: Any, kind: Any) -> Any:
+    if callable(value) and name.rpartition(".")[2] not in Method.SHARED:
+        return value
+    value = convert(name, value, kind)
+    is_signed = name.startswith("eqrm.alpha") or name.partition(".")[0] not in ALGORITHMS
+    if kind in (int, float) and value < 0 and not is_signed:
+        raise InputError(f"{name} must be at least 0, not {value}.")
+    return value

@@ -1,0 +1,233 @@
+"""Each method's results under each selection rule, and the tidy tables of them."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ood_jax.analysis import Summary, select_checkpoint, summarise
+from ood_jax.analysis.groups import GroupMetrics, from_totals
+from ood_jax.data.splits import TEST, TRAIN, VALIDATION
+from ood_jax.studies.domains.selection import HeldOut, Part, Test, runs_needed, score
+from ood_jax.sweep import Record, Results
+from ood_jax.sweep.identity import run_id
+from ood_jax.sweep.records import PlannedTrial
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """What `plan.describe` stored with a sweep."""
+
+    environments: list[str]
+    groups: list[str]
+    is_regression: bool
+    rows: int
+    samplers: dict[str, str]
+    tests: list[Test]
+    notes: list[str]
+
+    @classmethod
+    def of(cls, results: Results) -> "Setting":
+        stored = results.about["data"]
+        tests = [Test(tuple(t["held_out"]), t["trained"], t["tested"]) for t in stored["tests"]]
+        return cls(**{**stored, "tests": tests})
+
+    @property
+    def unit(self) -> str:
+        return "mse" if self.is_regression else "accuracy"
+
+    @property
+    def tested(self) -> dict[str, list[int]]:
+        """The environments behind each column: one each, and then `all`."""
+        envs = [env for test in self.tests for env in test.tested]
+        return {**{self.environments[env]: [env] for env in envs}, "all": envs}
+
+
+class Choice(NamedTuple):
+    """The run and checkpoint that a rule chose on one seed."""
+
+    test: Test
+    trial: PlannedTrial
+    record: Record
+    checkpoint: int
+
+    def curve(self, part: int, envs: Sequence[int]) -> np.ndarray:
+        """The run's mean over those environments, at each checkpoint."""
+        totals = np.array(self.record.metrics["total"], float)[None, :, part, envs]
+        return Part(totals, self.at("rows")[part, envs]).mean()[0]
+
+    def at(self, metric: str) -> np.ndarray:
+        return np.array(self.record.metrics[metric][self.checkpoint], float)
+
+
+class Outcome:
+    """One method under one rule. Arrays are by seed, and NaN where the rule chose nothing.
+
+    Attributes:
+        choices: What was chosen, for each test and seed that has a choice.
+        applies: The environments whose test the method can run under this rule.
+        diverged: How many of the runs that the rule reads diverged, by environment.
+    """
+
+    def __init__(self, setting: Setting, n_seeds: int) -> None:
+        self._setting = setting
+        self.choices: list[Choice] = []
+        self.applies: set[int] = set()
+        self.diverged: dict[int, set[str]] = {}
+        shape = n_seeds, len(setting.environments), len(setting.groups)
+        self._totals, self._rows, self._weights = np.zeros((3, *shape))
+        self._others = np.full((2, *shape[:2]), np.nan)
+        self._is_chosen = np.zeros(shape[:2], bool)
+
+    def add(self, column: int, choice: Choice) -> None:
+        """Notes the choice on the seed at this position."""
+        self.choices.append(choice)
+        envs, totals, rows = choice.test.tested, choice.at("total"), choice.at("rows")
+        self._is_chosen[column, envs] = True
+        self._totals[column, envs], self._rows[column, envs] = totals[TEST, envs], rows[TEST, envs]
+        shares = choice.at("training_rows") / choice.at("training_rows").sum()
+        # The groups of an environment that training lacks weigh what they do in all of training.
+        shares = np.where(shares.any(axis=1, keepdims=True), shares, shares.sum(axis=0))
+        self._weights[column, envs] = shares[envs]
+        rest = [env for env in range(len(shares)) if env not in choice.test.held_out]
+        for part in (TRAIN, VALIDATION):
+            mean = Part(totals[None, None, part, rest], rows[part, rest]).mean()
+            self._others[part, column, envs] = mean.item()
+
+    def by_group(self, envs: list[int]) -> GroupMetrics:
+        """Test metrics over these environments' groups. A seed counts if it has them all."""
+        totals, rows, weights = (
+            array[:, envs].reshape(len(array), -1)
+            for array in (self._totals, self._rows, self._weights)
+        )
+        rows = rows * self._is_chosen[:, envs].all(axis=1, keepdims=True)
+        return from_totals(totals, rows, weights, not self._setting.is_regression)
+
+    def metrics(self, envs: list[int]) -> dict[str, np.ndarray]:
+        """Each metric of summary.csv over these environments, [seeds]."""
+        unit, groups = self._setting.unit, self.by_group(envs)
+        train, validation = self._others[:, :, envs].mean(axis=-1)
+        return {
+            f"test_{unit}": np.mean([self.by_group([env]).pooled for env in envs], axis=0),
+            f"test_pooled_{unit}": groups.pooled,
+            f"test_worst_group_{unit}": groups.worst,
+            f"test_balanced_{unit}": groups.balanced,
+            f"test_train_weighted_{unit}": groups.train_weighted,
+            f"validation_{unit}": validation,
+            f"train_{unit}": train,
+        }
+
+    def count_diverged(self, envs: list[int]) -> int:
+        return len(set().union(*(self.diverged.get(env, ()) for env in envs)))
+
+
+class _SeedsRuns:
+    """One method's runs on one seed."""
+
+    def __init__(
+        self, results: Results, seed: int, draws: dict[HeldOut, list[PlannedTrial]]
+    ) -> None:
+        self._sign = -1 if results.about["data"]["is_regression"] else 1
+        self.records = {
+            held_out: [results.records.get(run_id(trial.id, seed)) for trial in trials]
+            for held_out, trials in draws.items()
+        }
+        self._arrays = functools.cache(self._stack)
+
+    def _stack(self, held_out: HeldOut) -> tuple[np.ndarray, np.ndarray]:
+        records = [record for record in self.records[held_out] if record]
+        totals = self._sign * np.array([record.metrics["total"] for record in records], float)
+        totals[[record.status != "ok" for record in records]] = np.nan
+        return totals, np.array(records[0].metrics["rows"][0])
+
+    def read(self, held_out: HeldOut, part: int, envs: Sequence[int]) -> Part:
+        totals, rows = self._arrays(held_out)
+        return Part(totals[:, :, part, list(envs)], rows[part, list(envs)])
+
+
+def select(results: Results, setting: Setting) -> dict[tuple[str, str], Outcome]:
+    """By algorithm and rule. A seed counts once all the runs that the rule reads are finished."""
+    rules, n_envs = results.about["config"]["selection"], len(setting.environments)
+    planned: dict[str, dict[HeldOut, list[PlannedTrial]]] = {name: {} for name in setting.samplers}
+    for trial in results.trials:
+        draws = planned[trial.labels["algorithm"]]
+        draws.setdefault(tuple(trial.labels["held_out"]), []).append(trial)
+    outcomes = {(a, r): Outcome(setting, len(results.seeds)) for a in planned for r in rules}
+    for algorithm, draws in planned.items():
+        tests = [(r, t) for r in rules for t in setting.tests if {*runs_needed(r, t)} <= {*draws}]
+        for column, seed in enumerate(results.seeds):
+            runs = _SeedsRuns(results, seed, draws)
+            for rule, test in tests:
+                outcome = outcomes[algorithm, rule]
+                outcome.applies.update(test.tested)
+                read = [r for held_out in runs_needed(rule, test) for r in runs.records[held_out]]
+                for env in test.tested:
+                    lost = (r.run_id for r in read if r and r.status != "ok")
+                    outcome.diverged.setdefault(env, set()).update(lost)
+                if None in read:
+                    continue
+                trials, records = (
+                    draws[test.held_out],
+                    [r for r in runs.records[test.held_out] if r],
+                )
+                is_candidate = [
+                    [
+                        record.status == "ok" and step > trial.labels["warm_up"]
+                        for step in record.steps
+                    ]
+                    for trial, record in zip(trials, records, strict=True)
+                ]
+                scores = np.where(is_candidate, score(rule, test, n_envs, runs.read), np.nan)
+                if best := select_checkpoint(scores):
+                    outcome.add(column, Choice(test, trials[best[0]], records[best[0]], best[1]))
+    return outcomes
+
+
+def tidy_tables(
+    outcomes: dict[tuple[str, str], Outcome], setting: Setting
+) -> dict[str, pd.DataFrame]:
+    """summary.csv, groups.csv and selection.csv."""
+    summary, groups, selection = [], [], []
+    for key, outcome in outcomes.items():
+        for name, envs in setting.tested.items():
+            for metric, values in outcome.metrics(envs).items():
+                if (statistics := summarise(values)).n:
+                    summary.append((*key, name, metric, *statistics))
+        for name, group, rows, statistics in group_summaries(outcome, setting):
+            groups.append((*key, name, group, rows, f"test_{setting.unit}", *statistics))
+        selection += [(*key, *describe_choice(choice, setting)) for choice in outcome.choices]
+    keys, statistic_names = ["algorithm", "selection"], ["metric", *Summary._fields]
+    return {
+        "summary": pd.DataFrame(summary, columns=[*keys, "test_env", *statistic_names]),
+        "groups": pd.DataFrame(
+            groups, columns=[*keys, "test_env", "group", "rows", *statistic_names]
+        ),
+        "selection": pd.DataFrame(selection, columns=[*keys, *CHOICE_COLUMNS]),
+    }
+
+
+def group_summaries(
+    outcome: Outcome, setting: Setting
+) -> Iterator[tuple[str, str, float, Summary]]:
+    """Each test group's environment, name, mean number of rows, and metric over the seeds."""
+    for env in setting.tested["all"]:
+        metrics = outcome.by_group([env])
+        if len(counts := metrics.counts[metrics.counts.any(axis=1)]):
+            columns = zip(setting.groups, counts.mean(axis=0), metrics.per_group.T, strict=True)
+            for group, rows, values in columns:
+                yield setting.environments[env], group, float(rows), summarise(values)
+
+
+CHOICE_COLUMNS = ("held_out", "seed", "draw", "step", "sampler", "hyperparameters")
+
+
+def describe_choice(choice: Choice, setting: Setting) -> tuple[Any, ...]:
+    """The choice's values of `CHOICE_COLUMNS`."""
+    labels, record = choice.trial.labels, choice.record
+    held_out = ", ".join(setting.environments[env] for env in choice.test.held_out)
+    values = ",".join(f"{name}={value}" for name, value in labels["hyperparameters"].items())
+    step = record.steps[choice.checkpoint]
+    return held_out, record.seed, labels["draw"], step, labels["sampler"], values

@@ -1,0 +1,243 @@
+"""The runs that a config's selection rules need."""
+
+import functools
+import itertools
+from typing import Any
+
+import jax
+import numpy as np
+
+from ood_jax.algorithms import Learner
+from ood_jax.data import Dataset, Rows, Sampler, Splitter
+from ood_jax.data.splits import TEST, TRAIN
+from ood_jax.errors import InputError, choose
+from ood_jax.studies.domains.config import Config
+from ood_jax.studies.domains.experiment import DomainExperiment
+from ood_jax.studies.domains.methods import Method
+from ood_jax.studies.domains.models import build_model
+from ood_jax.studies.domains.selection import LEAVE_ONE_OUT, HeldOut, also_held_out
+from ood_jax.sweep import SharedData, Trial
+from ood_jax.sweep.plan import require_run_count
+
+MAX_ENVS = 256
+# Every evaluation records each group of each environment.
+MAX_CELLS = 4096
+
+
+def trials(config: Config) -> list[Trial]:
+    """Every draw of every method that applies, on each set of held-out environments."""
+    return _plan(config).trials
+
+
+def describe(config: Config) -> dict[str, Any]:
+    """What the report needs to know of the data and the plan."""
+    return _plan(config).about
+
+
+def _plan(config: Config) -> "_Plan":
+    # Kept with the config, as its dataset is.
+    if "_plan" not in vars(config):
+        vars(config)["_plan"] = _Plan(config)
+    return vars(config)["_plan"]
+
+
+class _Plan:
+    def __init__(self, config: Config) -> None:
+        self.config, self.dataset = config, config.dataset
+        self.notes = list(self.dataset.notes)
+        if config.recipe in ("colored_irm", "greyscale_irm"):
+            self.notes.append(
+                "The IRM recipe's published settings, which the colored_mnist and greyscale_mnist "
+                "configs use, were tuned on test accuracy."
+            )
+        if isinstance(config.model, str) and config.model.casefold() == "linear":
+            self.notes.append(
+                "A linear model's features are its inputs, so a penalty on them (coral, mmd, dann, "
+                "ib_erm, ib_irm) has no effect."
+            )
+        self.trials: list[Trial] = []
+        tests = _tests(config, self.dataset)
+        group, group_names = self._groups()
+        self._rows = Rows.of(self.dataset, group, len(group_names))
+        self._source = functools.cache(self._make_source)
+        self._model = functools.cache(self._make_model)
+        for test in tests:
+            self._require_rows(test)
+        extra = {test: self._left_out_too(test) for test in tests}
+        runs = len({*tests, *itertools.chain.from_iterable(extra.values())})
+        require_run_count(runs * len(config.methods) * config.draws, config.seeds)
+        for method in config.methods:
+            self._add(method, extra)
+        if not self.trials:
+            raise InputError(f"Nothing to run. {self.notes[-1].removeprefix('n/a: ')}")
+        self.about = {
+            "environments": self.dataset.env_names,
+            "groups": group_names,
+            "is_regression": self.dataset.class_names is None,
+            "rows": len(self.dataset.x),
+            "samplers": {method.name: method.shared["sampler"] for method in config.methods},
+            "tests": [self._describe_test(test) for test in tests],
+            "notes": list(dict.fromkeys(self.notes)),
+        }
+
+    def _groups(self) -> tuple[np.ndarray, tuple[str, ...]]:
+        dataset, n_envs = self.dataset, len(self.dataset.env_names)
+        if dataset.group is not None:
+            if n_envs * len(dataset.group_names) > MAX_CELLS:
+                raise InputError(
+                    f"{n_envs} environments of {len(dataset.group_names):,} groups are over the "
+                    f"limit of {MAX_CELLS:,} in all. Use fewer groups."
+                )
+            return dataset.group, dataset.group_names
+        if dataset.class_names and n_envs * len(dataset.class_names) <= MAX_CELLS:
+            return dataset.y, dataset.class_names
+        if dataset.class_names:
+            self.notes.append("The classes are too many to be groups, so each environment is one.")
+        return np.zeros_like(dataset.env), ("all rows",)
+
+    def _make_source(self, held_out: HeldOut) -> Any:
+        fraction = self.config.validation_fraction
+        return SharedData(self._rows, Splitter.of(self.dataset, held_out, fraction))
+
+    def _splitter(self, held_out: HeldOut) -> Splitter:
+        return self._source(held_out).generator
+
+    def _names(self, envs: HeldOut) -> str:
+        return ", ".join(self.dataset.env_names[env] for env in envs)
+
+    def _require_rows(self, test: HeldOut) -> None:
+        splitter, config = self._splitter(test), self.config
+        without = f" without {self._names(test)}" if test else ""
+        if not len(splitter.train_envs):
+            raise InputError(f"No row is left to train on{without}.")
+        if untested := [env for env in test if not splitter.sizes(self.dataset)[TEST, env]]:
+            raise InputError(
+                f"{self._names(tuple(untested))} has validation rows only, and no test."
+            )
+        rules = {"training_domain", "worst_group", *["last_step"] * (config.draws > 1)}
+        if not len(splitter.validation_envs) and (needy := rules & set(config.selection)):
+            raise InputError(
+                f"The {min(needy)} rule needs validation rows, and there are none{without}. Raise "
+                "validation_fraction, or use last_step with one draw."
+            )
+        if LEAVE_ONE_OUT in config.selection and len(splitter.train_envs) < 2:
+            raise InputError(
+                f"The {LEAVE_ONE_OUT} rule needs two training environments, and there is one"
+                f"{without}."
+            )
+
+    def _left_out_too(self, test: HeldOut) -> list[HeldOut]:
+        envs = self._splitter(test).train_envs.tolist() * (LEAVE_ONE_OUT in self.config.selection)
+        return [also_held_out(test, env) for env in envs]
+
+    def _describe_test(self, test: HeldOut) -> dict[str, Any]:
+        sizes = self._splitter(test).sizes(self.dataset)
+        trained, tested = (np.flatnonzero(sizes[part]).tolist() for part in (TRAIN, TEST))
+        return {"held_out": test, "trained": trained, "tested": tested}
+
+    @functools.cached_property
+    def _loss(self) -> tuple[str, int]:
+        """The loss, and the outputs that it needs."""
+        classes = len(self.dataset.class_names or ())
+        suitable = {"softmax": classes, **({"logistic": 1} if classes == 2 else {})}
+        suitable = suitable if classes else {"squared": 1}
+        loss = self.config.loss or next(iter(suitable))
+        if loss not in suitable:
+            raise InputError(f"The {loss} loss does not suit {self.dataset}.")
+        return loss, suitable[loss]
+
+    def _make_model(self, **options: Any) -> Any:
+        codes = self._rows.codes
+        shape = self._rows.x.shape[1:] if codes is None else codes.shape
+        inputs = jax.ShapeDtypeStruct((3, *shape), np.float32)
+        return build_model(self.config.model, inputs, self._loss[1], **options)
+
+    def _add(self, method: Method, extra: dict[HeldOut, list[HeldOut]]) -> None:
+        config = self.config
+        model = self._model(**{n: method.shared[n] for n in ("hidden", "dropout", "batch_norm")})
+        learners = method.draws(model, self._loss[0], config.draws, config.steps)
+        if (longest := max(learner.warm_up for learner in learners)) >= config.steps:
+            raise InputError(
+                f"{method.name} spends {longest:,} steps on its first model; raise steps."
+            )
+        needed: dict[HeldOut, None] = {}
+        for test, others in extra.items():
+            if reason := self._inapplicable(method, learners[0], test):
+                self.notes.append(f"n/a: {method.name} does not apply, as {reason}.")
+                continue
+            reasons = [self._inapplicable(method, learners[0], other) for other in others]
+            if reason := next(filter(None, reasons), None):
+                self.notes.append(f"n/a: {method.name} cannot use {LEAVE_ONE_OUT}, as {reason}.")
+                others = []
+            if not reason or len(config.selection) > 1:
+                needed |= dict.fromkeys([test, *others])
+        # An interval longer than the run is the same run, and should have the same id.
+        eval_every = config.eval_every if config.eval_every < config.steps else 0
+        for held_out in needed:
+            sampler = self._sampler(method, held_out)
+            self._remark(method, learners[0], held_out)
+            for draw, learner in enumerate(learners):
+                labels = {
+                    "algorithm": method.name,
+                    "held_out": held_out,
+                    "draw": draw,
+                    "sampler": sampler.kind,
+                    "warm_up": learner.warm_up,
+                    "hyperparameters": method.hyperparameters(learner),
+                }
+                run = DomainExperiment(learner, sampler, steps=config.steps, eval_every=eval_every)
+                self.trials.append(Trial(run, self._source(held_out), labels))
+
+    def _n_envs(self, method: Method, held_out: HeldOut) -> int:
+        return (
+            1 if method.shared["sampler"] == "pooled" else len(self._splitter(held_out).train_envs)
+        )
+
+    def _inapplicable(self, method: Method, learner: Learner, held_out: HeldOut) -> str | None:
+        if learner.fits_validation and not len(self._splitter(held_out).validation_envs):
+            return "it trains on validation rows, and there are none"
+        reason = learner.inapplicable(self._n_envs(method, held_out))
+        is_merged = reason and method.shared["sampler"] == "pooled"
+        return f"{reason} (the pooled sampler makes one)" if is_merged else reason
+
+    def _remark(self, method: Method, learner: Learner, held_out: HeldOut) -> None:
+        if learner.compares_environments and self._n_envs(method, held_out) == 1:
+            self.notes.append(
+                f"{method.name} has runs with one training environment, in which it has nothing to "
+                "compare and is a form of ERM."
+            )
+        if learner.fits_validation:
+            self.notes.append(
+                f"{method.name} trains on validation data: its head is fitted on half of those "
+                "rows at most, and the others select."
+            )
+
+    def _sampler(self, method: Method, held_out: HeldOut) -> Sampler:
+        kind, rows = method.shared["sampler"], method.shared["batch_size"]
+        if rows:
+            return Sampler(kind, rows)
+        splitter = self._splitter(held_out)
+        sizes = splitter.sizes(self.dataset)[TRAIN, splitter.train_envs]
+        sizes = sizes.sum(keepdims=True) if kind == "pooled" else sizes
+        return Sampler(kind, int(sizes.max()), whole=True, padded=bool(sizes.min() < sizes.max()))
+
+
+def _tests(config: Config, dataset: Dataset) -> list[HeldOut]:
+    """The environments that each reported run holds out. None means the data's own test rows."""
+    names = dataset.env_names
+    if len(names) > MAX_ENVS:
+        raise InputError(f"The data has {len(names):,} environments, and the limit is {MAX_ENVS}.")
+    if any(name.casefold() == "all" for name in names):
+        raise InputError("No environment may be named 'all', which is the mean's name. Rename it.")
+    chosen = [choose(name, [*names, "all"], "test environment") for name in config.test_envs]
+    if not chosen and dataset.split is not None and (dataset.split == TEST).any():
+        return [()]
+    if len(names) < 2:
+        raise InputError(
+            f"The data has one environment ({names[0]}), so none can be held out. Name the "
+            "environments with env, or mark test rows with split and leave test_envs unset."
+        )
+    if not chosen or "all" in chosen:
+        return [(env,) for env in range(len(names))]
+    envs = sorted({names.index(name) for name in chosen})
+    return [(env,) for env in envs] if config.in_turn else [tuple(envs)]

@@ -1,0 +1,181 @@
+"""The domains study's tables, plots and notes."""
+
+import collections
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ood_jax.analysis import Plot, Report, Table, summarise
+from ood_jax.analysis.plots import bar_panels, line_panels
+from ood_jax.analysis.text import format_summary
+from ood_jax.data.splits import TEST
+from ood_jax.studies.domains.outcomes import (
+    Outcome,
+    Setting,
+    group_summaries,
+    select,
+    tidy_tables,
+)
+from ood_jax.studies.domains.selection import RULES
+from ood_jax.sweep import Results
+
+_MAX_GROUP_COLUMNS = 40
+
+
+def report(results: Results) -> Report:
+    """The report of a domains sweep, finished or not."""
+    setting, config = Setting.of(results), results.about["config"]
+    outcomes = select(results, setting)
+    pages = [
+        _Page(rule, {name: outcomes[name, rule] for name in setting.samplers}, setting, config)
+        for rule in config["selection"]
+    ]
+    return Report(
+        title="Domain generalisation",
+        results=results,
+        data=tidy_tables(outcomes, setting),
+        tables=[*(page.headline() for page in pages), *(t for p in pages for t in p.details())],
+        plots=[plot for page in pages for plot in page.plots()],
+        notes=[_samplers(setting), *setting.notes],
+        headlines=len(pages),
+    )
+
+
+def _samplers(setting: Setting) -> str:
+    users = collections.defaultdict(list)
+    for algorithm, sampler in setting.samplers.items():
+        users[sampler].append(algorithm)
+    usual, *others = sorted(users, key=lambda sampler: -len(users[sampler]))
+    exceptions = "".join(f"; {sampler} for {', '.join(users[sampler])}" for sampler in others)
+    return f"Sampler: {usual}{exceptions}."
+
+
+class _Page:
+    """What there is to show of one rule."""
+
+    def __init__(
+        self, rule: str, outcomes: dict[str, Outcome], setting: Setting, config: dict[str, Any]
+    ) -> None:
+        self._rule, self._outcomes, self._setting, self._config = rule, outcomes, setting, config
+        self._unit = "mean squared error" if setting.is_regression else "accuracy"
+        self._spec = ".4g" if setting.is_regression else ".3f"
+        self._main = f"test_{setting.unit}"
+        tested = setting.tested
+        self._columns = tested if len(tested) > 2 else dict([next(iter(tested.items()))])
+
+    def headline(self) -> Table:
+        config, setting = self._config, self._setting
+        held = "the data's own test rows"
+        if setting.tests[0].held_out:
+            held = "held-out environments"
+            if len(self._columns) > 1:
+                held += ", held out in turn" if len(setting.tests) > 1 else ", held out together"
+        seeds = "One seed"
+        if config["seeds"] > 1:
+            seeds = f"Mean ± standard deviation over {config['seeds']:,} seeds"
+        caption = (
+            f"On {held}{'; all is their mean' * ('all' in self._columns)}. {seeds}; "
+            f"{setting.rows:,} rows, {config['steps']:,} steps, {config['draws']:,} "
+            f"draw{'s' * (config['draws'] > 1)}. Selected: {RULES[self._rule]}."
+        )
+        columns = [(name, envs, self._main) for name, envs in self._columns.items()]
+        return self._table(f"Test {self._unit}", caption, self._by_algorithm(columns))
+
+    def details(self) -> list[Table]:
+        envs, unit = self._setting.tested["all"], self._setting.unit
+        kinds = ["test_worst_group", "test_balanced", "test_train_weighted", "test_pooled"]
+        columns = [
+            (kind.removeprefix("test_").replace("_", " "), envs, f"{kind}_{unit}")
+            for kind in (*kinds, "validation", "train")
+        ]
+        caption = (
+            "Over the groups of all test environments: the worst, their mean, their mean weighted "
+            "by training size, and the mean over rows. Then the training environments' validation "
+            "rows, and up to 1,000 training rows of each."
+        )
+        summaries = self._table(f"Summaries of {self._unit}", caption, self._by_algorithm(columns))
+        return [summaries, *self._groups()]
+
+    def _table(self, title: str, caption: str, cells: pd.DataFrame) -> Table:
+        return Table(f"{title}, by {self._rule} selection", caption, cells)
+
+    def _by_algorithm(self, columns: list[tuple[str, list[int], str]]) -> pd.DataFrame:
+        def text(outcome: Outcome, envs: list[int], metric: str) -> str:
+            if not outcome.applies.issuperset(envs):
+                return "n/a"
+            metrics = outcome.metrics(envs)
+            summary = summarise(metrics[metric])
+            if not summary.n and summarise(metrics[self._main]).n:
+                return "no rows"
+            seeds = self._config["seeds"]
+            return format_summary(summary, seeds, outcome.count_diverged(envs), self._spec)
+
+        rows = [
+            [algorithm, *(text(outcome, envs, metric) for _, envs, metric in columns)]
+            for algorithm, outcome in self._outcomes.items()
+        ]
+        return pd.DataFrame(rows, columns=["algorithm", *(name for name, _, _ in columns)])
+
+    def _groups(self) -> list[Table]:
+        counts: dict[tuple[str, str], float] = {}
+        texts = {}
+        for algorithm, outcome in self._outcomes.items():
+            for env, group, rows, summary in group_summaries(outcome, self._setting):
+                if rows:
+                    counts[env, group] = rows
+                    text = format_summary(summary, self._config["seeds"], spec=self._spec)
+                    texts[algorithm, env, group] = text
+        if len(self._setting.groups) < 2 or not counts:
+            return []
+        shown = list(counts)[:_MAX_GROUP_COLUMNS]
+        cells = [
+            [
+                "(test rows)",
+                *(
+                    f"{counts[key]:,.4g}" if counts[key] < 1000 else f"{counts[key]:,.0f}"
+                    for key in shown
+                ),
+            ]
+        ]
+        cells += [[a, *(texts.get((a, *key), "n/a") for key in shown)] for a in self._outcomes]
+        caption = "By environment and group. A group without test rows is left out."
+        if len(shown) < len(counts):
+            caption += f" The first {len(shown)} of {len(counts):,}; groups.csv has all."
+        frame = pd.DataFrame(cells, columns=["algorithm", *(f"{e}: {g}" for e, g in shown)])
+        return [self._table(f"Test {self._unit} of each group", caption, frame)]
+
+    def plots(self) -> list[Plot]:
+        bars = [
+            (name, algorithm, 0, *summarise(outcome.metrics(envs)[self._main]))
+            for name, envs in self._columns.items()
+            for algorithm, outcome in self._outcomes.items()
+            if outcome.applies.issuperset(envs)
+        ]
+        if not any(outcome.choices for outcome in self._outcomes.values()):
+            return []
+        label = f"test {self._unit}\n({self._rule} selection)"
+        spread = "Mean and standard deviation over seeds."
+        caption = f"By test environment, with {self._rule} selection. {spread}"
+        plots = [Plot(f"test-{self._rule}", caption, bar_panels(self._frame(bars), label))]
+        if 0 < self._config["eval_every"] < self._config["steps"]:
+            caption = f"The draws that {self._rule} selection chose, during training. {spread}"
+            figure = line_panels(self._frame(self._curves()), "step", label)
+            plots.append(Plot(f"curves-{self._rule}", caption, figure))
+        return plots
+
+    def _curves(self) -> list[tuple[Any, ...]]:
+        curves = collections.defaultdict(list)
+        for algorithm, outcome in self._outcomes.items():
+            for choice in outcome.choices:
+                for env in choice.test.tested:
+                    curves[env, algorithm, *choice.record.steps].append(choice.curve(TEST, [env]))
+        return [
+            (self._setting.environments[env], algorithm, step, *summarise(values))
+            for (env, algorithm, *steps), seeds in sorted(curves.items())
+            for step, values in zip(steps, np.transpose(seeds), strict=True)
+        ]
+
+    def _frame(self, rows: list[tuple[Any, ...]]) -> pd.DataFrame:
+        frame = pd.DataFrame(rows, columns=["panel", "series", "x", "mean", "std", "n"])
+        return frame.astype({"series": pd.CategoricalDtype(list(self._outcomes))})

@@ -1,0 +1,39 @@
+"""A user's own code, named on the command line."""
+
+import importlib
+import pathlib
+import runpy
+import traceback
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ood_jax.errors import InputError, choose
+
+Result = TypeVar("Result")
+
+
+def run_file(path: pathlib.Path, use: Callable[[dict[str, Any]], Result]) -> Result:
+    """`use` of the names that a Python file defines. A failure of either names its line."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    try:
+        return use(runpy.run_path(str(path)))
+    except InputError:
+        raise
+    except Exception as error:  # The file is the user's program, and may fail in any way.
+        frames = traceback.extract_tb(error.__traceback__)
+        place = "".join([f" at line {f.lineno}" for f in frames if f.filename == str(path)][-1:])
+        raise InputError(f"{path} failed{place}: {type(error).__name__}: {error}") from error
+
+
+def named_object(reference: str) -> Any:
+    """What FILE.py:NAME or MODULE:NAME stands for."""
+    place, _, name = reference.rpartition(":")
+    if place.casefold().endswith(".py"):
+        names = run_file(pathlib.Path(place).expanduser(), dict)
+    else:
+        try:
+            names = vars(importlib.import_module(place))
+        except (ImportError, TypeError, ValueError) as error:
+            raise InputError(f"Cannot import {place!r} for {reference}: {error}.") from error
+    return names[choose(name, [n for n in names if not n.startswith("_")], f"name in {place}:")]
