@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -210,7 +211,8 @@ def _quantity(name: str, column: pd.Series, kind: str) -> np.ndarray:
 
 
 def _folded(cells: Cells) -> Cells:
-    return cells.renamed(text.casefold() for text in cells.texts).without(MISSING)
+    texts = (unicodedata.normalize("NFKC", text).casefold() for text in cells.texts)
+    return cells.renamed(" ".join(t.removesuffix(".").split()) for t in texts).without(MISSING)
 
 
 def _codes(feature: Feature, column: pd.Series) -> np.ndarray:

@@ -29,7 +29,7 @@ MAX_SCALE = 10
 
 _DIGITS = r"(?:\d{1,3}(?:[,.'\u2019\s]\d{2,3})*[,.'\u2019\s]\d{3}|\d+)(?:[.,]\d+)?(?:e[+-]?\d+)?"
 _SYMBOLS = r"[-+\u2212$€£¥₹\s]*"
-_FORMATTED = rf"[(']?{_SYMBOLS}(?:{_DIGITS}|,\d+|inf|infinity){_SYMBOLS}%?\)?"
+_FORMATTED = rf"[(']?{_SYMBOLS}(?:{_DIGITS}|,\d+|inf|infinity)[-$€£¥₹%\s]*\)?"
 _WITH_WORD = rf"(?:[<>=~≤≥]*|usd|eur|gbp|chf){_SYMBOLS}{_DIGITS}\s?\D{{0,8}}"
 
 
@@ -69,6 +69,10 @@ class Cells:
 
         merged, distinct = pd.factorize(np.array(list(texts), object))
         return type(self)(self.name, merged[self.codes], distinct)
+
+    def tidied(self) -> Self:
+        """Merges texts that look the same, and differ in their spaces or how accents are stored."""
+        return self.renamed(map(_tidy, self.texts))
 
     def without(self, marks: Collection[str]) -> Self:
         """Empties the cells that hold one of these marks, in any letter case."""
@@ -142,7 +146,7 @@ def scale_note(cells: Cells) -> str:
 
 def column_names(columns: Iterable[Any]) -> list[str]:
     """The names as text without outer spaces. Two alike are refused."""
-    names = [_text(column) for column in columns]
+    names = [_tidy(column) for column in columns]
     seen = set()
     for name in names:
         if name in seen:
@@ -153,7 +157,7 @@ def column_names(columns: Iterable[Any]) -> list[str]:
 
 def find_column(name: object, names: Collection[str], what: str) -> str:
     """The one of `names` that equals `name`, if need be ignoring letter case."""
-    if (wanted := _text(name)) in names:
+    if (wanted := _tidy(name)) in names:
         return wanted
     alike = [other for other in names if other.casefold() == wanted.casefold()]
     if len(alike) > 1:
@@ -176,10 +180,14 @@ def _text(value: Any) -> str:
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
     if isinstance(value, str):
-        return unicodedata.normalize("NFC", value.strip())
+        return value.strip()
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     return str(value).removesuffix(" 00:00:00")
+
+
+def _tidy(value: Any) -> str:
+    return " ".join(unicodedata.normalize("NFC", _text(value)).split())
 
 
 def _not_a_number(cells: Cells, stray: np.ndarray) -> InputError:

@@ -135,9 +135,8 @@ def table_dataset_and_encoder(
         if name not in unused and re.fullmatch(SAVED_INDEX, name):
             unused.add(name)
             notes.append(f"Column {name!r} was left out, since it is a saved index.")
-    features = pd.DataFrame(
-        {name: column.reset_index(drop=True) for name, column in columns.items()}, copy=False
-    )[[name for name in columns if name not in unused]]
+    used = {name: c.reset_index(drop=True) for name, c in columns.items() if name not in unused}
+    features = pd.DataFrame(used, copy=False)
     encoder = TableEncoder.fit(features)
     x, notes = encoder.encode(features), [*notes, *encoder.notes]
     dataset = dataclasses.replace(dataset, x=x, categories=encoder.categories, notes=tuple(notes))

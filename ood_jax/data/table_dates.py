@@ -36,12 +36,12 @@ _TIMES = ["", *(clock + zone for clock in _CLOCKS for zone in ("", "%z", " %z"))
 
 def seconds(times: pd.Series) -> np.ndarray:
     """Datetimes as seconds since 1970 (UTC unless they say), or durations, as float64 [N]."""
-    if getattr(times.dtype, "tz", None) is not None:
-        times = times.dt.tz_convert(None)
-    values = times.to_numpy()
-    if values.dtype.kind == "M":
-        values = values - np.datetime64(0, "s")
-    return values / np.timedelta64(1, "s")
+    import pandas as pd
+
+    if times.dtype.kind == "m":
+        return times.to_numpy() / np.timedelta64(1, "s")
+    moments = pd.to_datetime(times, utc=True).dt.tz_convert(None).to_numpy()
+    return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
 
 def parse_dates(name: str, texts: np.ndarray) -> np.ndarray:

@@ -95,9 +95,9 @@ def _is_data(header: list[str], body: list[list[str]]) -> bool:
     if len(numbers) > 1 and [names[i] for i in numbers] == [str(i) for i in range(len(numbers))]:
         return False  # What pandas calls the columns of an array.
     body = [row for row in body if row != header]
-    alike = sum(
-        i in numbers or any(row[i : i + 1] == [name] for row in body) for i, name in names.items()
-    )
+    words = names.keys() - numbers.keys()
+    repeated = sum(any(row[i : i + 1] == [names[i]] for row in body) for i in words)
     # Years and wavelengths are names too, and come in order.
     steps = {(b > a) - (b < a) for a, b in itertools.pairwise(numbers.values())}
-    return alike == len(names) or (2 * alike > len(names) and steps not in ({1}, {-1}))
+    in_order = steps in ({1}, {-1}) and not repeated
+    return repeated == len(words) or (2 * (len(numbers) + repeated) > len(names) and not in_order)

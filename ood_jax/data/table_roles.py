@@ -30,7 +30,7 @@ _NO_NAME = MISSING - {"na", "nat"}
 
 
 def read_label(
-    name: str, column: pd.Series, task: str, whole_is_class: bool, notes: list[str]
+    name: str, column: pd.Series, task: str, has_images: bool, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray, str]:
     """Which rows have a label, bool [N]; the M labels, as numbers or text; and the task."""
     if task == "auto" and column.dtype.name == "category":
@@ -39,7 +39,7 @@ def read_label(
         kept = column.notna().to_numpy()
         y = np.asarray(column[kept].to_numpy(getattr(column.dtype, "numpy_dtype", None)))
     else:
-        kept, y = _text_label(Cells.of(name, column), task, whole_is_class, notes)
+        kept, y = _text_label(Cells.of(name, column).tidied(), task, has_images, notes)
     if not kept.any():
         raise InputError(f"The label column {name!r} has no values.")
     if dropped := int((~kept).sum()):
@@ -52,9 +52,9 @@ def read_label(
     if len(distinct) == 1:
         raise InputError(f"Every row has the label {y[0]:g}, so there is nothing to learn.")
     if task == "auto" and (distinct % 1 == 0).all():
-        are_classes = whole_is_class or len(distinct) <= MAX_WHOLE_CLASSES
+        are_classes = has_images or len(distinct) <= MAX_WHOLE_CLASSES
         task = "classification" if are_classes else "regression"
-        if len(distinct) > 2 and not whole_is_class:
+        if len(distinct) > 2 and not has_images:
             taken, other = (
                 ("classes", "regression") if are_classes else ("a quantity", "classification")
             )
@@ -74,10 +74,11 @@ def _text_label(
 ) -> tuple[np.ndarray, np.ndarray]:
     kind, bare = kind_of(cells), cells.without(NO_NUMBER)
     # Codes such as 007, and those too long for a float, keep their spelling as classes.
-    is_code = bare.match(r"0\d+|\d{16,}").any()
-    are_classes = task == "classification" or (task == "auto" and is_code and has_images)
     is_plain = (bare.match(NUMBER) | (bare.texts == "")).all()
-    if task == "regression" or (kind == "number" and (not are_classes or is_plain > is_code)):
+    are_names = bare.match(r"-?\d{16,}").any() or (
+        task == "classification" and (not is_plain or bare.match(r"0\d+").any())
+    )
+    if task == "regression" or (kind == "number" and not are_names):
         y = read_numbers(cells)
         return ~np.isnan(y), y[~np.isnan(y)]
     if kind == "scale" and task == "auto":
@@ -95,13 +96,7 @@ def _text_label(
             f"The label column {cells.name!r} has a different value in nearly every row, such as "
             f"{others[0]!r}. Choose another, or set task=classification if these are classes."
         )
-    names = set(cells.texts)
-    for text in cells.texts:
-        if text.endswith(".") and text[:-1] and text[:-1] in names:
-            raise InputError(
-                f"The labels {text[:-1]!r} and {text!r} differ only in a final full stop. Spell "
-                "them alike if they are the same, or rename one."
-            )
+    _refuse_full_stops(cells, "label")
     kept = (cells.texts != "")[cells.codes]
     return kept, cells.texts[cells.codes[kept]]
 
@@ -110,9 +105,9 @@ def name_combinations(
     columns: Sequence[Cells], what: str, notes: list[str]
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each row's position, int32 [N], among the combinations that occur, and their names."""
-    codes, names = _name_column(columns[0], what, notes)
+    codes, names = _name_column(columns[0].tidied(), what, notes)
     for cells in columns[1:]:
-        inner, parts = _name_column(cells, what, notes)
+        inner, parts = _name_column(cells.tidied(), what, notes)
         pairs, codes = np.unique(codes.astype(np.int64) * len(parts) + inner, return_inverse=True)
         names = [f"{names[pair // len(parts)]}/{parts[pair % len(parts)]}" for pair in pairs]
     if spoiled := [name for name in names if "," in name]:
@@ -145,11 +140,23 @@ def _name_column(cells: Cells, what: str, notes: list[str]) -> tuple[np.ndarray,
         cells = cells.renamed(
             "missing" if text.casefold() in ("", "missing") else text for text in cells.texts
         )
+    _refuse_full_stops(cells, what)
     positions, names = name_values(cells.texts, what)
     if not are_numbers:
         return positions[cells.codes], list(names)
     order = np.argsort([np.inf if n == "missing" else float(n) for n in names], kind="stable")
     return np.argsort(order)[positions][cells.codes], [names[i] for i in order]
+
+
+def _refuse_full_stops(cells: Cells, what: str) -> None:
+    """Adult's test file spells >50K as >50K., so joining its two files would give four classes."""
+    names = set(cells.texts) - {""}
+    for text in sorted(names):
+        if f"{text}." in names:
+            raise InputError(
+                f"The {what}s {text!r} and {text + '.'!r} differ only in a final full stop. Spell "
+                "them alike if they are the same, or rename one."
+            )
 
 
 def _note_doubtful(cells: Cells, what: str, notes: list[str]) -> None:

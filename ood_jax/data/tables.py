@@ -12,10 +12,9 @@ import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from ood_jax.data.table_cells import NO_NUMBER, NUMBER, SAVED_INDEX, column_names
+from ood_jax.data.table_cells import SAVED_INDEX
 from ood_jax.data.table_layout import Layout, find_layout
+from ood_jax.data.table_types import first_row, typed_frame
 from ood_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,8 +24,8 @@ if TYPE_CHECKING:
 SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", ".parquet")
 LAYOUT_LINES = 200
 
-# These have one meaning with a decimal comma or point, and another with a separator of thousands.
-_GROUPED = r"[+-]?[1-9]\d{0,2}%s\d{3}"
+# A last row of our own. After an unclosed quote, DuckDB drops the rest of the file in silence.
+_END = "\x02"
 
 
 def is_table(path: str | os.PathLike[str]) -> bool:
@@ -88,8 +87,6 @@ def _read_parquet(database: DuckDBPyConnection, path: Path, copy: Path) -> pd.Da
 
 
 def _read_text(database: DuckDBPyConnection, path: Path, copy: Path) -> pd.DataFrame:
-    import pandas as pd
-
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig") as source:
         lines = list(itertools.islice(source, LAYOUT_LINES))
@@ -101,17 +98,10 @@ def _read_text(database: DuckDBPyConnection, path: Path, copy: Path) -> pd.DataF
             target.write("\n" * layout.start)  # Keeps the numbers of the lines.
             target.writelines(lines[layout.start :])
             shutil.copyfileobj(source, target)
+            target.write(f"\n{_END}\n")
     _load(database, copy, layout)
     _check_rows(database, layout)
-
-    names = [*layout.header, *[""] * (layout.width - len(layout.header))]
-    kept = [i for i, name in enumerate(names) if _is_wanted(database, i, name)]
-    column_names([names[i] for i in kept])
-    notes = [note for i in kept for note in _check_points(database, i, names[i], layout)]
-    frame = pd.DataFrame({names[i]: _column(database, i, layout) for i in kept}, copy=False)
-    if notes:
-        frame.attrs["notes"] = tuple(notes)
-    return frame
+    return typed_frame(database, layout)
 
 
 def _load(database: DuckDBPyConnection, copy: Path, layout: Layout) -> None:
@@ -119,25 +109,17 @@ def _load(database: DuckDBPyConnection, copy: Path, layout: Layout) -> None:
     import duckdb
 
     columns = [f"c{i}" for i in range(layout.width)]
-    # Trimming is slow, and most cells need none.
-    stripped = ", ".join(
-        f"CASE WHEN ascii({c}) IN (9, 32, 160) OR suffix({c}, ' ') OR suffix({c}, '\t') "
-        f"OR suffix({c}, '\xa0') THEN trim({c}, ' \t\xa0') ELSE {c} END AS {c}"
-        for c in columns
-    )
+    stripped = ", ".join(f"trim({c}, ' \t\xa0') AS {c}" for c in columns)
     # DuckDB cannot pad rows in parallel when a quoted value spans lines.
     query = f"""
-        CREATE TABLE cells AS FROM (
-            SELECT {stripped} FROM read_csv(
-                $path, columns = $columns, delim = $separator, quote = '"', escape = '"',
-                auto_detect = false, header = false, hive_partitioning = false,
-                null_padding = true, nullstr = '\x01', parallel = false)
-        ) WHERE concat({", ".join(columns)}) NOT IN ('', $header)"""
+        CREATE TABLE cells AS SELECT {stripped} FROM read_csv(
+            $path, columns = $columns, delim = $separator, quote = '"', escape = '"',
+            auto_detect = false, header = false, hive_partitioning = false,
+            null_padding = true, nullstr = '\x01', parallel = false)"""
     values = {
         "path": str(copy),
         "columns": dict.fromkeys(columns, "VARCHAR"),
         "separator": layout.separator,
-        "header": "".join(layout.header),  # Files that were joined repeat it.
     }
     try:
         database.execute(query, values)
@@ -151,6 +133,15 @@ def _load(database: DuckDBPyConnection, copy: Path, layout: Layout) -> None:
         raise InputError(
             f'{where} has a stray or unclosed quote. Inside a quoted value, write " as "".'
         ) from None
+    if database.execute("DELETE FROM cells WHERE c0 = ?", [_END]).fetchone() == (0,):
+        (rows,) = first_row(database, "SELECT count(*) FROM cells") or (0,)
+        raise InputError(
+            f"A quote near row {max(rows, 1):,} below the header is never closed. Inside a quoted "
+            'value, write " as "".'
+        )
+    # Empty rows go, and so does the header where files that were joined repeat it.
+    joined = f"concat({', '.join(columns)})"
+    database.execute(f"DELETE FROM cells WHERE {joined} IN ('', ?)", ["".join(layout.header)])
 
 
 def _too_long(where: str, layout: Layout) -> InputError:
@@ -163,90 +154,21 @@ def _too_long(where: str, layout: Layout) -> InputError:
 def _check_rows(database: DuckDBPyConnection, layout: Layout) -> None:
     def describe(row: tuple[Any, ...]) -> str:
         text = layout.separator.join(cell for cell in row[1:] if cell is not None)
-        return f"Row {row[0] + 1:,} below the header ({text[:80]})"
+        return f"The row {text[:120]!r}"
 
     select = "SELECT rowid, * FROM cells"
     named = max(i for i, name in enumerate(layout.header) if name) + 1
-    if row := _first(database, f"{select} WHERE c{named - 1} IS NULL"):
+    if row := first_row(database, f"{select} WHERE c{named - 1} IS NULL"):
         raise InputError(
             f"{describe(row)} has {sum(cell is not None for cell in row[1:])} of the header's "
             f"{named} values. Complete it or remove it."
         )
     for i in range(len(layout.header), layout.width):
-        if row := _first(database, f"{select} WHERE c{i} != ''"):
+        if row := first_row(database, f"{select} WHERE c{i} != ''"):
             raise _too_long(describe(row), layout)
-    if row := _first(database, f"{select} WHERE rowid = (SELECT max(rowid) FROM cells)"):
+    if row := first_row(database, f"{select} WHERE rowid = (SELECT max(rowid) FROM cells)"):
         i, word = next((i, cell) for i, cell in enumerate(row[1:]) if cell)
-        if re.fullmatch(r"(grand )?totals?:?|sum:?", word, re.IGNORECASE) and not _first(
+        if re.fullmatch(r"(grand )?totals?:?|sum:?", word, re.IGNORECASE) and not first_row(
             database, f"{select} WHERE c{i} = '{word}' AND rowid < {row[0]}"
         ):
             raise InputError(f"{describe(row)} looks like a total of the others. Remove it.")
-
-
-def _is_wanted(database: DuckDBPyConnection, i: int, name: str) -> bool:
-    """False for an empty column without a name, and for a saved index."""
-    if name:
-        return not re.fullmatch(SAVED_INDEX, name)
-    if (value := _find(database, i, "true")) is None:
-        return False
-    if i == 0:
-        unique = _first(database, "SELECT count(DISTINCT c0) = count(*) FROM cells") == (True,)
-        if _all_match(database, 0, r"\d+") or (unique and not _all_match(database, 0, NUMBER)):
-            return False
-    raise InputError(f"Column {i + 1} holds values such as {value!r}, but has no name. Name it.")
-
-
-def _check_points(database: DuckDBPyConnection, i: int, name: str, layout: Layout) -> list[str]:
-    """Refuses, or notes, a column in which every point may separate thousands."""
-    grouped = _GROUPED % r"\."
-    if not _all_match(database, i, rf"{grouped}|[+-]?\d{{1,3}}"):
-        return []
-    if (value := _find(database, i, f"contains(c{i}, '.')")) is None:
-        return []
-    doubt = f"In column {name!r}, the point in {value!r} may separate thousands"
-    semicolons = layout.separator == ";"
-    # Whoever writes the fraction 1.230 in full also writes 5.000, not 5.
-    zeros = _find(database, i, f"c{i} LIKE '%.%0'")
-    if (semicolons or zeros) and _find(database, i, f"c{i} NOT LIKE '%.%' AND c{i} != '0'"):
-        raise InputError(f"{doubt}. Remove such points, or write a fraction as {value}0.")
-    return [f"{doubt}. It was read as a decimal point."] if semicolons else []
-
-
-def _column(database: DuckDBPyConnection, i: int, layout: Layout) -> pd.Series:
-    import pandas as pd
-
-    def fetch(expression: str) -> np.ndarray:
-        return database.execute(f"SELECT {expression} AS v FROM cells").fetchnumpy()["v"]
-
-    def numbers(expression: str) -> pd.Series:
-        return pd.Series(np.ma.filled(fetch(f"TRY_CAST({expression} AS DOUBLE)"), np.nan))
-
-    # Codes stay text: 007 is a name as well as a number, and a float cannot hold 19 digits.
-    is_code = rf"regexp_full_match(c{i}, '0\d+|-?\d{{16,}}')"
-    if _all_match(database, i, NUMBER) and _find(database, i, is_code) is None:
-        values = numbers(f"c{i}")
-        is_whole = ((values % 1 == 0) & (values.abs() < 2**53)).all()
-        return values.astype(np.int64) if is_whole else values
-    if layout.separator != "," and _all_match(database, i, r"[+-]?\d+(,\d+)?([eE][+-]?\d+)?"):
-        is_fraction = f"contains(c{i}, ',') AND NOT regexp_full_match(c{i}, '{_GROUPED % ','}')"
-        if _find(database, i, is_fraction):
-            return numbers(f"replace(c{i}, ',', '.')")
-    # Equal values share one string, so that a cell costs 8 bytes.
-    codes, texts = pd.factorize(fetch(f"c{i}"))
-    return pd.Series(np.where(texts == "", None, texts)[codes], dtype=object)
-
-
-def _all_match(database: DuckDBPyConnection, i: int, pattern: str) -> bool:
-    return _find(database, i, f"NOT regexp_full_match(c{i}, '{pattern}')") is None
-
-
-def _find(database: DuckDBPyConnection, i: int, condition: str) -> str | None:
-    """The first value of column `i` that meets the condition and is no mark for a missing one."""
-    marks = "|".join(re.escape(mark) for mark in sorted(NO_NUMBER))
-    present = f"NOT regexp_full_match(c{i}, '(?i){marks}')"
-    row = _first(database, f"SELECT c{i} FROM cells WHERE {condition} AND {present}")
-    return row[0] if row else None
-
-
-def _first(database: DuckDBPyConnection, query: str) -> tuple[Any, ...] | None:
-    return database.execute(f"{query} LIMIT 1").fetchone()
