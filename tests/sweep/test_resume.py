@@ -75,7 +75,7 @@ def intervals(monkeypatch):
     seen, timed = [], execute.Executor._timed
 
     def spy(self, function, *arguments):
-        if len(arguments) > 2:
+        if len(arguments) > 3:
             seen.append(tuple(map(int, arguments[-2:])))
             if len(seen) == 1:
                 signal.raise_signal(signal.SIGTERM)
