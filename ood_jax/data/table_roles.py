@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -96,7 +97,7 @@ def _text_label(
             f"The label column {cells.name!r} has a different value in nearly every row, such as "
             f"{others[0]!r}. Choose another, or set task=classification if these are classes."
         )
-    _refuse_full_stops(cells, "label")
+    _refuse_lookalikes(cells, "label")
     kept = (cells.texts != "")[cells.codes]
     return kept, cells.texts[cells.codes[kept]]
 
@@ -140,7 +141,7 @@ def _name_column(cells: Cells, what: str, notes: list[str]) -> tuple[np.ndarray,
         cells = cells.renamed(
             "missing" if text.casefold() in ("", "missing") else text for text in cells.texts
         )
-    _refuse_full_stops(cells, what)
+    _refuse_lookalikes(cells, what)
     positions, names = name_values(cells.texts, what)
     if not are_numbers:
         return positions[cells.codes], list(names)
@@ -148,13 +149,15 @@ def _name_column(cells: Cells, what: str, notes: list[str]) -> tuple[np.ndarray,
     return np.argsort(order)[positions][cells.codes], [names[i] for i in order]
 
 
-def _refuse_full_stops(cells: Cells, what: str) -> None:
+def _refuse_lookalikes(cells: Cells, what: str) -> None:
     """Adult's test file spells >50K as >50K., so joining its two files would give four classes."""
-    names = set(cells.texts) - {""}
-    for text in sorted(names):
-        if f"{text}." in names:
+    seen: dict[str, str] = {}
+    for text in sorted(filter(None, cells.texts)):
+        other = seen.setdefault(unicodedata.normalize("NFKC", text).removesuffix("."), text)
+        if other != text:
+            cause = "a final full stop" if text == f"{other}." else "the form of their letters"
             raise InputError(
-                f"The {what}s {text!r} and {text + '.'!r} differ only in a final full stop. Spell "
+                f"The {what}s {other!r} and {text!r} differ only in {cause}. Spell "
                 "them alike if they are the same, or rename one."
             )
 

@@ -124,6 +124,7 @@ def test_a_row_without_a_label_leaves_no_trace():
     ("y", "message"),
     [
         ([">50K", ">50K.", "<=50K"], "full stop"),
+        (["a", "\uff41", "b"], "form of their letters"),
         (["yes", "Yes", "no"], "letter case"),
         ([f"user{i}" for i in range(12)], "nearly every row"),
         (["1,5", "2,5"], "'1,5'.*decimal point"),
