@@ -1,0 +1,152 @@
+"""From encoded images to one uint8 array."""
+
+import concurrent.futures
+import contextlib
+import math
+import os
+import pathlib
+from collections.abc import Callable, Sequence
+from typing import IO, TYPE_CHECKING
+
+import numpy as np
+
+from ood_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAX_THREADS = 8  # Pillow parses headers in Python, so more threads only wait for each other.
+ROWS_PER_TASK = 32
+MAX_CHANNELS = 4
+CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def allocate(shape: tuple[int, ...], advice: str, dtype: type = np.uint8) -> np.ndarray:
+    """An empty array, or a refusal now rather than a killed process once it is half filled."""
+    needed, available = math.prod(shape) * np.dtype(dtype).itemsize, _available_memory()
+    if needed > available:
+        raise InputError(
+            f"{shape[0]:,} rows of shape {shape[1:]} need {needed / 2**30:,.1f} GiB of memory, and "
+            f"{available / 2**30:,.1f} GiB is available. {advice}"
+        )
+    return np.empty(shape, dtype)
+
+
+def decode(
+    file: os.PathLike | IO[bytes], size: int | None, *, grey: bool = False, upright: bool = True
+) -> np.ndarray:
+    """One image as uint8 [size, size, 3], or with one channel if `grey`.
+
+    It is squashed to a square by bilinear resizing with antialiasing, or keeps its height and width
+    if `size` is None. `upright` applies its EXIF rotation.
+    """
+    from PIL import Image, ImageOps
+
+    with Image.open(file) as opened:
+        if size is not None:
+            # A large JPEG decodes faster at a fraction of its size. The margin keeps it sharp.
+            opened.draft(None, (2 * size, 2 * size))
+        opened.load()
+        if upright:
+            ImageOps.exif_transpose(opened, in_place=True)
+        image = _opaque(_eight_bit(opened)).convert("L" if grey else "RGB")
+    if size is not None:
+        image = image.resize((size, size), Image.Resampling.BILINEAR)
+    return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+def fill(
+    out: np.ndarray,
+    sources: Sequence,
+    read: Callable[..., np.ndarray],
+    advance: Callable[[int], object],
+) -> dict[int, str]:
+    """Sets `out[i] = read(sources[i])` in threads. Returns why each failed row failed."""
+
+    def work(start: int) -> dict[int, str]:
+        failed = {}
+        for row in range(start, min(start + ROWS_PER_TASK, len(sources))):
+            try:
+                pixels = read(sources[row])
+            except Exception as error:  # Each of Pillow's decoders has its own kinds.
+                failed[row] = _reason(error)
+                continue
+            if pixels.shape == out.shape[1:]:
+                out[row] = pixels
+            else:
+                failed[row] = f"its shape is {pixels.shape}, not {out.shape[1:]}"
+        return failed
+
+    failures: dict[int, str] = {}
+    starts = range(0, len(sources), ROWS_PER_TASK)
+    with concurrent.futures.ThreadPoolExecutor(_threads()) as pool:
+        for start, failed in zip(starts, pool.map(work, starts), strict=True):
+            failures |= failed
+            advance(min(ROWS_PER_TASK, len(sources) - start))
+    return failures
+
+
+def channels_last(x: np.ndarray, notes: list[str]) -> np.ndarray:
+    """[N, H, W, C] from that or [N, C, H, W]. Adds a note unless it plainly was so already."""
+    _, first, middle, last = x.shape
+    if (first <= MAX_CHANNELS) != (last <= MAX_CHANNELS):
+        channels_first = first <= MAX_CHANNELS
+    else:  # Tiny or multispectral images: two equal sides are the height and width.
+        channels_first = middle == last != first
+        if not channels_first and first != middle:
+            notes.append(f"Took the images' shape {x.shape[1:]} as height, width and channels.")
+    if not channels_first:
+        return x
+    notes.append(f"Took the images' shape {x.shape[1:]} as channels, height and width.")
+    return np.ascontiguousarray(x.transpose(0, 2, 3, 1))
+
+
+def _eight_bit(image: "Image") -> "Image":
+    """Scales deep greyscale, which Pillow's own conversion would clip to white."""
+    from PIL import Image
+
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values = np.asarray(image)
+    # These two formats have at most 16 bits, whatever mode Pillow opens them in.
+    sixteen_bit = image.mode.startswith("I;16") or image.format in ("PNG", "PPM")
+    white = 1 if image.mode == "F" else 65535 if sixteen_bit else None
+    if white is None or not (values.min() >= 0 and values.max() <= white):
+        raise ValueError("its pixels have no known range; save it with 8 or 16 bits")
+    scaled = np.rint(values * (255 / white)).astype(np.uint8)
+    if "transparency" in image.info:
+        scaled[values == image.info["transparency"]] = 255
+    return Image.fromarray(scaled)
+
+
+def _opaque(image: "Image") -> "Image":
+    from PIL import Image
+
+    has_alpha = image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info
+    if not (has_alpha or (image.palette and image.palette.mode == "RGBA")):
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+
+
+def _reason(error: Exception) -> str:
+    from PIL import UnidentifiedImageError
+
+    if isinstance(error, UnidentifiedImageError):
+        return "not an image"
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def _threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MAX_THREADS)
+
+
+def _available_memory() -> int:
+    import psutil
+
+    available = psutil.virtual_memory().available
+    for limit in CONTAINER_LIMITS:  # psutil reports the host's memory inside a container.
+        with contextlib.suppress(OSError, ValueError):
+            used = psutil.Process().memory_info().rss
+            available = min(available, max(int(pathlib.Path(limit).read_text()) - used, 0))
+    return available
