@@ -1,0 +1,427 @@
+import functools
+import gzip
+import hashlib
+import http.server
+import io
+import json
+import os
+import shutil
+import socket
+import struct
+import subprocess
+import sys
+import tarfile
+import threading
+import zipfile
+
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordReader
+from PIL import Image
+
+from ood_jax.data.tfds import builders, cache, downloads, is_prepared_folder, read_tfds, records
+from ood_jax.data.tfds.reader import OWN_DATASETS
+from ood_jax.errors import InputError
+
+RNG = np.random.default_rng(0)
+GREY = RNG.integers(0, 256, (30, 28, 28, 1), np.uint8)
+COLOUR = RNG.integers(0, 256, (12, 32, 32, 3), np.uint8)
+LABELS = RNG.integers(0, 10, 30, np.uint8)
+INK = RNG.random((6, 105, 105)) < 0.5
+PUBLISHED = dict(downloads.FILES)
+TRAIN_IMAGES = "train-images-idx3-ubyte.gz"
+
+
+@pytest.fixture(autouse=True)
+def root(tmp_path, monkeypatch):
+    """An empty data folder. Downloads go to a closed loopback port, and TFDS asks no bucket."""
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    tfds.core.visibility.set_availables([tfds.core.visibility.DatasetType.TFDS_PUBLIC])
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        monkeypatch.setenv("OOD_JAX_MIRROR", url)
+        monkeypatch.setattr(downloads, "HOMES", dict.fromkeys(downloads.HOMES, f"{url}/home"))
+        yield tmp_path / "tfds"
+
+
+def png(array):
+    Image.fromarray(array).save(buffer := io.BytesIO(), "PNG")
+    return buffer.getvalue()
+
+
+def idx(array):
+    header = bytes([0, 0, 8, array.ndim]) + b"".join(n.to_bytes(4, "big") for n in array.shape)
+    return gzip.compress(header + array.tobytes(), mtime=0)
+
+
+def idx_files(images, labels):
+    return {
+        TRAIN_IMAGES: idx(images[:20, ..., 0]),
+        "train-labels-idx1-ubyte.gz": idx(labels[:20]),
+        "t10k-images-idx3-ubyte.gz": idx(images[20:, ..., 0]),
+        "t10k-labels-idx1-ubyte.gz": idx(labels[20:]),
+    }
+
+
+def cifar_archive():
+    rows = [
+        bytes([label]) + b"".join(image[:, :, plane].tobytes() for plane in range(3))
+        for image, label in zip(COLOUR, LABELS, strict=False)
+    ]
+    members = {f"data_batch_{n}.bin": rows[2 * n - 2] + rows[2 * n - 1] for n in (4, 1, 3, 2, 5)}
+    members["test_batch.bin"] = rows[10] + rows[11]
+    members["batches.meta.txt"] = "\n".join("jihgfedcba").encode() + b"\n\n"
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as archive:
+        for name, content in members.items():
+            member = tarfile.TarInfo(f"cifar-10-batches-bin/{name}")
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def omniglot_archive(top, drawings):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr(f"{top}/", "")
+        for name, row in drawings.items():
+            archive.writestr(f"{top}/{name}.png", png(INK[row]))
+    return buffer.getvalue()
+
+
+STAND_INS = {
+    "mnist": idx_files(GREY, LABELS),
+    "fashion_mnist": idx_files(255 - GREY, 9 - LABELS),
+    "cifar10": {"cifar-10-binary.tar.gz": cifar_archive()},
+    "omniglot": {
+        "images_background.zip": omniglot_archive(
+            "images_background",
+            {
+                "Latin/character01/0001_01": 3,
+                "Greek/character02/0004_01": 2,
+                "Greek/character01/0003_02": 1,
+                "Greek/character01/0003_01": 0,
+            },
+        ),
+        "images_evaluation.zip": omniglot_archive(
+            "images_evaluation",
+            {"Keble/character01/0002_01": 4, "Keble/character01/0002_02": 5},
+        ),
+    },
+}
+
+
+def put(folder, files):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+
+
+@pytest.fixture
+def _stand_ins_are_the_published_files(monkeypatch):
+    for dataset, files in STAND_INS.items():
+        known = [downloads.File(n, len(c), hashlib.sha256(c).hexdigest()) for n, c in files.items()]
+        monkeypatch.setitem(downloads.FILES, dataset, tuple(known))
+
+
+@pytest.fixture
+def mirror(root, tmp_path, monkeypatch, _stand_ins_are_the_published_files):
+    for dataset, files in STAND_INS.items():
+        put(tmp_path / "mirror" / dataset, files)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "mirror")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("OOD_JAX_MIRROR", f"http://127.0.0.1:{server.server_port}/")
+        yield tmp_path / "mirror"
+        server.shutdown()
+
+
+def prepare(root, features, splits, *, name="toy", version="1.0.0", keys=("image", "label")):
+    """A folder as any builder writes it, with shuffled rows."""
+
+    class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+        VERSION = tfds.core.Version(version)
+
+        def _info(self):
+            described = tfds.features.FeaturesDict(features)
+            return tfds.core.DatasetInfo(builder=self, features=described, supervised_keys=keys)
+
+        def _split_generators(self, dl_manager):
+            return {split: self._generate_examples(rows) for split, rows in splits.items()}
+
+        def _generate_examples(self, rows):
+            yield from enumerate(rows)
+
+    Builder.name = name
+    builder = Builder(data_dir=root, file_format="array_record")
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
+    return root / name / version
+
+
+def flat_images(root, sizes=((4, 6),), splits=("train", "test"), **options):
+    """Each image's grey level is 50 times its label."""
+    features = {"image": tfds.features.Image(), "label": tfds.features.ClassLabel(names="zyx")}
+    rows = [
+        {"image": png(np.full((*size, 3), 50 * label, np.uint8)), "label": label}
+        for size in sizes
+        for label in (0, 2)
+    ]
+    return prepare(root, features, dict.fromkeys(splits, rows), **options)
+
+
+def test_files_and_classes_are_those_of_the_stock_builders():
+    assert tuple(builders.BUILDERS) == tuple(PUBLISHED) == OWN_DATASETS
+    for dataset, files in PUBLISHED.items():
+        stock = tfds.builder_cls(dataset)
+        assert stock.__module__.startswith("tensorflow_datasets")
+        known = {(i.filename, int(i.size), i.checksum) for i in stock.url_infos.values()}
+        assert set(files) == {file for file in known if "small" not in file[0]}
+    fashion = tfds.builder("fashion_mnist", data_dir=os.environ["TFDS_DATA_DIR"])
+    assert tuple(fashion.info.features["label"].names) == builders.FashionMnist.CLASSES
+
+
+def test_mnist_is_downloaded_and_keeps_its_order(root, mirror, capsys):
+    dataset = read_tfds("MNIST")
+    np.testing.assert_array_equal(dataset.x, GREY, strict=True)
+    assert dataset.y.tolist() == LABELS.tolist()
+    assert dataset.split.tolist() == [0] * 20 + [2] * 10
+    assert dataset.class_names == tuple("0123456789")
+    assert not capsys.readouterr().out
+    assert not (root / "mnist").exists()
+    source = tfds.builder_from_directory(root / "ood_jax_mnist/1.0.0").as_data_source("test")
+    np.testing.assert_array_equal(source[3]["image"], GREY[23])
+    assert read_tfds("mnist", env="split").env_names == ("test", "train")
+
+
+def test_fashion_mnist_is_not_taken_from_mnists_files_of_the_same_names(root, mirror):
+    put(root / "downloads/manual", STAND_INS["mnist"])
+    dataset = read_tfds("fashion_mnist")
+    np.testing.assert_array_equal(dataset.x, 255 - GREY)
+    assert dataset.y.tolist() == (9 - LABELS).tolist()
+
+
+def test_cifar10(mirror):
+    dataset = read_tfds("cifar10")
+    np.testing.assert_array_equal(dataset.x, COLOUR)
+    assert dataset.y.tolist() == LABELS[:12].tolist()
+    assert dataset.class_names == tuple("jihgfedcba")
+    assert dataset.split.tolist() == [0] * 10 + [2] * 2
+
+
+def test_omniglot(mirror):
+    dataset = read_tfds("omniglot", env="alphabet")
+    np.testing.assert_array_equal(dataset.x[..., 0], 255 * INK)
+    assert dataset.y.tolist() == [2, 2, 3, 0, 1, 1]
+    assert dataset.class_names == ("Latin_0", "Keble_0", "Greek_0", "Greek_1")
+    assert dataset.env.tolist() == [0, 0, 0, 2, 1, 1]
+    assert dataset.env_names == ("Greek", "Keble", "Latin")
+    assert dataset.notes == ("1 classes have no rows in the training split.",)
+    assert read_tfds("omniglot", label="drawer").y.tolist() == [0, 1, 0, 0, 0, 1]
+    with pytest.raises(InputError, match="Did you mean 'alphabet'"):
+        read_tfds("omniglot", env="alphabets")
+
+
+def test_a_bad_download_is_refused_and_not_kept(root, mirror):
+    served = mirror / "mnist" / TRAIN_IMAGES
+    served.write_bytes(idx(GREY[10:, ..., 0]))
+    with pytest.raises(InputError, match="checksum"):
+        read_tfds("mnist")
+    served.unlink()
+    with pytest.raises(InputError, match="File not found"):
+        read_tfds("mnist")
+    assert not list(root.rglob(f"{TRAIN_IMAGES}*"))
+    put(mirror / "mnist", STAND_INS["mnist"])
+    np.testing.assert_array_equal(read_tfds("mnist").x, GREY)
+
+
+def test_with_no_network_the_message_says_what_to_put_where(root):
+    with pytest.raises(InputError, match="refused") as error:
+        read_tfds("mnist")
+    for part in (*STAND_INS["mnist"], str(root / "downloads/manual/mnist")):
+        assert part in str(error.value)
+
+
+def test_a_connection_that_hangs_is_given_up(root, monkeypatch):
+    monkeypatch.setattr(downloads, "TIMEOUT_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("OOD_JAX_MIRROR", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(InputError, match=r"no answer in 0\.2 seconds.*manual/cifar10"):
+            read_tfds("cifar10")
+
+
+@pytest.mark.usefixtures("_stand_ins_are_the_published_files")
+def test_supplied_files_need_no_network(root):
+    put(root / "downloads/manual", STAND_INS["mnist"])
+    np.testing.assert_array_equal(read_tfds("mnist").x, GREY)
+    put(root / "downloads/manual/fashion_mnist", STAND_INS["mnist"])
+    with pytest.raises(InputError, match="another file, of mnist"):
+        read_tfds("fashion_mnist")
+
+
+def test_repacked_files_are_taken_only_from_the_datasets_own_folder_and_with_a_note(root):
+    put(root / "downloads/manual", STAND_INS["mnist"])
+    with pytest.raises(InputError, match=r"checksum.*move it into .*manual/mnist"):
+        read_tfds("mnist")
+    put(root / "downloads/manual/mnist", STAND_INS["mnist"])
+    for _ in range(2):
+        assert "does not have the published checksum" in read_tfds("mnist").notes[0]
+
+
+@pytest.mark.parametrize(
+    ("dataset", "name", "content"),
+    [
+        ("mnist", TRAIN_IMAGES, STAND_INS["mnist"][TRAIN_IMAGES][:-50]),
+        ("mnist", TRAIN_IMAGES, idx(LABELS)),
+        ("mnist", "t10k-labels-idx1-ubyte.gz", idx(LABELS)),
+        ("mnist", "t10k-labels-idx1-ubyte.gz", idx(LABELS[:10] + 10)),
+        ("cifar10", "cifar-10-binary.tar.gz", cifar_archive()[:-8] + bytes(8)),
+        ("omniglot", "images_evaluation.zip", b"<html>"),
+    ],
+    ids=["truncated", "header", "count", "range", "checksum", "web page"],
+)
+def test_a_damaged_supplied_file_is_named(root, dataset, name, content):
+    put(root / "downloads/manual" / dataset, STAND_INS[dataset] | {name: content})
+    with pytest.raises(InputError, match=f"{name} is damaged"):
+        read_tfds(dataset)
+
+
+def test_a_prepared_folder_is_read_by_name_or_path(root, tmp_path):
+    elsewhere = tmp_path / "elsewhere"
+    folder = flat_images(elsewhere, splits=("train", "test", "validation", "extra"), name="mnist")
+    dataset = read_tfds("mnist", data_dir=elsewhere)
+    assert (dataset.x.shape, dataset.class_names) == ((6, 4, 6, 3), ("z", "y", "x"))
+    assert dataset.x[:, 0, 0, 0].tolist() == (50 * dataset.y).tolist()
+    assert dataset.split.tolist() == [0, 0, 1, 1, 2, 2]
+    assert "Left out the splits extra." in dataset.notes
+    assert any("shuffled" in note for note in dataset.notes)
+    for path in (folder, str(folder.parent)):
+        assert is_prepared_folder(path)
+        np.testing.assert_array_equal(read_tfds(path).x, dataset.x)
+    assert not is_prepared_folder(root)
+    with pytest.raises(InputError, match="not a folder that TFDS has prepared"):
+        read_tfds(root)
+
+
+def test_versions_configs_and_unknown_names(root):
+    flat_images(root, [(2, 2)], version="1.9.0")
+    latest = flat_images(root, [(3, 3)], version="1.10.0")
+    assert [read_tfds(n).x.shape[1] for n in ("toy", "toy:1.9.0", "toy:1.*.*")] == [3, 2, 3]
+    for config in ("a", "b"):
+        shutil.copytree(latest, root / "sets" / config / "1.10.0")
+    assert len(read_tfds("sets/b").x) == 4
+    for name, message in {
+        "toy:2.0.0": "Choices: 1.9.0, 1.10.0",
+        "sets": "sets/a, sets/b",
+        "tyo": "Did you mean 'toy'",
+        "fashion-mnist": "Did you mean 'fashion_mnist'",
+    }.items():
+        with pytest.raises(InputError, match=message):
+            read_tfds(name)
+    put(root / "sets/.config", {"metadata.json": b'{"default_config_name": "b"}'})
+    assert "sets/b/1.10.0" in read_tfds("sets").notes[0]
+
+
+def test_only_mixed_sizes_are_resized_and_unusual_splits_are_environments(root):
+    flat_images(root, [(4, 6), (9, 3)], splits=("photo", "sketch"))
+    for size in (5, 7, 5):
+        dataset = read_tfds("toy", size=size)
+        assert dataset.x.shape == (8, size, size, 3)
+        assert dataset.x[:, 0, 0, 0].tolist() == (50 * dataset.y).tolist()
+    assert (dataset.env_names, dataset.split) == (("photo", "sketch"), None)
+
+
+@pytest.mark.parametrize("encoding", ["none", "zlib"])
+def test_arrays_nested_features_and_withheld_labels(root, encoding):
+    features = {
+        "values": tfds.features.Tensor(shape=(2,), dtype=np.float32, encoding=encoding),
+        "label": tfds.features.ClassLabel(num_classes=2),
+        "about": {"site": tfds.features.Text(), "age": np.float32},
+    }
+
+    def row(n, label):
+        about = {"site": "ab"[n // 2], "age": n + 0.5}
+        return {"values": np.float32([n, -n]), "label": label, "about": about}
+
+    splits = {"train": [row(n, n % 2) for n in range(4)], "test": [row(0, -1)]}
+    prepare(root, features, splits, keys=("values", "label"))
+    dataset = read_tfds("toy", env="about/site")
+    n = dataset.x[:, 0]
+    assert (sorted(n), dataset.split, dataset.env_names) == ([0, 1, 2, 3], None, ("a", "b"))
+    assert (dataset.y.tolist(), dataset.env.tolist()) == ((n % 2).tolist(), (n // 2).tolist())
+    assert "Left out 1 rows of test that have no label." in dataset.notes
+    ages = read_tfds("toy", label="about/age")
+    assert (ages.class_names, ages.y.tolist()) == (None, (ages.x[:, 0] + 0.5).tolist())
+
+
+def masked_crc32c(content):
+    crc = 0xFFFFFFFF
+    for byte in content:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
+    crc ^= 0xFFFFFFFF
+    return struct.pack("<I", ((crc >> 15) + (crc << 17) + 0xA282EAD8) % 2**32)
+
+
+def relabel_format(folder, file_format):
+    info = json.loads((folder / "dataset_info.json").read_text())
+    (folder / "dataset_info.json").write_text(json.dumps(info | {"fileFormat": file_format}))
+
+
+def test_tfrecord_gives_the_same_rows_and_is_verified(root):
+    folder = flat_images(root)
+    expected = read_tfds("toy")
+    for shard in list(folder.glob("*.array_record-*")):
+        framed = b""
+        for record in ArrayRecordReader(str(shard)).read_all():
+            length = struct.pack("<Q", len(record))
+            framed += length + masked_crc32c(length) + record + masked_crc32c(record)
+        shard.unlink()
+        (last := folder / shard.name.replace("array_record", "tfrecord")).write_bytes(framed)
+    relabel_format(folder, "tfrecord")
+    dataset = read_tfds("toy")
+    np.testing.assert_array_equal(dataset.x, expected.x)
+    np.testing.assert_array_equal(dataset.y, expected.y)
+    flipped = framed[:-5] + bytes([framed[-5] ^ 1]) + framed[-4:]
+    for content in (framed[:-9], flipped, b"", framed * 2):
+        last.write_bytes(content)
+        with pytest.raises(InputError, match="is damaged"):
+            read_tfds("toy")
+    relabel_format(folder, "parquet")
+    with pytest.raises(InputError, match="--file_format=array_record"):
+        read_tfds("toy")
+
+
+def test_a_damaged_shard_is_reported(root):
+    shard = next(flat_images(root).glob("*train.array_record-*"))
+    shard.write_bytes(shard.read_bytes()[:200])
+    with pytest.raises(InputError, match="is damaged"):
+        read_tfds("toy")
+
+
+def test_the_cache_is_used_and_mended_and_is_optional(root, monkeypatch):
+    kept = flat_images(root) / "ood_jax_cache.npz"
+    expected = read_tfds("toy")
+    kept.write_bytes(kept.read_bytes()[:300])
+    np.testing.assert_array_equal(read_tfds("toy").x, expected.x)
+    with monkeypatch.context() as patch:
+        patch.delattr(records, "decode_folder")
+        cached = read_tfds("toy")
+    np.testing.assert_equal(vars(cached), vars(expected))
+
+    def read_only(path):  # File modes do not bind the superuser.
+        raise PermissionError(path)
+
+    kept.unlink()
+    monkeypatch.setattr(cache, "replacing", read_only)
+    np.testing.assert_array_equal(read_tfds("toy").x, expected.x)
+
+
+def test_importing_the_readers_loads_neither_tfds_nor_pillow():
+    modules = ", ".join(f"ood_jax.data.{name}" for name in ("images", "mnist", "npz", "tfds"))
+    check = "assert not {'PIL', 'tensorflow_datasets'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", f"import sys, {modules}; {check}"], check=True)
