@@ -5,7 +5,8 @@ import contextlib
 import math
 import os
 import pathlib
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 MAX_THREADS = 8  # Pillow parses headers in Python, so more threads only wait for each other.
 ROWS_PER_TASK = 32
+SLOW_ROW_SECONDS = 1e-3  # Quicker rows are mostly Python, which threads slow down.
 MAX_CHANNELS = 4
 CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -61,7 +63,7 @@ def fill(
     read: Callable[..., np.ndarray],
     advance: Callable[[int], object],
 ) -> dict[int, str]:
-    """Sets `out[i] = read(sources[i])` in threads. Returns why each failed row failed."""
+    """Sets `out[i] = read(sources[i])`, in threads if slow. Returns why each failed row failed."""
 
     def work(start: int) -> dict[int, str]:
         failed = {}
@@ -79,10 +81,9 @@ def fill(
 
     failures: dict[int, str] = {}
     starts = range(0, len(sources), ROWS_PER_TASK)
-    with concurrent.futures.ThreadPoolExecutor(_threads()) as pool:
-        for start, failed in zip(starts, pool.map(work, starts), strict=True):
-            failures |= failed
-            advance(min(ROWS_PER_TASK, len(sources) - start))
+    for start, failed in zip(starts, _map_in_threads_once_slow(work, starts), strict=True):
+        failures |= failed
+        advance(min(ROWS_PER_TASK, len(sources) - start))
     return failures
 
 
@@ -99,6 +100,19 @@ def channels_last(x: np.ndarray, notes: list[str]) -> np.ndarray:
         return x
     notes.append(f"Took the images' shape {x.shape[1:]} as channels, height and width.")
     return np.ascontiguousarray(x.transpose(0, 2, 3, 1))
+
+
+def _map_in_threads_once_slow(
+    work: Callable[[int], dict[int, str]], starts: range
+) -> Iterator[dict[int, str]]:
+    slow_in_a_row = done = 0
+    while done < len(starts) and slow_in_a_row < 3:  # One or two may be imports, or a busy core.
+        began = time.perf_counter()
+        yield work(starts[done])
+        is_slow = time.perf_counter() - began > SLOW_ROW_SECONDS * ROWS_PER_TASK
+        slow_in_a_row, done = slow_in_a_row + 1 if is_slow else 0, done + 1
+    with concurrent.futures.ThreadPoolExecutor(_threads()) as pool:
+        yield from pool.map(work, starts[done:])
 
 
 def _eight_bit(image: "Image") -> "Image":

@@ -6,6 +6,7 @@ import psutil
 import pytest
 from PIL import Image
 
+from ood_jax.data import pixels
 from ood_jax.data.images import read_image_folder, read_images
 from ood_jax.errors import InputError
 
@@ -156,9 +157,11 @@ def test_exif_rotation_is_applied_once(tmp_path, suffix):
     assert (image > 127).tolist() == [[False, True], [False, False]]
 
 
-def test_threads_keep_the_order_and_the_pixels(tmp_path):
-    expected = np.random.default_rng(0).integers(0, 256, (100, 3, 3, 3), np.uint8)
-    paths = [tmp_path / f"{row}.png" for row in range(100)]
+@pytest.mark.parametrize("slow", [0, np.inf], ids=["threads", "no threads"])
+def test_the_order_and_the_pixels_are_kept(tmp_path, monkeypatch, slow):
+    monkeypatch.setattr(pixels, "SLOW_ROW_SECONDS", slow)
+    expected = np.random.default_rng(0).integers(0, 256, (200, 3, 3, 3), np.uint8)
+    paths = [tmp_path / f"{row}.png" for row in range(200)]
     for image, path in zip(expected, paths, strict=True):
         Image.fromarray(image).save(path)
     np.testing.assert_array_equal(read_images(paths, 3), expected)

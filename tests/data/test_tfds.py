@@ -372,7 +372,8 @@ def relabel_format(folder, file_format):
     (folder / "dataset_info.json").write_text(json.dumps(info | {"fileFormat": file_format}))
 
 
-def test_tfrecord_gives_the_same_rows_and_is_verified(root):
+@pytest.mark.parametrize("stated", ["tfrecord", ""])  # Early versions of TFDS state no format.
+def test_tfrecord_gives_the_same_rows_and_is_verified(root, stated):
     folder = flat_images(root)
     expected = read_tfds("toy")
     for shard in list(folder.glob("*.array_record-*")):
@@ -382,7 +383,7 @@ def test_tfrecord_gives_the_same_rows_and_is_verified(root):
             framed += length + masked_crc32c(length) + record + masked_crc32c(record)
         shard.unlink()
         (last := folder / shard.name.replace("array_record", "tfrecord")).write_bytes(framed)
-    relabel_format(folder, "tfrecord")
+    relabel_format(folder, stated)
     dataset = read_tfds("toy")
     np.testing.assert_array_equal(dataset.x, expected.x)
     np.testing.assert_array_equal(dataset.y, expected.y)
