@@ -33,3 +33,19 @@ def test_the_code_in_the_docs_runs(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), flags=re.DOTALL)
     assert blocks
     assert "nan" not in python("-c", "\n".join(blocks), cwd=tmp_path).lower()
+
+
+def test_a_config_file_names_its_own_algorithm_and_model(tmp_path):
+    config = f"--config={ROOT / 'examples' / 'own_method.py'}"
+    python(ROOT / "launch" / "domains.py", config, cwd=tmp_path)
+    summary = pd.read_csv(tmp_path / "results/domains-own_method/summary.csv")
+    assert [*summary] == ["algorithm", "selection", "test_env", "metric", "mean", "std", "n"]
+    rows = summary.query("metric == 'test_accuracy' and test_env == 'all'")
+    assert rows["algorithm"].tolist() == ["erm", "WorstGap"]
+    assert (rows["mean"] > 0.75).all()
+
+
+def test_the_nnx_model_explains_most_of_the_variance(tmp_path):
+    python(ROOT / "examples" / "nnx_model.py", cwd=tmp_path)
+    summary = pd.read_csv(tmp_path / "results/nnx/summary.csv")
+    assert 1 < summary.query("metric == 'test_mse'")["mean"].max() < 0.1 * (10**2 + 5**2)

@@ -65,7 +65,12 @@ class IBERM(ERM):
 
 
 class IBIRM(IBERM, IRMv1):
-    """`IRMv1`'s objective + ib_weight mean_e Var_e of z or f (Ahuja et al., 2021)."""
+    """`IRMv1`'s objective + ib_weight mean_e Var_e of z or f (Ahuja et al., 2021).
+
+    At DomainBed's default weight of 100, the two penalties drive a network to a constant output.
+    """
+
+    ib_weight: float = struct.field(default=1.0, kw_only=True)
 
     search_space: ClassVar[SearchSpace] = {**IRMv1.search_space, **_IB_SEARCH}
     schedule: ClassVar[tuple[str, ...]] = (*IRMv1.schedule, *IBERM.schedule)

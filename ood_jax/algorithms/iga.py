@@ -14,10 +14,10 @@ class IGA(ERM):
     """Adam on R + iga_weight sum_e |g_e - mean g|^2, where g_e is the gradient of R_e.
 
     Koyama and Yamaguchi, "Out-of-Distribution Generalization with Maximal Invariant Predictor",
-    2020.
+    2020. DomainBed's default weight of 1000 drives a network to a constant output on minibatches.
     """
 
-    iga_weight: float = 1000.0
+    iga_weight: float = 10.0
 
     search_space: ClassVar[SearchSpace] = {**ERM.search_space, "iga_weight": LogUniform(1, 5)}
     compares_environments: ClassVar[bool] = True

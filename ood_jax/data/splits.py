@@ -1,7 +1,7 @@
 """Which rows train, validate and test, for one seed and one set of held-out environments."""
 
 from collections.abc import Collection
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -54,10 +54,10 @@ class Splitter(struct.PyTreeNode):
     is held out, the other environments' test rows are unused.
     """
 
-    is_held_out: Array  # [D]
-    to_validation: Array  # [D]
-    train_envs: Array
-    validation_envs: Array
+    is_held_out: Any  # [D]
+    to_validation: Any  # How many training rows each environment gives, [D].
+    train_envs: Any
+    validation_envs: Any
 
     @classmethod
     def of(cls, dataset: Dataset, held_out: Collection[int], validation_fraction: float) -> Self:
@@ -67,8 +67,8 @@ class Splitter(struct.PyTreeNode):
         fraction = 0 if given[VALIDATION].any() else validation_fraction
         moved = np.floor(fraction * given[TRAIN] + 1e-9).astype(np.int32)
         trains, validates = given[TRAIN] > moved, given[VALIDATION] + moved > 0
-        envs: list = [np.flatnonzero(has & ~is_held_out) for has in (trains, validates)]
-        return cls(*[is_held_out, moved, *envs])
+        envs = [np.flatnonzero(has & ~is_held_out) for has in (trains, validates)]
+        return cls(is_held_out, moved, *envs)
 
     def sizes(self, dataset: Dataset) -> np.ndarray:
         """The training, validation and test rows of each environment on any seed, [3, D]."""

@@ -16,8 +16,11 @@ EVERYTHING = {
         "problems": "example1s,example2s,example3s",
         "algorithms": ",".join(linear.ALGORITHMS),
         "eval_every": "100",
-    }
+    },
+    "domains": {"algorithms": "all", "test_envs": "a", "hidden": "8", "dropout": "0.1"},
 }
+# Networks multiply at JAX's default precision, which users can raise.
+EXACT_PRODUCTS = {"linear"}
 
 
 @pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
@@ -28,12 +31,12 @@ def test_lowers_without_callbacks_float64_or_rounded_products(study):
     programs = [(p, family.example) for family in plan.families for p in family.programs.values()]
     assert programs
     for program, data in programs:
-        traced = draws_by_seeds.trace(program.stacked, keys, data)
-        assert not traced.jaxpr.effects
-        for platform in ("tpu", "cuda"):
-            exported = jax.export.export(draws_by_seeds, platforms=[platform])
-            text = exported(program.stacked, keys, data).mlir_module()
-            assert not re.search(r"custom_call @\w*callback|[<x]f64>", text)
-            products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)
-            assert products
+        export = jax.export.export(draws_by_seeds, platforms=["tpu", "cuda"])
+        exported = export(program.stacked, keys, data)
+        assert not exported.ordered_effects + exported.unordered_effects
+        text = exported.mlir_module()
+        assert not re.search(r"custom_call @\w*callback|[<x]f64>", text)
+        products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)
+        assert products
+        if study.name in EXACT_PRODUCTS:
             assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)

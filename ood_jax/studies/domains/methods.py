@@ -23,7 +23,8 @@ ALGORITHMS: dict[str, tuple[type[alg.Learner], dict[str, Any]]] = {
     "erm_pooled": (alg.ERM, {"pooled": True, **_POOLED}),
     "irm_v1": (alg.IRMv1, {}),
     "irm_v1_plain": (alg.IRMv1, {"form": "plain", "rescale": True}),
-    "irm_v1_scale_offset": (alg.IRMv1, {"form": "scale_offset", "irm_weight": 0.9}),
+    # At the linear tests' weight of 0.9, a zero output is a local minimum of the squared loss.
+    "irm_v1_scale_offset": (alg.IRMv1, {"form": "scale_offset", "irm_weight": 0.1}),
     "vrex": (alg.VREx, {}),
     "group_dro": (alg.GroupDRO, {}),
     "cvar_dro": (alg.CVaRDRO, _POOLED),
@@ -87,7 +88,7 @@ class Method:
 
         def settled(learner: alg.Learner, index: int) -> alg.Learner:
             scaled = {
-                name: math.floor(getattr(learner, name) * steps / _USUAL_STEPS)
+                name: _scaled(getattr(learner, name), steps, is_default=index == 0)
                 for name in learner.schedule
                 if name not in (self.fixed if index else values)
             }
@@ -101,6 +102,13 @@ class Method:
         """What a draw's label shows: all that is searched, scheduled or set."""
         names = {**learner.searched(), **self.defaults, **self.fixed}
         return {name: getattr(learner, name) for name in names}
+
+
+def _scaled(step: int, steps: int, is_default: bool) -> int:
+    """A step of a schedule, for a run of that length."""
+    scaled = math.floor(step * steps / _USUAL_STEPS)
+    # A strong penalty stops a model that has not learnt yet, so a default keeps up to half the run.
+    return max(scaled, min(step, steps // 2)) if is_default else scaled
 
 
 def resolve_methods(given: Iterable[Any], overrides: Any, shared: dict[str, Any]) -> list[Method]:
@@ -126,6 +134,9 @@ def resolve_methods(given: Iterable[Any], overrides: Any, shared: dict[str, Any]
         settings["sampler"] = choose(settings["sampler"], SAMPLERS, "sampler")
         require_count("batch_size", settings["batch_size"], minimum=0)
         defaults.pop("sampler", None)
+        if settings["batch_size"] == 0 and issubclass(kind, alg.IRMv1):
+            # On fixed halves the split penalty falls without bound, and all rows leave it no bias.
+            defaults.setdefault("form", "plain")
         methods.append(Method(name, kind, defaults, fixed, settings))
     return methods
 

@@ -18,7 +18,7 @@ _IB: dict[str, Any] = {"on": "outputs", "ib_weight": 0.1}
 ALGORITHMS: dict[str, Callable[..., algorithms.Learner]] = {
     "erm": algorithms.ERM,
     "irm_v1": partial(algorithms.IRMv1, **_IRM),
-    "iga": algorithms.IGA,
+    "iga": partial(algorithms.IGA, iga_weight=1000.0),
     "and_mask": partial(algorithms.ANDMask, form="descent", tau=0.9),
     "sd": algorithms.SD,
     "clrg": algorithms.CLRG,

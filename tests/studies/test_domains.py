@@ -1,0 +1,236 @@
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from PIL import Image
+
+from ood_jax import algorithms as alg
+from ood_jax.data import Dataset
+from ood_jax.errors import InputError
+from ood_jax.launch.settings import resolve
+from ood_jax.studies import domains
+from ood_jax.studies.domains.selection import RULES
+from ood_jax.sweep import load
+
+RNG = np.random.default_rng(0)
+ENV = np.repeat(list("abcd"), [150, 100, 60, 90])
+X = RNG.normal(size=(400, 3))
+Y = (X[:, 0] + 0.7 * RNG.normal(size=400) > 0).astype(int)
+SMALL = {"algorithms": "erm", "seeds": 2, "draws": 1, "steps": 20, "eval_every": 0}
+
+
+def config(**fields):
+    return domains.Config(**{"data": (X, Y, ENV), **SMALL, **fields})
+
+
+def run(workdir=None, **fields):
+    return domains.STUDY.run(config(**fields), workdir, progress=False)
+
+
+def means(report, metric):
+    rows = report.data["summary"].query("metric == @metric")
+    return dict(zip(rows["test_env"], rows["mean"], strict=True))
+
+
+def test_every_method_learns_from_three_environments_one_of_which_may_be_tiny():
+    x = X + np.outer(6 * Y - 3, [1, 0, 0])
+    report = run(
+        data=(x, Y, ENV), test_envs="d", algorithms="all", seeds=1, steps=600, batch_size=16
+    )
+    rows = report.data["summary"].query("metric == 'test_accuracy' and test_env == 'd'")
+    assert rows["algorithm"].tolist() == list(domains.ALGORITHMS)
+    assert rows.query("mean < 0.95").empty, rows
+    assert "dfr trains on validation data" in report.to_markdown()
+    assert "pooled for erm_pooled, cvar_dro, chi2_dro, jtt, dfr" in report.to_markdown()
+    samplers = {r.config["experiment"]["sampler"]["kind"] for r in report.results.records.values()}
+    assert samplers == {"balanced", "pooled"}
+    (fitted,) = (
+        r for r in report.results.records.values() if "l1" in r.config["experiment"]["learner"]
+    )
+    assert np.sum(fitted.metrics["rows"][0][1], axis=1).tolist() == [15, 10, 6, 18]
+
+
+def test_scrambling_the_test_labels_changes_no_choice_but_the_oracles():
+    def choices(y):
+        settings = {"draws": 6, "seeds": 4, "steps": 60, "eval_every": 10}
+        report = run(data=(X, y, ENV), test_envs="d", selection=tuple(RULES), **settings)
+        assert all(table.title.endswith(" selection") for table in report.tables)
+        return dict(list(report.data["selection"].groupby("selection"))), report
+
+    clean, before = choices(Y)
+    scrambled, after = choices(np.where(ENV == "d", RNG.permutation(Y), Y))
+    for rule in RULES:
+        assert len(clean[rule]) == 4
+        assert clean[rule].equals(scrambled[rule]) == (rule != "oracle")
+    assert means(after, "test_accuracy")["d"] < means(before, "test_accuracy")["d"] - 0.1
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({}, "0 1 2 3"),
+        ({"test_envs": ("B", "d")}, "13"),
+        ({"test_envs": ("b", "d"), "in_turn": True}, "1 3"),
+        ({"test_envs": "a", "selection": ("oracle", "worst_group")}, "0"),
+        ({"test_envs": "a", "selection": "leave_one_domain_out"}, "0 01 02 03"),
+        ({"selection": "leave_one_domain_out"}, "0 01 02 03 1 12 13 2 23 3"),
+    ],
+)
+def test_only_the_runs_that_the_rule_needs_are_planned(fields, expected):
+    trials = domains.STUDY.trials(config(**fields))
+    assert sorted("".join(map(str, t.labels["held_out"])) for t in trials) == expected.split()
+
+
+@dataclasses.dataclass(frozen=True)
+class FirstFeature:
+    """Answers with a feature, whatever it is trained on."""
+
+    def init(self, key, x):
+        return jnp.zeros(())
+
+    def apply(self, params, x):
+        return x[:, 0, 0] + 0 * params
+
+
+def test_metrics_equal_a_count_by_hand_for_environments_held_out_together(tmp_path):
+    y = np.where(ENV == "c", 1, Y)
+    names = np.where(ENV == "c", "=c|<b>", ENV)
+    fields = {"model": FirstFeature(), "loss": "logistic", "validation_fraction": 0}
+    data = X[:, None], y, names
+    report = run(tmp_path, data=data, test_envs=("=c|<b>", "d"), selection="last_step", **fields)
+    is_right = (X[:, 0] > 0) == y
+    c, d = (is_right[env == ENV].mean() for env in "cd")
+    d0, d1 = (is_right[(ENV == "d") & (y == label)].mean() for label in (0, 1))
+    share = y[:250].mean()
+    expected = {
+        "test_accuracy": (c, d, (c + d) / 2),
+        "test_pooled_accuracy": (c, d, is_right[250:].mean()),
+        "test_worst_group_accuracy": (c, min(d0, d1), min(c, d0, d1)),
+        "test_balanced_accuracy": (c, (d0 + d1) / 2, (c + d0 + d1) / 3),
+        "test_train_weighted_accuracy": (
+            c,
+            share * d1 + (1 - share) * d0,
+            (share * (c + d1) + (1 - share) * d0) / (1 + share),
+        ),
+        "train_accuracy": [(is_right[:150].mean() + is_right[150:250].mean()) / 2] * 3,
+    }
+    for metric, values in expected.items():
+        assert means(report, metric) == pytest.approx(
+            dict(zip(["=c|<b>", "d", "all"], values, strict=True))
+        )
+    groups = pd.read_csv(tmp_path / "groups.csv")
+    assert groups["rows"].tolist() == [0, 60, *np.bincount(y[310:])]
+    assert_allclose(groups["mean"], [np.nan, c, d0, d1])
+    assert groups["test_env"][0] == "'=c|<b>"
+    assert "<b>" not in (tmp_path / "report.html").read_text()
+    assert domains.STUDY.report(load(tmp_path)).to_markdown() == report.to_markdown()
+
+
+def test_a_table_with_its_own_split_is_regressed_in_its_own_units(tmp_path):
+    frame = pd.DataFrame({"size": 1e4 + X[:, 0], "Home Site": ENV, "kind": np.where(Y, "x", "?")})
+    frame["price"] = 5e4 + 300 * X[:, 0] + 200 * Y + 10 * X[:, 1]
+    frame["fold"] = np.resize(["train", "Val", "train", "test"], 400)
+    frame.to_csv(tmp_path / "homes.csv", sep=";", index=False)
+    flags = {"data": str(tmp_path / "homes.csv"), "label": "price", "env": "home site"}
+    flags |= {"split": "fold", "model": "linear", "algorithms": "erm_pooled", "batch_size": "0"}
+    flags |= {"steps": "2000", "eval_every": "0", "draws": "1", "hyperparameters": "lr=0.01"}
+    report = domains.STUDY.run(resolve(domains.STUDY, "smoke", flags), progress=False)
+    design, fold = np.c_[X[:, 0], Y, np.ones(400)], frame["fold"]
+    theta = np.linalg.lstsq(design[fold == "train"], frame["price"][fold == "train"])[0]
+    errors = ((design @ theta - frame["price"]) ** 2)[fold == "test"].groupby(frame["Home Site"])
+    assert means(report, "test_mse") == pytest.approx(
+        {**errors.mean(), "all": errors.mean().mean()}, rel=0.01
+    )
+    assert means(report, "test_worst_group_mse")["all"] == pytest.approx(
+        errors.mean().max(), rel=0.01
+    )
+
+
+def test_a_network_learns_from_an_image_folder_and_the_same_files_in_a_table(tmp_path):
+    listed = []
+    for index in range(60):
+        domain, is_red = ["Real World", "art", "sketch"][index % 3], index % 2
+        path = tmp_path / "images" / domain / ["blue", "red"][is_red] / f"{index}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        pixels = RNG.integers(0, 80, (9, 11, 3)) + np.array([150 * is_red, 0, 150 - 150 * is_red])
+        Image.fromarray(pixels.astype(np.uint8)).save(path)
+        listed.append((path.relative_to(tmp_path).as_posix(), path.parent.name, domain))
+    flags = {"data": str(tmp_path / "images"), "test_envs": "real world", "image_size": "8"}
+    flags |= {"algorithms": "and_mask", "hidden": "16", "steps": "100", "seeds": "1"}
+    from_folder = resolve(domains.STUDY, "smoke", flags)
+    assert means(domains.STUDY.run(from_folder), "test_accuracy") == {"Real World": 1, "all": 1}
+    pd.DataFrame(sorted(listed), columns=["filename", "y", "a"]).to_csv(tmp_path / "metadata.csv")
+    columns = {"label": "y", "env": "a", "image_column": "filename"}
+    from_table = dataclasses.replace(from_folder, data=tmp_path / "metadata.csv", **columns)
+    assert (from_table.dataset.x == from_folder.dataset.x).all()
+
+
+def test_schedules_scale_with_the_run_unless_they_are_set():
+    def values(name, **fields):
+        trials = domains.STUDY.trials(config(test_envs="a", algorithms="irm_v1", draws=4, **fields))
+        return np.array([trial.labels["hyperparameters"][name] for trial in trials])
+
+    usual = values("anneal_step", steps=5000)
+    assert usual[0] == 500
+    assert values("anneal_step", steps=10_000).tolist() == list(2 * usual)
+    assert values("anneal_step", steps=500).tolist() == [250, *usual[1:] // 10]
+    assert values("anneal_step", hyperparameters="irm_v1.anneal_step=7").tolist() == [7] * 4
+    assert (values("irm_weight", hyperparameters="lr=0.1") == values("irm_weight")).all()
+    searched = values("lr", hyperparameters={"lr": alg.Choice((0.5,))})
+    assert searched.tolist() == [1e-3, 0.5, 0.5, 0.5]
+    assert set(values("form", batch_size=0)) == {"plain"}
+
+
+def test_a_diverged_draw_is_counted_and_never_chosen():
+    report = run(
+        data=(X, X[:, 0], ENV), test_envs="a", draws=2, hyperparameters={"lr": alg.Choice((1e30,))}
+    )
+    assert report.data["selection"]["draw"].tolist() == [0, 0]
+    assert "(2 runs diverged)" in report.to_markdown(tables=1)
+
+
+ONE_ENV = Dataset.from_arrays(X, Y)
+FRAME = pd.DataFrame({"age": X[:, 0], "site": ENV, "ill": Y})
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"test_envs": "e"}, "Unknown test environment 'e'.*a, b, c, d"),
+        ({"test_envs": tuple("abcd")}, "No row is left to train on"),
+        ({"data": ONE_ENV}, "one environment"),
+        ({"data": (X, Y, np.arange(400))}, "400 environments"),
+        ({"data": (X, Y, np.where(Y, "All", "a"))}, "named 'all'"),
+        ({"data": FRAME, "label": "il", "env": "site"}, "'ill'.*age, site, ill"),
+        ({"data": FRAME, "label": "ill"}, "Set env.*age, site, ill"),
+        ({"data": "no/such/folder"}, "no file or folder"),
+        ({"data": None, "label": "ill"}, "data is not set"),
+        ({"data": None, "recipe": "rotated"}, "needs data"),
+        ({"algorithms": "irm"}, "Did you mean 'irm_v1'"),
+        ({"algorithms": dict}, "Learner class"),
+        ({"algorithms": "mldg", "test_envs": tuple("abc")}, "mldg does not apply.*at least two"),
+        ({"algorithms": "eqrm", "sampler": "pooled"}, "pooled sampler makes one"),
+        ({"algorithms": "jtt", "hyperparameters": "first_steps=20"}, "first model"),
+        ({"selection": "leave_one_domain_out", "test_envs": tuple("abc")}, "needs two training"),
+        ({"validation_fraction": 0}, "training_domain rule needs validation rows"),
+        ({"validation_fraction": 1}, "validation_fraction must"),
+        ({"hyperparameters": "erm.lrr=1"}, "Did you mean 'lr'"),
+        ({"hyperparameters": "irm_weight=1"}, "Unknown hyperparameter"),
+        ({"hyperparameters": "lr=fast"}, "must be a number"),
+        ({"hyperparameters": "lr=-1"}, "at least 0"),
+        ({"model": "cnn"}, "needs images"),
+        ({"model": alg.LinearModel()}, r"need \(3, 2\)"),
+        ({"model": FirstFeature()}, "fails on inputs of shape"),
+        ({"model": FirstFeature(), "dropout": 0.1}, "built-in models"),
+        ({"model": "missing.py:Net"}, "no file missing.py"),
+        ({"loss": "squared"}, "does not suit"),
+        ({"sampler": "group_balanced", "batch_size": 0}, "cannot be 0"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_training(fields, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        run(tmp_path / "workdir", **fields)
+    assert not (tmp_path / "workdir").exists()

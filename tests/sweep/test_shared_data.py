@@ -1,0 +1,78 @@
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+from numpy.testing import assert_allclose
+
+from ood_jax.sweep import SharedData, Trial, grid, run, sweep
+from ood_jax.sweep.memory import Fitter, bytes_needed
+from ood_jax.sweep.plan import Plan
+
+TABLES = np.random.default_rng(0).normal(size=(2, 1_000_000)).astype(np.float32)
+
+
+def pick(offset, key, table):
+    return offset + jax.random.randint(key, (3,), 0, len(table) - 10)
+
+
+def total(key, data, scale):
+    table, indices = data
+    return scale * table[indices].sum()
+
+
+def jobs_of(trials, seeds, chunk_size=None):
+    return Fitter(chunk_size, None).jobs(Plan(trials, seeds, None).work((), {}, (0, 1)))
+
+
+def test_each_source_and_seed_gets_its_own_part_beside_one_copy_of_the_arrays():
+    sources = [SharedData(table, Partial(pick, offset)) for table in TABLES for offset in (0, 7)]
+    trials = [Trial(t.experiment, s) for s in sources for t in grid(total, scale=[1.0, 2.0])]
+    expected = [
+        [run(t.experiment, jax.random.key(seed), t.data)[1]["value"][0] for seed in range(3)]
+        for t in trials
+    ]
+    assert len(np.unique(expected)) == 24
+    assert_allclose(sweep(trials, 3).final("value"), expected, rtol=1e-5)
+    (job,) = jobs_of(trials, 100)
+    assert job.layout.rows == 200
+    assert bytes_needed(job) < 1.1 * 2 * TABLES[0].nbytes
+
+
+def test_three_seeds_leave_neither_of_two_devices_idle():
+    (job,) = jobs_of(grid(lambda key, rate: rate, rate=np.linspace(0, 1, 20)), 3)
+    assert (job.layout.rows, *job.layout.widths.values()) == (6, 10)
+
+
+class Convolutions(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        x = nn.tanh(nn.Conv(4, (3, 2), (2, 1), kernel_dilation=(1, 2))(x))
+        x = nn.tanh(nn.Conv(20, (2, 2), padding="VALID", feature_group_count=2)(x))
+        x = nn.tanh(nn.Conv(20, (2, 2), feature_group_count=20)(x))
+        return nn.Conv(1, (3,))(nn.ConvTranspose(3, (2, 2), 2)(x).mean(axis=1))
+
+
+def descend(key, rate):
+    x = jax.random.normal(key, (3, 2, 7, 6, 2))
+
+    def step(_, params):
+        slope = jax.grad(lambda params, x: jnp.mean((Convolutions().apply(params, x) - 1) ** 2))
+        slopes = jax.vmap(slope, (None, 0))(params, x)
+        return jax.tree.map(
+            lambda p, g: p - rate * jnp.tensordot(x[:, 0, 0, 0, 0], g, 1), params, slopes
+        )
+
+    params = jax.lax.fori_loop(0, 2, step, Convolutions().init(key, x[0]))
+    return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(params)])
+
+
+def test_convolutions_run_one_at_a_time_on_the_fast_kernels_with_the_same_result():
+    trials = grid(descend, rate=[0.1, 0.3])
+    (job,) = jobs_of(trials, 2)
+    assert job.layout.runs_per_device == 1
+    text = job.executables[0].compiling.result().as_text()
+    labels = {part.split(",")[0] for part in text.split("dim_labels=")[1:]}
+    assert labels <= {"b01f_01io->b01f", "b0f_0io->b0f"}
+    plain = jax.jit(run)(trials[1].experiment, jax.random.key(1))[1]["value"][0]
+    assert_allclose(sweep(trials, 2).final("value")[1, 1], plain, atol=1e-5)
