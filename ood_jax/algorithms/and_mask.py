@@ -21,6 +21,7 @@ from ood_jax.data import Batch
 
 class _GradientRule(ERM):
     compares_environments: ClassVar[bool] = True
+    _can_pool: ClassVar[bool] = False
 
     @abc.abstractmethod
     def combine(self, gradients: Params) -> Params:

@@ -37,16 +37,17 @@ class Annealed(ERM):
 
     def objective(self, risks: Risks) -> Array:
         total = self.mean_risk(risks) + self._weight(risks.step) * self.penalty(risks)
-        return total / self._divisor(risks.step)
+        return total / self.divisor(risks.step)
 
     def restarts(self) -> tuple[ArrayLike, ...]:
         return () if self.rescale else (self.anneal_step,)
 
     def optimizer(self, step: Array) -> optax.GradientTransformation:
-        return adam(self.lr, self.weight_decay / self._divisor(step))
+        return adam(self.lr, self.weight_decay / self.divisor(step))
 
     def _weight(self, step: ArrayLike) -> Array:
         return jnp.where(jnp.asarray(step) >= self.anneal_step, self.penalty_weight, 1.0)
 
-    def _divisor(self, step: ArrayLike) -> Array | float:
+    def divisor(self, step: ArrayLike) -> Array | float:
+        """What the objective is divided by at that step."""
         return jnp.maximum(self._weight(step), 1) if self.rescale else 1.0

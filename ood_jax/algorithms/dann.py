@@ -93,7 +93,7 @@ class DANN(ERM):
         slopes, (model_state, metrics) = jax.grad(both, (0, 1), has_aux=True)(state.params, critic)
         updates, moments = self._critic_optimizer().update(slopes[1], moments, critic)
         critics_move = state.replace(extra=(optax.apply_updates(critic, updates), moments))
-        is_critics_turn = state.step % (self.critic_steps + 1) < self.critic_steps
+        is_critics_turn = (state.step + 1) % (self.critic_steps + 1) < self.critic_steps
         after = select(is_critics_turn, critics_move, self.update(state, slopes[0]))
         return after.replace(step=state.step + 1, model_state=model_state), metrics
 

@@ -32,7 +32,7 @@ class DFR(ERM):
     """
 
     l1: float = 0.01
-    head_steps: int = struct.field(pytree_node=False, default=200)
+    head_steps: int = struct.field(pytree_node=False, default=1000)
 
     search_space: ClassVar[SearchSpace] = {**ERM.search_space, "l1": LogUniform(-3, -1)}
     fits_validation: ClassVar[bool] = True

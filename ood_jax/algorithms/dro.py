@@ -27,6 +27,7 @@ class GroupDRO(ERM):
 
     search_space: ClassVar[SearchSpace] = {**ERM.search_space, "eta": LogUniform(-3, -1)}
     compares_environments: ClassVar[bool] = True
+    _can_pool: ClassVar[bool] = False
 
     def first_extra(self, key: Array, state: LearnerState, batch: Batch) -> Array:
         return jax.nn.log_softmax(jnp.zeros(len(batch.x)))
@@ -49,6 +50,7 @@ class CVaRDRO(ERM):
     alpha: float = 0.1
 
     search_space: ClassVar[SearchSpace] = {**ERM.search_space, "alpha": LogUniform(-2, 0)}
+    _can_pool: ClassVar[bool] = False
 
     def objective(self, risks: Risks) -> Array:
         return ops.cvar(risks.losses.ravel(), self.alpha, _is_real(risks).ravel())
@@ -64,6 +66,7 @@ class ChiSquareDRO(ERM):
     rho: float = 0.5
 
     search_space: ClassVar[SearchSpace] = {**ERM.search_space, "rho": LogUniform(-2, 1)}
+    _can_pool: ClassVar[bool] = False
 
     def objective(self, risks: Risks) -> Array:
         return ops.chi_square_risk(risks.losses.ravel(), self.rho, _is_real(risks).ravel())

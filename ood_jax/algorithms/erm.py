@@ -37,6 +37,14 @@ class ERM(Learner):
         "weight_decay": LogUniform(-6, -2),
     }
 
+    # False for a method that weighs the environments in a way of its own.
+    _can_pool: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.pooled and not self._can_pool:
+            raise InputError(f"{type(self).__name__} has no mean risk that `pooled` could weigh.")
+
     def objective(self, risks: Risks) -> Array:
         """The scalar to descend."""
         return self.mean_risk(risks)

@@ -24,6 +24,7 @@ class Fish(ERM):
 
     search_space: ClassVar[SearchSpace] = {**ERM.search_space, "meta_lr": Choice((0.05, 0.1, 0.5))}
     compares_environments: ClassVar[bool] = True
+    _can_pool: ClassVar[bool] = False
 
     def step(
         self, key: Array, state: LearnerState, batch: Batch | PreparedBatch

@@ -48,11 +48,14 @@ class IBERM(ERM):
         )
 
     def objective(self, risks: Risks) -> Array:
+        return super().objective(risks) + self.bottleneck(risks)
+
+    def bottleneck(self, risks: Risks) -> Array:
+        """The penalty, with its weight."""
         if self.on == "outputs":
-            return super().objective(risks) + self.ib_weight * self.output_variance(risks)
+            return self.ib_weight * self.output_variance(risks)
         weight = jnp.where(jnp.asarray(risks.step) >= self.ib_step, self.ib_weight, 0)
-        penalty = ops.bottleneck_penalty(risks.features, risks.batch.mask)
-        return super().objective(risks) + weight * penalty
+        return weight * ops.bottleneck_penalty(risks.features, risks.batch.mask)
 
     def restarts(self) -> tuple[ArrayLike, ...]:
         return super().restarts() + ((self.ib_step,) if self.on == "features" else ())
@@ -60,7 +63,7 @@ class IBERM(ERM):
     def searched(self) -> SearchSpace:
         if self.on == "features":
             return super().searched()
-        space = {**super().searched(), "ib_weight": OneMinusLogUniform(-2, 0)}
+        space: SearchSpace = {**super().searched(), "ib_weight": OneMinusLogUniform(-2, 0)}
         return {name: draw for name, draw in space.items() if name != "ib_step"}
 
 
@@ -78,3 +81,6 @@ class IBIRM(IBERM, IRMv1):
     def output_variance(self, risks: Risks) -> Array:
         _, variance = risks.output_moments
         return unbiased(variance.mean(axis=1), risks.batch.counts).mean()
+
+    def bottleneck(self, risks: Risks) -> Array:
+        return super().bottleneck(risks) / self.divisor(risks.step)

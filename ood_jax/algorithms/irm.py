@@ -71,5 +71,5 @@ class IRMv1(Annealed):
     def searched(self) -> SearchSpace:
         if self.form != "scale_offset":
             return self.search_space
-        space = {**self.search_space, "irm_weight": OneMinusLogUniform(-3, -0.3)}
+        space: SearchSpace = {**self.search_space, "irm_weight": OneMinusLogUniform(-3, -0.3)}
         return {name: draw for name, draw in space.items() if name != "anneal_step"}

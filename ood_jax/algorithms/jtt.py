@@ -35,6 +35,7 @@ class JTT(ERM):
         "first_steps": Floor(Uniform(1000, 4000)),
     }
     schedule: ClassVar[tuple[str, ...]] = ("first_steps",)
+    _can_pool: ClassVar[bool] = False
 
     @property
     def warm_up(self) -> int:

@@ -15,11 +15,12 @@ from ood_jax.algorithms.state import LearnerState
 from ood_jax.algorithms.stateful import Forward, StatefulModel, as_stateful
 from ood_jax.data import Batch
 from ood_jax.errors import choose
+from ood_jax.pytree import Node
 
 Metrics = dict[str, Array]
 
 
-class Learner(struct.PyTreeNode, abc.ABC):
+class Learner(Node, abc.ABC):
     """A method with its hyperparameters. Subclasses are frozen pytree dataclasses too.
 
     Attributes:

@@ -29,6 +29,7 @@ class Mixup(ERM):
     alpha: float = 0.2
 
     search_space: ClassVar[SearchSpace] = {**ERM.search_space, "alpha": LogUniform(-1, 1)}
+    _can_pool: ClassVar[bool] = False
 
     def direction(
         self, key: Array, state: LearnerState, batch: Batch | PreparedBatch

@@ -32,6 +32,7 @@ class MLDG(ERM):
         "beta": LogUniform(-1, 1),
         "n_meta_test": Choice((1, 2)),
     }
+    _can_pool: ClassVar[bool] = False
 
     def inapplicable(self, n_envs: int) -> str | None:
         return needs_two(n_envs)

@@ -19,6 +19,7 @@ class SD(ERM):
     sd_weight: float = 0.1
 
     search_space: ClassVar[SearchSpace] = {**ERM.search_space, "sd_weight": LogUniform(-5, -1)}
+    _can_pool: ClassVar[bool] = False
 
     def objective(self, risks: Risks) -> Array:
         mean, variance = risks.output_moments

@@ -121,7 +121,7 @@ class _Linen(StatefulModel):
         is_head = layers.last_size == getattr(result, "size", None)
         return _forward(result, state, layers.last_inputs if is_head else None)
 
-    def _in_mode(self, training: bool) -> tuple[nn.Module, dict[str, bool]]:
+    def _in_mode(self, training: bool) -> tuple[nn.Module, dict[str, Any]]:
         """The module and the arguments of its call, with whichever flags it has set."""
         values = {name: meaning == training for name, meaning in _MODE_FLAGS.items()}
         arguments = inspect.signature(type(self.module).__call__).parameters

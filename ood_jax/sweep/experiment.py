@@ -11,6 +11,7 @@ from flax import struct
 from jax import Array, lax
 
 from ood_jax.errors import InputError
+from ood_jax.pytree import Node
 
 State = Any
 Data = Any
@@ -18,7 +19,7 @@ Metrics = dict[str, Array]
 Step = int | Array
 
 
-class Experiment(struct.PyTreeNode, abc.ABC):
+class Experiment(Node, abc.ABC):
     """Describes one run. Subclasses are frozen pytree dataclasses, and their methods are pure.
 
     Fields are traced, so runs that differ only in them compile once. Mark a field that fixes a

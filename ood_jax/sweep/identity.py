@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from ood_jax.errors import InputError
+from ood_jax.pytree import fields_of
 
 # JAX settings that change the numbers. An id holds only those that differ from these values, so
 # that adding one here changes no id.
@@ -68,7 +69,7 @@ class Describer:
         if named is value:
             return named.__qualname__
         if dataclasses.is_dataclass(value):
-            parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            parts = {field.name: getattr(value, field.name) for field in fields_of(value)}
         elif isinstance(value, tuple) and hasattr(value, "_asdict"):
             parts = value._asdict()
         elif not jax.tree_util.all_leaves([value]):

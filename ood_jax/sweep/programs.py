@@ -133,14 +133,28 @@ def _interval(
     return [] if is_whole_run else arrays, metrics, jnp.array(faults, bool).any()
 
 
-def _chunk_function(family: Family, shapes: tuple[Experiment, Data, State], width: int) -> Any:
-    """One interval of a chunk. The trials of a row share its seed and one copy of its data."""
+def _chunk_function(
+    family: Family, shapes: tuple[Experiment, Data, State], width: int, copies: bool = False
+) -> Any:
+    """One interval of a chunk. The trials of a row share its seed and its data, unless `copies`."""
 
     def one(experiment: Experiment, seed: Array, saved: Any, parts: Any, *span: Array) -> Any:
         return _interval(shapes, experiment, seed, saved, family.join(*parts), *span)
 
+    def with_copies(experiments: Any, seeds: Array, saved: Any, parts: Any, *span: Array) -> Any:
+        shared, own = parts
+        if not family.is_generated:
+            shared, own = None, jax.tree.map(lambda a: jax.lax.broadcast(a, seeds.shape), shared)
+        seeds, own = jax.tree.map(lambda a: jnp.repeat(a[:, None], width, axis=1), (seeds, own))
+
+        def lane(experiment: Experiment, seed: Array, state: Any, data: Any) -> Any:
+            parts = (shared, data) if family.is_generated else (data, None)
+            return one(experiment, seed, state, parts, *span)
+
+        return jax.vmap(jax.vmap(lane))(experiments, seeds, saved, own)
+
     row = jax.vmap(one, (0, None, 0, None, None, None), axis_size=width)
-    return jax.vmap(row, (0, 0, 0, (None, 0), None, None))
+    return with_copies if copies else jax.vmap(row, (0, 0, 0, (None, 0), None, None))
 
 
 def _generated(family: Family, shared: Any, generator: Any, seed: Array) -> Data:
@@ -221,8 +235,13 @@ class Compiler:
                 state = _placed(carried, mesh, layout.rows, width)
                 step = _placed(np.int32(0), mesh)
                 arguments = experiment, seeds, state, data, step, step
-                chunk = _chunk_function(family, shapes, width)
-                traced = _trace(chunk, mesh, arguments, donate_argnums=2)
+                chunk = functools.partial(_chunk_function, family, shapes, width)
+                try:
+                    traced = _trace(chunk(), mesh, arguments, donate_argnums=2)
+                except NotImplementedError:
+                    # Inside shard_map, JAX cannot vmap the gradient of a grouped convolution over
+                    # one operand alone. Any other error comes again.
+                    traced = _trace(chunk(copies=True), mesh, arguments, donate_argnums=2)
                 if on_cpu() and layout.runs_per_device > 1 and has_convolutions(traced):
                     raise SlowWhenBatched
                 self._programs[key] = Executable(self._compile(traced), state)
@@ -233,7 +252,10 @@ class Compiler:
     def _compile(self, traced: jax.stages.Traced) -> Any:
         if not on_cpu():
             return self._pool.submit(traced.lower().compile)
-        rules = (*lapack.rules(mlir), (jax.lax.conv_general_dilated_p, convolutions.rule(mlir)))
+        rules: Any = (
+            *lapack.rules(mlir),
+            (jax.lax.conv_general_dilated_p, convolutions.rule(mlir)),
+        )
         parameters = mlir.LoweringParameters(override_lowering_rules=rules)
         return self._pool.submit(traced.lower(_private_parameters=parameters).compile, _CPU_OPTIONS)
 

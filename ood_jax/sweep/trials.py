@@ -11,6 +11,7 @@ from flax import struct
 from jax import Array
 
 from ood_jax.errors import InputError, choose
+from ood_jax.pytree import fields_of
 from ood_jax.sweep.experiment import Data, Experiment, Metrics, State, Step
 
 MAX_TRIALS = 1_000_000
@@ -68,7 +69,7 @@ def grid(base: Experiment | Function, /, **axes: Iterable[Any]) -> list[Trial]:
     """
     static: set[str] = set()
     if isinstance(base, Experiment):
-        fields = {field.name: field for field in dataclasses.fields(base)}
+        fields = {field.name: field for field in fields_of(base)}
         axes = {choose(name, fields, "field"): values for name, values in axes.items()}
         static = {name for name in axes if not fields[name].metadata.get("pytree_node", True)}
     elif not callable(base) or isinstance(base, type):

@@ -80,8 +80,6 @@ def history(learner):
         state = state.replace(extra=(layers(RECORD["second_start"]), None))
     if isinstance(learner, alg.DANN):
         state = state.replace(extra=(layers(RECORD["critic"], (4, 4, 4, 3)), state.extra[1]))
-        # DomainBed's cycle of critic and model updates begins one place later than ours.
-        state = state.replace(step=state.step + 1)
 
     def advance(state, turn):
         state, metrics = learner.step(turn[0], state, batch_at(turn[1]))

@@ -35,7 +35,7 @@ def means(report, metric):
     return dict(zip(rows["test_env"], rows["mean"], strict=True))
 
 
-def test_every_method_learns_from_three_environments_one_of_which_may_be_tiny():
+def test_every_method_learns_from_three_unequal_environments():
     x = X + np.outer(6 * Y - 3, [1, 0, 0])
     report = run(
         data=(x, Y, ENV), test_envs="d", algorithms="all", seeds=1, steps=600, batch_size=16

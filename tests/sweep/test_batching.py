@@ -133,7 +133,7 @@ PLAN = Plan(MIXED, 7, points)
 def test_shards_and_layouts_hold_each_unfinished_run_once(finished, saved, limits, shards):
     placed, steps = [], dict.fromkeys(saved, 10)
     for shard in range(shards):
-        for family, work in PLAN.work(finished, steps, (shard, shards)).items():
+        for work in PLAN.work(finished, steps, (shard, shards)).values():
             layout = lay_out(work, *limits)
             assert layout.devices <= limits[0]
             assert layout.runs_per_device <= limits[1]

@@ -1,3 +1,5 @@
+import re
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -34,7 +36,7 @@ def test_each_source_and_seed_gets_its_own_part_beside_one_copy_of_the_arrays():
     ]
     assert len(np.unique(expected)) == 24
     assert_allclose(sweep(trials, 3).final("value"), expected, rtol=1e-5)
-    (job,) = jobs_of(trials, 100)
+    (job,) = jobs_of(trials, 100, chunk_size=400)
     assert job.layout.rows == 200
     assert bytes_needed(job) < 1.1 * 2 * TABLES[0].nbytes
 
@@ -53,9 +55,7 @@ class Convolutions(nn.Module):
         return nn.Conv(1, (3,))(nn.ConvTranspose(3, (2, 2), 2)(x).mean(axis=1))
 
 
-def descend(key, rate):
-    x = jax.random.normal(key, (3, 2, 7, 6, 2))
-
+def descend(key, x, rate):
     def step(_, params):
         slope = jax.grad(lambda params, x: jnp.mean((Convolutions().apply(params, x) - 1) ** 2))
         slopes = jax.vmap(slope, (None, 0))(params, x)
@@ -68,11 +68,14 @@ def descend(key, rate):
 
 
 def test_convolutions_run_one_at_a_time_on_the_fast_kernels_with_the_same_result():
-    trials = grid(descend, rate=[0.1, 0.3])
+    x = TABLES[0, :504].reshape(3, 2, 7, 6, 2)
+    trials = [Trial(trial.experiment, x) for trial in grid(descend, rate=[0.1, 0.3])]
     (job,) = jobs_of(trials, 2)
     assert job.layout.runs_per_device == 1
     text = job.executables[0].compiling.result().as_text()
-    labels = {part.split(",")[0] for part in text.split("dim_labels=")[1:]}
-    assert labels <= {"b01f_01io->b01f", "b0f_0io->b0f"}
-    plain = jax.jit(run)(trials[1].experiment, jax.random.key(1))[1]["value"][0]
+    layouts = re.findall(r"dim_labels=([\w>-]+)", text)
+    assert len(layouts) > 15
+    # XLA has a layout of its own for the gradient of the depthwise layer's kernel.
+    assert sum(layout not in ("b01f_01io->b01f", "b0f_0io->b0f") for layout in layouts) <= 1
+    plain = jax.jit(run)(trials[1].experiment, jax.random.key(1), x)[1]["value"][0]
     assert_allclose(sweep(trials, 2).final("value")[1, 1], plain, atol=1e-5)

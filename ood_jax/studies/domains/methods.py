@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from ood_jax import algorithms as alg
 from ood_jax.data.samplers import SAMPLERS
 from ood_jax.errors import InputError, choose, require_count, unknown
+from ood_jax.pytree import fields_of
 from ood_jax.studies.loading import named_object
 from ood_jax.studies.values import convert
 
@@ -182,7 +183,7 @@ def _fields(kind: type[alg.Learner]) -> dict[str, Any]:
     simple = {t.__name__: t for t in (bool, int, float, str)}
     return {
         field.name: simple.get(getattr(field.type, "__name__", str(field.type)), Any)
-        for field in dataclasses.fields(kind)
+        for field in fields_of(kind)
         if field.name not in ("model", "loss")
     }
 

@@ -165,7 +165,7 @@ class _Page:
         return plots
 
     def _curves(self) -> list[tuple[Any, ...]]:
-        curves = collections.defaultdict(list)
+        curves: dict[tuple[Any, ...], list[np.ndarray]] = collections.defaultdict(list)
         for algorithm, outcome in self._outcomes.items():
             for choice in outcome.choices:
                 for env in choice.test.tested:

@@ -1,0 +1,29 @@
+"""The base of pytree dataclasses that users subclass."""
+
+import dataclasses
+import inspect
+from typing import Any
+
+from flax import struct
+
+_TYPE_FIELD = "_type"
+
+
+class Node(struct.PyTreeNode):
+    """A frozen pytree dataclass whose structure differs from that of every other class.
+
+    JAX 0.10 takes two dataclasses with as many leaves and equal static fields for the same
+    structure, so a jitted function now and then runs one with the other's code. A hidden static
+    field that holds the class keeps them apart.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        cls.__annotations__ = {**inspect.get_annotations(cls), _TYPE_FIELD: Any}
+        hidden = struct.field(pytree_node=False, default=cls, kw_only=True, repr=False)
+        setattr(cls, _TYPE_FIELD, hidden)
+        super().__init_subclass__(**options)
+
+
+def fields_of(value: Any) -> list[dataclasses.Field]:
+    """A dataclass's fields, without the hidden one."""
+    return [field for field in dataclasses.fields(value) if field.name != _TYPE_FIELD]
