@@ -60,8 +60,8 @@ def compare(name: str, config, model, target: str, pool: concurrent.futures.Exec
     ratios = np.divide(theirs, ours)
     busy = statistics.median(effort.cpu_seconds / effort.train_seconds for effort in efforts)
     print(
-        f"{name}: PyTorch {1e6 * np.median(theirs):,.0f} µs, ood_jax {1e6 * np.median(ours):,.0f} µs"
-        f" a step; {np.median(ratios):.2f} times as fast (rounds {ratios.min():.2f} to "
+        f"{name}: PyTorch {1e6 * np.median(theirs):,.0f} µs, ood_jax {1e6 * np.median(ours):,.0f}"
+        f" µs a step; {np.median(ratios):.2f} times as fast (rounds {ratios.min():.2f} to "
         f"{ratios.max():.2f}; target {target}); {busy:.2f} of {CORES} cores busy; compiling "
         f"{efforts[0].compile_seconds:.1f} s",
         flush=True,

@@ -28,7 +28,9 @@ def test_own_experiment_shows_that_the_penalty_helps(tmp_path):
     assert final[0.9] < final[0.01] < final[0.0]
 
 
-@pytest.mark.parametrize("page", ["README.md", "WORKSPACE.md", "docs/linear.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "WORKSPACE.md", "docs/linear.md", "docs/domains.md", "docs/algorithms.md"]
+)
 def test_the_code_in_the_docs_runs(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), flags=re.DOTALL)
     assert blocks

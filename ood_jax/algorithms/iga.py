@@ -14,7 +14,7 @@ class IGA(ERM):
     """Adam on R + iga_weight sum_e |g_e - mean g|^2, where g_e is the gradient of R_e.
 
     Koyama and Yamaguchi, "Out-of-Distribution Generalization with Maximal Invariant Predictor",
-    2020. DomainBed's default weight of 1000 drives a network to a constant output on minibatches.
+    2020. DomainBed's default weight of 1000 can undo what a network learns on minibatches.
     """
 
     iga_weight: float = 10.0
