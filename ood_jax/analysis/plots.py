@@ -18,7 +18,7 @@ def bar_panels(frame: pd.DataFrame, label: str) -> Figure:
     """Bars of `mean` with whiskers of `std`, for each `series` in each `panel`.
 
     A series keeps its place in every panel: marked n/a where it has no row, and "no result" where
-    its mean is NaN.
+    its mean is NaN. The others' means stand beside their bars.
     """
     series = _series(frame)
     figure, panels = _panels(frame, height=1.1 + 0.22 * len(series))
@@ -26,9 +26,11 @@ def bar_panels(frame: pd.DataFrame, label: str) -> Figure:
         places = [series.index(name) for name in rows["series"]]
         colours = [_colour(place) for place in places]
         axes.barh(places, rows["mean"], xerr=rows["std"], color=colours, error_kw={"lw": 1})
-        for place in set(range(len(series))) - set(np.compress(rows["mean"].notna(), places)):
-            remark = "no result" if place in places else "n/a"
-            axes.text(0.01, place, remark, transform=axes.get_yaxis_transform(), va="center")
+        means = dict(zip(places, rows["mean"], strict=True))
+        for place in range(len(series)):
+            text = f"{means[place]:#.3g}".rstrip(".") if place in means else "n/a"
+            style = {"va": "center", "fontsize": "small", "transform": axes.get_yaxis_transform()}
+            axes.text(1.01, place, "no result" if text == "nan" else text, style)
         axes.set_yticks(range(len(series)), map(_literal, series))
         axes.set(ylim=(len(series) - 0.4, -0.6), xlabel=_literal(label))
         if not (rows["mean"] < 0).any():

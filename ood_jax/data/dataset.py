@@ -1,13 +1,16 @@
 """Labelled rows from several environments, on the host. Every reader returns one."""
 
 import dataclasses
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ood_jax.data.names import name_splits, name_values
 from ood_jax.errors import InputError, choose
+
+if TYPE_CHECKING:
+    from ood_jax.data.encoding import TableEncoder
 
 TASKS = ("auto", "classification", "regression")
 MAX_CLASSES = 10_000
@@ -29,6 +32,7 @@ class Dataset:
         categories: For each column of x[N, D], how many categories it numbers, or 0 if it is a
             quantity. A category is one of 0, 1, ...; any other value stands for none of them.
         notes: What the reader did that the user should know.
+        encoder: For a table, what gives x for new rows.
     """
 
     x: np.ndarray
@@ -41,6 +45,7 @@ class Dataset:
     group_names: tuple[str, ...] = ()
     categories: tuple[int, ...] | None = None
     notes: tuple[str, ...] = ()
+    encoder: "TableEncoder | None" = None
 
     @classmethod
     def from_arrays(

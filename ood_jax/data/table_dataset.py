@@ -54,30 +54,6 @@ def table_dataset(
     >>> table_dataset(frame, label="ill", env=("site",))
     Dataset(3 rows of (1,), 2 environments, 2 classes)
     """
-    return table_dataset_and_encoder(
-        frame,
-        label=label,
-        env=env,
-        groups=groups,
-        split=split,
-        ignore=ignore,
-        task=task,
-        images=images,
-    )[0]
-
-
-def table_dataset_and_encoder(
-    frame: pd.DataFrame,
-    *,
-    label: str | None,
-    env: Sequence[str] = (),
-    groups: Sequence[str] = (),
-    split: str | None = None,
-    ignore: Sequence[str] = (),
-    task: str = "auto",
-    images: Images | None = None,
-) -> tuple[Dataset, TableEncoder | None]:
-    """`table_dataset`, and the encoder that gives x[M, D] for a new table (None with images)."""
     import pandas as pd
 
     columns = named_columns(frame)
@@ -129,7 +105,7 @@ def table_dataset_and_encoder(
     if images is not None:
         paths = read_filled(cells(find_column(images[0], columns, "image column")), "image")
         x = _images(paths.texts[paths.codes].tolist(), images[1])
-        return dataclasses.replace(dataset, x=x, notes=tuple(notes)), None
+        return dataclasses.replace(dataset, x=x, notes=tuple(notes))
 
     for name in columns:
         if name not in unused and re.fullmatch(SAVED_INDEX, name):
@@ -139,8 +115,9 @@ def table_dataset_and_encoder(
     features = pd.DataFrame(used, copy=False)
     encoder = TableEncoder.fit(features)
     x, notes = encoder.encode(features), [*notes, *encoder.notes]
-    dataset = dataclasses.replace(dataset, x=x, categories=encoder.categories, notes=tuple(notes))
-    return dataset, encoder
+    return dataclasses.replace(
+        dataset, x=x, categories=encoder.categories, encoder=encoder, notes=tuple(notes)
+    )
 
 
 def _images(paths: list[str], read: Callable[[list[str]], np.ndarray]) -> np.ndarray:

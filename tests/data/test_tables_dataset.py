@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from ood_jax.data.table_dataset import table_dataset, table_dataset_and_encoder
+from ood_jax.data.table_dataset import table_dataset
 from ood_jax.errors import InputError
 
 PEOPLE = pd.DataFrame(
@@ -25,11 +25,9 @@ def labelled(y, **settings):
 
 
 def test_every_role():
-    data, encoder = table_dataset_and_encoder(
-        PEOPLE, label=" Y ", env=("RACE",), groups=("sex", "y"), split="part"
-    )
+    data = table_dataset(PEOPLE, label=" Y ", env=("RACE",), groups=("sex", "y"), split="part")
     assert_array_equal(data.x, [[30, 1], [40, 1], [50, 0], [60, 1]])
-    assert_array_equal(encoder.encode(PEOPLE), data.x)
+    assert_array_equal(data.encoder.encode(PEOPLE), data.x)
     assert data.categories == (0, 2)
     assert (data.y.tolist(), data.class_names) == ([0, 1, 1, 0], ("no", "yes"))
     assert (data.env.tolist(), data.env_names) == ([1, 0, 1, 1], ("Black", "White"))

@@ -157,7 +157,10 @@ class _Page:
         label = f"test {self._unit}\n({self._rule} selection)"
         spread = "Mean and standard deviation over seeds."
         caption = f"By test environment, with {self._rule} selection. {spread}"
-        plots = [Plot(f"test-{self._rule}", caption, bar_panels(self._frame(bars), label))]
+        figure = bar_panels(self._frame(bars), label)
+        for axes in figure.axes if not self._setting.is_regression else []:
+            axes.set_xlim(0, 1)
+        plots = [Plot(f"test-{self._rule}", caption, figure)]
         if 0 < self._config["eval_every"] < self._config["steps"]:
             caption = f"The draws that {self._rule} selection chose, during training. {spread}"
             figure = line_panels(self._frame(self._curves()), "step", label)
