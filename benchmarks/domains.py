@@ -37,7 +37,7 @@ def training_rows(trial) -> list[tuple[np.ndarray, np.ndarray]]:
 
     rows, split = trial.data(jax.random.key(0))
     most = int(split.counts[0].sum(axis=1).max())
-    x, y, mask, _ = jax.device_get(Sampler(rows=most, whole=True)(None, rows, split))
+    x, y, mask, *_ = jax.device_get(Sampler(rows=most, whole=True)(None, rows, split))
     x = np.ascontiguousarray(np.moveaxis(x, -1, 2))
     return [(x[env][mask[env]], y[env][mask[env]]) for env in range(len(x))]
 

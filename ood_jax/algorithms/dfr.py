@@ -25,10 +25,11 @@ class DFR(ERM):
     """`ERM`, after which `finish` fits a new linear head on validation rows.
 
     The head minimises the mean over groups of their mean loss + l1 |W|_1, on features that are
-    standardised under the same weights. A group is an environment and a class, or for regression an
-    environment. It takes `head_steps` (static) steps of FISTA. `state.extra` is then the head.
-    Kirichenko, Izmailov and Wilson, "Last Layer Re-Training is Sufficient for Robustness to
-    Spurious Correlations", 2023, with weights in place of their average over balanced subsamples.
+    standardised under the same weights. A group is a combination of an environment, the batch's
+    `group` if it has one, and a class if there are classes. It takes `head_steps` (static) steps of
+    FISTA. `state.extra` is then the head. Kirichenko, Izmailov and Wilson, "Last Layer Re-Training
+    is Sufficient for Robustness to Spurious Correlations", 2023, with weights in place of their
+    average over balanced subsamples.
     """
 
     l1: float = 0.01
@@ -85,13 +86,18 @@ class DFR(ERM):
     def _shares(self, rows: Batch, n_outputs: int) -> Array:
         """Weights [E, N] that sum to 1, with as much on each group that has a row."""
         is_real = real_rows(rows.x, rows.mask)
-        members = is_real[..., None]
+        cells = jnp.zeros(is_real.shape, int) if rows.group is None else rows.group
         if self.loss != "squared":
             y = ops.zero_padding(rows.y, rows.mask).reshape(is_real.shape)
-            classes = (y, n_outputs) if self.loss == "softmax" else ((y > 0.5).astype(int), 2)
-            members &= jax.nn.one_hot(*classes, dtype=bool)
-        shares = (members / jnp.maximum(members.sum(axis=1, keepdims=True), 1)).sum(axis=-1)
+            cells = cells * max(n_outputs, 2) + (y if self.loss == "softmax" else y > 0.5)
+        shares = is_real / jax.vmap(_cell_sizes)(jnp.where(is_real, cells, -1))
         return shares / shares.sum()
+
+
+def _cell_sizes(cells: Array) -> Array:
+    """How often each of cells[N] occurs."""
+    ranked = jnp.sort(cells)
+    return jnp.searchsorted(ranked, cells, "right") - jnp.searchsorted(ranked, cells, "left")
 
 
 def _with_ones(features: Array) -> Array:

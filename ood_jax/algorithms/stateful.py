@@ -94,7 +94,9 @@ class _Linen(StatefulModel):
         module, flags = self._in_mode(training=True)
         with nn.intercept_methods(_Layers(training=True)):
             variables = dict(module.init(key, x, **flags))
-        return {"params": variables.pop("params", {})}, variables or None
+        params = variables.pop("params", {})
+        state = {name: tree for name, tree in variables.items() if not _is_sown(tree)}
+        return {"params": params}, state or None
 
     def apply(
         self, params: Params, state: ModelState, x: Array, key: Any = None, mask: Any = None
@@ -130,6 +132,12 @@ class _Linen(StatefulModel):
         # Flax refuses a flag that is given both ways.
         updates: Any = {k: None if k in flags else v for k, v in values.items() if k in fields}
         return self.module.clone(**updates) if updates else self.module, flags
+
+
+def _is_sown(collection: Any) -> bool:
+    """Whether it holds the tuples of `sow`, which would grow with every pass."""
+    leaves = jax.tree.leaves(collection, is_leaf=lambda node: type(node) is tuple)
+    return all(type(leaf) is tuple for leaf in leaves)
 
 
 @dataclasses.dataclass

@@ -14,13 +14,15 @@ class Batch(NamedTuple):
     """Inputs `x[E, N, ...]`, targets `y[E, N, ...]` and `mask[E, N]`, which is false on padding.
 
     Without a mask every row is real. Each environment needs at least one real row. If the rows are
-    a sample, `sizes[E]` can say how many each environment has in all.
+    a sample, `sizes[E]` can say how many each environment has in all. `group[E, N]` may number
+    subgroups of the environments, for a method that balances them.
     """
 
     x: Array
     y: Array
     mask: Array | None = None
     sizes: Array | None = None
+    group: Array | None = None
 
     @property
     def totals(self) -> Array:

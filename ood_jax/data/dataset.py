@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 TASKS = ("auto", "classification", "regression")
 MAX_CLASSES = 10_000
+MAX_WHOLE_CLASSES = 20
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -75,11 +76,19 @@ class Dataset:
         x = _inputs(x)
         given = {"y": y, "env": env, "split": split, "group": group}
         columns = {k: _column(k, v, len(x)) for k, v in given.items() if v is not None}
-        y, class_names = _targets(columns["y"], choose(task, TASKS, "task"))
+        task = choose(task, TASKS, "task")
+        y, class_names = _targets(columns["y"], task)
+        notes = []
+        is_doubtful = task == "auto" and columns["y"].dtype.kind in "iu" and x.ndim == 2
+        if is_doubtful and class_names and len(class_names) > MAX_WHOLE_CLASSES:
+            notes.append(
+                f"The label has {len(class_names):,} different whole numbers, and was taken as "
+                "classes. Otherwise set task=regression."
+            )
         env, env_names = name_values(columns.get("env", np.full(len(x), "data")), "environment")
         group, names = (None, ()) if group is None else name_values(columns["group"], "group")
         split = None if split is None else name_splits(columns["split"])
-        return cls(x, y, env, env_names, class_names, split, group, names)
+        return cls(x, y, env, env_names, class_names, split, group, names, notes=tuple(notes))
 
     def __repr__(self) -> str:
         task = "regression" if self.class_names is None else f"{len(self.class_names):,} classes"

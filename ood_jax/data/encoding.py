@@ -14,6 +14,7 @@ from ood_jax.data.table_cells import (
     MISSING,
     NUMBER,
     Cells,
+    are_identifiers,
     find_column,
     kind_of,
     named_columns,
@@ -150,6 +151,8 @@ def _fit(name: str, column: pd.Series, notes: list[str]) -> Feature | None:
         kind = "date" if column.dtype.kind == "M" else "number"
         return _fit_quantity(name, column, kind, notes)
     cells = Cells.of(name, column)
+    if are_identifiers(cells):
+        return _fit_category(cells, notes)
     kind = "text" if column.dtype.name == "category" else kind_of(cells)
     if kind in ("number", "date"):
         return _fit_quantity(name, column, kind, notes)

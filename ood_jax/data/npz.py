@@ -81,7 +81,7 @@ def _read(archive: np.lib.npyio.NpzFile, label: str | None, env: str | None, tas
     dataset = Dataset.from_arrays(
         x, y, arrays.get("env"), split=arrays.get("split"), group=arrays.get("group"), task=task
     )
-    return dataclasses.replace(dataset, notes=tuple(notes))
+    return dataclasses.replace(dataset, notes=(*notes, *dataset.notes))
 
 
 def _parse(key: str) -> tuple[str, int | None]:

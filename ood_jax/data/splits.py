@@ -27,7 +27,8 @@ class Split(struct.PyTreeNode):
             1,000 of each environment's training rows.
         cells: Where in `counts.ravel()` each of them belongs; filler is in the unused part, [N].
         train_envs: The environments that have training rows, [E].
-        validation_envs: Those that have validation rows and are not held out, [V].
+        validation_envs: Those whose validation rows may select, [V]: not held out, and not marked
+            for testing without any training row.
         scaling: Fitted on the training rows.
     """
 
@@ -51,29 +52,38 @@ class Splitter(struct.PyTreeNode):
     Each environment gives a random share of its training rows to validation, unless the data names
     validation rows itself. The key alone decides which, whatever is held out. A held-out
     environment tests on all but its validation rows, which only oracle selection may read. If any
-    is held out, the other environments' test rows are unused.
+    is held out, the other environments' test rows are unused; with `hides_test`, its own too.
     """
 
     is_held_out: Any  # [D]
     to_validation: Any  # How many training rows each environment gives, [D].
     train_envs: Any
     validation_envs: Any
+    hides_test: Any = False
 
     @classmethod
-    def of(cls, dataset: Dataset, held_out: Collection[int], validation_fraction: float) -> Self:
+    def of(
+        cls,
+        dataset: Dataset,
+        held_out: Collection[int],
+        validation_fraction: float,
+        hides_test: bool = False,
+    ) -> Self:
         """For the environments at these positions in `dataset.env_names`."""
         given = _given_sizes(dataset)
         is_held_out = np.isin(np.arange(given.shape[1]), list(held_out))
-        fraction = 0 if given[VALIDATION].any() else validation_fraction
+        is_unseen = (given[TRAIN] == 0) & (given[TEST] > 0)
+        fraction = 0 if given[VALIDATION, ~is_unseen].any() else validation_fraction
         moved = np.floor(fraction * given[TRAIN] + 1e-9).astype(np.int32)
-        trains, validates = given[TRAIN] > moved, given[VALIDATION] + moved > 0
+        trains, validates = given[TRAIN] > moved, (given[VALIDATION] + moved > 0) & ~is_unseen
         envs = [np.flatnonzero(has & ~is_held_out) for has in (trains, validates)]
-        return cls(is_held_out, moved, *envs)
+        return cls(is_held_out, moved, envs[0], envs[1], np.asarray(hides_test))
 
     def sizes(self, dataset: Dataset) -> np.ndarray:
         """The training, validation and test rows of each environment on any seed, [3, D]."""
         train, validation, test = _given_sizes(dataset)
         train, validation = train - self.to_validation, validation + self.to_validation
+        test = test * (not self.hides_test)
         if self.is_held_out.any():
             train, test = train * ~self.is_held_out, (train + test) * self.is_held_out
         return np.array([train, validation, test])
@@ -91,8 +101,9 @@ class Splitter(struct.PyTreeNode):
 
         ranks -= self.to_validation[env]
         part = jnp.where((part == TRAIN) & (ranks < 0), VALIDATION, part)
-        part = jnp.where((part == TEST) & self.is_held_out.any(), UNUSED, part)
-        part = jnp.where(self.is_held_out[env] & (part != VALIDATION), TEST, part)
+        is_untested = self.hides_test | (self.is_held_out.any() & ~self.is_held_out[env])
+        part = jnp.where((part == TEST) & is_untested, UNUSED, part)
+        part = jnp.where((part == TRAIN) & self.is_held_out[env], TEST, part)
         cells = (part * n_envs + env) * rows.n_groups + rows.group[shuffled]
         counts = jnp.bincount(cells, length=4 * n_envs * rows.n_groups)
 

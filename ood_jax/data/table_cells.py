@@ -26,6 +26,7 @@ SAVED_INDEX = r"Unnamed: 0(?:\.\d+)*|__index_level_\d+__"
 
 # A column such as 1, 2, 3, 4+ is a scale of categories if it has no more values than this.
 MAX_SCALE = 10
+_SAMPLE = 2000
 
 _DIGITS = r"(?:\d{1,3}(?:[,.'\u2019\s]\d{2,3})*[,.'\u2019\s]\d{3}|\d+)(?:[.,]\d+)?(?:e[+-]?\d+)?"
 _SYMBOLS = r"[-+\u2212$€£¥₹\s]*"
@@ -135,6 +136,15 @@ def kind_of(cells: Cells) -> str:
         return "text"  # Bands, such as <=50K and >50K.
     is_short = len(counts) <= MAX_SCALE and counts.sum() >= 5 * len(counts)
     return "scale" if is_short and not (formatted & ~plain).any() else "number"
+
+
+def are_identifiers(cells: Cells) -> bool:
+    """Whether a long column is plainly a text per row, judged by a sample to save reading all."""
+    if len(cells.texts) < 10 * _SAMPLE or not cells.one_per_row():
+        return False
+    sample = dataclasses.replace(cells, texts=cells.texts[:: len(cells.texts) // _SAMPLE])
+    quantities = [sample.match(form) for form in (NUMBER, DATE, _FORMATTED, _WITH_WORD)]
+    return bool(np.any(quantities, axis=0).mean() < 0.1)
 
 
 def scale_note(cells: Cells) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ood_jax.data.dataset import MAX_WHOLE_CLASSES
 from ood_jax.data.names import name_values
 from ood_jax.data.table_cells import (
     MISSING,
@@ -23,8 +24,6 @@ from ood_jax.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
-
-MAX_WHOLE_CLASSES = 20
 
 # Nat is a name, NA is North America or Namibia, and None is an answer.
 _NO_NAME = MISSING - {"na", "nat"}

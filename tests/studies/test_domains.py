@@ -1,5 +1,6 @@
 import dataclasses
 
+import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -66,6 +67,61 @@ def test_scrambling_the_test_labels_changes_no_choice_but_the_oracles():
         assert len(clean[rule]) == 4
         assert clean[rule].equals(scrambled[rule]) == (rule != "oracle")
     assert means(after, "test_accuracy")["d"] < means(before, "test_accuracy")["d"] - 0.1
+
+
+def test_no_fair_rule_reads_marked_test_rows_or_an_environment_that_only_tests():
+    split = np.where(ENV == "d", np.resize([1, 2], 400), np.resize([0, 0, 1, 2], 400))
+    rules = tuple(rule for rule in RULES if rule != "oracle")
+
+    def report(y):
+        data = Dataset.from_arrays(X, y, ENV, split=split)
+        return run(data=data, selection=rules, draws=4, steps=60, eval_every=10, model="linear")
+
+    clean, flipped = report(Y), report(np.where((split == 2) | (ENV == "d"), 1 - Y, Y))
+    assert len(clean.data["selection"]) == 8
+    assert clean.data["selection"].equals(flipped.data["selection"])
+    assert means(clean, "validation_accuracy") == means(flipped, "validation_accuracy")
+    assert means(flipped, "test_accuracy") == pytest.approx(
+        {env: 1 - mean for env, mean in means(clean, "test_accuracy").items()}
+    )
+    assert "rows of d select nothing" in clean.to_markdown()
+
+
+def test_an_overflow_on_a_test_row_marks_no_run_as_diverged():
+    y = np.where(ENV == "a", 1e30, X[:, 0])
+    report = run(data=(X, y, ENV), test_envs="a", model="linear")
+    assert (report.results.status == "ok").all()
+    assert "test error of erm overflows" in report.to_markdown()
+
+
+def test_dfr_balances_the_groups_within_an_environment():
+    # Without features the head is the balanced mean of the targets, 5, where the rows' mean is 1.
+    group = np.arange(400) % 10 == 0
+    data = Dataset.from_arrays(0 * X, 10.0 * group, split=np.arange(400) % 3, group=group)
+    assert means(run(data=data, algorithms="dfr"), "test_mse")["all"] == pytest.approx(25, rel=0.01)
+
+
+class Sowing(nn.Module):
+    width: int = 8
+    classes: int = 2
+
+    @nn.compact
+    def __call__(self, x):
+        hidden = nn.Dense(self.width)(x)
+        self.sow("losses", "size", hidden.sum())
+        return nn.Dense(self.classes)(hidden), hidden.sum()
+
+
+def test_settings_that_change_what_a_row_means_are_noted():
+    def notes(**fields):
+        return " ".join(domains.STUDY.describe(config(**fields))["notes"])
+
+    assert "ends before vrex's" in notes(algorithms="vrex", hyperparameters="anneal_step=20")
+    assert "needs two rows" in notes(algorithms="coral", batch_size=1)
+    assert "50 different whole numbers" in notes(data=(X, np.arange(400) % 50, ENV))
+    assert "dfr does not apply" in notes(algorithms=("erm", "dfr"), validation_fraction=0.01)
+    assert not notes(model=Sowing())
+    assert not run(model=Sowing(), test_envs="a").warnings
 
 
 @pytest.mark.parametrize(
@@ -221,7 +277,13 @@ FRAME = pd.DataFrame({"age": X[:, 0], "site": ENV, "ill": Y})
         ({"hyperparameters": "irm_weight=1"}, "Unknown hyperparameter"),
         ({"hyperparameters": "lr=fast"}, "must be a number"),
         ({"hyperparameters": "lr=-1"}, "at least 0"),
+        ({"hyperparameters": "vrex.lr=1"}, "vrex, which is not among"),
+        ({"algorithms": "cvar_dro", "hyperparameters": "alpha=5"}, "at most 1"),
+        ({"algorithms": "fishr", "hyperparameters": "ema=1"}, "below 1"),
         ({"model": "cnn"}, "needs images"),
+        ({"data": (np.ones((400, 3, 8, 8)), Y, ENV)}, "channels come first"),
+        ({"model": Sowing}, "first argument of Sowing"),
+        ({"model": Sowing(), "algorithms": "coral"}, "reads the model's features"),
         ({"model": alg.LinearModel()}, r"need \(3, 2\)"),
         ({"model": FirstFeature()}, "fails on inputs of shape"),
         ({"model": FirstFeature(), "dropout": 0.1}, "built-in models"),

@@ -34,7 +34,7 @@ def made_up(seed, is_regression, warm_up=0):
         records[f"{name}-0"] = Record(f"{name}-0", 0, "ok", STEPS, metrics, {}, {}, "")
     data = {"environments": "abc", "groups": "01", "is_regression": is_regression, "rows": 0}
     data |= {"samplers": {"erm": ""}, "notes": []}
-    data |= {"tests": [{"held_out": [2], "trained": [0, 1], "tested": [2]}]}
+    data |= {"tests": [{"held_out": [2], "trained": [0, 1], "tested": [2], "validated": [0, 1]}]}
     return (
         Results(trials, [0], records, {"config": {"selection": RULES}, "data": data}),
         scores,

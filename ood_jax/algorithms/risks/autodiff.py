@@ -129,9 +129,13 @@ class Risks:
 
 def features_of(forward: Forward) -> Array:
     """A pass's features as [N, D], or a message that says how to supply them."""
-    if forward.features is None:
+    if (
+        forward.features is None
+        or getattr(forward.features, "shape", ())[:1] != forward.outputs.shape[:1]
+    ):
         raise InputError(
-            "This method reads the model's features. End a Linen module with nn.Dense, or return "
-            "(outputs, features) from the model."
+            "A method reads the model's features, as coral, mmd, dann, fishr, dfr, ib_erm and "
+            "ib_irm do. End a Linen module with nn.Dense, or return (outputs, features[N, ...]) "
+            "from the model."
         )
     return forward.features.reshape(len(forward.outputs), -1)

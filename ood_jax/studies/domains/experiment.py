@@ -17,6 +17,7 @@ Data = tuple[Rows, Split]
 # Rows to evaluate at once, and the most per environment to refit on: for vectors, and for images.
 _EVALUATED_ROWS = 512, 128
 _REFIT_ROWS = 1024, 256
+OVERFLOW = 2.0**127
 
 
 class DomainExperiment(Experiment):
@@ -24,7 +25,8 @@ class DomainExperiment(Experiment):
 
     The metrics are by part (training, validation, test), environment and group:
 
-    - `total[3, D, G]`: the correct answers, or the squared errors in the targets' own units.
+    - `total[3, D, G]`: the correct answers, or the squared errors in the targets' own units. One
+      that overflows outside training and validation is `OVERFLOW`.
     - `rows[3, D, G]`: the rows behind each total. Those of training are a sample.
     - `training_rows[D, G]`: all training rows.
 
@@ -70,8 +72,14 @@ class DomainExperiment(Experiment):
 
         zeros = jnp.zeros(split.counts.size, rows.y.dtype)
         totals = jax.lax.fori_loop(0, (length + size - 1) // size, add, zeros)
+        totals = totals.reshape(split.counts.shape)
+        if split.scaling.y is not None:
+            # An overflow on test rows must not mark the run as diverged, and so steer selection.
+            is_seen = jnp.zeros(totals.shape, bool).at[TRAIN].set(True)
+            is_seen = is_seen.at[VALIDATION, split.validation_envs].set(True)
+            totals = jnp.where(is_seen | jnp.isfinite(totals), totals, OVERFLOW)
         return {
-            "total": totals.reshape(split.counts.shape)[:UNUSED],
+            "total": totals[:UNUSED],
             "rows": jnp.bincount(cells, length=len(zeros)).reshape(split.counts.shape)[:UNUSED],
             "training_rows": split.counts[TRAIN],
         }
@@ -96,4 +104,5 @@ def _half_of_validation(rows: Rows, split: Split) -> tuple[Batch, Array]:
     mask = ranks < counts
     fitted = jnp.where(mask, split.order.at[places].get(mode="clip"), len(rows.y))
     is_fitted = jnp.zeros(len(rows.y), bool).at[fitted].set(True, mode="drop")
-    return gather(rows, split, places)._replace(mask=mask), is_fitted
+    group = jnp.asarray(rows.group).at[fitted].get(mode="clip")
+    return gather(rows, split, places)._replace(mask=mask, group=group), is_fitted

@@ -48,6 +48,17 @@ ALGORITHMS: dict[str, tuple[type[alg.Learner], dict[str, Any]]] = {
     "dfr": (alg.DFR, _POOLED),
 }
 
+# Past these a method has no meaning, or learns nothing. The flag says if the bound itself is fine.
+_UPPER_BOUNDS = {
+    "cvar_dro.alpha": (1, True),
+    "eqrm.alpha": (1, False),
+    "fishr.ema": (1, False),
+    "and_mask.tau": (1, True),
+    "sand_mask.tau": (1, False),
+    "dann.beta1": (1, False),
+    "irm_v1_scale_offset.irm_weight": (1, True),
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class Method:
@@ -120,6 +131,9 @@ def resolve_methods(given: Iterable[Any], overrides: Any, shared: dict[str, Any]
             if entries.setdefault(name, entry) != entry:
                 raise InputError(f"Two different algorithms are named {name}. Rename one.")
     general, own = _parse(overrides, list({**entries, **ALGORITHMS}))
+    # A config file's dict may serve more algorithms than one command runs.
+    if isinstance(overrides, str) and (idle := sorted(own.keys() - entries.keys())):
+        raise InputError(f"hyperparameters names {idle[0]}, which is not among the algorithms.")
     known = {name for kind, _ in entries.values() for name in _fields(kind)} | set(Method.SHARED)
     general = {choose(name, sorted(known), "hyperparameter"): v for name, v in general.items()}
     methods = []
@@ -195,4 +209,9 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
     is_signed = name.startswith("eqrm.alpha") or name.partition(".")[0] not in ALGORITHMS
     if kind in (int, float) and value < 0 and not is_signed:
         raise InputError(f"{name} must be at least 0, not {value}.")
+    if name in _UPPER_BOUNDS:
+        bound, is_included = _UPPER_BOUNDS[name]
+        if value > bound or (value == bound and not is_included):
+            relation = "at most" if is_included else "below"
+            raise InputError(f"{name} must be {relation} {bound}, not {value}.")
     return value

@@ -30,18 +30,21 @@ def build_model(given: Any, inputs: jax.ShapeDtypeStruct, outputs: int, **option
         model = named_object(given) if isinstance(given, str) else given
     try:
         is_factory = isinstance(model, type) or (callable(model) and not hasattr(model, "apply"))
+        wider = _output_shape(model(outputs + 1), inputs) if isinstance(model, type) else None
         model = model(outputs) if is_factory else model
-        network = as_stateful(model)
-        forward = jax.eval_shape(
-            lambda x: network.apply(*network.init(jax.random.key(0), x), x), inputs
-        )
+        shape = _output_shape(model, inputs)
     except InputError:
         raise
     except Exception as error:  # The model is the user's program, and may fail in any way.
         raise InputError(
             f"The model fails on inputs of shape {inputs.shape}: {type(error).__name__}: {error}"
         ) from error
-    rows, shape = len(inputs), getattr(forward.outputs, "shape", None)
+    if shape and shape == wider:
+        raise InputError(
+            f"The first argument of {type(model).__name__} is not its number of outputs. Give an "
+            "instance instead, or a function from that number to one."
+        )
+    rows = len(inputs)
     if shape not in [(rows, outputs), *[(rows,)] * (outputs == 1)]:
         raise InputError(
             f"For {rows} rows the model gives outputs of shape {shape}, and the data and the loss "
@@ -50,11 +53,24 @@ def build_model(given: Any, inputs: jax.ShapeDtypeStruct, outputs: int, **option
     return model
 
 
+def _output_shape(model: Any, inputs: jax.ShapeDtypeStruct) -> tuple[int, ...] | None:
+    network = as_stateful(model)
+    forward = jax.eval_shape(
+        lambda x: network.apply(*network.init(jax.random.key(0), x), x), inputs
+    )
+    return getattr(forward.outputs, "shape", None)
+
+
 def _built_in(name: str, inputs: jax.ShapeDtypeStruct, outputs: int, options: dict) -> Any:
     is_image = len(inputs.shape) == 4
     name = name if name != "auto" else "cnn" if is_image else "mlp"
     if "cnn" in name and not is_image:
         raise InputError(f"{name} needs images, and a row here has shape {inputs.shape[1:]}.")
+    if "cnn" in name and inputs.shape[1] <= 4 < inputs.shape[3]:
+        raise InputError(
+            f"{name} needs images as [N, height, width, channels], and a row here has shape "
+            f"{inputs.shape[1:]}. If the channels come first, use np.moveaxis(x, 1, -1)."
+        )
     if name == "linear" and options:
         raise InputError(f"The linear model has no {next(iter(options))}. Use mlp.")
     for width in options.get("hidden", ()):

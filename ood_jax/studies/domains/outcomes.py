@@ -32,7 +32,7 @@ class Setting:
     @classmethod
     def of(cls, results: Results) -> "Setting":
         stored = results.about["data"]
-        tests = [Test(tuple(t["held_out"]), t["trained"], t["tested"]) for t in stored["tests"]]
+        tests = [Test(**{**t, "held_out": tuple(t["held_out"])}) for t in stored["tests"]]
         return cls(**{**stored, "tests": tests})
 
     @property
@@ -92,8 +92,7 @@ class Outcome:
         # The groups of an environment that training lacks weigh what they do in all of training.
         shares = np.where(shares.any(axis=1, keepdims=True), shares, shares.sum(axis=0))
         self._weights[column, envs] = shares[envs]
-        rest = [env for env in range(len(shares)) if env not in choice.test.held_out]
-        for part in (TRAIN, VALIDATION):
+        for part, rest in ((TRAIN, choice.test.trained), (VALIDATION, choice.test.validated)):
             mean = Part(totals[None, None, part, rest], rows[part, rest]).mean()
             self._others[part, column, envs] = mean.item()
 
@@ -150,7 +149,7 @@ class _SeedsRuns:
 
 def select(results: Results, setting: Setting) -> dict[tuple[str, str], Outcome]:
     """By algorithm and rule. A seed counts once all the runs that the rule reads are finished."""
-    rules, n_envs = results.about["config"]["selection"], len(setting.environments)
+    rules = results.about["config"]["selection"]
     planned: dict[str, dict[HeldOut, list[PlannedTrial]]] = {name: {} for name in setting.samplers}
     for trial in results.trials:
         draws = planned[trial.labels["algorithm"]]
@@ -180,7 +179,7 @@ def select(results: Results, setting: Setting) -> dict[tuple[str, str], Outcome]
                     ]
                     for trial, record in zip(trials, records, strict=True)
                 ]
-                scores = np.where(is_candidate, score(rule, test, n_envs, runs.read), np.nan)
+                scores = np.where(is_candidate, score(rule, test, runs.read), np.nan)
                 if best := select_checkpoint(scores):
                     outcome.add(column, Choice(test, trials[best[0]], records[best[0]], best[1]))
     return outcomes

@@ -9,7 +9,7 @@ import numpy as np
 
 from ood_jax.algorithms import Learner
 from ood_jax.data import Dataset, Rows, Sampler, Splitter
-from ood_jax.data.splits import TEST, TRAIN
+from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.errors import InputError, choose
 from ood_jax.studies.domains.config import Config
 from ood_jax.studies.domains.experiment import DomainExperiment
@@ -56,7 +56,7 @@ class _Plan:
                 "ib_erm, ib_irm) has no effect."
             )
         self.trials: list[Trial] = []
-        tests = _tests(config, self.dataset)
+        self._tests = tests = _tests(config, self.dataset)
         group, group_names = self._groups()
         self._rows = Rows.of(self.dataset, group, len(group_names))
         self._source = functools.cache(self._make_source)
@@ -97,7 +97,9 @@ class _Plan:
 
     def _make_source(self, held_out: HeldOut) -> Any:
         fraction = self.config.validation_fraction
-        return SharedData(self._rows, Splitter.of(self.dataset, held_out, fraction))
+        # A run that only selects must not score the marked rows that the table reports.
+        hides_test = self._tests == [()] and held_out != ()
+        return SharedData(self._rows, Splitter.of(self.dataset, held_out, fraction, hides_test))
 
     def _splitter(self, held_out: HeldOut) -> Splitter:
         return self._source(held_out).generator
@@ -133,7 +135,20 @@ class _Plan:
     def _describe_test(self, test: HeldOut) -> dict[str, Any]:
         sizes = self._splitter(test).sizes(self.dataset)
         trained, tested = (np.flatnonzero(sizes[part]).tolist() for part in (TRAIN, TEST))
-        return {"held_out": test, "trained": trained, "tested": tested}
+        validated = self._splitter(test).validation_envs.tolist()
+        if untrained := tuple(env for env in validated if env not in trained):
+            self.notes.append(
+                f"The validation rows of {self._names(untrained)} select too, though none of its "
+                "rows train."
+            )
+        if unseen := tuple(
+            e for e in tested if sizes[VALIDATION, e] and e not in (*validated, *test)
+        ):
+            self.notes.append(
+                f"The validation rows of {self._names(unseen)} select nothing, as it is tested and "
+                "never trained on."
+            )
+        return {"held_out": test, "trained": trained, "tested": tested, "validated": validated}
 
     @functools.cached_property
     def _loss(self) -> tuple[str, int]:
@@ -194,8 +209,10 @@ class _Plan:
         )
 
     def _inapplicable(self, method: Method, learner: Learner, held_out: HeldOut) -> str | None:
-        if learner.fits_validation and not len(self._splitter(held_out).validation_envs):
-            return "it trains on validation rows, and there are none"
+        splitter = self._splitter(held_out)
+        sizes = splitter.sizes(self.dataset)[VALIDATION, splitter.validation_envs]
+        if learner.fits_validation and not (sizes > 1).any():
+            return "it trains on half of the validation rows, and no environment has two"
         reason = learner.inapplicable(self._n_envs(method, held_out))
         is_merged = reason and method.shared["sampler"] == "pooled"
         return f"{reason} (the pooled sampler makes one)" if is_merged else reason
@@ -206,6 +223,11 @@ class _Plan:
                 f"{method.name} has runs with one training environment, in which it has nothing to "
                 "compare and is a form of ERM."
             )
+        if learner.compares_environments and method.shared["batch_size"] == 1:
+            self.notes.append("With a batch_size of 1, any term that needs two rows is zero.")
+        for name in learner.schedule:
+            if name in method.fixed and getattr(learner, name) >= self.config.steps:
+                self.notes.append(f"The run ends before {method.name}'s {name} has any effect.")
         if learner.fits_validation:
             self.notes.append(
                 f"{method.name} trains on validation data: its head is fitted on half of those "

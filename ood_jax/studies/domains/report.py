@@ -10,6 +10,7 @@ from ood_jax.analysis import Plot, Report, Table, summarise
 from ood_jax.analysis.plots import bar_panels, line_panels
 from ood_jax.analysis.text import format_summary
 from ood_jax.data.splits import TEST
+from ood_jax.studies.domains.experiment import OVERFLOW
 from ood_jax.studies.domains.outcomes import (
     Outcome,
     Setting,
@@ -37,9 +38,21 @@ def report(results: Results) -> Report:
         data=tidy_tables(outcomes, setting),
         tables=[*(page.headline() for page in pages), *(t for p in pages for t in p.details())],
         plots=[plot for page in pages for plot in page.plots()],
-        notes=[_samplers(setting), *setting.notes],
+        notes=[_samplers(setting), *setting.notes, *_overflows(outcomes)],
         headlines=len(pages),
     )
+
+
+def _overflows(outcomes: dict[tuple[str, str], Outcome]) -> list[str]:
+    names = dict.fromkeys(
+        algorithm
+        for (algorithm, _), outcome in outcomes.items()
+        if any((choice.at("total")[TEST] == OVERFLOW).any() for choice in outcome.choices)
+    )
+    text = (
+        f"The test error of {', '.join(names)} overflows float32, so its figure is a lower bound."
+    )
+    return [text] if names else []
 
 
 def _samplers(setting: Setting) -> str:

@@ -43,11 +43,12 @@ class Part(NamedTuple):
 
 
 class Test(NamedTuple):
-    """A reported run's environments: those held out, and those with training and with test rows."""
+    """A reported run's environments: those held out, and those that train, test and validate."""
 
     held_out: HeldOut
     trained: Sequence[int]
     tested: Sequence[int]
+    validated: Sequence[int]
 
 
 # From the held-out environments of a run, a part, and the environments wanted.
@@ -65,7 +66,7 @@ def runs_needed(rule: str, test: Test) -> list[HeldOut]:
     return [test.held_out, *others * (rule == LEAVE_ONE_OUT)]
 
 
-def score(rule: str, test: Test, n_envs: int, read: Reader) -> np.ndarray:
+def score(rule: str, test: Test, read: Reader) -> np.ndarray:
     """The rule's score of each draw and checkpoint, and NaN for those that it passes over.
 
     Only the oracle asks `read` for any row of the test environments, or for the test's own rows.
@@ -79,7 +80,7 @@ def score(rule: str, test: Test, n_envs: int, read: Reader) -> np.ndarray:
         if not (test.held_out and part.rows.any(axis=1).all()):
             part = read(test.held_out, TEST, test.tested)
         return _last_only(part.mean())
-    part = read(test.held_out, VALIDATION, [e for e in range(n_envs) if e not in test.held_out])
+    part = read(test.held_out, VALIDATION, test.validated)
     if rule == "last_step":
         # Without validation rows there is one draw, and nothing to choose.
         return _last_only(part.mean() if part.rows.any() else np.zeros(part.totals.shape[:2]))
