@@ -6,6 +6,10 @@ import pytest
 # Two devices, so that every sweep in this process is sharded.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+# Most of the tests' time is compiling, which this shortens. CI's smoke runs use the default.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+# A download that a test starts by mistake stays on this machine.
+os.environ["OOD_JAX_MIRROR"] = "http://127.0.0.1:9"
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25

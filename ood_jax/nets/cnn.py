@@ -3,7 +3,26 @@
 import math
 
 import flax.linen as nn
-from jax import Array
+from jax import Array, lax
+
+
+class GroupNorm(nn.Module):
+    """`nn.GroupNorm` for x[N, H, W, C]. Summing over the pixels first is faster on CPU."""
+
+    groups: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        def by_group(values: Array) -> Array:
+            means = values.mean(axis=(1, 2)).reshape(len(x), self.groups, -1).mean(axis=-1)
+            return means.repeat(x.shape[-1] // self.groups, axis=1)[:, None, None]
+
+        mean = by_group(x)
+        factor = lax.rsqrt(nn.relu(by_group(x**2) - mean**2) + 1e-5)
+        factor *= self.param("scale", nn.initializers.ones, x.shape[-1:])
+        return x * factor + (
+            self.param("bias", nn.initializers.zeros, x.shape[-1:]) - mean * factor
+        )
 
 
 class CNN(nn.Module):
@@ -30,6 +49,6 @@ class CNN(nn.Module):
             if self.batch_norm:
                 x = nn.BatchNorm(use_running_average=not train, momentum=0.9)(x)
             else:
-                x = nn.GroupNorm(math.gcd(width, 8), epsilon=1e-5)(x)
+                x = GroupNorm(math.gcd(width, 8))(x)
         x = nn.Dropout(self.dropout, deterministic=not train)(x.mean(axis=(1, 2)))
         return nn.Dense(self.outputs, kernel_init=initial)(x)

@@ -2,16 +2,21 @@
 
 Those take only channels-last operands. XLA transposes others to fit, but not inside a loop, where
 the gradient of a convolution then runs 30 times slower. So the transposes are written out here.
+A kernel's gradient sums over all images at once, and is up to three times as fast in parts.
 """
 
+import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 # More groups than this are a depthwise layer, which XLA should see whole.
 _MAX_SPLIT_GROUPS = 16
+# Products to sum at once in a kernel's gradient, so that their operands stay in the cache.
+_TERMS_AT_ONCE = 512
 
 
 def rule(mlir: Any) -> Any:
@@ -40,9 +45,38 @@ def _convolve(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
         inputs = jnp.split(x, groups, axis=0 if by_batch > 1 else -1)
         pieces = list(zip(inputs, jnp.split(kernel, groups, axis=-1), strict=True))
         params |= {"batch_group_count": 1, "feature_group_count": 1}
-    results = [lax.conv_general_dilated_p.bind(*piece, **params) for piece in pieces]
+    results = [_in_parts(*piece, params) for piece in pieces]
     order = np.argsort([of_result[0], *of_result[2:], of_result[1]])
     return jnp.concatenate(results, axis=-1).transpose(order.tolist())
+
+
+def _in_parts(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
+    """A channels-last convolution, summed over a few channels at a time if its window is large."""
+    window, channels = math.prod(kernel.shape[:-2]), kernel.shape[-2]
+    if window > math.prod(x.shape[1:-1]):
+        # XLA would swap the operands, as in a transposed layer's gradient, and lose the layout.
+        spaces = zip(params["padding"], params["lhs_dilation"], strict=True)
+        gaps = [(0, 0, 0), *((*ends, spread - 1) for ends, spread in spaces), (0, 0, 0)]
+        x = lax.optimization_barrier(lax.pad(x, jnp.zeros((), x.dtype), gaps))
+        params = params | {"padding": ((0, 0),) * (x.ndim - 2), "lhs_dilation": (1,) * (x.ndim - 2)}
+    size = max(_TERMS_AT_ONCE // max(window, 1), 2)
+    is_grouped = params["batch_group_count"] * params["feature_group_count"] > 1
+    # Only in a kernel's gradient does the window cover much of the image. Its channels are images.
+    covers = 2 * window * math.prod(params["rhs_dilation"]) > math.prod(x.shape[1:-1])
+    if is_grouped or not covers or window < 32 or channels < 2 * size:
+        return lax.conv_general_dilated_p.bind(x, kernel, **params)
+
+    def blocks(rows: Array) -> Array:
+        rows = jnp.pad(rows, [(0, -channels % size)] + [(0, 0)] * (rows.ndim - 1))
+        return rows.reshape(-1, size, *rows.shape[1:])
+
+    def part(rows: Array, slopes: Array) -> Array:
+        operands = rows.swapaxes(0, -1), jnp.moveaxis(slopes, 0, -2)
+        return lax.conv_general_dilated_p.bind(*operands, **params)
+
+    pairs = blocks(x.swapaxes(0, -1)), blocks(jnp.moveaxis(kernel, -2, 0))
+    zeros = jnp.zeros_like(jax.eval_shape(part, pairs[0][0], pairs[1][0]))
+    return lax.scan(lambda total, pair: (total + part(*pair), None), zeros, pairs)[0]
 
 
 def _is_split(params: dict[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""Every method of the domains study, at its defaults. Three environments are in its own tests."""
+"""Every method of the domains study, at its defaults."""
 
 import jax
 import jax.numpy as jnp
@@ -54,6 +54,14 @@ def test_classifies_from_two_unequal_environments_with_batch_norm_and_dropout(na
     outputs, is_finite = predictions(learner, easy([60, 1], 0), test.x[0])
     assert is_finite
     assert np.isfinite(outputs).all()
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_classifies_from_three_unequal_environments(name):
+    (learner,) = METHODS[name].draws(nets.MLP(2, (32,)), "softmax", 1, STEPS)
+    test = easy([200], 1)
+    outputs, _ = predictions(learner, easy([20, 16, 12], 0), test.x[0])
+    assert (outputs.argmax(axis=1) == test.y[0]).mean() >= 0.95
 
 
 @pytest.mark.parametrize("name", METHODS)

@@ -1,8 +1,10 @@
 import dataclasses
 
+import numpy as np
 import pytest
 from commands import TESTS, python
 
+from ood_jax.data import Dataset
 from ood_jax.launch import main as launcher
 from ood_jax.launch.flags import FLAGS, parse
 from ood_jax.launch.settings import named_configs, resolve
@@ -137,7 +139,12 @@ def test_help_lists_studies_configs_and_fields(capsys):
 @pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
 def test_every_config_resolves(study):
     assert {"smoke", "quick"} <= named_configs(study).keys()
-    assert all(study.trials(resolve(study, name, {})) for name in named_configs(study))
+    digits = Dataset.from_arrays(np.zeros((60_000, 28, 28), np.uint8), np.arange(60_000) % 10)
+    for name in named_configs(study):
+        config = resolve(study, name, {})
+        if getattr(config, "data", None) == "mnist":
+            config = dataclasses.replace(config, data=digits)
+        assert study.trials(config)
 
 
 def test_the_script_runs_caches_and_reports_what_is_missing(tmp_path, capsys):
@@ -160,7 +167,7 @@ def test_the_script_runs_caches_and_reports_what_is_missing(tmp_path, capsys):
 def test_importing_changes_nothing_in_jax_or_absl():
     script = """
 import importlib, pkgutil
-import chex, flax, jax, optax
+import chex, flax, jax, optax, tensorflow_datasets
 from absl import flags
 from jax._src import xla_bridge
 settings, names = dict(jax.config.values), set(flags.FLAGS)

@@ -36,16 +36,14 @@ def means(report, metric):
     return dict(zip(rows["test_env"], rows["mean"], strict=True))
 
 
-def test_every_method_learns_from_three_unequal_environments():
-    x = X + np.outer(6 * Y - 3, [1, 0, 0])
-    report = run(
-        data=(x, Y, ENV), test_envs="d", algorithms="all", seeds=1, steps=600, batch_size=16
-    )
+def test_each_kind_of_method_learns_and_records_its_sampler():
+    x, names = X + np.outer(6 * Y - 3, [1, 0, 0]), ["erm_pooled", "group_dro", "vrex", "dfr"]
+    report = run(data=(x, Y, ENV), test_envs="d", algorithms=names, seeds=1, steps=600)
     rows = report.data["summary"].query("metric == 'test_accuracy' and test_env == 'd'")
-    assert rows["algorithm"].tolist() == list(domains.ALGORITHMS)
+    assert rows["algorithm"].tolist() == names
     assert rows.query("mean < 0.95").empty, rows
     assert "dfr trains on validation data" in report.to_markdown()
-    assert "pooled for erm_pooled, cvar_dro, chi2_dro, jtt, dfr" in report.to_markdown()
+    assert "Sampler: pooled; balanced for group_dro, vrex." in report.to_markdown()
     samplers = {r.config["experiment"]["sampler"]["kind"] for r in report.results.records.values()}
     assert samplers == {"balanced", "pooled"}
     (fitted,) = (

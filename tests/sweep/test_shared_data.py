@@ -7,6 +7,7 @@ import numpy as np
 from jax.tree_util import Partial
 from numpy.testing import assert_allclose
 
+from ood_jax import nets
 from ood_jax.sweep import SharedData, Trial, grid, run, sweep
 from ood_jax.sweep.memory import Fitter, bytes_needed
 from ood_jax.sweep.plan import Plan
@@ -75,7 +76,30 @@ def test_convolutions_run_one_at_a_time_on_the_fast_kernels_with_the_same_result
     text = job.executables[0].compiling.result().as_text()
     layouts = re.findall(r"dim_labels=([\w>-]+)", text)
     assert len(layouts) > 15
-    # XLA has a layout of its own for the gradient of the depthwise layer's kernel.
-    assert sum(layout not in ("b01f_01io->b01f", "b0f_0io->b0f") for layout in layouts) <= 1
+    assert set(layouts) == {"b01f_01io->b01f", "b0f_0io->b0f"}
     plain = jax.jit(run)(trials[1].experiment, jax.random.key(1), x)[1]["value"][0]
     assert_allclose(sweep(trials, 2).final("value")[1, 1], plain, atol=1e-5)
+
+
+def test_a_kernels_gradient_in_parts_equals_that_of_flax_layers():
+    x = np.random.default_rng(0).normal(size=(19, 18, 16, 2)).astype(np.float32)
+    ours = nets.CNN(3, (4, 16, 8), (1, 2, 1))
+
+    class Plain(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            for width, stride in [(4, 1), (16, 2), (8, 1)]:
+                x = nn.relu(nn.Conv(width, (3, 3), stride, padding=1)(x))
+                x = nn.GroupNorm(min(width, 8), epsilon=1e-5)(x)
+            return nn.Dense(3)(x.mean(axis=(1, 2)))
+
+    def slopes(model):
+        def function(key, x):
+            params = ours.init(jax.random.key(0), x)
+            found = jax.grad(lambda params: jnp.sin(model.apply(params, x)).sum())(params)
+            return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(found)])
+
+        return function
+
+    found = sweep(slopes(ours), 1, data=x).final("value")[0, 0]
+    assert_allclose(found, jax.jit(slopes(Plain()))(None, x), rtol=1e-3, atol=1e-4)
