@@ -18,6 +18,7 @@ flags.DEFINE_string(
     "workdir", None, "A folder or bucket; results/STUDY-CONFIG by default.", **_OURS
 )
 flags.DEFINE_bool("dry_run", False, "Print the runs, compilations and memory, and stop.", **_OURS)
+flags.DEFINE_string("method", "dro", "For predict: dro or erm.", **_OURS)
 flags.DEFINE_string("shard", "0/1", "I/N: do the I-th of N shares, counting from 0.", **_OURS)
 flags.DEFINE_integer("cpu_devices", None, "CPU devices; one per core by default.", 1, 1024, **_OURS)
 flags.DEFINE_bool("distributed", False, "Detect the TPU slice or Slurm job, and join it.", **_OURS)

@@ -9,11 +9,12 @@ import jax
 
 from ood_jax import sweep
 from ood_jax.analysis import Report, sweep_report, write_report
+from ood_jax.analysis.text import to_csv
 from ood_jax.errors import InputError, choose
 from ood_jax.launch import runtime
 from ood_jax.launch.flags import FLAGS, parse, parse_shard
 from ood_jax.launch.settings import named_configs, resolve
-from ood_jax.studies import STUDIES, Study
+from ood_jax.studies import STUDIES, Study, dro
 
 __all__ = ["main"]
 
@@ -21,6 +22,7 @@ _USAGE = """\
 Usage:
   ood-jax STUDY [--config=NAME|FILE.py] [--config.FIELD=VALUE ...] [--workdir=DIR] [--dry_run]
   ood-jax report DIR
+  ood-jax predict DIR TABLE [--method=dro|erm] > predictions.csv    after the dro study
 
 Lists are comma-separated. Running a command again resumes it."""
 
@@ -52,9 +54,13 @@ def _stopped(detail: str, signal_number: int) -> None:
 def _dispatch(arguments: list[str]) -> None:
     fields = {f.name for study in STUDIES.values() for f in dataclasses.fields(study.config_type)}
     words, overrides = parse(arguments, fields)
-    command = choose(words[0] if words else "", [*STUDIES, "report"], "study or command")
+    command = choose(words[0] if words else "", [*STUDIES, "report", "predict"], "study or command")
     if command == "report":
         _report(words[1:], overrides)
+    elif command == "predict":
+        _predict(words[1:], overrides)
+    elif FLAGS["method"].present:
+        raise InputError("--method is for `ood-jax predict`.")
     elif len(words) > 1:
         raise InputError(f"Unexpected {words[1]!r}. Flags look like --config.algorithms=erm,iga.")
     else:
@@ -91,6 +97,17 @@ def _report(words: list[str], overrides: dict[str, str]) -> None:
     report = study.report(results) if study else sweep_report(results)
     write_report(report, folders[0])
     _show(report, folders[0])
+
+
+def _predict(words: list[str], overrides: dict[str, str]) -> None:
+    paths = [*([FLAGS.workdir] if FLAGS.workdir else []), *words]
+    if len(paths) != 2 or overrides.keys() - {"model"} or FLAGS["config"].present or FLAGS.dry_run:
+        raise InputError(
+            "`ood-jax predict` takes a dro workdir and a table, and for your own model "
+            "--config.model=FILE.py:NAME."
+        )
+    model = dro.load_model(paths[0], overrides.get("model"))
+    print(to_csv(model.predict(paths[1], FLAGS.method)), end="")
 
 
 def _show(report: Report, workdir: str) -> None:

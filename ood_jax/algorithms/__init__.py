@@ -2,6 +2,14 @@
 
 from ood_jax.algorithms.and_mask import ANDMask, SANDMask
 from ood_jax.algorithms.annealed import Annealed
+from ood_jax.algorithms.calibrated.problem import GroupProblem
+from ood_jax.algorithms.calibrated.rounds import CalibratedDRO
+from ood_jax.algorithms.calibrated.theorems import (
+    mixture_calibration,
+    sample_weights,
+    size_adjustment,
+    stationary_mixture,
+)
 from ood_jax.algorithms.clrg import CLRG
 from ood_jax.algorithms.dann import DANN
 from ood_jax.algorithms.dfr import DFR
@@ -45,6 +53,7 @@ __all__ = [
     "ANDMask",
     "Annealed",
     "CVaRDRO",
+    "CalibratedDRO",
     "ChiSquareDRO",
     "Choice",
     "Fish",
@@ -52,6 +61,7 @@ __all__ = [
     "Floor",
     "Forward",
     "GroupDRO",
+    "GroupProblem",
     "IRMv1",
     "ISRMean",
     "Learner",
@@ -69,4 +79,8 @@ __all__ = [
     "Uniform",
     "VREx",
     "WhitenedERM",
+    "mixture_calibration",
+    "sample_weights",
+    "size_adjustment",
+    "stationary_mixture",
 ]

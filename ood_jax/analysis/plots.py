@@ -39,6 +39,25 @@ def bar_panels(frame: pd.DataFrame, label: str) -> Figure:
     return figure
 
 
+def paired_bars(frame: pd.DataFrame) -> Figure:
+    """Bars of `mean` with whiskers of `std`: each `series` side by side at each name in `x`."""
+    series, names = _series(frame), list(dict.fromkeys(frame["x"]))
+    figure, panels = _panels(frame, height=1.6 + 0.17 * len(series) * len(names))
+    thickness = 0.8 / len(series)
+    for index, (axes, rows) in enumerate(panels):
+        for place, name in enumerate(series):
+            bars = rows[rows["series"] == name]
+            at = [names.index(x) - 0.4 + (place + 0.5) * thickness for x in bars["x"]]
+            look = {"color": _colour(place), "label": _literal(name), "error_kw": {"lw": 1}}
+            axes.barh(at, bars["mean"], thickness, xerr=bars["std"], **look)
+        axes.set_yticks(range(len(names)), [_literal(name)[:40] * (index == 0) for name in names])
+        axes.set_ylim(len(names) - 0.4, -0.6)
+        axes.grid(axis="x", alpha=0.3)
+    legend = axes.get_legend_handles_labels()
+    figure.legend(*legend, loc="outside upper center", ncols=len(series), frameon=False)
+    return figure
+
+
 def line_panels(frame: pd.DataFrame, x_label: str, y_label: str) -> Figure:
     """Lines of `mean` against `x` in a band of `std`, for each `series` in each `panel`."""
     series = _series(frame)

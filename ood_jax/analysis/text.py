@@ -15,7 +15,8 @@ _LATEX = str.maketrans(
 )
 # An underscore inside a word and a bracket that opens no link mean nothing to Markdown.
 _MARKDOWN = re.compile(r"[\\`*<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# A signed number, such as the class -1, is no formula.
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?![0-9]+\.?[0-9]*\Z)")
 
 
 def format_number(value: float, spec: str = ".3f") -> str:
@@ -90,6 +91,6 @@ def to_csv(frame: pd.DataFrame) -> str:
     """CSV in which no text starts as a spreadsheet formula does."""
 
     def as_text(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
     return frame.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\n")

@@ -34,6 +34,7 @@ class Dataset:
             quantity. A category is one of 0, 1, ...; any other value stands for none of them.
         notes: What the reader did that the user should know.
         encoder: For a table, what gives x for new rows.
+        positions: For a table, where its rows are in it, [N]. Those without a label are not here.
     """
 
     x: np.ndarray
@@ -47,6 +48,7 @@ class Dataset:
     categories: tuple[int, ...] | None = None
     notes: tuple[str, ...] = ()
     encoder: "TableEncoder | None" = None
+    positions: np.ndarray | None = None
 
     @classmethod
     def from_arrays(

@@ -139,6 +139,14 @@ class TableEncoder:
             at += 1 + feature.indicator
         return x
 
+    def one_hot(self, x: np.ndarray) -> np.ndarray:
+        """`encode`'s x[N, D] with a 0/1 column for each category: float32 [N, feature_names]."""
+        wide, at = np.empty((len(x), len(self.feature_names)), np.float32), 0
+        for column, count in zip(x.T[..., None], self.categories, strict=True):
+            wide[:, at : at + max(count, 1)] = column == np.arange(count) if count else column
+            at += max(count, 1)
+        return wide
+
 
 def _width(feature: Feature) -> int:
     return len(feature.values) or 1 + feature.indicator

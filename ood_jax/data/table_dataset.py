@@ -92,6 +92,7 @@ def table_dataset(
 
     # The inputs come last, so that a mistake shows before any image is read.
     dataset = Dataset.from_arrays(np.zeros(len(y)), y, task=task)
+    dataset = dataclasses.replace(dataset, positions=np.flatnonzero(kept))
     if env:
         codes, names = name_combinations([cells(name) for name in env], "environment", notes)
         dataset = dataclasses.replace(dataset, env=codes, env_names=names)

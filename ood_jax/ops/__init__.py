@@ -15,10 +15,13 @@ from ood_jax.ops.gradients import (
 )
 from ood_jax.ops.invariance import irm_derivatives, irm_penalty, split_irm_penalty, vrex_penalty
 from ood_jax.ops.masked import masked_mean, masked_variance, zero_padding
+from ood_jax.ops.mixtures import min_norm_mixture, worst_group_update
 from ood_jax.ops.robust import chi_square_risk, cvar, group_dro_update, quantile_risk
+from ood_jax.ops.slices import Conditions, peer_means, worst_slices
 from ood_jax.ops.subspaces import isr_mean_basis, whitening
 
 __all__ = [
+    "Conditions",
     "and_mask",
     "bottleneck_penalty",
     "chi_square_risk",
@@ -33,7 +36,9 @@ __all__ = [
     "isr_mean_basis",
     "masked_mean",
     "masked_variance",
+    "min_norm_mixture",
     "mmd_penalty",
+    "peer_means",
     "quantile_risk",
     "rescaled_and_mask",
     "sand_mask",
@@ -41,5 +46,7 @@ __all__ = [
     "split_irm_penalty",
     "vrex_penalty",
     "whitening",
+    "worst_group_update",
+    "worst_slices",
     "zero_padding",
 ]

@@ -1,8 +1,8 @@
 """Studies: each joins data, learners, a sweep and a report."""
 
-from ood_jax.studies import domains, linear
+from ood_jax.studies import domains, dro, linear
 from ood_jax.studies.common import Study, StudyConfig
 
-STUDIES = {study.name: study for study in [linear.STUDY, domains.STUDY]}
+STUDIES = {study.name: study for study in [linear.STUDY, domains.STUDY, dro.STUDY]}
 
-__all__ = ["STUDIES", "Study", "StudyConfig", "domains", "linear"]
+__all__ = ["STUDIES", "Study", "StudyConfig", "domains", "dro", "linear"]

@@ -11,7 +11,7 @@ from etils import epath
 from ood_jax import sweep
 from ood_jax.analysis import Report, write_report
 from ood_jax.errors import InputError, require_count
-from ood_jax.sweep.workdir import Workdir
+from ood_jax.sweep.workdir import Workdir, write_atomically
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -52,6 +52,7 @@ class Study:
     """A study: what to run for a config, and what to say of the results.
 
     `describe` gives what the report needs to know of the data, which it finds in `about["data"]`.
+    `export` gives the text of further files by name, and may read the data as a report may not.
     """
 
     name: str
@@ -60,6 +61,7 @@ class Study:
     trials: Callable[[Any], list[sweep.Trial]]
     report: Callable[[sweep.Results], Report]
     describe: Callable[[Any], dict[str, Any]] | None = None
+    export: Callable[[Any, sweep.Results], dict[str, str]] | None = None
 
     def run(
         self,
@@ -93,6 +95,8 @@ class Study:
         if results.missing and not (latest := Workdir(workdir).catch_up(results)).missing:
             report = self.report(latest)
             write_report(report, workdir)
+        for name, text in (self.export(config, report.results) if self.export else {}).items():
+            write_atomically(Workdir(workdir).path / name, text)
         return report
 
     def dry_run(

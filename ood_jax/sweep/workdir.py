@@ -24,6 +24,7 @@ from ood_jax.sweep.records import FORMAT_VERSION, PlannedTrial, Record, Results
 
 _REPORT_FILES = (
     *("summary.csv", "comparisons.csv", "selection.csv", "groups.csv"),
+    *("stops.csv", "rounds.csv", "audit.csv", "sample_weights.csv", "model.json"),
     *("table.md", "table.tex", "report.html", "plot-*.png"),
 )
 _SECONDS_BETWEEN_FILES = 1.0

@@ -20,7 +20,7 @@ EVERYTHING = {
     "domains": {"algorithms": "all", "test_envs": "a", "hidden": "8", "dropout": "0.1"},
 }
 # Networks multiply at JAX's default precision, which users can raise.
-EXACT_PRODUCTS = {"linear"}
+EXACT_PRODUCTS = {"linear", "dro"}
 
 
 @pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)

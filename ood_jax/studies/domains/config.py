@@ -11,9 +11,9 @@ from ood_jax.data.samplers import SAMPLERS
 from ood_jax.errors import InputError, choose, require_count
 from ood_jax.studies.common import StudyConfig, listed, option
 from ood_jax.studies.domains.methods import ALGORITHMS, Method, resolve_methods
-from ood_jax.studies.domains.models import MODELS
 from ood_jax.studies.domains.selection import RULES
 from ood_jax.studies.domains.sources import RECIPES, load
+from ood_jax.studies.models import MODELS
 
 _CHOICES = {
     "task": TASKS,

@@ -14,8 +14,8 @@ from ood_jax.errors import InputError, choose
 from ood_jax.studies.domains.config import Config
 from ood_jax.studies.domains.experiment import DomainExperiment
 from ood_jax.studies.domains.methods import Method
-from ood_jax.studies.domains.models import build_model
 from ood_jax.studies.domains.selection import LEAVE_ONE_OUT, HeldOut, also_held_out
+from ood_jax.studies.models import build_model
 from ood_jax.sweep import SharedData, Trial
 from ood_jax.sweep.plan import require_run_count
 

@@ -1,0 +1,11 @@
+"""The linear SVM of Słowik's Figure 3.1, on ten splits."""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.model = "hinge"
+    config.seeds = 10
+    config.steps = 2000
+    return config

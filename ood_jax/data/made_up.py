@@ -1,0 +1,46 @@
+"""The tables that studies use when they are given no data."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ood_jax.data.dataset import Dataset
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_AGREEMENTS = {"a": 0.95, "b": 0.85, "c": 0.75, "reversed": 0.1}
+_SIZES = (3000, 2000, 1000, 2000)
+
+
+def spurious_table(seed: int = 0) -> Dataset:
+    """8,000 rows of 10 features and 2 classes, in the environments a, b, c and reversed.
+
+    With s = -1 or 1 for the class, five features are N(0.4 s, 1) everywhere, and alone allow an
+    accuracy of Phi(0.4 sqrt 5) = 0.81. Five are N(t, 1), where t = s in 95%, 85%, 75% and 10% of
+    the environments' rows and -s in the others.
+    """
+    rng = np.random.default_rng(seed)
+    env = np.repeat(list(_AGREEMENTS), _SIZES)
+    signs = rng.choice([-1, 1], len(env))
+    agrees = rng.random(len(env)) < np.repeat(list(_AGREEMENTS.values()), _SIZES)
+    means = np.repeat(np.c_[0.4 * signs, np.where(agrees, signs, -signs)], 5, axis=1)
+    return Dataset.from_arrays(means + rng.normal(size=means.shape), (signs + 1) // 2, env)
+
+
+def majority_and_minority(seed: int = 0) -> "pd.DataFrame":
+    """5,000 rows of x1, x2, a class y and a group, of which 400 are the minority.
+
+    With s = -1 or 1 for the class, x is N(1.75 s u, I), and the groups' unit vectors u are 105
+    degrees apart. A group alone allows an accuracy of Phi(1.75) = 0.96, and both together
+    Phi(1.75 cos 52.5) = 0.86. After Figure 3.1 of Słowik, "Out-of-distribution generalisation in
+    machine learning", 2022, which does not give its data.
+    """
+    import pandas as pd
+
+    rng, sizes = np.random.default_rng(seed), (4600, 400)
+    angles = np.radians(np.repeat([0, 105], sizes))
+    y = rng.integers(0, 2, len(angles))
+    x1, x2 = 1.75 * (2 * y - 1) * [np.cos(angles), np.sin(angles)] + rng.normal(size=(2, len(y)))
+    group = np.repeat(["majority", "minority"], sizes)
+    return pd.DataFrame({"x1": x1, "x2": x2, "y": y, "group": group})

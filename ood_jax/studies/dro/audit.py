@@ -1,0 +1,151 @@
+"""Step 6: slices of the held-out rows that are served worse than the rest of their groups."""
+
+import datetime
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ood_jax import ops
+from ood_jax.data import TableEncoder
+from ood_jax.data.encoding import Feature
+
+AUDITS = ("surprise", "loss", "none")
+CANDIDATES = 5
+# In each half of the held-out rows.
+MIN_ROWS = 10
+MAX_CONDITIONS = 4096
+# A slice must be this many times as bad as its peers. Enough rows make any difference significant.
+MARGIN = 1.1
+
+_LEVELS = (0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97)
+_FEW_VALUES = 12
+_SAMPLED_ROWS = 20_000
+
+
+class Slice(NamedTuple):
+    """A candidate, as the rows that the search did not use show it. Losses are the DRO model's.
+
+    Attributes:
+        slice: Its conditions.
+        rows: How many of those rows it has.
+        share: And what share of them.
+        loss: Their mean loss.
+        expected_loss: That of their peers.
+        excess: The difference, which lies between `low` and `high`.
+        confirmed: Whether both the DRO model and the groups' own models are surely `MARGIN` times
+            as bad on it as on its peers.
+    """
+
+    slice: str
+    rows: int
+    share: float
+    loss: float
+    expected_loss: float
+    excess: float
+    low: float
+    high: float
+    confirmed: bool
+
+
+def audit(
+    x: Array, conditions: ops.Conditions, losses: Array, scores: Array, group: Array, n_groups: int
+) -> dict[str, Array]:
+    """Searches the even rows of x[M, D], and measures each candidate on the odd ones.
+
+    `losses[2, M]` and `scores[2, M]` are of the DRO model and of the groups' own. A slice that only
+    the first fails shows the price of serving the known groups together, and is no new group.
+    """
+    bins = int(np.clip(math.sqrt(len(x) / 2 / n_groups) / 2, 4, 20))
+    search, check = slice(0, None, 2), slice(1, None, 2)
+
+    def expected(half: slice) -> Array:
+        return jax.vmap(lambda v, s: ops.peer_means(v, s, group[half], n_groups, bins))(
+            losses[:, half], scores[:, half]
+        )
+
+    residuals = losses[:, search] - MARGIN * expected(search)
+    residuals /= jnp.maximum(residuals.std(axis=1, keepdims=True), 1e-30)
+    pairs, found = ops.worst_slices(x[search], conditions, residuals.T, CANDIDATES, MIN_ROWS)
+
+    own, peers = losses[:, check], expected(check)
+    values = jnp.vstack([own[0], peers[0], own[0] - peers[0], own - MARGIN * peers])
+    members = jax.vmap(conditions.in_slice, (None, 0))(x[check], pairs)[:, None]
+    counts = jnp.maximum(members.sum(axis=-1), 1)
+    means = jnp.sum(members * values, axis=-1) / counts
+    # In the largest loss's units, so that no square overflows.
+    top = jnp.maximum(own.max(), 1e-30)
+    squares = jnp.sum(members * ((values - means[..., None]) / top) ** 2, axis=-1)
+    return {
+        "audit_pairs": pairs,
+        "audit_scores": found,
+        "audit_rows": members.sum(axis=(1, 2)),
+        "audit_means": means,
+        "audit_errors": top * jnp.sqrt(squares / counts / jnp.maximum(counts - 1, 1)),
+    }
+
+
+def checked_slices(metrics: Mapping[str, Any], names: list[str], held_out: int) -> list[Slice]:
+    """The candidates in `audit`'s results. Their 95% intervals hold together, by Bonferroni."""
+    from scipy import stats  # It takes most of a second to load.
+
+    found = np.flatnonzero(np.asarray(metrics["audit_scores"]) > 0)
+    slices = []
+    for index in found:
+        pair, rows, means, errors = (
+            np.asarray(metrics[f"audit_{name}"][index])
+            for name in ("pairs", "rows", "means", "errors")
+        )
+        means = means if rows else means * np.nan
+        width = stats.t.isf(0.025 / len(found), rows - 1) if rows >= MIN_ROWS else np.nan
+        low, high = means - width * errors, means + width * errors
+        name = " and ".join(names[int(i)] for i in dict.fromkeys(pair.tolist()))
+        figures = map(float, (rows / (held_out // 2), *means[:3], low[2], high[2]))
+        slices.append(Slice(name, int(rows), *figures, bool((low[3:] > 0).all())))  # type: ignore[call-arg]
+    return slices
+
+
+def conditions_of(x: np.ndarray, encoder: TableEncoder) -> tuple[ops.Conditions, list[str]]:
+    """Conditions on the columns of `encoder.one_hot`'s x, and their names. They read no label."""
+    sample = x[:: max(len(x) // _SAMPLED_ROWS, 1)]
+    found, column = [], 0
+    for feature in encoder.features:
+        missing = f"{feature.name} is missing"
+        flags = [f"{feature.name} = {value}" if value else missing for value in feature.values]
+        if feature.kind != "category":
+            found += [(column, *cut) for cut in _cuts(sample[:, column], feature)]
+            column, flags = column + 1, [missing] * feature.indicator
+        found += [(column + i, 0.5, 1.5, name) for i, name in enumerate(flags)]
+        column += len(flags)
+    columns, lows, highs, names = zip(*found, strict=True) if found else [()] * 4
+    bounds = (np.array(values, np.float32) for values in (lows, highs))
+    return ops.Conditions(np.array(columns, np.int32), *bounds), list(names)
+
+
+def _cuts(values: np.ndarray, feature: Feature) -> Iterator[tuple[float, float, str]]:
+    """Intervals of a quantity, and their names."""
+    values = values[~np.isnan(values)]
+    distinct, name = np.unique(values), feature.name
+    if len(distinct) > _FEW_VALUES:
+        cuts = np.unique(np.quantile(values, _LEVELS, method="lower"))
+    else:
+        cuts = distinct[:-1] if len(distinct) > 2 else distinct[:0]
+        for value in distinct:
+            yield np.nextafter(value, -np.inf), value, f"{name} = {_shown(value, feature)}"
+    for cut in cuts:
+        yield -np.inf, cut, f"{name} <= {_shown(cut, feature)}"
+        yield cut, np.inf, f"{name} > {_shown(cut, feature)}"
+
+
+def _shown(value: np.floating, feature: Feature) -> str:
+    """The value as the table has it."""
+    if feature.kind == "date":
+        moment = datetime.datetime(1970, 1, 1) + datetime.timedelta(
+            0, float(value) + feature.offset
+        )
+        return str(moment.replace(microsecond=0)).removesuffix(" 00:00:00")
+    return f"{float(str(value)) + feature.offset:.12g}"

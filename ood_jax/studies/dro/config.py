@@ -1,0 +1,91 @@
+"""The dro study's settings."""
+
+import dataclasses
+import functools
+import os
+from typing import Any
+
+from ood_jax.algorithms.calibrated.problem import LOSSES
+from ood_jax.algorithms.calibrated.rounds import UPDATES
+from ood_jax.data.dataset import TASKS
+from ood_jax.errors import InputError, choose, require_count
+from ood_jax.studies.common import StudyConfig, listed, option
+from ood_jax.studies.dro.audit import AUDITS
+from ood_jax.studies.dro.table import GroupedTable, load
+
+MODELS = ("linear", "mlp")
+_AT_LEAST_ZERO = ("l2", "size_adjustment", "epsilon", "max_gap", "tie_tolerance")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(StudyConfig):
+    """In Python, `data` may also be a DataFrame, `model` a model or a function from the number of
+    outputs to one, and `calibration` a dict by group or a list in the groups' sorted order.
+    """
+
+    seeds: int = option(2, "How many seeds, counting from 0. Each holds out other rows.")
+    draws: int = option(1, "Must be 1, as nothing is searched.")
+    steps: int = option(2000, "The most rounds.")
+    eval_every: int = option(200, "Rounds between records and chances to checkpoint.")
+
+    data: Any = option(None, "A table or an .npz; by default, a made-up majority and minority.")
+    label: str | None = option(None, "The column to predict.")
+    groups: tuple[str, ...] = option((), "The columns whose combinations are the groups.")
+    groups_as_features: bool = option(False, "Whether the model may read those columns too.")
+    split: str | None = option(None, "A column that marks rows as train, validation or test.")
+    ignore: tuple[str, ...] = option((), "Columns that are no features.")
+    task: str = option("auto", f"One of {', '.join(TASKS)}.")
+    test_fraction: float = option(0.2, "The share of each group to hold out; 0 fits all rows.")
+    data_seed: int = option(0, "The seed of the made-up table.")
+
+    model: Any = option("linear", "linear, mlp or FILE.py:NAME. A loss's name means linear.")
+    hidden: tuple[int, ...] = option((), "The widths of mlp; by default, 64 and 64.")
+    loss: str | None = option(None, f"One of {', '.join(LOSSES)}; by default, by the task.")
+    l2: float = option(0.005, "The weight of |parameters|^2 in every training risk.")
+
+    calibration: Any = option("alone", "alone, none, or each group's own, such as a=0.2,b=0.35.")
+    size_adjustment: float = option(0.0, "C, to raise each group's risk by C / sqrt(its rows).")
+    update: str = option("worst_group", "worst_group, which is Algorithm 1, or exponentiated.")
+    epsilon: float = option(5e-4, "Stop once the worst and best calibrated risks are this close.")
+    max_gap: float = option(5e-4, "Stop once the duality gap is this small.")
+    tie_tolerance: float = option(5e-3, "How near the worst a group is tied, for the certificate.")
+    audit: str = option("surprise", f"What a slice is compared with: {', '.join(AUDITS)}.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settled: dict[str, Any] = {
+            name: tuple(dict.fromkeys(map(str, listed(name, getattr(self, name), minimum=0))))
+            for name in ("groups", "ignore")
+        }
+        for name, choices in {"task": TASKS, "update": UPDATES, "audit": AUDITS}.items():
+            settled[name] = choose(getattr(self, name), choices, name)
+        settled["hidden"] = tuple(listed("hidden", self.hidden, minimum=0))
+        settled["loss"] = self.loss and choose(self.loss, LOSSES, "loss")
+        if isinstance(self.model, str) and ":" not in self.model:
+            settled["model"] = name = choose(self.model, (*MODELS, *LOSSES), "model")
+            if name in LOSSES:
+                if settled["loss"] not in (None, name):
+                    raise InputError(f"The {name} model cannot have the {self.loss} loss.")
+                settled |= {"model": "linear", "loss": name}
+        if isinstance(self.data, str | os.PathLike):
+            settled["data"] = os.fspath(self.data) or None
+        if hasattr(self.calibration, "to_dict"):
+            settled["calibration"] = self.calibration.to_dict()
+        for name, value in settled.items():
+            object.__setattr__(self, name, value)
+
+        if self.draws != 1:
+            raise InputError(f"The dro study searches nothing, so draws is 1, not {self.draws}.")
+        require_count("data_seed", self.data_seed, minimum=0)
+        if not 0 <= self.test_fraction < 1:
+            raise InputError(f"test_fraction must be from 0 to below 1, not {self.test_fraction}.")
+        for name in _AT_LEAST_ZERO:
+            if not 0 <= getattr(self, name) < 1e30:
+                raise InputError(
+                    f"{name} must be at least 0 and finite, not {getattr(self, name)}."
+                )
+
+    @functools.cached_property
+    def table(self) -> GroupedTable:
+        """The data, which is read on first use."""
+        return load(self)

@@ -1,0 +1,132 @@
+"""The six steps on one split: each group alone, ERM, the rounds, and the audit."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from ood_jax import algorithms as alg
+from ood_jax.algorithms.calibrated.problem import Fit
+from ood_jax.algorithms.calibrated.rounds import RoundState
+from ood_jax.algorithms.models import Params
+from ood_jax.data import GroupedRows, Rows
+from ood_jax.ops import Conditions
+from ood_jax.studies.dro.audit import audit
+from ood_jax.studies.dro.holdout import Parts
+from ood_jax.sweep import Experiment
+from ood_jax.sweep.experiment import Metrics, Step
+
+Data = tuple[Rows, Parts]
+# The first axis of the metrics that compare models.
+ERM, DRO, ALONE = range(3)
+
+
+class State(NamedTuple):
+    alone: Fit
+    erm: Fit
+    rounds: RoundState
+
+
+class DROExperiment(Experiment):
+    """Calibrated DRO beside ERM. A step is a round, and the data is `SharedData(Rows, Holdout)`.
+
+    A regression is fitted on standardised targets, and every risk is recorded in their own units.
+
+    Attributes:
+        dro: The problem and the rounds.
+        offsets: The calibration coefficients [K], or with `from_alone` what is added to them.
+        conditions: What the audit's slices are made of; None for no audit.
+        tie_tolerance: For the certificate.
+        from_alone: Whether the coefficients start from each group's best risk alone. Static.
+        by_confidence: Whether the audit compares rows that the model is as sure of. Static.
+    """
+
+    dro: alg.CalibratedDRO
+    offsets: Array
+    conditions: Conditions | None
+    tie_tolerance: float
+    from_alone: bool = struct.field(pytree_node=False)
+    by_confidence: bool = struct.field(pytree_node=False)
+
+    def init(self, key: Array, data: Data) -> State:
+        problem, train = self.dro.problem, data[1].train
+        start = problem.init(key, train)
+        erm = problem.fit_mixture(start, train, train.counts / train.counts.sum())
+        # ERM is the nearest guess for a convex fit. A network would keep what other groups taught.
+        alone = problem.fit_alone(erm.params if problem.convex else start, train)
+        calibration = self.offsets / _unit(data[1]) + self.from_alone * alone.risks
+        return State(alone, erm, self.dro.init(erm.params, train, calibration))
+
+    def advance(self, key: Array, state: State, data: Data, start: Step, stop: Step) -> State:
+        return state._replace(rounds=self.dro.advance(state.rounds, data[1].train, stop))
+
+    def evaluate(self, key: Array, state: State, data: Data) -> Metrics:
+        (rows, parts), problem, solution = data, self.dro.problem, state.rounds.solution
+        unit, scaling = _unit(parts), parts.scaling
+        pair = jax.tree.map(lambda *leaves: jnp.stack(leaves), state.erm.params, solution.params)
+        metrics = {
+            "train_risk": unit * jnp.stack([state.erm.risks, solution.risks, state.alone.risks]),
+            "calibration": unit * state.rounds.calibration,
+            "weights": solution.weights,
+            "gap": unit * solution.gap,
+            "rounds": solution.rounds,
+            "stop": solution.stop,
+            "history": solution.history,
+            "history_worst": unit * solution.history_worst,
+            "history_rounds": solution.history_rounds,
+            "gradient_left": jnp.stack([state.erm.gradient_norm, state.alone.gradient_norm.max()]),
+            "params": jax.vmap(lambda params: ravel_pytree(params)[0])(pair),
+            "x_scaling": jnp.array(scaling.x),
+            "y_scaling": jnp.array(scaling.y or (0.0, 1.0)),
+        }
+        for name, part in {"train": parts.train, "test": parts.test}.items():
+            if part is not None:
+                outputs = self._outputs(pair, state.alone.params, part)
+                losses = unit * jax.vmap(problem.losses, (0, None))(outputs, part.y)
+                metrics[f"{name}_loss_total"] = _totals(losses, part)
+                if scaling.y is None:
+                    metrics[f"{name}_correct"] = _totals(answers(outputs) == part.y, part)
+        if problem.loss != "hinge":
+            certify = jax.vmap(alg.stationary_mixture, (None, 0, None, None, None))
+            found = certify(
+                problem, pair, parts.train, state.rounds.calibration, self.tie_tolerance
+            )
+            metrics |= {"certificate": found.norm, "tied": found.tied.sum(axis=1)}
+        if self.conditions is not None and parts.test is not None:
+            places, held_out = parts.test_places, parts.test_rows
+            metrics |= audit(
+                jnp.asarray(rows.x)[held_out],
+                self.conditions,
+                losses[DRO:].reshape(2, -1)[:, places],
+                _confidence(outputs[DRO:]).reshape(2, -1)[:, places] * self.by_confidence,
+                jnp.asarray(rows.env)[held_out],
+                parts.test.n_groups,
+            )
+        return metrics
+
+    def _outputs(self, pair: Params, alone: Params, rows: GroupedRows) -> Array:
+        """Of ERM, DRO and each group's own model, [3, B, N, C]."""
+        problem = self.dro.problem
+        shared = jax.vmap(problem.shared_outputs, (0, None))(pair, rows)
+        return jnp.concatenate([shared, problem.own_outputs(alone, rows)[None]])
+
+
+def answers(outputs: Array) -> Array:
+    """The classes that outputs[..., C] stand for."""
+    return (outputs[..., 0] > 0).astype(int) if outputs.shape[-1] == 1 else outputs.argmax(axis=-1)
+
+
+def _confidence(outputs: Array) -> Array:
+    return outputs[..., 0] if outputs.shape[-1] == 1 else jax.nn.log_softmax(outputs).max(axis=-1)
+
+
+def _unit(parts: Parts) -> Array | float:
+    """The risk, in the target's units, that is 1 when standardised."""
+    return 1.0 if parts.scaling.y is None else parts.scaling.y[1] ** 2
+
+
+def _totals(values: Array, rows: GroupedRows) -> Array:
+    return jax.vmap(rows.totals)(jnp.sum(values, axis=-1, where=rows.mask))

@@ -1,0 +1,50 @@
+"""What a user takes away from a dro study: a model, and weights for any other learner."""
+
+import jax
+import numpy as np
+import pandas as pd
+
+from ood_jax.analysis.text import to_csv
+from ood_jax.data.splits import TEST
+from ood_jax.studies.dro.config import Config
+from ood_jax.studies.dro.fitted import MODEL_FILE, fitted_model
+from ood_jax.studies.dro.plan import plan_of
+from ood_jax.sweep import Record, Results
+from ood_jax.sweep.experiment import generate
+
+
+def first_record(results: Results) -> Record | None:
+    """That of the first seed that finished well."""
+    return next((record for record in results.records.values() if record.status == "ok"), None)
+
+
+def export(config: Config, results: Results) -> dict[str, str]:
+    """model.json and sample_weights.csv."""
+    if (record := first_record(results)) is None:
+        return {}
+    return {
+        MODEL_FILE: fitted_model(config, record).to_json(),
+        "sample_weights.csv": to_csv(row_weights(config, record).reset_index()),
+    }
+
+
+def row_weights(config: Config, record: Record) -> pd.DataFrame:
+    """The `group`, `split` and `weight` of each of the table's rows, in its order.
+
+    A row of group k weighs N w_k / n_k, counting training rows, so that their weighted mean loss
+    is the mixture's. A row without a label weighs 0.
+    """
+    plan, (dataset, _, length) = plan_of(config), config.table
+    counts, source = np.array(plan.about["counts"][0]), plan.trial.data
+    weights = np.array(record.metrics["weights"][-1]) * counts.sum() / counts
+    held_out = jax.jit(lambda rows, key: generate(rows, key)[1].test_rows)
+    split = np.full(len(dataset.y), "train", object)
+    split[np.asarray(held_out(source, jax.random.key(record.seed)))] = "test"
+    if dataset.split is not None:
+        split[dataset.split == TEST] = "unused"
+    names = np.array(dataset.env_names, object)
+    columns = {"group": names[dataset.env], "split": split, "weight": weights[dataset.env]}
+    frame = pd.DataFrame(columns, index=dataset.positions).reindex(
+        pd.RangeIndex(length, name="row")
+    )
+    return frame.fillna({"group": "", "split": "unused", "weight": 0.0})

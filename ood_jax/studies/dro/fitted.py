@@ -1,0 +1,145 @@
+"""The fitted models, as a file and as predictions for new tables."""
+
+import dataclasses
+import json
+import os
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from etils import epath
+from jax.flatten_util import ravel_pytree
+
+from ood_jax.algorithms.models import Params
+from ood_jax.data import Batch, TableEncoder, read_table
+from ood_jax.errors import InputError, choose
+from ood_jax.studies.dro.config import MODELS, Config
+from ood_jax.studies.dro.experiment import answers
+from ood_jax.studies.dro.outcomes import METHODS
+from ood_jax.studies.dro.plan import make_problem, plan_of
+from ood_jax.sweep import FORMAT_VERSION, Record
+from ood_jax.sweep.workdir import require_known_format
+
+MODEL_FILE = "model.json"
+_ROWS_AT_ONCE = 8192
+
+
+class FittedModel:
+    """One seed's ERM and DRO models, with the encoding and scaling of their inputs.
+
+    Attributes:
+        encoder: Its `feature_names` name the inputs.
+        class_names: None for regression.
+        problem: The model and its loss.
+        params: By method, for standardised inputs and targets.
+    """
+
+    def __init__(self, content: dict[str, Any], model: Any = None) -> None:
+        """From the contents of model.json. Use `load_model` or `calibrated_dro`."""
+        self._content = content
+        self.encoder = TableEncoder.from_dict(content["encoder"])
+        self.class_names: list[str] | None = content["class_names"]
+        if model is None and content["model"] not in MODELS:
+            # Running what a file names would make it unsafe to open someone else's.
+            raise InputError(
+                "These parameters are of your own model. Name it again: as `model` in Python, or "
+                "with --config.model=FILE.py:NAME."
+            )
+        features, classes = len(self.encoder.feature_names), len(self.class_names or ())
+        model = content["model"] if model is None else model
+        self.problem = make_problem(
+            model, tuple(content["hidden"]), content["loss"], features, classes
+        )
+        start = _initial(self.problem, features)
+        if _layout(start) != content["layout"]:
+            raise InputError("That model has other parameters than the one that was fitted.")
+        unravel = ravel_pytree(start)[1]
+        self.params: dict[str, Params] = {
+            method: unravel(jnp.array(values)) for method, values in content["params"].items()
+        }
+
+    def predict(
+        self, table: pd.DataFrame | str | os.PathLike[str], method: str = "dro"
+    ) -> pd.DataFrame:
+        """A row for each of the table's, which needs the feature columns, in any order.
+
+        `prediction` is the class or the quantity. The logistic loss adds a `probability CLASS` for
+        each class, and the hinge a `score`, which is positive for the second. A category that
+        training lacked counts as none of them, and a missing quantity as the training mean.
+        """
+        frame = table if isinstance(table, pd.DataFrame) else read_table(table)
+        params, x = self.params[choose(method, self.params, "method")], self.encoder.encode(frame)
+        offset, factor = np.array(self._content["x_scaling"], np.float32)
+        apply, outputs = jax.jit(self.problem.outputs), []
+        for start in range(0, max(len(x), 1), _ROWS_AT_ONCE):
+            inputs = (self.encoder.one_hot(x[start : start + _ROWS_AT_ONCE]) - offset) * factor
+            # One row more, as a model cannot tell its shapes from none.
+            padded = np.pad(np.where(np.isnan(inputs), 0, inputs), [(0, 1), (0, 0)])
+            outputs.append(np.asarray(apply(params, padded))[:-1])
+        return pd.DataFrame(self._columns(np.concatenate(outputs)), index=frame.index)
+
+    def to_json(self) -> str:
+        """The text of model.json."""
+        return json.dumps(self._content, ensure_ascii=False) + "\n"
+
+    def _columns(self, outputs: Any) -> dict[str, Any]:
+        if self.class_names is None:
+            mean, deviation = self._content["y_scaling"]
+            return {"prediction": mean + deviation * outputs[:, 0].astype(float)}
+        columns = {"prediction": np.array(self.class_names, object)[answers(outputs)]}
+        if self.problem.loss == "hinge":
+            return columns | {"score": outputs[:, 0]}
+        logits = np.c_[np.zeros_like(outputs), outputs] if outputs.shape[1] == 1 else outputs
+        shares = zip(self.class_names, np.asarray(jax.nn.softmax(logits)).T, strict=True)
+        return columns | {f"probability {name}": share for name, share in shares}
+
+
+def fitted_model(config: Config, record: Record) -> FittedModel:
+    """The models of a finished run."""
+    problem, (dataset, encoder, _) = plan_of(config).problem, config.table
+    last = {name: values[-1] for name, values in record.metrics.items()}
+    is_built_in = isinstance(config.model, str) and config.model in MODELS
+    content = {
+        "format_version": FORMAT_VERSION,
+        "seed": record.seed,
+        "model": config.model if is_built_in else "own",
+        "hidden": config.hidden,
+        "loss": problem.loss,
+        "class_names": dataset.class_names and list(dataset.class_names),
+        "encoder": dataclasses.asdict(encoder),
+        "x_scaling": last["x_scaling"],
+        "y_scaling": last["y_scaling"],
+        "layout": _layout(_initial(problem, dataset.x.shape[1])),
+        "params": {method: last["params"][model] for method, model in METHODS.items()},
+    }
+    return FittedModel(content, problem.model if not is_built_in else None)
+
+
+def load_model(path: epath.PathLike, model: Any = None) -> FittedModel:
+    """The models in a dro workdir or its model.json. Give `model` again if it was your own."""
+    file = epath.Path(path).expanduser()
+    file = file / MODEL_FILE if file.is_dir() else file
+    try:
+        content = json.loads(file.read_bytes())
+        require_known_format(content, file)
+        return FittedModel(content, model)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {file}, which `ood-jax dro` writes: {error.strerror}."
+        ) from error
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{file} is damaged, or is no model from `ood-jax dro`.") from error
+
+
+def _initial(problem: Any, features: int) -> Params:
+    return problem.init(jax.random.key(0), Batch(jnp.zeros((1, 1, features)), jnp.zeros((1, 1))))
+
+
+def _layout(params: Params) -> list[list[Any]]:
+    """The name and shape of each array, in the order of their flattened values."""
+    named = jax.tree.leaves_with_path(params)
+    return [[jax.tree_util.keystr(p, simple=True, separator="/"), list(a.shape)] for p, a in named]

@@ -1,0 +1,171 @@
+"""The run that a config asks for."""
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from ood_jax import algorithms as alg
+from ood_jax import ops
+from ood_jax.data import Rows, Splitter
+from ood_jax.errors import InputError, choose
+from ood_jax.studies.dro import audit
+from ood_jax.studies.dro.config import Config
+from ood_jax.studies.dro.experiment import DROExperiment
+from ood_jax.studies.dro.holdout import Holdout
+from ood_jax.studies.models import build_model
+from ood_jax.studies.values import convert
+from ood_jax.sweep import SharedData, Trial
+
+# A network's fits never settle, so each round moves it a little way.
+_NETWORK_PASSES = {"max_evaluations": 300, "round_evaluations": 10}
+
+
+def trials(config: Config) -> list[Trial]:
+    """One trial, which fits ERM and DRO on each seed's split."""
+    return [plan_of(config).trial]
+
+
+def describe(config: Config) -> dict[str, Any]:
+    """What the report needs to know of the data."""
+    return plan_of(config).about
+
+
+def plan_of(config: Config) -> "Plan":
+    """The config's plan, which is kept with it as its table is."""
+    if "_plan" not in vars(config):
+        vars(config)["_plan"] = Plan(config)
+    return vars(config)["_plan"]
+
+
+def make_problem(
+    model: Any, hidden: tuple[int, ...], loss: str, features: int, classes: int
+) -> alg.GroupProblem:
+    """The problem for a config's model, checked against the data. Regression has 0 classes."""
+    inputs = jax.ShapeDtypeStruct((3, features), np.float32)
+    built = build_model(model, inputs, classes if classes > 2 else 1, hidden=hidden)
+    return alg.GroupProblem(built, loss, convex=isinstance(model, str) and model == "linear")
+
+
+class Plan:
+    """The trial, its problem, and the description for the report."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._dataset = config, config.table.dataset
+        dataset = self._dataset
+        self._notes = list(dataset.notes)
+        splitter = Splitter.of(dataset, (), config.test_fraction)
+        self._counts = counts = splitter.sizes(dataset)[:2]
+        if untrained := [
+            n for n, rows in zip(dataset.env_names, counts[0], strict=True) if not rows
+        ]:
+            raise InputError(
+                f"The group {untrained[0]!r} has no training rows. Mark some, or merge it with "
+                "another."
+            )
+        classes = len(dataset.class_names or ())
+        problem = make_problem(
+            config.model, config.hidden, self._loss(), dataset.x.shape[1], classes
+        )
+        self.problem = problem.replace(l2=float(config.l2))
+        offsets, from_alone = self._calibration()
+        offsets = offsets + np.asarray(alg.size_adjustment(counts[0], config.size_adjustment))
+        conditions, condition_names = self._conditions
+        experiment = DROExperiment(
+            self._rounds(),
+            offsets.astype(np.float32),
+            conditions,
+            float(config.tie_tolerance),
+            from_alone,
+            config.audit == "surprise",
+            steps=config.steps,
+            eval_every=config.eval_every if config.eval_every < config.steps else 0,
+        )
+        rows = Rows.of(dataset, np.zeros_like(dataset.env), 1)
+        self.trial = Trial(experiment, SharedData(rows, Holdout.of(splitter, counts)))
+        self.about = {
+            "groups": dataset.env_names,
+            "counts": counts.tolist(),
+            "one_class": self._groups_of_one_class(),
+            "is_regression": not classes,
+            "features": dataset.x.shape[1],
+            "loss": problem.loss,
+            "is_convex": problem.convex,
+            "conditions": condition_names,
+            "notes": self._notes,
+        }
+
+    def _loss(self) -> str:
+        classes = len(self._dataset.class_names or ())
+        suitable = {0: ["squared"], 2: ["logistic", "hinge"]}.get(classes, ["logistic"])
+        if (loss := self._config.loss or suitable[0]) not in suitable:
+            task = f"{classes:,} classes" if classes else "a label that is a quantity"
+            other = "classification" if not classes else "regression"
+            hint = f", or set task={other}" * ("squared" in (loss, *suitable))
+            raise InputError(f"The {loss} loss does not suit {task}. Use {suitable[0]}{hint}.")
+        return loss
+
+    def _rounds(self) -> alg.CalibratedDRO:
+        config, problem = self._config, self.problem
+        limits = {"epsilon": float(config.epsilon), "max_gap": float(config.max_gap)}
+        dro = alg.CalibratedDRO(problem, config.update, max_rounds=config.steps, **limits)
+        if problem.convex:
+            return dro
+        return dro.replace(
+            problem=problem.replace(max_evaluations=_NETWORK_PASSES["max_evaluations"]),
+            round_evaluations=_NETWORK_PASSES["round_evaluations"],
+        )
+
+    def _calibration(self) -> tuple[np.ndarray, bool]:
+        """The user's coefficients, and whether the best risks alone are added to them."""
+        given, names = self._config.calibration, self._dataset.env_names
+        if isinstance(given, str) and "=" not in given:
+            if not re.search(r"\d", given):
+                choice = choose(given, ("alone", "none"), "calibration")
+                return np.zeros(len(names)), choice == "alone"
+            given = convert("calibration", given, tuple[str, ...])
+        elif isinstance(given, str):
+            # A group's name may hold "=", and never a comma.
+            pairs = (item.rpartition("=") for item in given.split(",") if item.strip())
+            given = {name.strip(): value for name, _, value in pairs}
+        if given is None:
+            return np.zeros(len(names)), False
+        if isinstance(given, Mapping):
+            given = {
+                choose(str(name), names, "group in calibration"): v for name, v in given.items()
+            }
+            if lacking := [name for name in names if name not in given]:
+                raise InputError(f"calibration has no coefficient for the group {lacking[0]!r}.")
+            given = [given[name] for name in names]
+        if np.shape(given) != (len(names),):
+            raise InputError(
+                f"calibration needs a coefficient for each of the {len(names):,} groups, as in "
+                f"{names[0]}=0.25."
+            )
+        return np.array(
+            [convert("A calibration coefficient", v, float) for v in np.asarray(given).tolist()]
+        ), False
+
+    @functools.cached_property
+    def _conditions(self) -> tuple[ops.Conditions | None, list[str]]:
+        if self._config.audit == "none":
+            return None, []
+        conditions, names = audit.conditions_of(self._dataset.x, self._config.table.encoder)
+        if self._counts[1].sum() < 4 * audit.MIN_ROWS or not names:
+            self._notes.append(
+                f"There is no audit, which needs {4 * audit.MIN_ROWS} held-out rows."
+            )
+            return None, []
+        if len(names) > (most := audit.MAX_CONDITIONS):
+            self._notes.append(f"The audit tries {most:,} conditions, up to {names[most - 1]}.")
+        return ops.Conditions(*(field[:most] for field in conditions)), names[:most]
+
+    def _groups_of_one_class(self) -> list[int]:
+        dataset = self._dataset
+        if not dataset.class_names:
+            return []
+        cells = np.unique(dataset.env.astype(np.int64) * len(dataset.class_names) + dataset.y)
+        return np.flatnonzero(np.bincount(cells // len(dataset.class_names)) == 1).tolist()

@@ -1,0 +1,130 @@
+"""From a config's `data` to rows in groups."""
+
+import dataclasses
+import pathlib
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ood_jax import data
+from ood_jax.data.splits import TEST, TRAIN, VALIDATION
+from ood_jax.data.table_cells import find_column, named_columns
+from ood_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from ood_jax.studies.dro.config import Config
+
+MAX_GROUPS = 1000
+MAX_CELLS = 2**29
+# The summaries' own names in the group column.
+WORST, ALL = "worst", "all"
+
+
+class GroupedTable(NamedTuple):
+    """A table, ready to fit.
+
+    Attributes:
+        dataset: Its environments are the groups, its x has a column per category, and its
+            validation rows are those marked to be held out.
+        encoder: What gives that x for another table.
+        length: The table's rows, with those that have no label.
+    """
+
+    dataset: data.Dataset
+    encoder: data.TableEncoder
+    length: int
+
+
+def load(config: "Config") -> GroupedTable:
+    """Reads the table, and checks its groups."""
+    frame, label, groups, split = _read(config)
+    columns = named_columns(frame)
+    if not groups:
+        raise InputError(
+            "Set groups to the columns that name each row's group. The columns are "
+            f"{', '.join(columns)}."
+        )
+    groups = tuple(find_column(name, columns, "group column") for name in groups)
+    ignore = (*config.ignore, *groups * (not config.groups_as_features))
+    dataset = data.table_dataset(
+        frame, label=label, groups=groups, split=split, ignore=ignore, task=config.task
+    )
+    encoder, group, names = dataset.encoder, dataset.group, dataset.group_names
+    assert encoder is not None
+    assert group is not None
+    if len(names) > MAX_GROUPS:
+        raise InputError(
+            f"The columns {', '.join(groups)} make {len(names):,} groups, and the limit is "
+            f"{MAX_GROUPS:,}. Merge small groups, or cut a quantity into a few ranges."
+        )
+    if len(group) * (width := len(encoder.feature_names)) > MAX_CELLS:
+        raise InputError(
+            f"{len(group):,} rows of {width:,} features, one per category, are over the limit of "
+            f"{MAX_CELLS:,} values. Ignore columns with many categories, or use fewer rows."
+        )
+    notes = list(dataset.notes)
+    dataset = dataclasses.replace(
+        dataset,
+        x=encoder.one_hot(dataset.x),
+        categories=None,
+        env=group,
+        env_names=_distinct_from_summaries(names, notes),
+        split=None if dataset.split is None else _held_out(dataset.split, notes),
+        notes=tuple(notes),
+    )
+    return GroupedTable(dataset, encoder, len(frame))
+
+
+def _read(config: "Config") -> tuple[pd.DataFrame, str | None, tuple[str, ...], str | None]:
+    """The table, and its label, group and split columns."""
+    source = config.data
+    if source is None:
+        if config.label or config.groups or config.split:
+            raise InputError("label, groups and split name columns, so set data to your table.")
+        return data.majority_and_minority(config.data_seed), "y", ("group",), None
+    if not isinstance(source, str | pd.DataFrame):
+        raise InputError(f"data must be a path or a DataFrame, not a {type(source).__name__}.")
+    if isinstance(source, str) and pathlib.Path(source).suffix.casefold() == ".npz":
+        frame = _from_npz(source, config)
+        return frame, "y", ("group",), "split" if "split" in frame else None
+    frame = data.read_table(source) if isinstance(source, str) else source
+    return frame, config.label, config.groups, config.split
+
+
+def _from_npz(path: str, config: "Config") -> pd.DataFrame:
+    dataset = data.read_npz(
+        path, label=config.label, env=",".join(config.groups) or None, task=config.task
+    )
+    if dataset.x.ndim != 2:
+        raise InputError(f"The dro study needs x[rows, features], and {path} has {dataset}.")
+    frame = pd.DataFrame(dataset.x).add_prefix("x")
+    names, group = dataset.env_names, dataset.env
+    if dataset.group is not None and not config.groups:
+        names, group = dataset.group_names, dataset.group
+    frame["group"] = np.array(names)[group]
+    classes = dataset.class_names
+    frame["y"] = pd.Categorical.from_codes(dataset.y, list(classes)) if classes else dataset.y
+    frame.attrs["notes"] = dataset.notes
+    return frame if dataset.split is None else frame.assign(split=dataset.split)
+
+
+def _distinct_from_summaries(names: tuple[str, ...], notes: list[str]) -> tuple[str, ...]:
+    def distinct(name: str) -> str:
+        new = name
+        while new.casefold() in (WORST, ALL) or (new != name and new in names):
+            new += " (group)"
+        if new != name:
+            notes.append(f"The group {name!r} is called {new!r}, as a summary has its name.")
+        return new
+
+    return tuple(map(distinct, names))
+
+
+def _held_out(split: np.ndarray, notes: list[str]) -> np.ndarray:
+    """The marks as a `Splitter` should see them, which has no use for its own test rows."""
+    if not (split == TEST).any():
+        return split
+    if unused := np.count_nonzero(split == VALIDATION):
+        notes.append(f"The {unused:,} validation rows are unused, as nothing is selected.")
+    return np.array([TRAIN, TEST, VALIDATION], np.int8)[split]

@@ -1,0 +1,85 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from ood_jax.data import TableEncoder
+from ood_jax.studies import dro
+from ood_jax.studies.dro import audit
+
+
+def people(planted=None):
+    """Two groups with different rules. The planted rows have their labels reversed."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(8000, 3)).round(3), columns=["a", "b", "c"])
+    table["city"] = rng.choice(["<b>", "oslo", "rome", "york", "graz"], 8000)
+    table["shift"] = rng.choice(["day", "late", "night"], 8000)
+    table["group"] = rng.choice(["many", "few"], 8000, p=[0.8, 0.2])
+    signal = 3 * table["a"] + np.where(table["group"] == "many", 1, -3) * table["b"]
+    table["y"] = signal + 1.5 * (table["city"] == "rome") + rng.logistic(size=8000) > 0
+    if planted:
+        table["y"] ^= table.eval(planted)
+    return table
+
+
+@pytest.fixture(scope="module")
+def audits():
+    def run(planted):
+        settings = {"seeds": 8, "eval_every": 0, "update": "exponentiated", "progress": False}
+        return dro.calibrated_dro(people(planted), "y", "group", **settings).report
+
+    return run
+
+
+def test_a_planted_subgroup_is_found_on_every_seed(audits):
+    report = audits("city == '<b>' and shift == 'night'")
+    confirmed = report.data["audit"].query("confirmed")
+    assert confirmed["seed"].tolist() == list(range(8))
+    assert set(confirmed["slice"]) == {"city = <b> and shift = night"}
+    assert confirmed["share"].mean() == pytest.approx(1 / 15, abs=0.01)
+    assert (confirmed["low"] > 0.3).all()
+    assert "Audit: 1 slice confirmed" in report.to_markdown()
+
+
+def test_none_is_found_where_the_known_groups_explain_everything(audits):
+    report = audits(None)
+    assert len(report.data["audit"]) >= 8
+    assert not report.data["audit"]["confirmed"].any()
+    assert "Audit: no slice confirmed" in report.to_markdown()
+
+
+def test_a_slice_is_chosen_on_one_half_and_measured_on_the_other():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"kind": rng.choice(list("pqr"), 600)})
+    encoder = TableEncoder.fit(table)
+    x = encoder.one_hot(encoder.encode(table))
+    conditions, names = audit.conditions_of(x, encoder)
+    is_searched, kind = np.arange(600) % 2 == 0, table["kind"].to_numpy()
+    losses = rng.exponential(size=600) + 3 * (kind == np.where(is_searched, "p", "q"))
+    both, zeros = np.stack([losses, losses]), np.zeros((2, 600))
+    metrics = audit.audit(x, conditions, both, zeros, zeros[0].astype(int), 1)
+    (found,) = audit.checked_slices(metrics, names, 600)
+    own, peers = losses[~is_searched & (kind == "p")], losses[~is_searched].mean()
+    interval = stats.ttest_1samp(own - peers, 0).confidence_interval()
+    assert (found.slice, found.rows, found.confirmed) == ("kind = p", len(own), False)
+    expected = len(own) / 300, own.mean(), peers, own.mean() - peers, *interval
+    assert found[2:8] == pytest.approx(expected, rel=1e-4)
+
+
+def test_each_conditions_name_picks_the_same_rows_from_the_table():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"size": rng.normal(size=200).round(2), "code": rng.integers(1, 5, 200)})
+    table["serial"] = 10**9 + rng.integers(0, 999, 200)
+    table["day"] = pd.Timestamp("2021-03-01") + pd.to_timedelta(rng.integers(0, 900, 200), "D")
+    table.loc[::9, "size"] = np.nan
+    encoder = TableEncoder.fit(table)
+    x = encoder.one_hot(encoder.encode(table))
+    conditions, names = audit.conditions_of(x, encoder)
+    assert {"size is missing", "code = 2"} < set(names)
+    for name, met in zip(names, conditions.met(x).T, strict=True):
+        column, relation, value = name.split(" ", 2)
+        value = repr(value) if column == "day" else value
+        query = f"{column} {'==' if relation == '=' else relation} {value}"
+        assert (met == (table[column].isna() if relation == "is" else table.eval(query))).all(), (
+            name
+        )
