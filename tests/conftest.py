@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 
 import hypothesis
@@ -7,7 +8,10 @@ import pytest
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 # Most of the tests' time is compiling, which this shortens. CI's smoke runs use the default.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+_FLAGS = "--xla_backend_optimization_level=1"
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    _FLAGS += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _FLAGS)
 # A download that a test starts by mistake stays on this machine.
 os.environ["OOD_JAX_MIRROR"] = "http://127.0.0.1:9"
 

@@ -38,9 +38,10 @@ def min_norm_mixture(vectors: Array, allowed: Array | None = None) -> tuple[Arra
     chex.assert_rank(vectors, 2)
     is_allowed = jnp.ones(len(vectors), bool) if allowed is None else jnp.asarray(allowed, bool)
     vectors = jnp.where(is_allowed[:, None], vectors, 0)
+    largest = lax.stop_gradient(jnp.abs(vectors).max())
+    vectors /= jnp.where(largest > 0, largest, 1)
+    scaled = lax.stop_gradient(vectors)
     # Each weight steps by its vector's own scale, or one long vector would stall the short ones.
-    largest = jnp.abs(vectors).max()
-    scaled = lax.stop_gradient(vectors / jnp.where(largest > 0, largest, 1))
     lengths = jnp.maximum(jnp.linalg.norm(scaled, axis=1), 1e-6)
     units = scaled / lengths[:, None]
     cosines = jnp.matmul(units, units.T, precision="highest")
@@ -56,7 +57,7 @@ def min_norm_mixture(vectors: Array, allowed: Array | None = None) -> tuple[Arra
 
     start = mobility / mobility.sum()
     weights, _, _ = lax.fori_loop(0, _ITERATIONS, step, (start, start, jnp.zeros_like(curvature)))
-    return weights, jnp.linalg.norm(jnp.matmul(weights, vectors, precision="highest"))
+    return weights, largest * jnp.linalg.norm(jnp.matmul(weights, vectors, precision="highest"))
 
 
 def _onto_simplex(point: Array, mobility: Array) -> Array:

@@ -27,7 +27,7 @@ class Conditions(NamedTuple):
 
     def met(self, x: Array) -> Array:
         """x[N, D] -> bool [N, C]."""
-        values = x[:, self.column]
+        values = jnp.asarray(x)[:, self.column]
         return (values > self.low) & (values <= self.high)
 
     def in_slice(self, x: Array, pair: Array) -> Array:

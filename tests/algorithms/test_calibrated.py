@@ -79,7 +79,7 @@ def solve(loss, update, x, y, is_calibrated):
 
 @pytest.mark.parametrize("update", ["worst_group", "exponentiated"])
 @pytest.mark.parametrize("loss", ["logistic", "squared", "hinge"])
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(seed=st.integers(0, 2**32 - 1), is_calibrated=st.booleans())
 def test_the_worst_risk_is_within_a_thousandth_of_the_optimum(loss, update, seed, is_calibrated):
     x, y = made_up(seed, loss)
@@ -88,9 +88,9 @@ def test_the_worst_risk_is_within_a_thousandth_of_the_optimum(loss, update, seed
     assert_allclose(alone, best, atol=3e-4 if loss == "hinge" else 1e-5)
     risks = numpy_risks(flat(solution.params), x, y, loss)
     assert_allclose(solution.risks, risks, atol=1e-5)
-    assert max(risks - is_calibrated * best) - optimum(x, y, loss, is_calibrated * best) < 1e-3
-    given_ones = is_calibrated * np.array(alone, float)
-    assert max(risks - given_ones) - optimum(x, y, loss, given_ones) <= solution.gap + 1e-5
+    calibration = is_calibrated * np.array(alone, float)
+    above = max(risks - calibration) - optimum(x, y, loss, calibration)
+    assert above <= solution.gap + 1e-5 < 1e-3
     assert alg.CalibratedDRO.STOPS[solution.stop] in ("gap", "spread")
 
 

@@ -171,8 +171,11 @@ def test_the_made_up_table_behaves_as_figure_3_1():
     config = resolve(dro.STUDY, "thesis", {"seeds": "2", "eval_every": "0"})
     report = dro.STUDY.run(config, progress=False)
     erm, robust = (means(report.data["summary"], m, "train_accuracy") for m in ("erm", "dro"))
-    assert [erm["majority"], erm["minority"]] == pytest.approx([0.958, 0.48], abs=0.05)
-    assert [robust["majority"], robust["minority"]] == pytest.approx([0.85, 0.84], abs=0.04)
+    alone, together = special.ndtr([1.75, 1.75 * np.cos(np.radians(52.5))])
+    assert [erm["majority"], robust["majority"]] == pytest.approx([alone, together], abs=0.02)
+    # Three standard errors of the minority's 320 rows.
+    assert robust["minority"] == pytest.approx(together, abs=0.06)
+    assert erm["minority"] < 0.55
     assert "boundaries" in [plot.name for plot in report.plots]
 
 

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,7 @@ from scipy import stats
 from ood_jax.data import TableEncoder
 from ood_jax.studies import dro
 from ood_jax.studies.dro import audit
+from ood_jax.sweep import sweep
 
 
 def people(planted=None):
@@ -23,16 +26,23 @@ def people(planted=None):
 
 
 @pytest.fixture(scope="module")
-def audits():
-    def run(planted):
-        settings = {"seeds": 8, "eval_every": 0, "update": "exponentiated", "progress": False}
-        return dro.calibrated_dro(people(planted), "y", "group", **settings).report
+def reports():
+    """With and without a planted subgroup, from one sweep, which compiles once."""
+    settings = {"label": "y", "groups": "group", "eval_every": 0, "update": "exponentiated"}
+    configs = [
+        dro.Config(data=people(p), **settings) for p in ("city == '<b>' and shift == 'night'", None)
+    ]
+    results = sweep([dro.STUDY.trials(config)[0] for config in configs], 8, progress=False)
 
-    return run
+    def report(trial, config):
+        about = {"config": vars(config), "data": dro.STUDY.describe(config)}
+        return dro.STUDY.report(dataclasses.replace(results.subset([trial]), about=about))
+
+    return list(map(report, results.trials, configs))
 
 
-def test_a_planted_subgroup_is_found_on_every_seed(audits):
-    report = audits("city == '<b>' and shift == 'night'")
+def test_a_planted_subgroup_is_found_on_every_seed(reports):
+    report = reports[0]
     confirmed = report.data["audit"].query("confirmed")
     assert confirmed["seed"].tolist() == list(range(8))
     assert set(confirmed["slice"]) == {"city = <b> and shift = night"}
@@ -41,8 +51,8 @@ def test_a_planted_subgroup_is_found_on_every_seed(audits):
     assert "Audit: 1 slice confirmed" in report.to_markdown()
 
 
-def test_none_is_found_where_the_known_groups_explain_everything(audits):
-    report = audits(None)
+def test_none_is_found_where_the_known_groups_explain_everything(reports):
+    report = reports[1]
     assert len(report.data["audit"]) >= 8
     assert not report.data["audit"]["confirmed"].any()
     assert "Audit: no slice confirmed" in report.to_markdown()

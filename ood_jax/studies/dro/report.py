@@ -169,6 +169,13 @@ class _Page:
                 f"Not converged: the cap ended the rounds on {capped:,} of {len(outcomes.seeds):,} "
                 f"seeds, with a gap of up to {outcomes['gap'].max():.2g}. Raise steps{other}."
             )
+        if outcomes.has_test and len(train) > 1:
+            erm, dro = outcomes.metrics["test_risk"][:, :ALONE, len(train)].mean(axis=0)
+            if dro > erm:
+                notes.append(
+                    f"On held-out rows DRO's worst risk is above ERM's: {dro:{self._spec}} against "
+                    f"{erm:{self._spec}}."
+                )
         if len(train) == 1:
             notes.append("There is one group, so DRO is ERM.")
         if outcomes.has_test:
@@ -181,7 +188,7 @@ class _Page:
         warn(
             train < max(5 * setting.features, 30),
             f"Too small to calibrate on {setting.features:,} features, as their own models fit "
-            "noise, which inflates their excess and weight (size_adjustment raises it further)",
+            "noise, which inflates their excess and weight",
         )
         warn(
             np.isin(range(len(train)), setting.one_class),
