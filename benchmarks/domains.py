@@ -1,5 +1,7 @@
 """The domains study against PyTorch on the same cores: python benchmarks/domains.py adult.csv
 
+Names after the table, such as erm or cnn, choose among the comparisons.
+
 Needs the `benchmark` extra. Each side keeps every core busy, PyTorch with one process per core, and
 they take turns so that a busy machine slows both. Our time includes splitting the data, a last
 evaluation and writing the records; PyTorch's is its sampling and updates alone.
@@ -68,7 +70,7 @@ def compare(name: str, config, model, target: str, pool: concurrent.futures.Exec
     )
 
 
-def main(table: str) -> None:
+def main(table: str, *chosen: str) -> None:
     import jax
 
     jax.config.update("jax_platforms", "cpu")
@@ -80,8 +82,12 @@ def main(table: str) -> None:
     context, rng = multiprocessing.get_context("spawn"), np.random.default_rng(0)
     with concurrent.futures.ProcessPoolExecutor(CORES, mp_context=context) as pool:
         for name in ("erm", "irm_v1", "group_dro"):
+            if chosen and name not in chosen:
+                continue
             compare(name, dataclasses.replace(base, algorithms=name), ("mlp", (64, 64)), "3", pool)
         for name, (hidden, strides, shape, batch_size, steps) in CONVOLUTIONAL.items():
+            if chosen and name not in chosen:
+                continue
             # Few images, so that evaluating them is a small part of so short a run.
             x = rng.integers(0, 256, (120, *shape), np.uint8)
             config = domains.Config(
@@ -99,6 +105,6 @@ def main(table: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
-    main(sys.argv[1])
+    main(*sys.argv[1:])

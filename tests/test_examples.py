@@ -29,7 +29,15 @@ def test_own_experiment_shows_that_the_penalty_helps(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "WORKSPACE.md", "docs/linear.md", "docs/domains.md", "docs/algorithms.md"]
+    "page",
+    [
+        "README.md",
+        "WORKSPACE.md",
+        "docs/linear.md",
+        "docs/domains.md",
+        "docs/algorithms.md",
+        "docs/dro.md",
+    ],
 )
 def test_the_code_in_the_docs_runs(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), flags=re.DOTALL)

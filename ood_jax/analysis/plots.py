@@ -48,8 +48,8 @@ def paired_bars(frame: pd.DataFrame) -> Figure:
         for place, name in enumerate(series):
             bars = rows[rows["series"] == name]
             at = [names.index(x) - 0.4 + (place + 0.5) * thickness for x in bars["x"]]
-            look = {"color": _colour(place), "label": _literal(name), "error_kw": {"lw": 1}}
-            axes.barh(at, bars["mean"], thickness, xerr=bars["std"], **look)
+            colour, label = _colour(place), _literal(name)
+            axes.barh(at, bars["mean"], thickness, xerr=bars["std"], color=colour, label=label)
         axes.set_yticks(range(len(names)), [_literal(name)[:40] * (index == 0) for name in names])
         axes.set_ylim(len(names) - 0.4, -0.6)
         axes.grid(axis="x", alpha=0.3)

@@ -81,7 +81,7 @@ def minimise(
     return last.point, last.memory
 
 
-def _judge(search: _Search, trial: Point, is_first: Array, tolerance: Array) -> _Search:
+def _judge(search: _Search, trial: Point, is_first: Array, tolerance: ArrayLike) -> _Search:
     """Moves to the trial point if it meets the weak Wolfe conditions, or picks a new length."""
     old, length = search.point, search.length
     before, after = (jnp.sum(point.gradient * search.direction) for point in (old, trial))

@@ -1,6 +1,6 @@
 """Calibrated DRO as rounds of fitting a mixture and moving weight to the groups served worst."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -164,14 +164,16 @@ class CalibratedDRO(Node):
 
         rounds = best.rounds + 1
         reasons = [is_level, gap <= self.max_gap, (rounds >= self.max_rounds) | jnp.isnan(worst)]
-        kept: Any = jax.tree.map(
+        params, mixture, risks = jax.tree.map(
             lambda new, old: jnp.where(is_better, new, old),
             (fit.params, state.weights, fit.risks),
             (best.params, best.weights, best.risks),
         )
         place = self._snapshot(rounds)
         solution = Solution(
-            *kept,
+            params=params,
+            weights=mixture,
+            risks=risks,
             gap=gap,
             rounds=rounds,
             stop=jnp.select(reasons, [SPREAD, GAP, ROUNDS], RUNNING).astype(rounds.dtype),

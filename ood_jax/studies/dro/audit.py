@@ -104,8 +104,11 @@ def checked_slices(metrics: Mapping[str, Any], names: list[str], held_out: int) 
         width = stats.t.isf(0.025 / len(found), rows - 1) if rows >= MIN_ROWS else np.nan
         low, high = means - width * errors, means + width * errors
         name = " and ".join(names[int(i)] for i in dict.fromkeys(pair.tolist()))
-        figures = map(float, (rows / (held_out // 2), *means[:3], low[2], high[2]))
-        slices.append(Slice(name, int(rows), *figures, bool((low[3:] > 0).all())))  # type: ignore[call-arg]
+        loss, expected, excess = means[:3].tolist()
+        share, confirmed = int(rows) / (held_out // 2), bool((low[3:] > 0).all())
+        slices.append(
+            Slice(name, int(rows), share, loss, expected, excess, low[2], high[2], confirmed)
+        )
     return slices
 
 
@@ -122,8 +125,8 @@ def conditions_of(x: np.ndarray, encoder: TableEncoder) -> tuple[ops.Conditions,
         found += [(column + i, 0.5, 1.5, name) for i, name in enumerate(flags)]
         column += len(flags)
     columns, lows, highs, names = zip(*found, strict=True) if found else [()] * 4
-    bounds = (np.array(values, np.float32) for values in (lows, highs))
-    return ops.Conditions(np.array(columns, np.int32), *bounds), list(names)
+    fields: Any = np.array(columns, np.int32), *np.array([lows, highs], np.float32)
+    return ops.Conditions(*fields), list(names)
 
 
 def _cuts(values: np.ndarray, feature: Feature) -> Iterator[tuple[float, float, str]]:

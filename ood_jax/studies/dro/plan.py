@@ -110,7 +110,7 @@ class Plan:
 
     def _rounds(self) -> alg.CalibratedDRO:
         config, problem = self._config, self.problem
-        limits = {"epsilon": float(config.epsilon), "max_gap": float(config.max_gap)}
+        limits: Any = {"epsilon": float(config.epsilon), "max_gap": float(config.max_gap)}
         dro = alg.CalibratedDRO(problem, config.update, max_rounds=config.steps, **limits)
         if problem.convex:
             return dro

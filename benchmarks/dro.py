@@ -1,0 +1,88 @@
+"""The dro command's cost, and its answer beside SciPy's: python benchmarks/dro.py adult.csv
+
+Every command starts with an empty compilation cache.
+"""
+
+import os
+import pathlib
+import subprocess
+import sys
+import tempfile
+import time
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special
+
+LABEL, GROUPS, L2 = "income", ["race", "sex"], 0.005
+
+
+def command(name: str, table: pathlib.Path, *flags: str) -> pd.DataFrame:
+    """Prints what the command cost, and returns its summary."""
+    settings = {"data": table, "label": LABEL, "groups": ",".join(GROUPS)}
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = [sys.executable, "-m", "ood_jax.launch", "dro", f"--workdir={folder}/work"]
+        arguments += [*(f"--config.{field}={value}" for field, value in settings.items()), *flags]
+        variables, began = os.environ | {"XDG_CACHE_HOME": folder}, time.perf_counter()
+        with subprocess.Popen(arguments, env=variables, stdout=subprocess.PIPE, text=True) as child:
+            last_line = child.stdout.read().splitlines()[-1]
+            _, _, usage = os.wait4(child.pid, 0)
+        seconds, stops = time.perf_counter() - began, pd.read_csv(f"{folder}/work/stops.csv")
+        print(f"{name}: {seconds:.1f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB. {last_line}")
+        print(stops.to_string(index=False), flush=True)
+        return pd.read_csv(f"{folder}/work/summary.csv")
+
+
+def scipy_worst_excess(frame: pd.DataFrame) -> dict[str, float]:
+    """Of ERM and at the optimum, on all rows in float64."""
+    x = pd.get_dummies(frame.drop(columns=[LABEL, *GROUPS])).to_numpy(float)
+    x = np.c_[(x - x.mean(axis=0)) / x.std(axis=0), np.ones(len(x))]
+    signed = x * (2 * pd.factorize(frame[LABEL])[0] - 1)[:, None]
+    groups = [signed[rows] for rows in frame.groupby(GROUPS).indices.values()]
+
+    def risk(theta: np.ndarray, rows: np.ndarray) -> tuple[float, np.ndarray]:
+        margins = rows @ theta
+        slope = 2 * L2 * theta - special.expit(-margins) @ rows / len(rows)
+        return np.logaddexp(0, -margins).mean() + L2 * theta @ theta, slope
+
+    start = np.zeros(x.shape[1])
+    erm, *alone = (
+        optimize.minimize(risk, start, rows, "L-BFGS-B", jac=True, tol=1e-12)
+        for rows in (signed, *groups)
+    )
+
+    def excess(theta: np.ndarray) -> np.ndarray:
+        return np.array([risk(theta, rows)[0] for rows in groups]) - [fit.fun for fit in alone]
+
+    below = {
+        "type": "ineq",
+        "fun": lambda v: v[-1] - excess(v[:-1]),
+        "jac": lambda v: np.array([np.r_[-risk(v[:-1], rows)[1], 1] for rows in groups]),
+    }
+    best = optimize.minimize(
+        lambda v: (v[-1], np.eye(len(v))[-1]),
+        np.r_[erm.x, 1],
+        jac=True,
+        method="SLSQP",
+        constraints=below,
+        options={"maxiter": 1000, "ftol": 1e-9},
+    )
+    return {"erm": excess(erm.x).max(), "dro": excess(best.x[:-1]).max()}
+
+
+def main(table: pathlib.Path) -> None:
+    frame = pd.read_csv(table)
+    command("The table", table)
+    with tempfile.TemporaryDirectory() as folder:
+        pd.concat([frame] * 10).to_csv(longer := pathlib.Path(folder, "ten.csv"), index=False)
+        command("Ten times its rows", longer)
+    summary = command("All rows", table, "--config.test_fraction=0", "--config.seeds=1")
+    ours = summary.query("group == 'worst' and metric == 'train_excess_risk'").set_index("method")
+    for method, value in scipy_worst_excess(frame).items():
+        print(f"Worst excess of {method}: {ours['mean'][method]:.5f}; SciPy {value:.5f}")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    main(pathlib.Path(sys.argv[1]))
