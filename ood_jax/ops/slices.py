@@ -35,11 +35,11 @@ class Conditions(NamedTuple):
         return Conditions(*(jnp.asarray(field)[pair] for field in self)).met(x).all(axis=1)
 
 
-def peer_means(values: Array, scores: Array, group: Array, n_groups: int, bins: int) -> Array:
+def peer_means(values: Array, scores: Array, group: Array, n_groups: int, bins: ArrayLike) -> Array:
     """Each row's mean of values[N] over its peers, itself included, [N].
 
     Peers share a group[N], and one of `bins` equally full ranges of that group's scores[N].
-    Equal scores share a range.
+    Equal scores share a range. `bins` is one whole number, or one for each group.
 
     >>> scores = jnp.array([4.0, 1.0, 3.0, 2.0])
     >>> peer_means(10 * scores, scores, jnp.zeros(4, int), 1, bins=2).tolist()
@@ -50,11 +50,12 @@ def peer_means(values: Array, scores: Array, group: Array, n_groups: int, bins: 
     owners, ranked, order = lax.sort((group, scores, places), num_keys=2)
     is_new = (owners != jnp.roll(owners, 1)) | (ranked != jnp.roll(ranked, 1))
     counts = jnp.bincount(group, length=n_groups)
-    ranks = lax.cummax(jnp.where(is_new, places, 0)) - (jnp.cumsum(counts) - counts)[owners]
-    cells = owners * bins + ranks * bins // counts[owners]
+    starts = (jnp.cumsum(counts) - counts)[owners]
+    ranks = lax.cummax(jnp.where(is_new, places, 0)) - starts
+    cells = starts + ranks * jnp.minimum(bins, counts)[owners] // counts[owners]
     cells = jnp.zeros_like(cells).at[order].set(cells)
-    totals = jax.ops.segment_sum(values, cells, n_groups * bins)
-    return totals[cells] / jnp.bincount(cells, length=n_groups * bins)[cells]
+    totals = jax.ops.segment_sum(values, cells, len(cells))
+    return totals[cells] / jnp.bincount(cells, length=len(cells))[cells]
 
 
 def worst_slices(

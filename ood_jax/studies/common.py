@@ -53,6 +53,7 @@ class Study:
 
     `describe` gives what the report needs to know of the data, which it finds in `about["data"]`.
     `export` gives the text of further files by name, and may read the data as a report may not.
+    `files` names those, and any other of the study's own that a changed launch must remove.
     """
 
     name: str
@@ -62,6 +63,7 @@ class Study:
     report: Callable[[sweep.Results], Report]
     describe: Callable[[Any], dict[str, Any]] | None = None
     export: Callable[[Any, sweep.Results], dict[str, str]] | None = None
+    files: tuple[str, ...] = ()
 
     def run(
         self,
@@ -73,7 +75,7 @@ class Study:
     ) -> Report:
         """Trains the runs that the workdir lacks, and writes the report there."""
         settings = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
-        about = {"study": self.name, "config": settings}
+        about = {"study": self.name, "study_files": self.files, "config": settings}
         results = sweep.sweep(
             **self._arguments(config),
             workdir=workdir,

@@ -81,7 +81,7 @@ def sweep(
     plan = _plan(experiments, seeds, data, workdir)
     description = Describer()(about or {})
     with _opened(workdir) as folder:
-        folder.check()
+        folder.check(description)
         _catch_up(plan, folder)
         checkpoints = Checkpoints(folder.path)
         _warn_of_other_code(plan, folder, checkpoints)

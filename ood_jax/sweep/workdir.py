@@ -24,7 +24,6 @@ from ood_jax.sweep.records import FORMAT_VERSION, PlannedTrial, Record, Results
 
 _REPORT_FILES = (
     *("summary.csv", "comparisons.csv", "selection.csv", "groups.csv"),
-    *("stops.csv", "rounds.csv", "audit.csv", "sample_weights.csv", "model.json"),
     *("table.md", "table.tex", "report.html", "plot-*.png"),
 )
 _SECONDS_BETWEEN_FILES = 1.0
@@ -67,6 +66,11 @@ def require_known_format(content: dict[str, Any], path: epath.Path) -> None:
         )
 
 
+def _files(about: Any) -> tuple[str, ...]:
+    """What a sweep's report replaces. A study lists the further files that are its own."""
+    return *_REPORT_FILES, *(about.get("study_files", ()) if isinstance(about, dict) else ())
+
+
 def to_line(record: Record) -> str:
     """A record as a line of JSON."""
     content = {"format_version": FORMAT_VERSION, **record._asdict()}
@@ -104,15 +108,15 @@ class Workdir:
             "seeds": seeds,
             "trials": [trial._asdict() for trial in trials],
         }
-        earlier = self.check()
+        earlier = self.check(about)
         with writing(self.path):
             if earlier != manifest:
                 # They describe other runs, and this sweep may be killed before it replaces them.
-                for path in matching(self.path, *_REPORT_FILES):
+                for path in matching(self.path, *_files((earlier or {}).get("about"))):
                     path.unlink(missing_ok=True)
         write_atomically(self.path / "config.json", json.dumps(manifest, indent=1) + "\n")
 
-    def check(self) -> dict[str, Any] | None:
+    def check(self, about: Any = None) -> dict[str, Any] | None:
         """Refuses a folder that cannot be made, or has files to lose. Returns its manifest."""
         with writing(self.path):
             if "://" not in str(self.path):
@@ -120,7 +124,7 @@ class Workdir:
                 if not nearest.is_dir() or not os.access(nearest, os.W_OK):
                     raise PermissionError(f"{nearest} is not a folder that can be written")
             # Listed before it is read, as another launch may be making config.json just now.
-            taken = matching(self.path, "config.json", *_REPORT_FILES)
+            taken = matching(self.path, "config.json", *_files(about))
         manifest = self.read_manifest()
         if taken and manifest is None and not self._run_files():
             raise InputError(

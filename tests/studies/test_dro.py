@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 
 import flax.linen as nn
 import numpy as np
@@ -12,7 +13,7 @@ from scipy import optimize, special
 from ood_jax.errors import InputError
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import dro
-from ood_jax.sweep import load
+from ood_jax.sweep import load, sweep
 
 RNG = np.random.default_rng(0)
 NAMES = ["<b>", "=1+1", "a_b & c", "missing", "worst (group)"]
@@ -112,6 +113,7 @@ def test_the_command_predicts_for_a_new_table(workdir, tmp_path):
     )
     assert pd.read_csv(io.StringIO(output))["prediction"].tolist() == [1, -1]
     model = dro.load_model(workdir / "model.json")
+    assert (model.predict(TABLE)["prediction"] == TABLE["ill"]).mean() > 0.6
     assert model.predict(TABLE[:0]).shape == (0, 3)
     with pytest.raises(InputError, match="Unknown column 'job'"):
         model.predict(TABLE.drop(columns="job"))
@@ -135,6 +137,25 @@ def test_a_regression_with_own_coefficients_has_its_closed_form_in_its_own_units
     assert worst == pytest.approx((bias - 300) ** 2 + 200, rel=1e-3)
     assert means(summary, "dro", "test_risk")["b"] == pytest.approx((bias - 150.5) ** 2, rel=1e-3)
     assert result.sample_weights["split"].tolist() == ["train"] * 5 + ["test", "unused"]
+
+
+def test_a_regression_with_little_noise_still_levels_its_groups():
+    # Beside a slope that explains nearly all, the groups want biases 0.3 apart.
+    table = pd.DataFrame({"x": np.resize([-1, 1], 80), "g": np.repeat(list("uvw"), [20, 20, 40])})
+    table["y"] = 10 * table["x"] + 0.3 * (table["g"] == "w")
+    result = dro.calibrated_dro(table, "y", "g", test_fraction=0, l2=1e-4, **QUICK)
+    worst = means(result.report.data["summary"], "dro", "train_excess_risk")["worst"]
+    assert worst == pytest.approx(0.15**2, abs=1e-4)
+    assert result.model.problem.l2 == 1e-4
+
+
+def test_a_changed_launch_removes_the_model_of_the_last_one(workdir, tmp_path):
+    copy = shutil.copytree(workdir, tmp_path / "copy")
+    sweep(lambda key: 1.0, 1, workdir=copy, progress=False)
+    assert {path.name for path in copy.iterdir()} <= {"config.json", "runs", "checkpoints"}
+    (copy / "model.json").write_text("my own")
+    sweep(lambda key: 2.0, 1, workdir=copy, progress=False)
+    assert (copy / "model.json").exists()
 
 
 class Own(nn.Module):
@@ -198,6 +219,8 @@ MANY = pd.DataFrame(
         ({"calibration": "=1+1=0.2"}, "no coefficient for the group '<b>'"),
         ({"calibration": [0.1, 0.2]}, "each of the 5 groups"),
         ({"calibration": "0,0,0,0,x"}, "must be a number"),
+        ({"calibration": "<b>=1,<B>=2"}, "twice"),
+        ({"calibration": [0, 0, 0, 0, 1e39]}, "must lie between"),
         ({"model": "squared"}, "does not suit 2 classes"),
         ({"model": "hinge", "label": "dose"}, "does not suit a label that is a quantity"),
         ({"model": "hinge", "loss": "logistic"}, "cannot have"),

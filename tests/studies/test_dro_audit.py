@@ -1,5 +1,6 @@
 import dataclasses
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,7 +68,9 @@ def test_a_slice_is_chosen_on_one_half_and_measured_on_the_other():
     is_searched, kind = np.arange(600) % 2 == 0, table["kind"].to_numpy()
     losses = rng.exponential(size=600) + 3 * (kind == np.where(is_searched, "p", "q"))
     both, zeros = np.stack([losses, losses]), np.zeros((2, 600))
-    metrics = audit.audit(x, conditions, both, zeros, zeros[0].astype(int), 1)
+    metrics = jax.jit(audit.audit, static_argnums=5)(
+        x, conditions, both, zeros, zeros[0].astype(int), 1
+    )
     (found,) = audit.checked_slices(metrics, names, 600)
     own, peers = losses[~is_searched & (kind == "p")], losses[~is_searched].mean()
     interval = stats.ttest_1samp(own - peers, 0).confidence_interval()
@@ -76,9 +79,22 @@ def test_a_slice_is_chosen_on_one_half_and_measured_on_the_other():
     assert found[2:8] == pytest.approx(expected, rel=1e-4)
 
 
+def test_a_steep_rule_in_groups_of_very_different_sizes_gives_no_false_slice():
+    search = jax.jit(audit.audit, static_argnums=5)
+    group = np.sort(np.r_[np.zeros(3600, int), np.arange(2400) % 40 + 1])
+    table = pd.DataFrame({"a": np.random.default_rng(0).normal(size=6000)})
+    x = table.to_numpy(np.float32)
+    conditions, names = audit.conditions_of(x, TableEncoder.fit(table))
+    for seed, logits in enumerate([6 * x[:, 0], 3 * x[:, 0] - 5] * 5):
+        signs = np.sign(logits + np.random.default_rng(seed).logistic(size=6000))
+        losses, scores = np.tile(np.logaddexp(0, -signs * logits), (2, 1)), np.tile(logits, (2, 1))
+        metrics = search(x, conditions, losses, scores, group, 41)
+        assert not any(one.confirmed for one in audit.checked_slices(metrics, names, 6000))
+
+
 def test_each_conditions_name_picks_the_same_rows_from_the_table():
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"size": rng.normal(size=200).round(2), "code": rng.integers(1, 5, 200)})
+    table = pd.DataFrame({"size": rng.normal(size=200).round(2), "code": rng.integers(-1, 3, 200)})
     table["serial"] = 10**9 + rng.integers(0, 999, 200)
     table["day"] = pd.Timestamp("2021-03-01") + pd.to_timedelta(rng.integers(0, 900, 200), "D")
     table.loc[::9, "size"] = np.nan
@@ -86,7 +102,7 @@ def test_each_conditions_name_picks_the_same_rows_from_the_table():
     x = encoder.one_hot(encoder.encode(table))
     conditions, names = audit.conditions_of(x, encoder)
     assert {"size is missing", "code = 2"} < set(names)
-    for name, met in zip(names, conditions.met(x).T, strict=True):
+    for name, met in zip(names, np.array(conditions.met(x)).T, strict=True):
         column, relation, value = name.split(" ", 2)
         value = repr(value) if column == "day" else value
         query = f"{column} {'==' if relation == '=' else relation} {value}"

@@ -21,8 +21,6 @@ from ood_jax.pytree import Node
 LOSSES = ("logistic", "hinge", "squared")
 # The solver rounds the hinge's corner over this much of the margin. Risks are the true hinge's.
 _CORNER = 3e-3
-# How far above its minimum a convex fit may stop.
-SLACK = 1e-6
 
 Groups = Batch | GroupedRows
 
@@ -58,6 +56,7 @@ class GroupProblem(Node):
             for the classes 0 and 1; or "squared". Static.
         l2: The weight of the penalty.
         max_evaluations: The most passes over the rows in one fit.
+        slack: How far above its minimum a convex fit may stop.
         convex: Whether the outputs are linear in the parameters, as a `LinearModel`'s are. Static.
     """
 
@@ -65,6 +64,7 @@ class GroupProblem(Node):
     loss: str = struct.field(pytree_node=False, default="logistic")
     l2: float = 0.005
     max_evaluations: int = 1000
+    slack: float = 1e-6
     convex: bool = struct.field(pytree_node=False, default=False)
 
     def __post_init__(self) -> None:
@@ -131,14 +131,14 @@ class GroupProblem(Node):
         rows = as_grouped(rows)
         flat, unravel = ravel_pytree(params)
         start = jnp.tile(flat, (rows.n_groups, 1))
-        limits = self._tolerance(SLACK), self.max_evaluations
+        limits = self._tolerance, self.max_evaluations
         point, _ = minimise(self._apart(unravel, rows), start, Memory.empty(start), *limits)
         norms = jnp.linalg.norm(point.gradient, axis=1)
         return Fit(jax.vmap(unravel)(point.x), point.aux, norms)
 
     def fit_mixture(self, params: Params, rows: Groups, weights: Array) -> Fit:
         """min sum_k weights[k] C_k, from these parameters. ERM has the groups' shares of rows."""
-        return self.solve(params, as_grouped(rows), weights, None, self.max_evaluations).fit
+        return self.solve(params, as_grouped(rows), weights, None).fit
 
     def solve(
         self,
@@ -146,10 +146,8 @@ class GroupProblem(Node):
         rows: GroupedRows,
         weights: Array,
         memory: Memory | None,
-        max_evaluations: Any,
-        slack: Any = SLACK,
     ) -> Solve:
-        """`fit_mixture`, to within `slack`, for loops that solve one mixture after another."""
+        """`fit_mixture`, for loops that solve one mixture after another."""
         flat, unravel = ravel_pytree(params)
 
         def objective(theta: Array) -> tuple[Array, Array]:
@@ -162,7 +160,7 @@ class GroupProblem(Node):
             return Point(thetas, value[None], gradient[None], aux[None])
 
         memory = Memory.empty(flat[None]) if memory is None else memory
-        limits = self._tolerance(slack), max_evaluations
+        limits = self._tolerance, self.max_evaluations
         point, memory = minimise(evaluate, flat[None], memory, *limits)
         (risks, floors), norm = point.aux[0], jnp.linalg.norm(point.gradient)
         # The penalty curves a convex risk by 2 l2 at least, which bounds how far it can still fall.
@@ -175,9 +173,10 @@ class GroupProblem(Node):
         """Whether a solve's floor is a proven bound. If not, it is the risk that was reached."""
         return self.convex & (jnp.asarray(self.l2) > 0)
 
-    def _tolerance(self, slack: Any) -> Array:
+    @property
+    def _tolerance(self) -> Array:
         # The lower end is where float32 gradients drown in rounding.
-        return jnp.clip(jnp.sqrt(4 * self.l2 * slack), 3e-6, 1e-3)
+        return jnp.clip(jnp.sqrt(4 * self.l2 * self.slack), 3e-6, 1e-3)
 
     def _apart(self, unravel: Any, rows: GroupedRows) -> Callable[[Array], Point]:
         """From each group's own parameters [K, P] to its own risk."""

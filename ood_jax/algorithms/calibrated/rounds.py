@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from ood_jax import ops
 from ood_jax.algorithms.calibrated.lbfgs import Memory
-from ood_jax.algorithms.calibrated.problem import SLACK, GroupProblem, Groups
+from ood_jax.algorithms.calibrated.problem import GroupProblem, Groups
 from ood_jax.algorithms.models import Params
 from ood_jax.data.grouped import as_grouped
 from ood_jax.errors import InputError, choose, require_count
@@ -149,9 +149,13 @@ class CalibratedDRO(Node):
         best, problem = state.solution, self.problem
         passes = jnp.where(best.rounds > 0, self.round_evaluations, problem.max_evaluations)
         # A fit needs no more precision than the gap can show.
-        slack = jnp.where(best.rounds > 0, jnp.clip(best.gap / 100, SLACK / 10, 20 * SLACK), SLACK)
-        fit, memory, floor = problem.solve(
-            state.params, as_grouped(rows), state.weights, state.memory, passes, slack
+        slack = jnp.clip(best.gap / 100, problem.slack / 10, 20 * problem.slack)
+        limits = {
+            "max_evaluations": passes,
+            "slack": jnp.where(best.rounds > 0, slack, problem.slack),
+        }
+        fit, memory, floor = problem.replace(**limits).solve(
+            state.params, as_grouped(rows), state.weights, state.memory
         )
         excess = fit.risks - state.calibration
         worst, lowest = excess.max(), jnp.max(best.risks - state.calibration)

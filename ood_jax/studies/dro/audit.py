@@ -1,7 +1,7 @@
 """Step 6: slices of the held-out rows that are served worse than the rest of their groups."""
 
 import datetime
-import math
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -60,19 +60,20 @@ def audit(
     `losses[2, M]` and `scores[2, M]` are of the DRO model and of the groups' own. A slice that only
     the first fails shows the price of serving the known groups together, and is no new group.
     """
-    bins = int(np.clip(math.sqrt(len(x) / 2 / n_groups) / 2, 4, 20))
-    search, check = slice(0, None, 2), slice(1, None, 2)
+    # Stacked, the halves share one program. An odd row is left out.
+    x, losses, scores, group = (
+        jnp.moveaxis(a[: len(x) // 2 * 2].reshape(-1, 2, *a.shape[1:]), 0, 1)
+        for a in (x, losses.T, scores.T, group)
+    )
+    by_model = jax.vmap(functools.partial(_expected, n_groups=n_groups), (1, 1, None))
+    expected, losses = jax.vmap(by_model)(losses, scores, group), losses.swapaxes(1, 2)
+    search, check = 0, 1
 
-    def expected(half: slice) -> Array:
-        return jax.vmap(lambda v, s: ops.peer_means(v, s, group[half], n_groups, bins))(
-            losses[:, half], scores[:, half]
-        )
-
-    residuals = losses[:, search] - MARGIN * expected(search)
+    residuals = losses[search] - MARGIN * expected[search]
     residuals /= jnp.maximum(residuals.std(axis=1, keepdims=True), 1e-30)
     pairs, found = ops.worst_slices(x[search], conditions, residuals.T, CANDIDATES, MIN_ROWS)
 
-    own, peers = losses[:, check], expected(check)
+    own, peers = losses[check], expected[check]
     values = jnp.vstack([own[0], peers[0], own[0] - peers[0], own - MARGIN * peers])
     members = jax.vmap(conditions.in_slice, (None, 0))(x[check], pairs)[:, None]
     counts = jnp.maximum(members.sum(axis=-1), 1)
@@ -87,6 +88,22 @@ def audit(
         "audit_means": means,
         "audit_errors": top * jnp.sqrt(squares / counts / jnp.maximum(counts - 1, 1)),
     }
+
+
+def _expected(losses: Array, scores: Array, group: Array, n_groups: int) -> Array:
+    """Each row's loss as its score and its group would have it, [N].
+
+    The loss can change steeply with the score, and a small group has too few rows to follow that.
+    So all rows give the curve, and a group's own rows rescale it in a few ranges.
+    """
+    curve = ops.peer_means(
+        losses, scores, jnp.zeros_like(group), 1, np.clip(len(group) // 15, 1, 200)
+    )
+    bins = jnp.clip(jnp.sqrt(jnp.bincount(group, length=n_groups)) / 2, 1, 40).astype(int)
+    own, usual = jax.vmap(lambda values: ops.peer_means(values, scores, group, n_groups, bins))(
+        jnp.stack([losses, curve])
+    )
+    return own * (curve / jnp.where(usual > 0, usual, 1))
 
 
 def checked_slices(metrics: Mapping[str, Any], names: list[str], held_out: int) -> list[Slice]:
@@ -138,7 +155,12 @@ def _cuts(values: np.ndarray, feature: Feature) -> Iterator[tuple[float, float, 
     else:
         cuts = distinct[:-1] if len(distinct) > 2 else distinct[:0]
         for value in distinct:
-            yield np.nextafter(value, -np.inf), value, f"{name} = {_shown(value, feature)}"
+            # XLA takes the number next to zero for zero.
+            yield (
+                np.nextafter(value, -np.inf) if value else -1e-30,
+                value,
+                f"{name} = {_shown(value, feature)}",
+            )
     for cut in cuts:
         yield -np.inf, cut, f"{name} <= {_shown(cut, feature)}"
         yield cut, np.inf, f"{name} > {_shown(cut, feature)}"

@@ -12,6 +12,7 @@ from ood_jax.errors import InputError, choose, require_count
 from ood_jax.studies.common import StudyConfig, listed, option
 from ood_jax.studies.dro.audit import AUDITS
 from ood_jax.studies.dro.table import GroupedTable, load
+from ood_jax.studies.values import convert
 
 MODELS = ("linear", "mlp")
 _AT_LEAST_ZERO = ("l2", "size_adjustment", "epsilon", "max_gap", "tie_tolerance")
@@ -23,7 +24,7 @@ class Config(StudyConfig):
     outputs to one, and `calibration` a dict by group or a list in the groups' sorted order.
     """
 
-    seeds: int = option(2, "How many seeds, counting from 0. Each holds out other rows.")
+    seeds: int = option(2, "How many seeds, counting from 0. Each draws its own split.")
     draws: int = option(1, "Must be 1, as nothing is searched.")
     steps: int = option(2000, "The most rounds.")
     eval_every: int = option(200, "Rounds between records and chances to checkpoint.")
@@ -47,7 +48,7 @@ class Config(StudyConfig):
     size_adjustment: float = option(0.0, "C, to raise each group's risk by C / sqrt(its rows).")
     update: str = option("worst_group", "worst_group, which is Algorithm 1, or exponentiated.")
     epsilon: float = option(5e-4, "Stop once the worst and best calibrated risks are this close.")
-    max_gap: float = option(5e-4, "Stop once the duality gap is this small.")
+    max_gap: float = option(5e-4, "Stop at this duality gap; in regression, times ERM's risk.")
     tie_tolerance: float = option(5e-3, "How near the worst a group is tied, for the certificate.")
     audit: str = option("surprise", f"What a slice is compared with: {', '.join(AUDITS)}.")
 
@@ -80,6 +81,7 @@ class Config(StudyConfig):
         if not 0 <= self.test_fraction < 1:
             raise InputError(f"test_fraction must be from 0 to below 1, not {self.test_fraction}.")
         for name in _AT_LEAST_ZERO:
+            object.__setattr__(self, name, convert(name, getattr(self, name), float))
             if not 0 <= getattr(self, name) < 1e30:
                 raise InputError(
                     f"{name} must be at least 0 and finite, not {getattr(self, name)}."

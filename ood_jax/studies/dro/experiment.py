@@ -34,6 +34,7 @@ class DROExperiment(Experiment):
     """Calibrated DRO beside ERM. A step is a round, and the data is `SharedData(Rows, Holdout)`.
 
     A regression is fitted on standardised targets, and every risk is recorded in their own units.
+    Its tolerances are shares of ERM's risk.
 
     Attributes:
         dro: The problem and the rounds.
@@ -52,7 +53,9 @@ class DROExperiment(Experiment):
     by_confidence: bool = struct.field(pytree_node=False)
 
     def init(self, key: Array, data: Data) -> State:
-        problem, train = self.dro.problem, data[1].train
+        train = data[1].train
+        # ERM's risk is not known yet, and may be a small part of the variance.
+        problem = self._in_scale(1e-2, data[1]).problem
         start = problem.init(key, train)
         erm = problem.fit_mixture(start, train, train.counts / train.counts.sum())
         # ERM is the nearest guess for a convex fit. A network would keep what other groups taught.
@@ -61,7 +64,17 @@ class DROExperiment(Experiment):
         return State(alone, erm, self.dro.init(erm.params, train, calibration))
 
     def advance(self, key: Array, state: State, data: Data, start: Step, stop: Step) -> State:
-        return state._replace(rounds=self.dro.advance(state.rounds, data[1].train, stop))
+        dro = self._in_scale(_scale(state.erm, data[1]), data[1])
+        return state._replace(rounds=dro.advance(state.rounds, data[1].train, stop))
+
+    def _in_scale(self, scale: Array | float, parts: Parts) -> alg.CalibratedDRO:
+        dro = self.dro
+        if parts.scaling.y is None:
+            return dro
+        problem = dro.problem.replace(slack=scale * dro.problem.slack)
+        return dro.replace(
+            problem=problem, epsilon=scale * dro.epsilon, max_gap=scale * dro.max_gap
+        )
 
     def evaluate(self, key: Array, state: State, data: Data) -> Metrics:
         (rows, parts), problem, solution = data, self.dro.problem, state.rounds.solution
@@ -90,10 +103,9 @@ class DROExperiment(Experiment):
                 if scaling.y is None:
                     metrics[f"{name}_correct"] = _totals(answers(outputs) == part.y, part)
         if problem.loss != "hinge":
+            tolerance = self.tie_tolerance * _scale(state.erm, parts)
             certify = jax.vmap(alg.stationary_mixture, (None, 0, None, None, None))
-            found = certify(
-                problem, pair, parts.train, state.rounds.calibration, self.tie_tolerance
-            )
+            found = certify(problem, pair, parts.train, state.rounds.calibration, tolerance)
             metrics |= {"certificate": found.norm, "tied": found.tied.sum(axis=1)}
         if self.conditions is not None and parts.test is not None:
             places, held_out = parts.test_places, parts.test_rows
@@ -126,6 +138,12 @@ def _confidence(outputs: Array) -> Array:
 def _unit(parts: Parts) -> Array | float:
     """The risk, in the target's units, that is 1 when standardised."""
     return 1.0 if parts.scaling.y is None else parts.scaling.y[1] ** 2
+
+
+def _scale(erm: Fit, parts: Parts) -> Array | float:
+    """What the tolerances are shares of. A perfect fit would ask for more than float32 has."""
+    pooled = jnp.average(erm.risks, weights=parts.train.counts)
+    return 1.0 if parts.scaling.y is None else jnp.maximum(pooled, 1e-6)
 
 
 def _totals(values: Array, rows: GroupedRows) -> Array:

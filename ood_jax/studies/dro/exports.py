@@ -34,7 +34,7 @@ def row_weights(config: Config, record: Record) -> pd.DataFrame:
     A row of group k weighs N w_k / n_k, counting training rows, so that their weighted mean loss
     is the mixture's. A row without a label weighs 0.
     """
-    plan, (dataset, _, length) = plan_of(config), config.table
+    plan, (dataset, *_, length) = plan_of(config), config.table
     counts, source = np.array(plan.about["counts"][0]), plan.trial.data
     weights = np.array(record.metrics["weights"][-1]) * counts.sum() / counts
     held_out = jax.jit(lambda rows, key: generate(rows, key)[1].test_rows)

@@ -31,7 +31,7 @@ class FittedModel:
 
     Attributes:
         encoder: Its `feature_names` name the inputs.
-        class_names: None for regression.
+        classes: As the label column has them; None for regression.
         problem: The model and its loss.
         params: By method, for standardised inputs and targets.
     """
@@ -40,18 +40,19 @@ class FittedModel:
         """From the contents of model.json. Use `load_model` or `calibrated_dro`."""
         self._content = content
         self.encoder = TableEncoder.from_dict(content["encoder"])
-        self.class_names: list[str] | None = content["class_names"]
+        self.classes: list[Any] | None = content["classes"]
         if model is None and content["model"] not in MODELS:
             # Running what a file names would make it unsafe to open someone else's.
             raise InputError(
                 "These parameters are of your own model. Name it again: as `model` in Python, or "
                 "with --config.model=FILE.py:NAME."
             )
-        features, classes = len(self.encoder.feature_names), len(self.class_names or ())
+        features, classes = len(self.encoder.feature_names), len(self.classes or ())
         model = content["model"] if model is None else model
         self.problem = make_problem(
             model, tuple(content["hidden"]), content["loss"], features, classes
         )
+        self.problem = self.problem.replace(l2=content["l2"])
         start = _initial(self.problem, features)
         if _layout(start) != content["layout"]:
             raise InputError("That model has other parameters than the one that was fitted.")
@@ -85,20 +86,20 @@ class FittedModel:
         return json.dumps(self._content, ensure_ascii=False) + "\n"
 
     def _columns(self, outputs: Any) -> dict[str, Any]:
-        if self.class_names is None:
+        if self.classes is None:
             mean, deviation = self._content["y_scaling"]
             return {"prediction": mean + deviation * outputs[:, 0].astype(float)}
-        columns = {"prediction": np.array(self.class_names, object)[answers(outputs)]}
+        columns = {"prediction": np.array(self.classes)[answers(outputs)]}
         if self.problem.loss == "hinge":
             return columns | {"score": outputs[:, 0]}
         logits = np.c_[np.zeros_like(outputs), outputs] if outputs.shape[1] == 1 else outputs
-        shares = zip(self.class_names, np.asarray(jax.nn.softmax(logits)).T, strict=True)
+        shares = zip(self.classes, np.asarray(jax.nn.softmax(logits)).T, strict=True)
         return columns | {f"probability {name}": share for name, share in shares}
 
 
 def fitted_model(config: Config, record: Record) -> FittedModel:
     """The models of a finished run."""
-    problem, (dataset, encoder, _) = plan_of(config).problem, config.table
+    problem, (dataset, encoder, classes, _) = plan_of(config).problem, config.table
     last = {name: values[-1] for name, values in record.metrics.items()}
     is_built_in = isinstance(config.model, str) and config.model in MODELS
     content = {
@@ -107,7 +108,8 @@ def fitted_model(config: Config, record: Record) -> FittedModel:
         "model": config.model if is_built_in else "own",
         "hidden": config.hidden,
         "loss": problem.loss,
-        "class_names": dataset.class_names and list(dataset.class_names),
+        "classes": classes,
+        "l2": config.l2,
         "encoder": dataclasses.asdict(encoder),
         "x_scaling": last["x_scaling"],
         "y_scaling": last["y_scaling"],

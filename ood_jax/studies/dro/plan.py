@@ -1,8 +1,6 @@
 """The run that a config asks for."""
 
 import functools
-import re
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -11,13 +9,13 @@ import numpy as np
 from ood_jax import algorithms as alg
 from ood_jax import ops
 from ood_jax.data import Rows, Splitter
-from ood_jax.errors import InputError, choose
+from ood_jax.errors import InputError
 from ood_jax.studies.dro import audit
+from ood_jax.studies.dro.calibration import read_calibration
 from ood_jax.studies.dro.config import Config
 from ood_jax.studies.dro.experiment import DROExperiment
 from ood_jax.studies.dro.holdout import Holdout
 from ood_jax.studies.models import build_model
-from ood_jax.studies.values import convert
 from ood_jax.sweep import SharedData, Trial
 
 # A network's fits never settle, so each round moves it a little way.
@@ -66,12 +64,14 @@ class Plan:
                 f"The group {untrained[0]!r} has no training rows. Mark some, or merge it with "
                 "another."
             )
+        if dataset.split is not None and dataset.split.any():
+            self._notes.append("The split column marks the held-out rows, the same on every seed.")
         classes = len(dataset.class_names or ())
         problem = make_problem(
             config.model, config.hidden, self._loss(), dataset.x.shape[1], classes
         )
         self.problem = problem.replace(l2=float(config.l2))
-        offsets, from_alone = self._calibration()
+        offsets, from_alone = read_calibration(config.calibration, dataset.env_names)
         offsets = offsets + np.asarray(alg.size_adjustment(counts[0], config.size_adjustment))
         conditions, condition_names = self._conditions
         experiment = DROExperiment(
@@ -118,36 +118,6 @@ class Plan:
             problem=problem.replace(max_evaluations=_NETWORK_PASSES["max_evaluations"]),
             round_evaluations=_NETWORK_PASSES["round_evaluations"],
         )
-
-    def _calibration(self) -> tuple[np.ndarray, bool]:
-        """The user's coefficients, and whether the best risks alone are added to them."""
-        given, names = self._config.calibration, self._dataset.env_names
-        if isinstance(given, str) and "=" not in given:
-            if not re.search(r"\d", given):
-                choice = choose(given, ("alone", "none"), "calibration")
-                return np.zeros(len(names)), choice == "alone"
-            given = convert("calibration", given, tuple[str, ...])
-        elif isinstance(given, str):
-            # A group's name may hold "=", and never a comma.
-            pairs = (item.rpartition("=") for item in given.split(",") if item.strip())
-            given = {name.strip(): value for name, _, value in pairs}
-        if given is None:
-            return np.zeros(len(names)), False
-        if isinstance(given, Mapping):
-            given = {
-                choose(str(name), names, "group in calibration"): v for name, v in given.items()
-            }
-            if lacking := [name for name in names if name not in given]:
-                raise InputError(f"calibration has no coefficient for the group {lacking[0]!r}.")
-            given = [given[name] for name in names]
-        if np.shape(given) != (len(names),):
-            raise InputError(
-                f"calibration needs a coefficient for each of the {len(names):,} groups, as in "
-                f"{names[0]}=0.25."
-            )
-        return np.array(
-            [convert("A calibration coefficient", v, float) for v in np.asarray(given).tolist()]
-        ), False
 
     @functools.cached_property
     def _conditions(self) -> tuple[ops.Conditions | None, list[str]]:

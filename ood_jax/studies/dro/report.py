@@ -111,6 +111,8 @@ class _Page:
         caption = "The gap estimates how far DRO's worst calibrated risk is above the optimum."
         if self._setting.is_convex and self._config["l2"] > 0:
             caption = "DRO's worst calibrated risk is at most the gap above the optimum."
+        if self._setting.is_regression:
+            caption += " The tolerances are shares of ERM's training risk over all rows."
         if "erm_certificate" in stops:
             caption += (
                 " A certificate is the least gradient norm of any mixture of the groups tied for "
@@ -195,7 +197,10 @@ class _Page:
             "One class only, so a constant answer fits",
         )
         if not setting.is_convex:
-            notes.append("A network's fits are local, so an excess risk can be negative.")
+            notes.append(
+                "A network's fits are local, and DRO's goes on from ERM's with more passes. "
+                "So some of its gain may be longer training, and an excess risk can be negative."
+            )
         elif outcomes["gradient_left"].max() > _UNSETTLED_GRADIENT and setting.loss != "hinge":
             notes.append("ERM or a group's own fit stopped short of its minimum. Raise l2.")
         return notes

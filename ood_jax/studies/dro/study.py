@@ -23,6 +23,7 @@ STUDY = Study(
     report,
     describe,
     export,
+    files=("stops.csv", "rounds.csv", "audit.csv", "sample_weights.csv", "model.json"),
 )
 
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import pathlib
-from typing import TYPE_CHECKING, NamedTuple
+import re
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,11 +29,13 @@ class GroupedTable(NamedTuple):
         dataset: Its environments are the groups, its x has a column per category, and its
             validation rows are those marked to be held out.
         encoder: What gives that x for another table.
+        classes: The classes, with the label column's own type; None for regression.
         length: The table's rows, with those that have no label.
     """
 
     dataset: data.Dataset
     encoder: data.TableEncoder
+    classes: list[Any] | None
     length: int
 
 
@@ -73,7 +76,18 @@ def load(config: "Config") -> GroupedTable:
         split=None if dataset.split is None else _held_out(dataset.split, notes),
         notes=tuple(notes),
     )
-    return GroupedTable(dataset, encoder, len(frame))
+    classes = _classes(dataset.class_names, columns[find_column(label, columns, "label column")])
+    return GroupedTable(dataset, encoder, classes, len(frame))
+
+
+def _classes(names: tuple[str, ...] | None, column: pd.Series) -> list[Any] | None:
+    """So that a prediction equals the label that it stands for."""
+    if names is None:
+        return None
+    values = {str(value): value for value in column.dropna().unique().tolist()}
+    values |= {str(int(v)): int(v) for v in values.values() if type(v) is float and v.is_integer()}
+    found = [values.get(name, name) for name in names]
+    return found if all(type(value) in (bool, int, float) for value in found) else list(names)
 
 
 def _read(config: "Config") -> tuple[pd.DataFrame, str | None, tuple[str, ...], str | None]:
@@ -86,6 +100,8 @@ def _read(config: "Config") -> tuple[pd.DataFrame, str | None, tuple[str, ...], 
     if not isinstance(source, str | pd.DataFrame):
         raise InputError(f"data must be a path or a DataFrame, not a {type(source).__name__}.")
     if isinstance(source, str) and pathlib.Path(source).suffix.casefold() == ".npz":
+        if config.split:
+            raise InputError("split names a column. In an .npz, the key `split` marks the rows.")
         frame = _from_npz(source, config)
         return frame, "y", ("group",), "split" if "split" in frame else None
     frame = data.read_table(source) if isinstance(source, str) else source
@@ -103,8 +119,8 @@ def _from_npz(path: str, config: "Config") -> pd.DataFrame:
     if dataset.group is not None and not config.groups:
         names, group = dataset.group_names, dataset.group
     frame["group"] = np.array(names)[group]
-    classes = dataset.class_names
-    frame["y"] = pd.Categorical.from_codes(dataset.y, list(classes)) if classes else dataset.y
+    classes = [int(n) if re.fullmatch(r"0|-?[1-9]\d*", n) else n for n in dataset.class_names or ()]
+    frame["y"] = pd.Categorical.from_codes(dataset.y, classes) if classes else dataset.y
     frame.attrs["notes"] = dataset.notes
     return frame if dataset.split is None else frame.assign(split=dataset.split)
 

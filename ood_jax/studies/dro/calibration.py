@@ -1,0 +1,47 @@
+"""A config's `calibration`, as a coefficient for each group."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ood_jax.errors import InputError, choose
+from ood_jax.studies.values import convert
+
+
+def read_calibration(given: Any, groups: Sequence[str]) -> tuple[np.ndarray, bool]:
+    """The user's coefficients [K], and whether the best risks alone are added to them."""
+    if given is None or (isinstance(given, str) and not re.search(r"[=\d]", given)):
+        choice = choose(given, ("alone", "none"), "calibration")
+        return np.zeros(len(groups)), choice == "alone"
+    if isinstance(given, str) and "=" in given:
+        # A group's name may hold "=", and never a comma.
+        pairs = (item.rpartition("=")[::2] for item in given.split(",") if item.strip())
+        given = _in_order(pairs, groups)
+    elif isinstance(given, str):
+        given = convert("calibration", given, tuple[str, ...])
+    elif hasattr(given, "items"):
+        given = _in_order(given.items(), groups)
+    values = given.tolist() if hasattr(given, "tolist") else given
+    if not isinstance(values, list | tuple) or len(values) != len(groups):
+        raise InputError(
+            f"calibration needs a coefficient for each of the {len(groups):,} groups, as in "
+            f"{groups[0]}=0.25."
+        )
+    numbers = np.array([convert("A calibration coefficient", value, float) for value in values])
+    if np.abs(numbers).max() > 1e30:
+        raise InputError("A calibration coefficient must lie between -1e30 and 1e30.")
+    return numbers, False
+
+
+def _in_order(pairs: Iterable[tuple[Any, Any]], groups: Sequence[str]) -> list[Any]:
+    values = {}
+    for key, value in pairs:
+        name = "/".join(map(str, key)) if isinstance(key, tuple) else str(key).strip()
+        if (group := choose(name, groups, "group in calibration")) in values:
+            raise InputError(f"calibration names the group {group!r} twice.")
+        values[group] = value
+    if lacking := [group for group in groups if group not in values]:
+        raise InputError(f"calibration has no coefficient for the group {lacking[0]!r}.")
+    return [values[group] for group in groups]
