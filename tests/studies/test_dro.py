@@ -113,7 +113,7 @@ def test_the_command_predicts_for_a_new_table(workdir, tmp_path):
     )
     assert pd.read_csv(io.StringIO(output))["prediction"].tolist() == [1, -1]
     model = dro.load_model(workdir / "model.json")
-    assert (model.predict(TABLE)["prediction"] == TABLE["ill"]).mean() > 0.6
+    assert (model.predict(TABLE, "erm")["prediction"] == TABLE["ill"]).mean() > 0.6
     assert model.predict(TABLE[:0]).shape == (0, 3)
     with pytest.raises(InputError, match="Unknown column 'job'"):
         model.predict(TABLE.drop(columns="job"))

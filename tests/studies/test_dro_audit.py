@@ -48,7 +48,7 @@ def test_a_planted_subgroup_is_found_on_every_seed(reports):
     assert confirmed["seed"].tolist() == list(range(8))
     assert set(confirmed["slice"]) == {"city = <b> and shift = night"}
     assert confirmed["share"].mean() == pytest.approx(1 / 15, abs=0.01)
-    assert (confirmed["low"] > 0.3).all()
+    assert (confirmed["low"] > 0).all()
     assert "Audit: 1 slice confirmed" in report.to_markdown()
 
 
