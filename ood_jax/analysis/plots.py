@@ -83,6 +83,7 @@ def line_panels(frame: pd.DataFrame, x_label: str, y_label: str) -> Figure:
         shown = [name for name in series if name in lines]
         handles, labels = [lines[name] for name in shown], [_literal(name) for name in shown]
         figure.legend(handles, labels, loc="outside right upper", frameon=False)
+        figure.set_figheight(max(figure.get_figheight(), 0.3 + 0.22 * len(shown)))
     return figure
 
 
