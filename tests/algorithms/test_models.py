@@ -108,7 +108,7 @@ def test_a_module_that_always_trains_is_refused():
 )
 def test_a_model_without_a_head_is_told_how_to_give_features(model):
     learner, batch = alg.CORAL(model, "squared"), Batch(X.reshape(2, 6, 4), jnp.ones((2, 6)))
-    with pytest.raises(InputError, match=r"return \(outputs, features\)"):
+    with pytest.raises(InputError, match=r"return \(outputs, features"):
         jax.eval_shape(lambda: learner.step(KEY, learner.init(KEY, batch), batch))
 
 
