@@ -6,6 +6,7 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.model = "hinge"
+    config.update = "worst_group"
     config.seeds = 10
     config.steps = 2000
     return config

@@ -1,13 +1,14 @@
 """Calibrated DRO against SciPy in float64."""
 
 import functools
+import itertools
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import optimize
@@ -77,8 +78,14 @@ def solve(loss, update, x, y, is_calibrated):
     return alone, dro.fit(start, rows, is_calibrated * alone)
 
 
-@pytest.mark.parametrize("update", ["worst_group", "exponentiated"])
-@pytest.mark.parametrize("loss", ["logistic", "squared", "hinge"])
+@pytest.mark.parametrize(
+    ("loss", "update"),
+    [
+        *itertools.product(["logistic", "squared"], ["worst_group", "exponentiated"]),
+        ("hinge", "auto"),
+    ],
+)
+@example(seed=1807, is_calibrated=True)
 @settings(max_examples=3)
 @given(seed=st.integers(0, 2**32 - 1), is_calibrated=st.booleans())
 def test_the_worst_risk_is_within_a_thousandth_of_the_optimum(loss, update, seed, is_calibrated):
@@ -92,6 +99,14 @@ def test_the_worst_risk_is_within_a_thousandth_of_the_optimum(loss, update, seed
     above = max(risks - calibration) - optimum(x, y, loss, calibration)
     assert above <= solution.gap + 1e-5 < 1e-3
     assert alg.CalibratedDRO.STOPS[solution.stop] in ("gap", "spread")
+
+
+def test_algorithm_1_says_so_where_it_cannot_settle_on_the_hinge():
+    x, y = made_up(1807, "hinge")
+    _, solution = solve("hinge", "worst_group", x, y, False)
+    above = numpy_risks(flat(solution.params), x, y, "hinge").max() - optimum(x, y, "hinge", 0)
+    assert above <= solution.gap + 1e-5
+    assert (alg.CalibratedDRO.STOPS[solution.stop] == "rounds") == (solution.gap > 5e-4)
 
 
 @pytest.mark.parametrize("loss", ["logistic", "squared"])

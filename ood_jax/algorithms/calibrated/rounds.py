@@ -17,7 +17,7 @@ from ood_jax.data.grouped import as_grouped
 from ood_jax.errors import InputError, choose, require_count
 from ood_jax.pytree import Node
 
-UPDATES = ("worst_group", "exponentiated")
+UPDATES = ("auto", "worst_group", "exponentiated")
 STOPS = ("running", "spread", "gap", "rounds")
 RUNNING, SPREAD, GAP, ROUNDS = range(4)
 _SNAPSHOTS = 64
@@ -84,7 +84,8 @@ class CalibratedDRO(Node):
         problem: The risks.
         update: "worst_group" is `ops.worst_group_update`. "exponentiated" is
             `ops.group_dro_update`, with a step size that halves when the weights overshoot and
-            otherwise grows by a fifth. Static.
+            otherwise grows by a fifth. "auto" is the second for the hinge, at whose corners
+            Algorithm 1 can circle without settling, and else the first. Static.
         step_size: Its first value.
         epsilon: Stops once the worst and the best calibrated risk are this close.
         max_gap: Stops once the duality gap is this small.
@@ -93,7 +94,7 @@ class CalibratedDRO(Node):
     """
 
     problem: GroupProblem = struct.field(default_factory=GroupProblem)
-    update: str = struct.field(pytree_node=False, default="worst_group")
+    update: str = struct.field(pytree_node=False, default="auto")
     step_size: float = 1.0
     epsilon: float = 5e-4
     max_gap: float = 5e-4
@@ -193,7 +194,7 @@ class CalibratedDRO(Node):
 
     def _reweighted(self, state: RoundState, excess: Array) -> tuple[Array, Array]:
         weights, step_size = state.weights, state.step_size
-        if self.update == "worst_group":
+        if self.update == "worst_group" or (self.update == "auto" and self.problem.loss != "hinge"):
             return ops.worst_group_update(weights, excess, state.solution.rounds), step_size
         excess -= jnp.sum(weights * excess)
         slope = jnp.sum(state.last_move * excess)

@@ -46,7 +46,7 @@ class Config(StudyConfig):
 
     calibration: Any = option("alone", "alone, none, or each group's own, such as a=0.2,b=0.35.")
     size_adjustment: float = option(0.0, "C, to raise each group's risk by C / sqrt(its rows).")
-    update: str = option("worst_group", "worst_group, which is Algorithm 1, or exponentiated.")
+    update: str = option("auto", "worst_group (Algorithm 1), or exponentiated, as for the hinge.")
     epsilon: float = option(5e-4, "Stop once the worst and best calibrated risks are this close.")
     max_gap: float = option(5e-4, "Stop at this duality gap; in regression, times ERM's risk.")
     tie_tolerance: float = option(5e-3, "How near the worst a group is tied, for the certificate.")

@@ -166,7 +166,9 @@ class _Page:
                 notes.append(f"{text}: {', '.join(names[:_NAMES_SHOWN])}{more}.")
 
         if capped := np.count_nonzero(outcomes.stops()["stop"] == "rounds"):
-            other = ", or use update=exponentiated" * (config["update"] != "exponentiated")
+            usual = "exponentiated" if setting.loss == "hinge" else "worst_group"
+            update = usual if config["update"] == "auto" else config["update"]
+            other = ", or use update=exponentiated" * (update != "exponentiated")
             notes.append(
                 f"Not converged: the cap ended the rounds on {capped:,} of {len(outcomes.seeds):,} "
                 f"seeds, with a gap of up to {outcomes['gap'].max():.2g}. Raise steps{other}."
