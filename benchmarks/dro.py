@@ -21,16 +21,16 @@ def command(name: str, table: pathlib.Path, *flags: str) -> pd.DataFrame:
     """Prints what the command cost, and returns its summary."""
     settings = {"data": table, "label": LABEL, "groups": ",".join(GROUPS)}
     with tempfile.TemporaryDirectory() as folder:
-        arguments = [sys.executable, "-m", "ood_jax.launch", "dro", f"--workdir={folder}/work"]
+        arguments = [sys.executable, "-m", "ood_jax.launch", "dro", f"--workdir={folder}/out"]
         arguments += [*(f"--config.{field}={value}" for field, value in settings.items()), *flags]
         variables, began = os.environ | {"XDG_CACHE_HOME": folder}, time.perf_counter()
         with subprocess.Popen(arguments, env=variables, stdout=subprocess.PIPE, text=True) as child:
             last_line = child.stdout.read().splitlines()[-1]
             _, _, usage = os.wait4(child.pid, 0)
-        seconds, stops = time.perf_counter() - began, pd.read_csv(f"{folder}/work/stops.csv")
+        seconds, stops = time.perf_counter() - began, pd.read_csv(f"{folder}/out/stops.csv")
         print(f"{name}: {seconds:.1f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB. {last_line}")
         print(stops.to_string(index=False), flush=True)
-        return pd.read_csv(f"{folder}/work/summary.csv")
+        return pd.read_csv(f"{folder}/out/summary.csv")
 
 
 def scipy_worst_excess(frame: pd.DataFrame) -> dict[str, float]:

@@ -29,6 +29,13 @@ def listed(name: str, value: Any, minimum: int = 1) -> list[Any]:
     return values
 
 
+def kept_plan(config: Any, make: Callable[[Any], Any]) -> Any:
+    """`make(config)`, made once and kept with the config, as its data is."""
+    if "_plan" not in vars(config):
+        vars(config)["_plan"] = make(config)
+    return vars(config)["_plan"]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class StudyConfig:
     """The fields that all studies share."""

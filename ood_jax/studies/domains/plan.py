@@ -11,6 +11,7 @@ from ood_jax.algorithms import Learner
 from ood_jax.data import Dataset, Rows, Sampler, Splitter
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.errors import InputError, choose
+from ood_jax.studies.common import kept_plan
 from ood_jax.studies.domains.config import Config
 from ood_jax.studies.domains.experiment import DomainExperiment
 from ood_jax.studies.domains.methods import Method
@@ -35,10 +36,7 @@ def describe(config: Config) -> dict[str, Any]:
 
 
 def _plan(config: Config) -> "_Plan":
-    # Kept with the config, as its dataset is.
-    if "_plan" not in vars(config):
-        vars(config)["_plan"] = _Plan(config)
-    return vars(config)["_plan"]
+    return kept_plan(config, _Plan)
 
 
 class _Plan:

@@ -10,6 +10,7 @@ from ood_jax import algorithms as alg
 from ood_jax import ops
 from ood_jax.data import Rows, Splitter
 from ood_jax.errors import InputError
+from ood_jax.studies.common import kept_plan
 from ood_jax.studies.dro import audit
 from ood_jax.studies.dro.calibration import read_calibration
 from ood_jax.studies.dro.config import Config
@@ -34,9 +35,7 @@ def describe(config: Config) -> dict[str, Any]:
 
 def plan_of(config: Config) -> "Plan":
     """The config's plan, which is kept with it as its table is."""
-    if "_plan" not in vars(config):
-        vars(config)["_plan"] = Plan(config)
-    return vars(config)["_plan"]
+    return kept_plan(config, Plan)
 
 
 def make_problem(
