@@ -1,6 +1,7 @@
 """The generator: attributes are sampled, letters are placed, and then both are coloured."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,13 +16,14 @@ from ood_jax.progress import progress_bar
 MAX_COUNT = 10_000_000
 MIN_SIZE, MAX_SIZE = 8, 512
 MIN_FACES = 10  # For the font to be the target.
-OVERSAMPLING = 3  # Pillow's warp only interpolates, so it draws large and the result is averaged.
+OVERSAMPLING = 4  # Pillow's warp does not antialias, so it draws large and the result is averaged.
+EM_PER_SIZE = 3  # A glyph then has two to five pixels for each of the image's.
 MIN_EM = 96  # Pixels. Hinting bends smaller glyphs.
 BOLD_EMS = 1 / 48  # Added to each side of a stroke.
 SHEAR = 0.2
 MAX_SHIFT = 0.9
 NOISE = 0.01
-PIXELS_PER_CHUNK = 2**15  # Small enough for the cache.
+PIXELS_PER_CHUNK = 2**14  # Small enough for the cache.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,8 +155,9 @@ def place(
     coefficients = np.concatenate([backward, -backward @ offset[..., None]], 2).reshape(-1, 6)
     source = Image.fromarray(glyph)
     for affine in coefficients.tolist():
+        # The glyph's edges are already smooth, so slow interpolation would add little.
         large = source.transform(
-            (side, side), Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR
+            (side, side), Image.Transform.AFFINE, affine, Image.Resampling.NEAREST
         )
         yield np.asarray(large.reduce(OVERSAMPLING))
 
@@ -173,8 +176,16 @@ def paint(masks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     pixels = weights.reshape(count, 6, -1).swapaxes(1, 2) @ colours
     pixels -= pixels.min((1, 2), keepdims=True)
     pixels /= np.maximum(pixels.max((1, 2), keepdims=True), 1e-6)
-    pixels += NOISE * rng.standard_normal(pixels.shape, np.float32)
+    pixels += _noise_quantiles().take(rng.integers(2**16, size=pixels.shape, dtype=np.uint16))
     return (255 * pixels.clip(0, 1)).astype(np.uint8).reshape(count, size, size, 3)
+
+
+@functools.cache
+def _noise_quantiles() -> np.ndarray:
+    """Gaussian noise as a table, which is quicker to sample and far finer than a byte."""
+    from scipy import special
+
+    return (NOISE * special.ndtri((np.arange(2**16) + 0.5) / 2**16)).astype(np.float32)
 
 
 def _gradients(count: int, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -211,8 +222,9 @@ def _glyphs(
     """The rows that share a letter and weight, with their glyph."""
     from scipy import ndimage
 
-    em = max(OVERSAMPLING * size, MIN_EM)
+    em = max(EM_PER_SIZE * size, MIN_EM)
     radius = round(BOLD_EMS * em)
+    bold = bold & (not face.is_bold)  # More weight would close the gaps in a letter.
     font = open_font(face.path, face.index, em)
     for index, rows in _groups(letter):
         try:
@@ -221,13 +233,10 @@ def _glyphs(
             ink = np.zeros((0, 0), np.uint8)
         if not ink.size:
             raise InputError(f"{face.path} fails to draw {alphabet[index]!r} at {em} pixels.")
-        margin = radius + 1  # Room to thicken, and for the edge to be interpolated.
-        glyph = np.zeros((ink.shape[0] + 2 * margin, ink.shape[1] + 2 * margin), np.uint8)
-        glyph[margin:-margin, margin:-margin] = ink
         if len(own := rows[~bold[rows]]):
-            yield own, glyph
+            yield own, ink
         if len(own := rows[bold[rows]]):
-            yield own, ndimage.maximum_filter(glyph, 2 * radius + 1)
+            yield own, ndimage.maximum_filter(np.pad(ink, radius), 2 * radius + 1)
 
 
 def _outline(glyph: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import re
 import string
 import zlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,7 +21,7 @@ ACCENTED = "àáâäçèéêëìíîïñòóôöùúûü"  # The paper has 22 ac
 CHECK_EM = 40  # Pixels. Enough to tell accents apart.
 MAX_EMS = 8  # Only a damaged outline is larger.
 MAX_FACES_IN_FILE = 256
-SYMBOL_NAME = re.compile(r"\bmaths?\b|symbol|dingbat|dings\b", re.IGNORECASE)
+SYMBOL_NAME = re.compile(r"\bmaths?\b|symbol|dingbat|dings\b|keyboard", re.IGNORECASE)
 
 # Why a face is skipped. Each follows a count in the notes.
 BROKEN = "unreadable"
@@ -47,6 +47,10 @@ class Face:
     @property
     def name(self) -> str:
         return " ".join(f"{self.family} {self.style}".split())
+
+    @property
+    def is_bold(self) -> bool:
+        return re.search("bold|black|heavy", self.name, re.IGNORECASE) is not None
 
 
 def open_font(path: pathlib.Path, index: int, em: int) -> "FreeTypeFont":
@@ -107,6 +111,8 @@ def _read_face(path: pathlib.Path, index: int, digest: str) -> Face | str:
     shapes: list[int] = []
     if fault := _check(font, PLAIN, glyphs, shapes):
         return fault
+    if _looks_greek(font):
+        return SYMBOLS
     plain = tuple(shapes)
     try:
         has_accents = _check(font, ACCENTED, glyphs, shapes) is None
@@ -117,7 +123,7 @@ def _read_face(path: pathlib.Path, index: int, digest: str) -> Face | str:
 
 
 def _check(
-    font: "FreeTypeFont", letters: str, glyphs: dict[str, Any], shapes: list[int]
+    font: "FreeTypeFont", letters: str, glyphs: dict[str, str], shapes: list[int]
 ) -> str | None:
     """The first fault among the letters, if any. Their checksums are added to `shapes`."""
     if any(letter not in glyphs for letter in letters):
@@ -142,9 +148,17 @@ def _names_other_characters(glyphs: dict[str, str]) -> bool:
     from fontTools import agl
 
     meant = {letter: agl.toUnicode(glyphs[letter]) for letter in PLAIN if letter in glyphs}
-    # Names that mean nothing, such as cid00066, are no evidence either way.
-    known = [text.lower() == letter for letter, text in meant.items() if text]
+    # Numbered names, such as cid00066, are no evidence either way.
+    known = [
+        text.lower() == letter for letter, text in meant.items() if text or glyphs[letter].isalpha()
+    ]
     return 2 * sum(known) < len(known)
+
+
+def _looks_greek(font: "FreeTypeFont") -> bool:
+    """Old Greek fonts put chi, eta, mu and rho at c, h, m and r, where all four hang low."""
+    _, top, _, baseline = font.getbbox("o")
+    return all(font.getbbox(letter)[3] - baseline > (baseline - top) / 4 for letter in "chmr")
 
 
 @contextlib.contextmanager

@@ -26,7 +26,8 @@ MORE_FONTS = (
 )
 VARIANT = re.compile(
     r"(extra|ultra|semi|demi)?(thin|light|bold|black|condensed|cond|expanded|extended)?"
-    r"|hairline|book|regular|medium|heavy|italic|oblique|narrow|wide|caption|display|smallcaps|sc"
+    r"|hairline|book|regular|medium|heavy|italic|oblique|upright|narrow|wide"
+    r"|caption|display|titling|smallcaps|sc|no\d+"
 )
 
 Paths = str | os.PathLike | Iterable[str | os.PathLike]
