@@ -31,8 +31,8 @@ def bar_panels(frame: pd.DataFrame, label: str) -> Figure:
             text = f"{means[place]:#.3g}".rstrip(".") if place in means else "n/a"
             style = {"va": "center", "fontsize": "small", "transform": axes.get_yaxis_transform()}
             axes.text(1.01, place, "no result" if text == "nan" else text, style)
-        axes.set_yticks(range(len(series)), map(_literal, series))
-        axes.set(ylim=(len(series) - 0.4, -0.6), xlabel=_literal(label))
+        axes.set_yticks(range(len(series)), map(literal, series))
+        axes.set(ylim=(len(series) - 0.4, -0.6), xlabel=literal(label))
         if not (rows["mean"] < 0).any():
             axes.set_xlim(left=0)
         axes.grid(axis="x", alpha=0.3)
@@ -48,9 +48,9 @@ def paired_bars(frame: pd.DataFrame) -> Figure:
         for place, name in enumerate(series):
             bars = rows[rows["series"] == name]
             at = [names.index(x) - 0.4 + (place + 0.5) * thickness for x in bars["x"]]
-            colour, label = _colour(place), _literal(name)
+            colour, label = _colour(place), literal(name)
             axes.barh(at, bars["mean"], thickness, xerr=bars["std"], color=colour, label=label)
-        axes.set_yticks(range(len(names)), [_literal(name)[:40] * (index == 0) for name in names])
+        axes.set_yticks(range(len(names)), [literal(name)[:40] * (index == 0) for name in names])
         axes.set_ylim(len(names) - 0.4, -0.6)
         axes.grid(axis="x", alpha=0.3)
     legend = axes.get_legend_handles_labels()
@@ -70,7 +70,7 @@ def line_panels(frame: pd.DataFrame, x_label: str, y_label: str) -> Figure:
             marker = _MARKERS[place % len(_MARKERS)] if len(x) <= 30 else None
             (lines[name],) = axes.plot(x, mean, color=_colour(place), marker=marker, markersize=4)
             axes.fill_between(x, mean - std, mean + std, color=_colour(place), alpha=0.12, lw=0)
-        axes.set(xlabel=_literal(x_label), ylabel=_literal(y_label))
+        axes.set(xlabel=literal(x_label), ylabel=literal(y_label))
         x = np.unique(rows["x"].to_numpy(float))
         if x[0] > 0 and np.median(x) < x[-1] / 4:
             axes.set_xscale("log")
@@ -81,7 +81,7 @@ def line_panels(frame: pd.DataFrame, x_label: str, y_label: str) -> Figure:
         axes.grid(alpha=0.3)
     if len(series) > 1:
         shown = [name for name in series if name in lines]
-        handles, labels = [lines[name] for name in shown], [_literal(name) for name in shown]
+        handles, labels = [lines[name] for name in shown], [literal(name) for name in shown]
         figure.legend(handles, labels, loc="outside right upper", frameon=False)
         figure.set_figheight(max(figure.get_figheight(), 0.3 + 0.22 * len(shown)))
     return figure
@@ -102,7 +102,7 @@ def _panels(
 
     def panel(index: int, title: str) -> Axes:
         axes = figure.add_subplot(grid[index % n_rows, index // n_rows])
-        axes.set_title(_literal(title))
+        axes.set_title(literal(title))
         axes.set_axisbelow(True)
         axes.spines[["top", "right"]].set_visible(False)
         return axes
@@ -121,6 +121,6 @@ def _colour(place: int) -> tuple[float, ...]:
     return mpl.colormaps["tab20"]((2 * place + place // 10) % 20)
 
 
-def _literal(text: object) -> str:
+def literal(text: object) -> str:
     """Keeps Matplotlib from reading dollar signs as mathematics."""
     return str(text).replace("$", r"\$")

@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import io
 import json
+import re
 from typing import NamedTuple
 
 import jinja2
@@ -16,6 +17,8 @@ from matplotlib.figure import Figure
 from ood_jax.analysis.text import escape_latex, escape_markdown, to_csv, to_latex, to_markdown
 from ood_jax.sweep import Results
 from ood_jax.sweep.workdir import write_atomically
+
+_ENCODED = re.compile(r'"iVBORw0KGgo[^"]*"')  # A PNG in base 64, which no one reads.
 
 
 class Table(NamedTuple):
@@ -121,6 +124,6 @@ def _to_html(report: Report, images: dict[str, bytes]) -> str:
     return environment.get_template("report.html.jinja").render(
         report=report,
         images={name: base64.b64encode(image).decode() for name, image in images.items()},
-        about=json.dumps(report.results.about, indent=2, ensure_ascii=False),
+        about=_ENCODED.sub('"..."', json.dumps(report.results.about, indent=2, ensure_ascii=False)),
         origins=origins,
     )

@@ -1,4 +1,4 @@
-"""The tables that studies use when they are given no data."""
+"""The data that studies use when they are given none."""
 
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,16 @@ if TYPE_CHECKING:
 
 _AGREEMENTS = {"a": 0.95, "b": 0.85, "c": 0.75, "reversed": 0.1}
 _SIZES = (3000, 2000, 1000, 2000)
+# Each stroke's top, bottom, left and right, and the digits that have it.
+_SEGMENTS = {
+    (4, 7, 8, 20): "02356789",
+    (13, 16, 8, 20): "2345689",
+    (21, 24, 8, 20): "0235689",
+    (4, 16, 8, 11): "045689",
+    (4, 16, 17, 20): "01234789",
+    (13, 24, 8, 11): "0268",
+    (13, 24, 17, 20): "013456789",
+}
 
 
 def spurious_table(seed: int = 0) -> Dataset:
@@ -44,3 +54,13 @@ def majority_and_minority(seed: int = 0) -> "pd.DataFrame":
     x1, x2 = 1.75 * (2 * y - 1) * [np.cos(angles), np.sin(angles)] + rng.normal(size=(2, len(y)))
     group = np.repeat(["majority", "minority"], sizes)
     return pd.DataFrame({"x1": x1, "x2": x2, "y": y, "group": group})
+
+
+def segment_digits(seed: int = 0) -> Dataset:
+    """500 seven-segment digits, uint8 [28, 28, 1], whose strokes vary in brightness."""
+    rng, labels = np.random.default_rng(seed), np.arange(500) % 10
+    images = np.zeros((len(labels), 28, 28), np.uint8)
+    for (top, bottom, left, right), digits in _SEGMENTS.items():
+        rows = np.isin(labels, [*map(int, digits)])
+        images[rows, top:bottom, left:right] = rng.integers(160, 256, (rows.sum(), 1, 1))
+    return Dataset.from_arrays(images, labels)

@@ -1,6 +1,21 @@
-"""Flax modules. Each is called as `module(x, train)`, and ends with a dense layer."""
+"""Flax modules. Each takes `train` as its last argument, which is false by default."""
 
+from ood_jax.nets.backbones import cnn_stages, densenet_stages, resnet12_stages, wrn28_stages
 from ood_jax.nets.cnn import CNN
+from ood_jax.nets.heads import ImageClassifier, RelationNetwork
 from ood_jax.nets.mlp import MLP
+from ood_jax.nets.nfm import NFM, Stages, with_attention
 
-__all__ = ["CNN", "MLP"]
+__all__ = [
+    "CNN",
+    "MLP",
+    "NFM",
+    "ImageClassifier",
+    "RelationNetwork",
+    "Stages",
+    "cnn_stages",
+    "densenet_stages",
+    "resnet12_stages",
+    "with_attention",
+    "wrn28_stages",
+]

@@ -4,6 +4,7 @@ E counts environments, N rows and D features. A `mask[E, N]` is true on real row
 padding; every environment needs at least one real row.
 """
 
+from ood_jax.ops.attention import layer_attention, rescale, sparsify_top_k
 from ood_jax.ops.features import bottleneck_penalty, coral_penalty, mmd_penalty, sd_penalty
 from ood_jax.ops.gradients import (
     and_mask,
@@ -34,15 +35,18 @@ __all__ = [
     "irm_derivatives",
     "irm_penalty",
     "isr_mean_basis",
+    "layer_attention",
     "masked_mean",
     "masked_variance",
     "min_norm_mixture",
     "mmd_penalty",
     "peer_means",
     "quantile_risk",
+    "rescale",
     "rescaled_and_mask",
     "sand_mask",
     "sd_penalty",
+    "sparsify_top_k",
     "split_irm_penalty",
     "vrex_penalty",
     "whitening",

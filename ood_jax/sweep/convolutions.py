@@ -3,6 +3,7 @@
 Those take only channels-last operands. XLA transposes others to fit, but not inside a loop, where
 the gradient of a convolution then runs 30 times slower. So the transposes are written out here.
 A kernel's gradient sums over all images at once, and is up to three times as fast in parts.
+An odd number of channels, such as an image's three, is up to nine times as slow as one more.
 """
 
 import math
@@ -17,6 +18,7 @@ from jax import Array, lax
 _MAX_SPLIT_GROUPS = 16
 # Products to sum at once in a kernel's gradient, so that their operands stay in the cache.
 _TERMS_AT_ONCE = 512
+_PADDED = range(3, 128, 2)
 
 
 def rule(mlir: Any) -> Any:
@@ -25,7 +27,8 @@ def rule(mlir: Any) -> Any:
 
     def lower(context: Any, *operands: Any, **params: Any) -> Any:
         given = params["dimension_numbers"]
-        if given == _channels_last(given) and not _is_split(params):
+        channels = context.avals_in[0].shape[given.lhs_spec[1]]
+        if given == _channels_last(given) and not _is_split(params) and channels not in _PADDED:
             usual = mlir._platform_specific_lowerings["cpu"][primitive].rule
             return usual(context, *operands, **params)
         return mlir.lower_fun(lambda x, w: _convolve(x, w, params), False)(context, *operands)
@@ -64,6 +67,9 @@ def _in_parts(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
     # Only in a kernel's gradient does the window cover much of the image. Its channels are images.
     covers = 2 * window * math.prod(params["rhs_dilation"]) > math.prod(x.shape[1:-1])
     if is_grouped or not covers or window < 32 or channels < 2 * size:
+        if channels in _PADDED and not is_grouped:
+            x = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, 1)])
+            kernel = jnp.pad(kernel, [(0, 0)] * (x.ndim - 2) + [(0, 1), (0, 0)])
         return lax.conv_general_dilated_p.bind(x, kernel, **params)
 
     def blocks(rows: Array) -> Array:

@@ -2,7 +2,6 @@
 
 import functools
 import pathlib
-import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from ood_jax import data
 from ood_jax.data.tables import is_table
 from ood_jax.data.tfds import is_prepared_folder
 from ood_jax.errors import InputError
+from ood_jax.studies.images import require_tfds_source
 
 if TYPE_CHECKING:
     from ood_jax.studies.domains.config import Config
@@ -23,7 +23,6 @@ RECIPES: dict[str, Callable[[data.Dataset, int], data.Dataset]] = {
     "rotated": data.rotated_mnist,
 }
 _COLUMNS = ("label", "env", "split", "groups", "ignore", "image_column")
-_TFDS_NAME = re.compile(r"[A-Za-z]\w*(/[\w.-]+)?(:[\d.*]+)?")
 
 
 def load(config: "Config") -> data.Dataset:
@@ -61,8 +60,7 @@ def _read(config: "Config") -> data.Dataset:
     if path.is_dir() and not is_prepared_folder(path):
         _refuse_columns(config, "an image folder")
         return data.read_image_folder(path, size=config.image_size)
-    if not path.is_dir() and not _TFDS_NAME.fullmatch(source):
-        raise InputError(f"There is no file or folder {path}.")
+    require_tfds_source(source)
     _refuse_columns(config, "TFDS", but=("label", "env"))
     return data.read_tfds(source, **keys, size=config.image_size)
 

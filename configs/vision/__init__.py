@@ -1,0 +1,1 @@
+"""Neural Function Modules on image benchmarks."""

@@ -1,0 +1,9 @@
+"""Table 4.1 of Słowik's thesis; with another task, that task's table."""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.task = "sort_of_clevr"
+    return config

@@ -1,0 +1,80 @@
+"""Scenes of coloured squares and circles, which Sort-of-CLEVR and Not-so-CLEVR share."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ood_jax.errors import InputError, require_count
+
+COLOURS = {
+    "red": (255, 0, 0),
+    "green": (0, 255, 0),
+    "blue": (0, 0, 255),
+    "orange": (255, 165, 0),
+    "black": (0, 0, 0),
+    "yellow": (255, 255, 0),
+}
+SHAPES = ("square", "circle")
+RADIUS = 5
+_SPACING = 2 * RADIUS
+# The positions that one centre bars to the others.
+_BARRED = int((np.hypot(*np.mgrid[-_SPACING:_SPACING, -_SPACING:_SPACING]) < _SPACING).sum())
+
+
+class Scene(NamedTuple):
+    """K objects: centres[K, 2] as (x, y) from the top left, and positions in COLOURS and SHAPES."""
+
+    centres: Array
+    colours: Array
+    shapes: Array
+
+
+def require_room(objects: int, size: int) -> None:
+    """Refuses a canvas on which the first objects could leave no place for the last."""
+    require_count("The number of objects", objects)
+    require_count("image_size", size)
+    needed = _SPACING + int(np.sqrt((objects - 1) * _BARRED)) + 1
+    if size < needed:
+        raise InputError(
+            f"{objects} objects may not fit on a canvas of {size} pixels; they need {needed}."
+        )
+
+
+def place_objects(key: Array, objects: int, size: int = 75) -> Array:
+    """centres[objects, 2], each uniform on the pixels that are 10 or more from the earlier ones.
+
+    Every object is whole on the canvas. It draws among the free pixels, so it never retries.
+    """
+    require_room(objects, size)
+    axis = jnp.arange(RADIUS, size - RADIUS)
+    centres: list[Array] = []
+
+    def is_free(x: Array, y: Array) -> Array:
+        free = jnp.ones(jnp.broadcast_shapes(x.shape, y.shape), bool)
+        for other in centres:
+            free &= (x - other[0]) ** 2 + (y - other[1]) ** 2 >= _SPACING**2
+        return free
+
+    for own in jax.random.split(key, objects):
+        by_row = is_free(axis, axis[:, None]).sum(axis=1)
+        rank = jax.random.randint(own, (), 0, by_row.sum())
+        is_before = by_row.cumsum() <= rank
+        y = RADIUS + is_before.sum()
+        x = RADIUS + (is_free(axis, y).cumsum() <= rank - (by_row * is_before).sum()).sum()
+        centres.append(jnp.stack([x, y]))
+    return jnp.stack(centres)
+
+
+def render_scene(scene: Scene, size: int = 75) -> Array:
+    """uint8 [size, size, 3]: objects 11 pixels across on white, the later over the earlier."""
+    # A pixel's three bytes are painted as one number.
+    palette = jnp.array([red | green << 8 | blue << 16 for red, green, blue in COLOURS.values()])
+    canvas, axis = jnp.full((size, size), 0xFFFFFF), jnp.arange(size)
+    for centre, colour, shape in zip(*scene, strict=True):
+        across, down = (axis - centre[0]) ** 2, (axis[:, None] - centre[1]) ** 2
+        reach = jnp.where(shape == 0, jnp.maximum(across, down), across + down)
+        canvas = jnp.where(reach <= RADIUS**2, palette[colour], canvas)
+    return jnp.stack([(canvas >> shift & 255).astype(jnp.uint8) for shift in (0, 8, 16)], axis=-1)

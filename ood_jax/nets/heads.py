@@ -1,0 +1,106 @@
+"""Classifiers on a trunk's feature map, which may answer several questions about each image."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ood_jax.nets.layers import dense
+
+
+class ImageClassifier(nn.Module):
+    """images[N, H, W, C] -> [N, outputs], or with questions[N, Q, F] -> [N, Q, outputs].
+
+    The trunk runs once per image. Its map is averaged in at most `grid` by `grid` cells and
+    flattened, and each question is appended. Then come a ReLU layer of each `hidden` width, dropout
+    and a dense layer. Santoro et al., "A simple neural network module for relational reasoning",
+    2017, call it CNN+MLP.
+
+    Attributes:
+        trunk: Called as `trunk(images, train)`, such as `Stages` or `NFM`.
+        outputs: Logits.
+        hidden: Empty for a linear head.
+        grid: 1 is global average pooling, which forgets where things are.
+        dropout: Before the last layer.
+    """
+
+    trunk: nn.Module
+    outputs: int
+    hidden: tuple[int, ...] = (256, 256)
+    grid: int = 5
+    dropout: float = 0.1
+
+    @nn.compact
+    def __call__(self, images: Array, questions: Array | None = None, train: bool = False) -> Array:
+        def join(width: int, features: Array) -> Array:
+            if questions is None:
+                return dense(width)(features)
+            # A dense layer on the concatenation, without repeating the image's part.
+            share = features.shape[-1] + questions.shape[-1]
+            return _part(width, share, True)(features)[:, None] + _part(width, share)(questions)
+
+        x = _cells(self.trunk(images, train), self.grid).reshape(len(images), -1)
+        drop = nn.Dropout(self.dropout, deterministic=not train)
+        if not self.hidden:
+            return join(self.outputs, drop(x))
+        x = nn.relu(join(self.hidden[0], x))
+        for width in self.hidden[1:]:
+            x = nn.relu(dense(width)(x))
+        return dense(self.outputs)(drop(x))
+
+
+class RelationNetwork(nn.Module):
+    """f(sum_ij g(o_i, o_j, q)), with the shapes and attributes of `ImageClassifier`.
+
+    An object o is a cell's features, with its row and column from -1 to 1. The sum is over all
+    ordered pairs. g has four ReLU layers of width `hidden`, and f two. Santoro et al., "A simple
+    neural network module for relational reasoning", 2017.
+    """
+
+    trunk: nn.Module
+    outputs: int
+    hidden: int = 256
+    grid: int = 5
+    dropout: float = 0.1
+
+    @nn.compact
+    def __call__(self, images: Array, questions: Array | None = None, train: bool = False) -> Array:
+        cells = _cells(self.trunk(images, train), self.grid)
+        axes = [np.linspace(-1, 1, side, dtype=np.float32) for side in cells.shape[1:3]]
+        places = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+        objects = jnp.concatenate([cells, jnp.broadcast_to(places, (*cells.shape[:3], 2))], axis=-1)
+        objects = objects.reshape(len(images), 1, -1, objects.shape[-1])
+
+        # g's first layer is linear in each of its three parts, so they are multiplied apart.
+        share = 2 * objects.shape[-1] + (0 if questions is None else questions.shape[-1])
+        first, second = (_part(self.hidden, share, bias)(objects) for bias in (True, False))
+        if questions is not None:
+            first += _part(self.hidden, share)(questions)[:, :, None]
+        pairs = first[:, :, :, None] + second[:, :, None]
+        x = nn.relu(pairs).reshape(-1, self.hidden)
+        for _ in range(3):
+            x = nn.relu(dense(self.hidden)(x))
+        x = x.reshape(*pairs.shape[:2], -1, self.hidden).sum(axis=2)
+        for _ in range(2):
+            x = nn.relu(dense(self.hidden)(x))
+        x = dense(self.outputs)(nn.Dropout(self.dropout, deterministic=not train)(x))
+        return x[:, 0] if questions is None else x
+
+
+def _part(width: int, fan_in: int, bias: bool = False) -> nn.Dense:
+    """Some rows of a dense layer with `fan_in` inputs, which start as that layer's would."""
+
+    def initial(key: Array, shape: tuple[int, ...], dtype: type = jnp.float32) -> Array:
+        return jax.random.uniform(key, shape, dtype, -1, 1) / fan_in**0.5
+
+    return nn.Dense(width, use_bias=bias, kernel_init=initial)
+
+
+def _cells(x: Array, grid: int) -> Array:
+    """The means of x[N, H, W, C] over at most grid by grid cells, which leave no position out."""
+    for axis in (1, 2):
+        if x.shape[axis] > grid:
+            parts = jnp.array_split(x, grid, axis=axis)
+            x = jnp.stack([part.mean(axis=axis) for part in parts], axis=axis)
+    return x

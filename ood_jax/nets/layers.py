@@ -1,0 +1,29 @@
+"""Layers with PyTorch's defaults, which the published networks were trained with."""
+
+import flax.linen as nn
+from jax import Array
+
+FAN_IN_UNIFORM = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+
+
+def dense(width: int, name: str | None = None, bias: bool = True) -> nn.Dense:
+    """A dense layer, which on a map is a 1x1 convolution."""
+    return nn.Dense(width, use_bias=bias, kernel_init=FAN_IN_UNIFORM, name=name)
+
+
+def conv(width: int, stride: int = 1, dilation: int = 1, bias: bool = True) -> nn.Conv:
+    """A 3x3 convolution, padded equally on both sides, as "SAME" is not at stride 2."""
+    return nn.Conv(
+        width,
+        (3, 3),
+        stride,
+        padding=dilation,
+        kernel_dilation=dilation,
+        use_bias=bias,
+        kernel_init=FAN_IN_UNIFORM,
+    )
+
+
+def batch_norm(x: Array, train: bool) -> Array:
+    """Batch norm whose statistics keep 0.9 of their past."""
+    return nn.BatchNorm(use_running_average=not train, momentum=0.9)(x)

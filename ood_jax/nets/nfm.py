@@ -1,0 +1,145 @@
+"""Neural Function Modules: passes over any sequence of stages, which attend to earlier ones."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flax.linen as nn
+from flax import traverse_util
+from jax import Array
+
+from ood_jax import ops
+from ood_jax.errors import InputError, require_count
+from ood_jax.nets import layers
+
+Stage = Callable[..., Array]
+
+
+class Stages(nn.Module):
+    """x -> f_N(... f_1(x)): the backbone of an `NFM`, whose parameters it can take as they are.
+
+    A stage is a module or a function, and is given `train` if it has an argument of that name.
+    """
+
+    stages: Sequence[Stage]
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool = False) -> Array:
+        for index, stage in enumerate(self.stages):
+            x = _call(_own(stage, f"stage{index}"), x, train)
+        return x
+
+
+class NFM(nn.Module):
+    """Runs the stages `passes` times from x. After stage i, h = y + gamma_i out_i(a).
+
+    y[N, ..., C] is the stage's output, dense or a map. Its key and value join a memory, and a is
+    `ops.layer_attention` over all of that memory. `out` is two 3x3 convolutions, or dense layers,
+    around a batch norm and a ReLU. Each gamma starts at 0, so it starts as `Stages(stages)`.
+
+    The defaults are the code of Lamb et al., "Neural Function Modules with Sparse Arguments", 2021.
+    Both flags together give Algorithm 2 and Figure 4.4 of Słowik, "Out-of-distribution
+    generalisation in machine learning", 2022.
+
+    Attributes:
+        stages: As for `Stages`. Each pass gets a copy.
+        passes: The output is that of the last.
+        heads: Attention heads.
+        head_size: The size of each head's key and value.
+        top_k: The slots that keep a weight; None for all.
+        first_pass_reads: Otherwise the first of several passes only writes to the memory.
+        share_weights: Whether the passes share the stages' parameters. Batch statistics and the
+            attention's parameters are always each pass's own.
+        batch_norm: Whether `out` has its batch norm.
+    """
+
+    stages: Sequence[Stage]
+    passes: int = 2
+    heads: int = 4
+    head_size: int = 16
+    top_k: int | None = 3
+    first_pass_reads: bool = False
+    share_weights: bool = False
+    batch_norm: bool = True
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool = False) -> Array:
+        for name in ("passes", "heads", "head_size"):
+            require_count(name, getattr(self, name))
+        if not self.stages:
+            raise InputError("An NFM needs at least one stage.")
+        # One pass has the backbone's names, and so its initial weights under the same key.
+        named = 0 if self.share_weights else self.passes - 1
+        owners: dict[int, nn.Module] = {}
+        keys, values = [], []
+        for turn in range(self.passes):
+            h = x
+            for index, stage in enumerate(self.stages):
+                site = f"pass{turn}_stage{index}"
+                stage = _own(stage, f"stage{index}" if turn == named else site)
+                if self.share_weights and isinstance(stage, nn.Module):
+                    h = _call_shared(stage, owners.setdefault(index, stage), h, train)
+                else:
+                    h = _call(stage, h, train)
+                keys.append(layers.dense(self.heads * self.head_size, f"{site}_key")(h))
+                values.append(layers.dense(self.heads * self.head_size, f"{site}_value")(h))
+                if turn or self.first_pass_reads or self.passes == 1:
+                    read = _Read(self.heads, self.top_k, self.batch_norm, name=f"{site}_read")
+                    h = read(h, keys, values, train)
+        return h
+
+
+class _Read(nn.Module):
+    heads: int
+    top_k: int | None
+    batch_norm: bool
+
+    @nn.compact
+    def __call__(self, y: Array, keys: list[Array], values: list[Array], train: bool) -> Array:
+        def layer(x: Array) -> Array:
+            window = (3,) * (y.ndim - 2)
+            if not window:
+                return layers.dense(y.shape[-1])(x)
+            return nn.Conv(y.shape[-1], window, kernel_init=layers.FAN_IN_UNIFORM)(x)
+
+        query = layers.dense(keys[0].shape[-1], "query")(y)
+        read, weights = ops.layer_attention(query, keys, values, self.heads, self.top_k)
+        self.sow("intermediates", "attention", weights)
+        read = layers.batch_norm(layer(read), train) if self.batch_norm else layer(read)
+        return y + self.param("gamma", nn.initializers.zeros, ()) * layer(nn.relu(read))
+
+
+def with_attention(
+    model: nn.Module, variables: Any, *inputs: Any
+) -> tuple[Array, dict[str, Array]]:
+    """`model.apply(variables, *inputs)`, and the weights w[N, ..., heads, slots] of its reads.
+
+    They are named by their place in the model, such as "trunk/pass1_stage0". Slot 0 is the null
+    slot. Then come the stages, pass by pass, up to the one that reads.
+    """
+    outputs, changed = model.apply(variables, *inputs, mutable="intermediates")
+    sown = traverse_util.flatten_dict(changed.get("intermediates", {}), sep="/")
+    return outputs, {
+        path.removesuffix("_read/attention"): calls[-1]
+        for path, calls in sown.items()
+        if path.endswith("_read/attention")
+    }
+
+
+def _own(stage: Stage, name: str) -> Stage:
+    """A copy that belongs to the calling module."""
+    return stage.copy(name=name) if isinstance(stage, nn.Module) else stage
+
+
+def _call(stage: Stage, x: Array, train: bool) -> Array:
+    takes_train = "train" in inspect.signature(stage).parameters
+    return stage(x, train=train) if takes_train else stage(x)
+
+
+def _call_shared(stage: nn.Module, owner: nn.Module, x: Array, train: bool) -> Array:
+    """Calls the stage with the owner's parameters and its own statistics."""
+    if stage is owner:
+        return _call(stage, x, train)
+    borrowed = {"params": owner.variables.get("params", {})}
+    call = nn.map_variables(lambda own, x: _call(own, x, train), "params", lambda _: borrowed)
+    return call(stage, x)

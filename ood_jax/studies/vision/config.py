@@ -1,0 +1,128 @@
+"""The vision study's settings."""
+
+import dataclasses
+import math
+import os
+from typing import Any
+
+from ood_jax.data.synbols import SYNBOLS_KINDS
+from ood_jax.errors import InputError, choose, require_count
+from ood_jax.studies.common import StudyConfig, listed, option
+from ood_jax.studies.vision.models import MODELS
+from ood_jax.studies.vision.protocols import PROTOCOLS, WRN_ON_SYNBOLS, resolve_variants
+
+MAX_PASSES = 8
+_COUNTS = (
+    *("seeds", "draws", "steps", "epochs", "batch_size", "images", "validation_images"),
+    *("test_images", "image_size", "grid", "hidden", "passes", "heads", "head_size"),
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(StudyConfig):
+    """A field that is None takes the value of the task's table in the thesis.
+
+    In Python, `data` may also be a `Dataset` of digits or a `Synbols`. A model may be a function
+    from the number of outputs to a module, which is called as `module(images, questions, train)`.
+    """
+
+    seeds: int = option(3, "How many seeds, counting from 0. Each draws its own scenes.")
+    draws: int = option(1, "Draws of the rate and decay to validate; the first is the given ones.")
+    steps: int | None = option(None, "Updates per run, in place of epochs.")  # type: ignore[assignment]
+    eval_every: int | None = option(None, "Steps between evaluations; by default, whole epochs.")  # type: ignore[assignment]
+
+    task: str = option("sort_of_clevr", f"One of {', '.join(PROTOCOLS)}.")
+    variants: tuple[str, ...] = option(
+        ("all",), "all, example, or such as 2; red_square, red_square_strict; 1+3; rotation."
+    )
+    data: Any = option(None, "multi_mnist: an .npz, folder or TFDS name. synbols: an HDF5 file.")
+    made_up_digits: bool = option(False, "Without data, use these instead of TFDS's mnist.")
+    kind: str = option("default", f"For synbols: {' or '.join(SYNBOLS_KINDS)}.")
+    fonts: tuple[str, ...] = option(
+        (), "For synbols: font files or folders; by default, installed."
+    )
+    data_seed: int = option(0, "For synbols: the seed of the images and of the splits.")
+    images: int | None = option(None, "Training images; for synbols, all, before the split.")
+    validation_images: int | None = option(None, "Drawn as the training ones. Not for synbols.")
+    test_images: int | None = option(None, "Not for synbols.")
+    image_size: int | None = option(None, "The side in pixels.")
+
+    models: tuple[Any, ...] = option((), f"Any of {', '.join(MODELS)}, or FILE.py:NAME.")
+    widths: tuple[int, ...] = option((), "The layers of cnn and of relation_network's trunk.")
+    width_factor: float = option(1.0, "Scales the channels of every backbone.")
+    hidden: int = option(256, "The width of the layers that answer a question.")
+    grid: int | None = option(None, "The cells a side that the last map is averaged in.")
+    dropout: float | None = option(None, "By default 0.1, and 0.2 within the DenseNets.")
+    passes: int = option(2, "NFM's passes.")
+    heads: int = option(4, "NFM's attention heads.")
+    head_size: int = option(16, "The size of each head's key and value.")
+    top_k: int = option(3, "The slots that keep a weight; 0 for all.")
+    first_pass_reads: bool = option(
+        False, "As in Algorithm 2; in the authors' code it only writes."
+    )
+    share_weights: bool = option(False, "Whether the passes share the backbone's weights.")
+
+    epochs: int | None = option(None, "Passes over the training images.")
+    batch_size: int | None = option(None, "Images per step, each with all of its questions.")
+    learning_rate: float | None = option(None, "Adam's.")
+    weight_decay: float | None = option(None, "Decoupled, as in AdamW.")
+    l2: float | None = option(None, "Weight decay that joins the gradient.")
+    cosine: bool | None = option(None, "Whether the rate falls to 0 along a cosine.")
+    settling_batches: int = option(
+        50, "Batches that refresh batch statistics before an evaluation."
+    )
+
+    def __post_init__(self) -> None:
+        task, kind = choose(self.task, PROTOCOLS, "task"), choose(self.kind, SYNBOLS_KINDS, "kind")
+        models = listed("models", self.models, minimum=0) or PROTOCOLS[task]["models"]
+        settled = {
+            "task": task,
+            "kind": kind,
+            "variants": resolve_variants(task, kind, listed("variants", self.variants)),
+            "models": tuple(dict.fromkeys(map(_model, models))),
+            "widths": tuple(listed("widths", self.widths, minimum=0)),
+            "fonts": tuple(map(os.fspath, listed("fonts", self.fonts, minimum=0))),
+        }
+        if isinstance(self.data, str | os.PathLike):
+            settled["data"] = os.fspath(self.data) or None
+        for name, value in settled.items():
+            object.__setattr__(self, name, value)
+        self._check_numbers()
+        self._check_sources()
+
+    def setting(self, name: str, model: str = "") -> Any:
+        """A field's value, or else the thesis's for this task and model."""
+        is_wrn = self.task == "synbols" and model.startswith("wrn28")
+        usual = PROTOCOLS[self.task] | (WRN_ON_SYNBOLS if is_wrn else {})
+        return usual[name] if getattr(self, name) is None else getattr(self, name)
+
+    def _check_numbers(self) -> None:
+        for name in (*_COUNTS, "eval_every", "top_k", "data_seed", "settling_batches"):
+            if (value := getattr(self, name)) is not None:
+                require_count(name, value, minimum=int(name in _COUNTS))
+        for width in self.widths:
+            require_count("A width", width)
+        if self.passes > MAX_PASSES:
+            raise InputError(f"passes must be at most {MAX_PASSES}, not {self.passes}.")
+        for name in ("learning_rate", "width_factor"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise InputError(f"{name} must be above 0, not {value}.")
+        for name in ("weight_decay", "l2", "dropout"):
+            if not 0 <= (value := getattr(self, name) or 0) < 1:
+                raise InputError(f"{name} must be from 0 to below 1, not {value}.")
+
+    def _check_sources(self) -> None:
+        if self.data is not None and self.task.endswith("clevr"):
+            raise InputError(
+                f"{self.task} draws its own scenes, and takes no data. That is for "
+                "task=multi_mnist and task=synbols."
+            )
+        if self.task != "synbols" and (self.fonts or self.kind != "default"):
+            raise InputError(f"fonts and kind are for task=synbols, not for {self.task}.")
+        if self.fonts and self.data is not None:
+            raise InputError("Give fonts to draw Synbols or data to read them, and not both.")
+
+
+def _model(given: Any) -> Any:
+    is_built_in = isinstance(given, str) and ":" not in given
+    return choose(given, MODELS, "model") if is_built_in else given

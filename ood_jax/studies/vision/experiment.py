@@ -1,0 +1,179 @@
+"""One network on one image task."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array, lax
+
+from ood_jax import nets
+from ood_jax.data import ImageTask
+from ood_jax.sweep import Experiment
+from ood_jax.sweep.experiment import Metrics, Step
+
+Variables = dict[str, Any]
+
+
+class VisionState(NamedTuple):
+    """The model's variables, Adam's state, and the last interval's mean loss and accuracy."""
+
+    variables: Variables
+    optimiser: optax.OptState
+    training: Array
+
+
+class VisionExperiment(Experiment):
+    """Trains with Adam on shuffled epochs of an `ImageTask`, whose images it scales to [0, 1].
+
+    The loss is the cross-entropy, per class where answers say which classes are present. Such an
+    answer is right only if all of it is. The metrics are:
+
+    - `train_loss`, `train_accuracy`: over the batches since the last evaluation, with dropout on.
+    - `validation_accuracy`.
+    - `correct/SUBSET`, `asked/SUBSET`: test questions, in each subset and in `all`.
+    - `guessed/RULE/SUBSET`: those that each of the task's rules gets right.
+    - `attention/READ[slots]`: an NFM's mean weights on the test images.
+
+    Attributes:
+        model: Called as `model(images, questions, train)`. Static.
+        learning_rate: Adam's.
+        weight_decay: Decoupled, as in AdamW.
+        l2: The weights' multiple that joins the gradient.
+        batch_size: Images per step, with all of their questions. Static.
+        cosine: Whether the rate falls to 0 along a cosine. Static.
+        settling_batches: Training batches that pass, with the weights fixed, before an evaluation.
+            Batch statistics that lag behind the weights can cost most of the accuracy. Static.
+    """
+
+    model: nn.Module = struct.field(pytree_node=False)
+    learning_rate: float = 1e-3
+    weight_decay: float = 0.0
+    l2: float = 0.0
+    batch_size: int = struct.field(pytree_node=False, default=64)
+    cosine: bool = struct.field(pytree_node=False, default=False)
+    settling_batches: int = struct.field(pytree_node=False, default=50)
+
+    def init(self, key: Array, data: ImageTask) -> VisionState:
+        variables = dict(self.model.init(key, *inputs(data, data.train[:1]), False))
+        return VisionState(variables, self._adam().init(variables["params"]), jnp.zeros(2))
+
+    def advance(
+        self, key: Array, state: VisionState, data: ImageTask, start: Step, stop: Step
+    ) -> VisionState:
+        order_key, dropout_key, settling_key = jax.random.split(key, 3)
+        size = min(self.batch_size, len(data.train))
+        per_epoch = len(data.train) // size
+
+        def shuffled(step: Step) -> Array:
+            epoch_key = jax.random.fold_in(order_key, step // per_epoch)
+            return jax.random.permutation(epoch_key, data.train)
+
+        def one(step: Array, carry: tuple[VisionState, Array]) -> tuple[VisionState, Array]:
+            old, order = carry
+            is_new = (step % per_epoch == 0) | (step == start)
+            order = lax.cond(is_new, lambda: shuffled(step), lambda: order)
+            rows = lax.dynamic_slice_in_dim(order, step % per_epoch * size, size)
+            return self.step(jax.random.fold_in(dropout_key, step), old, data, rows), order
+
+        fresh = state._replace(training=jnp.zeros_like(state.training))
+        state, order = lax.fori_loop(start, stop, one, (fresh, jnp.asarray(data.train)))
+
+        def settle(turn: Array, variables: Variables) -> Variables:
+            rows = lax.dynamic_slice_in_dim(order, turn % per_epoch * size, size)
+            changed = self._forward(jax.random.fold_in(settling_key, turn), variables, data, rows)[
+                1
+            ]
+            return variables | changed
+
+        if self.settling_batches and "batch_stats" in state.variables:
+            settled = lax.fori_loop(0, self.settling_batches, settle, state.variables)
+            state = state._replace(variables=settled)
+        return state._replace(training=state.training / (stop - start))
+
+    def step(self, key: Array, state: VisionState, data: ImageTask, rows: Array) -> VisionState:
+        """One update on the images at these positions."""
+        answers = jnp.asarray(data.answers)[rows]
+
+        def loss_of(params: Any) -> tuple[Array, Any]:
+            logits, changed = self._forward(key, state.variables | {"params": params}, data, rows)
+            logits = logits.reshape(*answers.shape[:2], -1)
+            if answers.ndim == 3:
+                losses = optax.sigmoid_binary_cross_entropy(logits, answers).sum(axis=-1)
+            else:
+                losses = optax.softmax_cross_entropy_with_integer_labels(logits, answers)
+            return losses.mean(), (changed, _is_right(logits, answers).mean())
+
+        params = state.variables["params"]
+        (loss, (changed, accuracy)), grads = jax.value_and_grad(loss_of, has_aux=True)(params)
+        updates, optimiser = self._adam().update(grads, state.optimiser, params)
+        variables = {**changed, "params": optax.apply_updates(params, updates)}
+        return VisionState(variables, optimiser, state.training + jnp.stack([loss, accuracy]))
+
+    def evaluate(self, key: Array, state: VisionState, data: ImageTask) -> Metrics:
+        right, attention = self._scored(state, data, jnp.concatenate([data.validation, data.test]))
+        validation, test = jnp.split(right, [len(data.validation)])
+        metrics = {
+            "train_loss": state.training[0],
+            "train_accuracy": state.training[1],
+            "validation_accuracy": validation.mean(),
+        }
+        answers = jnp.asarray(data.answers)[data.test]
+        for name, is_in in {"all": jnp.ones_like(test), **data.subsets}.items():
+            metrics[f"correct/{name}"] = (test & is_in).sum()
+            metrics[f"asked/{name}"] = is_in.sum()
+            for rule, guess in data.guesses.items():
+                agrees = (guess == answers).reshape(*test.shape, -1).all(axis=-1)
+                metrics[f"guessed/{rule}/{name}"] = (agrees & is_in).sum()
+        for read, weights in attention.items():
+            metrics[f"attention/{read}"] = weights[len(data.validation) :].mean(axis=0)
+        return metrics
+
+    def _forward(self, key: Array, variables: Variables, data: ImageTask, rows: Array) -> Any:
+        """The logits in training mode, and the variables that this changes."""
+        others = [name for name in variables if name != "params"]
+        rngs = {"dropout": key}
+        return self.model.apply(variables, *inputs(data, rows), True, rngs=rngs, mutable=others)
+
+    def _scored(
+        self, state: VisionState, data: ImageTask, rows: Array
+    ) -> tuple[Array, dict[str, Array]]:
+        """With dropout off: whether each answer is right, [rows, Q]; and weights, [rows, slots]."""
+
+        def block(chosen: Array) -> tuple[Array, dict[str, Array]]:
+            logits, maps = nets.with_attention(
+                self.model, state.variables, *inputs(data, chosen), False
+            )
+            answers = jnp.asarray(data.answers)[chosen]
+            means = {k: w.reshape(len(w), -1, w.shape[-1]).mean(axis=1) for k, w in maps.items()}
+            return _is_right(logits.reshape(*answers.shape[:2], -1), answers), means
+
+        size = min(self.batch_size, len(rows))
+        blocks = lax.map(block, jnp.pad(rows, (0, -len(rows) % size)).reshape(-1, size))
+        return jax.tree.map(lambda leaf: leaf.reshape(-1, leaf.shape[-1])[: len(rows)], blocks)
+
+    def _adam(self) -> optax.GradientTransformation:
+        decay = optax.cosine_decay_schedule(1.0, self.steps, alpha=0.0 if self.cosine else 1.0)
+        chain = optax.chain(
+            optax.add_decayed_weights(self.l2),
+            optax.adamw(lambda t: self.learning_rate * decay(t), weight_decay=self.weight_decay),
+        )
+        return optax.flatten(chain)  # One vector compiles sooner than a hundred arrays.
+
+
+def inputs(data: ImageTask, rows: Array) -> tuple[Array, Array | None]:
+    """The images at these positions, from 0 to 1, and their questions."""
+    images = jnp.asarray(data.images)[rows].astype(jnp.float32) / 255
+    if data.questions is None:
+        return images, None
+    return images, jnp.asarray(data.questions)[rows].astype(jnp.float32)
+
+
+def _is_right(logits: Array, answers: Array) -> Array:
+    if answers.ndim == 3:
+        right = ((logits > 0) == answers).all(axis=-1)
+    else:
+        right = logits.argmax(axis=-1) == answers
+    return right & ~jnp.isnan(logits).any(axis=-1)

@@ -1,0 +1,131 @@
+"""From a model's name to a module."""
+
+import bisect
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import flax.linen as nn
+import jax
+
+from ood_jax import nets
+from ood_jax.errors import InputError
+from ood_jax.studies.loading import named_object
+
+if TYPE_CHECKING:
+    from ood_jax.studies.vision.config import Config
+
+NFM = "_nfm"
+MODELS = (
+    *("cnn", "cnn_nfm", "cnn_matched", "resnet12", "resnet12_nfm", "wrn28", "wrn28_nfm"),
+    *("relation_network", "relation_network_nfm", "densenet", "dilated_densenet"),
+)
+_WIDTHS = {
+    "cnn": (32, 64, 128, 256),
+    "relation_network": (24, 24, 24, 24),
+    "resnet12": (64, 128, 256, 512),
+    "wrn28": (64, 128, 256),
+    "densenet": (8,),
+    "dilated_densenet": (8,),
+}
+# The shapes of some images and of their questions, if they have any.
+Inputs = tuple[jax.ShapeDtypeStruct, jax.ShapeDtypeStruct | None]
+
+
+def name_of(given: Any) -> str:
+    """A model's name in tables."""
+    return given.rpartition(":")[2] if isinstance(given, str) else getattr(given, "__name__", "own")
+
+
+def build(config: "Config", given: Any, inputs: Inputs, outputs: int) -> nn.Module:
+    """The model with that many outputs."""
+    if given not in MODELS:
+        return _own(given, inputs, outputs)
+    backbone = "cnn" if given == "cnn_matched" else given.removesuffix(NFM)
+    own = config.widths if backbone in ("cnn", "relation_network") else ()
+    widths = [max(round(config.width_factor * w), 1) for w in own or _WIDTHS[backbone]]
+    if given != "cnn_matched":
+        return _assemble(config, backbone, widths, given.endswith(NFM), inputs, outputs)
+
+    def size(widths: Sequence[int], has_nfm: bool = False) -> int:
+        return count_parameters(_assemble(config, "cnn", widths, has_nfm, inputs, outputs), inputs)
+
+    return _assemble(
+        config, "cnn", _matched(widths, size(widths, True), size), False, inputs, outputs
+    )
+
+
+def count_parameters(model: nn.Module, inputs: Inputs) -> int:
+    """The trained numbers, without batch statistics."""
+    variables = jax.eval_shape(lambda *given: model.init(jax.random.key(0), *given, False), *inputs)
+    return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
+
+
+def _matched(widths: list[int], target: int, size: Any) -> list[int]:
+    """Widths in the same proportions, as far as whole numbers allow, nearest to the target size."""
+    # Each candidate has one channel more than the last, in the layer that is furthest behind.
+    factor = math.ceil(target / size(widths))
+    turns = sorted(
+        (channel / width, layer)
+        for layer, width in enumerate(widths)
+        for channel in range(width + 1, 2 * factor * width + 1)
+    )
+
+    def grown(count: int) -> list[int]:
+        added = [layer for _, layer in turns[:count]]
+        return [width + added.count(layer) for layer, width in enumerate(widths)]
+
+    enough = bisect.bisect_left(range(len(turns)), target, key=lambda count: size(grown(count)))
+    return min(grown(enough), grown(max(enough - 1, 0)), key=lambda w: abs(size(w) - target))
+
+
+def _assemble(
+    config: "Config",
+    backbone: str,
+    widths: Sequence[int],
+    has_nfm: bool,
+    inputs: Inputs,
+    outputs: int,
+) -> nn.Module:
+    dropout: Any = {} if config.dropout is None else {"dropout": config.dropout}
+    if backbone == "resnet12":
+        stages = nets.resnet12_stages(widths, **dropout)
+    elif backbone == "wrn28":
+        stages = nets.wrn28_stages(widths, **dropout)
+    elif backbone.endswith("densenet"):
+        stages = nets.densenet_stages(widths[0], backbone != "densenet", **dropout)
+    else:
+        stages = nets.cnn_stages(widths, first_stride=1 if config.task == "synbols" else 2)
+    trunk: nn.Module = nets.Stages(stages)
+    if has_nfm:
+        names = ("passes", "heads", "head_size", "first_pass_reads", "share_weights")
+        options = {name: getattr(config, name) for name in names}
+        trunk = nets.NFM(stages, top_k=config.top_k or None, **options)
+    if backbone == "relation_network":
+        return nets.RelationNetwork(trunk, outputs, config.hidden, config.grid or 5, **dropout)
+    is_asked = inputs[1] is not None
+    # Questions need positions, and the published Synbols CNN keeps them.
+    keeps_places = is_asked or (config.task, backbone) == ("synbols", "cnn")
+    hidden, grid = (config.hidden,) * (2 * is_asked), config.grid or (5 if keeps_places else 1)
+    return nets.ImageClassifier(trunk, outputs, hidden, grid, **dropout)
+
+
+def _own(given: Any, inputs: Inputs, outputs: int) -> nn.Module:
+    make = named_object(given) if isinstance(given, str) else given
+    try:
+        model = make(outputs)
+        logits, _ = jax.eval_shape(
+            lambda *given: model.init_with_output(jax.random.key(0), *given, False), *inputs
+        )
+        shape = logits.shape
+    except Exception as error:  # The model is the user's program, and may fail in any way.
+        raise InputError(
+            f"{name_of(given)}(outputs) must give a Linen module that takes (images, questions, "
+            f"train). It failed with {type(error).__name__}: {error}"
+        ) from error
+    images, questions = inputs
+    if shape != (
+        needed := (*(images.shape[:1] if questions is None else questions.shape[:2]), outputs)
+    ):
+        raise InputError(f"{name_of(given)} gives logits of shape {shape}, and needs {needed}.")
+    return model
