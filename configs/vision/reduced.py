@@ -1,4 +1,4 @@
-"""The scale of the figures in docs/vision.md: narrow layers and a few epochs."""
+"""Sort-of-CLEVR at the scale of docs/vision.md: narrow layers and a few epochs."""
 
 from ml_collections import ConfigDict
 

@@ -49,23 +49,18 @@ def place_objects(key: Array, objects: int, size: int = 75) -> Array:
     Every object is whole on the canvas. It draws among the free pixels, so it never retries.
     """
     require_room(objects, size)
-    axis = jnp.arange(RADIUS, size - RADIUS)
-    centres: list[Array] = []
+    axis = jnp.arange(size - 2 * RADIUS)
 
-    def is_free(x: Array, y: Array) -> Array:
-        free = jnp.ones(jnp.broadcast_shapes(x.shape, y.shape), bool)
-        for other in centres:
-            free &= (x - other[0]) ** 2 + (y - other[1]) ** 2 >= _SPACING**2
-        return free
-
-    for own in jax.random.split(key, objects):
-        by_row = is_free(axis, axis[:, None]).sum(axis=1)
-        rank = jax.random.randint(own, (), 0, by_row.sum())
+    def place(is_free: Array, key: Array) -> tuple[Array, Array]:
+        by_row = is_free.sum(axis=1)
+        rank = jax.random.randint(key, (), 0, by_row.sum())
         is_before = by_row.cumsum() <= rank
-        y = RADIUS + is_before.sum()
-        x = RADIUS + (is_free(axis, y).cumsum() <= rank - (by_row * is_before).sum()).sum()
-        centres.append(jnp.stack([x, y]))
-    return jnp.stack(centres)
+        row = is_before.sum()
+        column = (is_free[row].cumsum() <= rank - (by_row * is_before).sum()).sum()
+        is_far = (axis - column) ** 2 + (axis[:, None] - row) ** 2 >= _SPACING**2
+        return is_free & is_far, RADIUS + jnp.stack([column, row])
+
+    return jax.lax.scan(place, jnp.ones(2 * axis.shape, bool), jax.random.split(key, objects))[1]
 
 
 def render_scene(scene: Scene, size: int = 75) -> Array:

@@ -144,6 +144,10 @@ def test_every_config_resolves(study):
         config = resolve(study, name, {})
         if getattr(config, "data", None) == "mnist":
             config = dataclasses.replace(config, data=digits)
+        if study.name == "vision":  # Its tests build every model, which is slow.
+            task, small = config.task, {"images": 200, "models": "cnn"}
+            small |= {"variants": "iid"} if task == "synbols" else {}
+            config = dataclasses.replace(config, **small, made_up_digits=task == "multi_mnist")
         assert study.trials(config)
 
 

@@ -18,6 +18,7 @@ EVERYTHING = {
         "eval_every": "100",
     },
     "domains": {"algorithms": "all", "test_envs": "a", "hidden": "8", "dropout": "0.1"},
+    "vision": {"models": "relation_network_nfm", "settling_batches": "2"},
 }
 # Networks multiply at JAX's default precision, which users can raise.
 EXACT_PRODUCTS = {"linear", "dro"}

@@ -1,0 +1,159 @@
+import dataclasses
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+from ood_jax import data, nets
+from ood_jax.errors import InputError
+from ood_jax.launch import main as launcher
+from ood_jax.launch.settings import resolve
+from ood_jax.studies import vision
+from ood_jax.studies.vision.experiment import inputs
+from ood_jax.studies.vision.outcomes import Outcomes
+from ood_jax.sweep import run
+
+
+def smoke(**overrides):
+    return resolve(vision.STUDY, "smoke", overrides)
+
+
+def linear(outputs):
+    return nets.ImageClassifier(nets.Stages(()), outputs, hidden=(), grid=1)
+
+
+class Counting(nn.Module):
+    """Notes which images it trains on. Its answer is its input's, unless dropout is on."""
+
+    @nn.compact
+    def __call__(self, images, questions, train):
+        seen = self.variable("visits", "seen", np.zeros, 40, np.float32)
+        rows = (255 * images[:, 0, 0, 0]).round().astype(int)
+        if train:
+            seen.value = seen.value.at[rows].add(1)
+        logits = jax.nn.one_hot(rows % 3, 3) + 0 * self.param("unused", nn.initializers.zeros, ())
+        return nn.Dropout(0.9, deterministic=not train)(logits)
+
+
+def test_epochs_see_each_training_image_once_and_evaluation_counts_all_without_dropout():
+    rows = np.arange(40)
+    answers = np.where(rows % 4 == 0, rows + 1, rows) % 3
+    test = rows[23:]
+    task = data.ImageTask(
+        rows.astype(np.uint8).reshape(-1, 1, 1, 1),
+        None,
+        answers[:, None],
+        rows[:18],
+        rows[18:23],
+        test,
+        {"last": test[:, None] > 35},
+        {"zero": np.zeros((17, 1), int)},
+    )
+    experiment = vision.VisionExperiment(Counting(), batch_size=6, steps=9, eval_every=2)
+    state, metrics = jax.jit(run)(experiment, jax.random.key(0), task)
+    assert state.variables["visits"]["seen"].tolist() == [3] * 18 + [0] * 22
+    last = {name: values[-1] for name, values in metrics.items()}
+    assert (last["correct/all"], last["asked/all"]) == (13, 17)
+    assert (last["correct/last"], last["asked/last"]) == (3, 4)
+    assert last["guessed/zero/all"] == (answers[test] == 0).sum()
+    assert last["validation_accuracy"] == pytest.approx(4 / 5)
+    assert metrics["train_accuracy"].mean() < 0.6
+
+
+def test_batch_statistics_are_those_of_the_last_weights():
+    images = np.random.default_rng(0).integers(0, 256, (8, 4, 4, 1), np.uint8)
+    rows = np.arange(8)
+    task = data.ImageTask(images, None, np.eye(2, dtype=bool)[rows % 2, None], *[rows] * 3, {}, {})
+    model = nets.ImageClassifier(nets.Stages(nets.cnn_stages([2])), 2, (), dropout=0.0)
+    experiment = vision.VisionExperiment(model, 0.1, steps=3, settling_batches=150)
+    state, metrics = jax.jit(run)(experiment, jax.random.key(0), task)
+    batch = inputs(task, rows)
+    trained, _ = model.apply(state.variables, *batch, True, mutable="batch_stats")
+    np.testing.assert_allclose(model.apply(state.variables, *batch), trained, atol=1e-3)
+    # An answer about which classes are present is right only as a whole.
+    assert metrics["correct/all"] == ((trained > 0) == task.answers[:, 0]).all(axis=1).sum()
+
+
+def test_the_launcher_reports_nfm_on_digits_from_a_path_with_spaces(tmp_path, monkeypatch):
+    monkeypatch.setattr(launcher.runtime, "configure", lambda: None)
+    digits, path, workdir = data.segment_digits(), tmp_path / "my digits.npz", tmp_path / "a run"
+    np.savez(path, images=digits.x, labels=[f"<b>${label}$" for label in digits.y])
+    fields = {"task": "Multi_MNIST", "data": path, "variants": "1&2,3+1", "widths": 4}
+    flags = [f"--config.{name}={value}" for name, value in fields.items()]
+    launcher.main(["vision", "--config=smoke", f"--workdir={workdir}", *flags])
+    summary = pd.read_csv(workdir / "summary.csv")
+    assert [*summary] == ["task", "variant", "model", "metric", "mean", "std", "n"]
+    means = summary.pivot(index=["variant", "model"], columns="metric", values="mean")
+    assert [*means.index] == [(v, m) for v in ("1+2", "1+3") for m in ("cnn", "cnn_nfm")]
+    by_count = means[[f"test_accuracy_digits_{count}" for count in range(1, 6)]]
+    np.testing.assert_allclose(by_count.mean(axis=1), means["test_accuracy"])
+
+    page = (workdir / "report.html").read_text()
+    assert page.count("data:image/png") == 4
+    assert "<b>" not in page
+    path.unlink()
+    (workdir / "report.html").unlink()
+    launcher.main(["report", str(workdir)])
+    assert (workdir / "report.html").read_text() == page
+
+
+def test_the_mean_of_twelve_variants_and_a_draw_chosen_without_test_accuracy():
+    config = dataclasses.replace(
+        smoke(task="not_so_clevr", variants="all", image_size="28", draws="2"), models=linear
+    )
+    report = vision.STUDY.run(config, progress=False)
+    results = report.results
+    validation = results.final("validation_accuracy").reshape(12, 2, 2)
+    test = (results.final("correct/all") / results.final("asked/all")).reshape(12, 2, 2)
+    chosen = (1 - validation).sum(axis=2).argmin(axis=1)
+    row = report.data["summary"].query("variant == 'all' and metric == 'test_accuracy'")
+    by_seed = test[np.arange(12), chosen].mean(axis=0)
+    assert row[["mean", "std", "n"]].values.tolist() == [
+        pytest.approx([by_seed.mean(), by_seed.std(), 2])
+    ]
+    rule = report.data["baselines"].set_index(["variant", "metric"])["mean"]
+    assert rule["all", "test_accuracy_same"] == rule["all", "test_accuracy_other_colour"] == 1
+
+    first = next(iter(results.records))
+    for records in {}, {first: results.records[first]}:
+        partial = dataclasses.replace(results, records=records)
+        assert "missing" in vision.report(partial).to_markdown()
+        assert np.isnan(Outcomes(partial).scores["all", "linear", "test_accuracy"]).all()
+
+
+def test_synbols_splits_share_their_images():
+    letters = data.draw_synbols(300, size=8)
+    config = vision.Config(task="synbols", data=letters, variants=("iid", "Scale"), models="wrn28")
+    iid, scale = vision.STUDY.trials(config)
+    assert np.shares_memory(iid.data.images, scale.data.images)
+    assert letters.scale[scale.data.train].max() < letters.scale[scale.data.test].min()
+    np.testing.assert_array_equal(scale.data.answers[:, 0], letters.letter)
+    assert (iid.experiment.batch_size, iid.experiment.learning_rate) == (128, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"task": "sort_of_clever"}, "Did you mean 'sort_of_clevr'"),
+        ({"models": "cnn_nmf"}, "Unknown model 'cnn_nmf'"),
+        ({"variants": "7"}, "Unknown sort_of_clevr variant '7'"),
+        ({"task": "not_so_clevr", "variants": "red_squre"}, "Did you mean 'red_square'"),
+        ({"task": "multi_mnist", "variants": "1+6"}, "from 1 to 5 digits"),
+        ({"task": "multi_mnist", "data": "no such/folder"}, "no file or folder"),
+        ({"task": "synbols", "data": "missing.h5py"}, "missing.h5py"),
+        ({"data": "mnist"}, "takes no data"),
+        ({"fonts": "."}, "for task=synbols"),
+        ({"image_size": "20"}, "may not fit"),
+        ({"images": "1e9"}, "the limit"),
+        ({"epochs": "0"}, "epochs must be"),
+        ({"learning_rate": "0"}, "learning_rate must be above 0"),
+        ({"dropout": "1"}, "dropout must be"),
+        ({"passes": "100"}, "at most 8"),
+        ({"models": "flax.linen:Dense"}, "takes .images, questions, train."),
+    ],
+)
+def test_mistakes_are_named(overrides, message):
+    with pytest.raises(InputError, match=message):
+        vision.STUDY.trials(smoke(**overrides))
