@@ -38,6 +38,7 @@ def test_own_experiment_shows_that_the_penalty_helps(tmp_path):
         "docs/algorithms.md",
         "docs/dro.md",
         "docs/vision.md",
+        "docs/nfm.md",
     ],
 )
 def test_the_code_in_the_docs_runs(page, tmp_path):

@@ -82,7 +82,7 @@ def test_convolutions_run_one_at_a_time_on_the_fast_kernels_with_the_same_result
 
 
 def test_a_kernels_gradient_in_parts_equals_that_of_flax_layers():
-    x = np.random.default_rng(0).normal(size=(19, 18, 16, 2)).astype(np.float32)
+    x = np.random.default_rng(0).normal(size=(19, 18, 16, 3)).astype(np.float32)
     ours = nets.CNN(3, (4, 16, 8), (1, 2, 1))
 
     class Plain(nn.Module):
