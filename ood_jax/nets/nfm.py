@@ -18,16 +18,29 @@ Stage = Callable[..., Array]
 class Stages(nn.Module):
     """x -> f_N(... f_1(x)): the backbone of an `NFM`, whose parameters it can take as they are.
 
-    A stage is a module or a function, and is given `train` if it has an argument of that name.
+    A stage is a module or a function from [N, ...] to [N, ...]. If it takes `train`, `training`,
+    `deterministic` or `use_running_average`, that is set, also within an `nn.Sequential`. Each
+    stage is a copy with its own parameters, even if it is listed twice. A module that a function
+    closes over is not copied.
     """
 
-    stages: Sequence[Stage]
+    stages: Sequence[Stage] | nn.Sequential
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
-        for index, stage in enumerate(self.stages):
+        for index, stage in enumerate(_listed(self.stages)):
             x = _call(_own(stage, f"stage{index}"), x, train)
         return x
+
+
+class _Function(nn.Module):
+    """Gives the layers that a function makes a scope of their own."""
+
+    function: Stage
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        return _call(self.function, x, train)
 
 
 class NFM(nn.Module):
@@ -51,9 +64,10 @@ class NFM(nn.Module):
         share_weights: Whether the passes share the stages' parameters. Batch statistics and the
             attention's parameters are always each pass's own.
         batch_norm: Whether `out` has its batch norm.
+        window: The side of `out`'s convolutions. With 1 it mixes no positions, as tokens may need.
     """
 
-    stages: Sequence[Stage]
+    stages: Sequence[Stage] | nn.Sequential
     passes: int = 2
     heads: int = 4
     head_size: int = 16
@@ -61,12 +75,13 @@ class NFM(nn.Module):
     first_pass_reads: bool = False
     share_weights: bool = False
     batch_norm: bool = True
+    window: int = 3
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
-        for name in ("passes", "heads", "head_size"):
+        for name in ("passes", "heads", "head_size", "window"):
             require_count(name, getattr(self, name))
-        if not self.stages:
+        if not (stages := _listed(self.stages)):
             raise InputError("An NFM needs at least one stage.")
         # One pass has the backbone's names, and so its initial weights under the same key.
         named = 0 if self.share_weights else self.passes - 1
@@ -74,18 +89,21 @@ class NFM(nn.Module):
         keys, values = [], []
         for turn in range(self.passes):
             h = x
-            for index, stage in enumerate(self.stages):
+            for index, stage in enumerate(stages):
                 site = f"pass{turn}_stage{index}"
-                stage = _own(stage, f"stage{index}" if turn == named else site)
-                if self.share_weights and isinstance(stage, nn.Module):
-                    h = _call_shared(stage, owners.setdefault(index, stage), h, train)
-                else:
-                    h = _call(stage, h, train)
+                own = _own(stage, f"stage{index}" if turn == named else site)
+                owner = owners.setdefault(index, own) if self.share_weights else own
+                h = _call_with_weights_of(owner, own, h, train)
+                if h.ndim < 2 or len(h) != len(x):
+                    raise InputError(
+                        f"An NFM's stages must keep a leading batch axis, and stage {index} gives "
+                        f"{h.shape} for inputs of shape {x.shape}."
+                    )
                 keys.append(layers.dense(self.heads * self.head_size, f"{site}_key")(h))
                 values.append(layers.dense(self.heads * self.head_size, f"{site}_value")(h))
                 if turn or self.first_pass_reads or self.passes == 1:
-                    read = _Read(self.heads, self.top_k, self.batch_norm, name=f"{site}_read")
-                    h = read(h, keys, values, train)
+                    options = self.heads, self.top_k, self.batch_norm, self.window
+                    h = _Read(*options, name=f"{site}_read")(h, keys, values, train)
         return h
 
 
@@ -93,11 +111,12 @@ class _Read(nn.Module):
     heads: int
     top_k: int | None
     batch_norm: bool
+    window: int
 
     @nn.compact
     def __call__(self, y: Array, keys: list[Array], values: list[Array], train: bool) -> Array:
         def layer(x: Array) -> Array:
-            window = (3,) * (y.ndim - 2)
+            window = (self.window,) * (y.ndim - 2)
             if not window:
                 return layers.dense(y.shape[-1])(x)
             return nn.Conv(y.shape[-1], window, kernel_init=layers.FAN_IN_UNIFORM)(x)
@@ -126,20 +145,30 @@ def with_attention(
     }
 
 
-def _own(stage: Stage, name: str) -> Stage:
+def _listed(stages: Sequence[Stage] | nn.Sequential) -> Sequence[Stage]:
+    return stages.layers if isinstance(stages, nn.Sequential) else stages
+
+
+def _own(stage: Stage, name: str) -> nn.Module:
     """A copy that belongs to the calling module."""
-    return stage.copy(name=name) if isinstance(stage, nn.Module) else stage
+    if type(stage) is nn.Sequential:  # It would give `train` to its first layer at most.
+        return Stages(stage.layers, parent=None).copy(name=name)
+    return stage.copy(name=name) if isinstance(stage, nn.Module) else _Function(stage, name=name)
 
 
 def _call(stage: Stage, x: Array, train: bool) -> Array:
-    takes_train = "train" in inspect.signature(stage).parameters
-    return stage(x, train=train) if takes_train else stage(x)
+    modes = dict.fromkeys(("train", "training"), train)
+    modes |= dict.fromkeys(("deterministic", "use_running_average"), not train)
+    taken = inspect.signature(stage).parameters
+    # Flax refuses a mode that the module was already built with.
+    unset = [name for name in modes if name in taken and getattr(stage, name, None) is None]
+    return stage(x, **{name: modes[name] for name in unset})
 
 
-def _call_shared(stage: nn.Module, owner: nn.Module, x: Array, train: bool) -> Array:
-    """Calls the stage with the owner's parameters and its own statistics."""
-    if stage is owner:
+def _call_with_weights_of(owner: nn.Module, stage: nn.Module, x: Array, train: bool) -> Array:
+    """The stage keeps its own statistics."""
+    if stage is owner or "params" not in owner.variables:
         return _call(stage, x, train)
-    borrowed = {"params": owner.variables.get("params", {})}
+    borrowed = {"params": owner.variables["params"]}
     call = nn.map_variables(lambda own, x: _call(own, x, train), "params", lambda _: borrowed)
     return call(stage, x)

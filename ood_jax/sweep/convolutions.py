@@ -18,7 +18,6 @@ from jax import Array, lax
 _MAX_SPLIT_GROUPS = 16
 # Products to sum at once in a kernel's gradient, so that their operands stay in the cache.
 _TERMS_AT_ONCE = 512
-_PADDED = range(3, 128, 2)
 
 
 def rule(mlir: Any) -> Any:
@@ -28,7 +27,8 @@ def rule(mlir: Any) -> Any:
     def lower(context: Any, *operands: Any, **params: Any) -> Any:
         given = params["dimension_numbers"]
         channels = context.avals_in[0].shape[given.lhs_spec[1]]
-        if given == _channels_last(given) and not _is_split(params) and channels not in _PADDED:
+        is_changed = _is_split(params) or _is_padded(channels, params)
+        if given == _channels_last(given) and not is_changed:
             usual = mlir._platform_specific_lowerings["cpu"][primitive].rule
             return usual(context, *operands, **params)
         return mlir.lower_fun(lambda x, w: _convolve(x, w, params), False)(context, *operands)
@@ -67,7 +67,7 @@ def _in_parts(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
     # Only in a kernel's gradient does the window cover much of the image. Its channels are images.
     covers = 2 * window * math.prod(params["rhs_dilation"]) > math.prod(x.shape[1:-1])
     if is_grouped or not covers or window < 32 or channels < 2 * size:
-        if channels in _PADDED and not is_grouped:
+        if _is_padded(channels, params):
             x = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, 1)])
             kernel = jnp.pad(kernel, [(0, 0)] * (x.ndim - 2) + [(0, 1), (0, 0)])
         return lax.conv_general_dilated_p.bind(x, kernel, **params)
@@ -83,6 +83,11 @@ def _in_parts(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
     pairs = blocks(x.swapaxes(0, -1)), blocks(jnp.moveaxis(kernel, -2, 0))
     zeros = jnp.zeros_like(jax.eval_shape(part, pairs[0][0], pairs[1][0]))
     return lax.scan(lambda total, pair: (total + part(*pair), None), zeros, pairs)[0]
+
+
+def _is_padded(channels: int, params: dict[str, Any]) -> bool:
+    is_plain = params["batch_group_count"] * params["feature_group_count"] == 1
+    return is_plain and channels in range(3, 128, 2)
 
 
 def _is_split(params: dict[str, Any]) -> bool:

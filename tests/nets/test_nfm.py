@@ -7,6 +7,7 @@ from flax import traverse_util
 
 from ood_jax import nets
 from ood_jax.analysis import plot_attention
+from ood_jax.errors import InputError
 
 KEY = jax.random.key(0)
 IMAGES = np.random.default_rng(0).random((4, 6, 5, 3), np.float32)
@@ -82,6 +83,43 @@ def test_shared_passes_have_one_set_of_weights_and_their_own_statistics():
     stages = {name for name in shapes["params"] if name[-1].isdigit()}
     assert stages == {"stage0", "stage1"}
     assert {"stage0", "pass1_stage0"} <= shapes["batch_stats"].keys()
+
+
+@pytest.mark.parametrize("share_weights", [False, True])
+def test_training_mode_reaches_every_kind_of_stage_in_a_setup_style_module(share_weights):
+    class Own(nn.Module):
+        def setup(self):
+            block = nn.Sequential([nn.Dense(3), nn.BatchNorm(momentum=0.0), nn.Dropout(0.5)])
+            stages = [block, lambda x: nn.relu(nn.Dense(2)(x))]
+            self.nfm = nets.NFM(stages, share_weights=share_weights, batch_norm=False)
+
+        def __call__(self, x, train=False):
+            return self.nfm(x, train)
+
+    x = IMAGES[:, 0, 0]
+    variables = filled(Own(), x)
+    params = variables["params"]["nfm"]
+    assert ("pass0_stage1" in params) != share_weights
+
+    def trained(key):
+        return Own().apply(variables, x, True, rngs={"dropout": key}, mutable="batch_stats")
+
+    outputs, changed = jax.jit(jax.vmap(trained))(jax.random.split(KEY))
+    assert not np.allclose(*outputs)
+    assert len(changed["batch_stats"]["nfm"]) == 2
+    for name, statistics in changed["batch_stats"]["nfm"].items():
+        first = params["stage0" if share_weights else name]["stage0"]
+        expected = (x @ first["kernel"] + first["bias"]).mean(axis=0)
+        np.testing.assert_allclose(statistics["stage1"]["mean"][0], expected, atol=1e-5)
+
+
+def test_a_window_of_one_mixes_no_tokens_and_a_batch_axis_is_required():
+    model, x = nets.NFM(nn.Sequential([nn.Dense(2)]), 1, 1, 2, window=1), IMAGES[:1, 0]
+    variables = jax.tree.map(lambda leaf: np.abs(leaf) + 0.1, filled(model, x))
+    slopes = jax.jit(jax.grad(lambda x: model.apply(variables, x)[0, 2].sum()))(x)
+    assert slopes[0].any(axis=1).tolist() == [False, False, True, False, False]
+    with pytest.raises(InputError, match="leading batch axis"):
+        filled(model, x[0, 0])
 
 
 def test_shared_weights_get_the_sum_of_the_passes_gradients():

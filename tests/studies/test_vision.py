@@ -121,6 +121,9 @@ def test_the_mean_of_twelve_variants_and_a_draw_chosen_without_test_accuracy():
         partial = dataclasses.replace(results, records=records)
         assert "missing" in vision.report(partial).to_markdown()
         assert np.isnan(Outcomes(partial).scores["all", "linear", "test_accuracy"]).all()
+    lost = results.records[first]._replace(status="diverged")
+    table = vision.report(dataclasses.replace(results, records={first: lost})).tables[0].cells
+    assert table["all"][0] == table["red_square"][0] == "1 run diverged"
 
 
 def test_synbols_splits_share_their_images():
@@ -131,6 +134,8 @@ def test_synbols_splits_share_their_images():
     assert letters.scale[scale.data.train].max() < letters.scale[scale.data.test].min()
     np.testing.assert_array_equal(scale.data.answers[:, 0], letters.letter)
     assert (iid.experiment.batch_size, iid.experiment.learning_rate) == (128, 1e-4)
+    with pytest.raises(InputError, match="the data's target is the letter"):
+        vision.STUDY.trials(dataclasses.replace(config, kind="less_variation"))
 
 
 @pytest.mark.parametrize(
@@ -143,6 +148,9 @@ def test_synbols_splits_share_their_images():
         ({"task": "multi_mnist", "variants": "1+6"}, "from 1 to 5 digits"),
         ({"task": "multi_mnist", "data": "no such/folder"}, "no file or folder"),
         ({"task": "synbols", "data": "missing.h5py"}, "missing.h5py"),
+        ({"task": "synbols", "variants": "char", "images": "1e6"}, "classes that training never"),
+        ({"data_seed": "1"}, "for task=synbols"),
+        ({"width_factor": "1e308"}, "at most 16"),
         ({"data": "mnist"}, "takes no data"),
         ({"fonts": "."}, "for task=synbols"),
         ({"image_size": "20"}, "may not fit"),

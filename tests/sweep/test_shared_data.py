@@ -81,6 +81,16 @@ def test_convolutions_run_one_at_a_time_on_the_fast_kernels_with_the_same_result
     assert_allclose(sweep(trials, 2).final("value")[1, 1], plain, atol=1e-5)
 
 
+def test_depthwise_layers_take_odd_batches_and_channels():
+    x, kernel = np.ones((3, 4, 4, 17), np.float32), np.ones((3, 3, 1, 17), np.float32)
+
+    def slopes(key, x):
+        layer = nn.Conv(17, (3, 3), padding="VALID", feature_group_count=17, use_bias=False)
+        return jax.grad(lambda k: (layer.apply({"params": {"kernel": k}}, x) ** 2).sum())(kernel)
+
+    assert_allclose(sweep(slopes, 1, data=x).final("value"), 2 * 9 * 3 * 2 * 2)
+
+
 def test_a_kernels_gradient_in_parts_equals_that_of_flax_layers():
     x = np.random.default_rng(0).normal(size=(19, 18, 16, 3)).astype(np.float32)
     ours = nets.CNN(3, (4, 16, 8), (1, 2, 1))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from ood_jax.data.pixels import allocate
 from ood_jax.data.synbols.faces import Face, open_font, rasterise
 from ood_jax.data.synbols.fonts import MORE_FONTS, Paths, load_fonts
 from ood_jax.data.synbols.record import SYNBOLS_KINDS, TARGETS, Synbols
+from ood_jax.data.synbols.splits import SYNBOLS_SPLITS, require_split
 from ood_jax.errors import InputError, choose, require_count
 from ood_jax.progress import progress_bar
 
@@ -49,6 +50,7 @@ def draw_synbols(
     fonts: Paths = (),
     seed: int = 0,
     size: int = 32,
+    splits: Iterable[str] = (),
     progress: bool = False,
 ) -> Synbols:
     """Draws uint8 images [count, size, size, 3] of one letter each, on random gradients.
@@ -64,6 +66,7 @@ def draw_synbols(
         fonts: Font files, or folders to search. By default, the installed fonts and matplotlib's.
         seed: With the contents of the fonts, it decides the result. Their paths and order do not.
         size: The side of an image in pixels.
+        splits: Those that will be made. One that the fonts cannot give is refused before drawing.
         progress: Whether to show progress bars.
     """
     kind = choose(kind, SYNBOLS_KINDS, "kind of Synbols")
@@ -81,6 +84,9 @@ def draw_synbols(
             f"Synbols {kind} predicts the font, so it needs at least {MIN_FACES} usable font "
             f"faces, not {len(chosen.faces)}. {MORE_FONTS}"
         )
+    for split in splits:
+        known = choose(split, SYNBOLS_SPLITS, "Synbols split")
+        require_split(known, TARGETS[kind], len(np.unique(chosen.family)))
 
     variation = VARIATIONS[kind]
     rng = np.random.default_rng(seed)

@@ -29,16 +29,7 @@ def split_synbols(synbols: Synbols, name: str, seed: int = 0) -> np.ndarray:
     """
     name = choose(name, SYNBOLS_SPLITS, "Synbols split")
     require_count("seed", seed, 0)
-    if name == {"letter": "char", "font": "font"}[synbols.target]:
-        raise InputError(
-            f"The {name} split would test only on classes that training never sees, as the target "
-            f"is the {synbols.target}. Choose another split, or the other kind of Synbols."
-        )
-    if name == "font" and (families := len(np.unique(synbols.family))) < MIN_FAMILIES:
-        raise InputError(
-            f"The font split needs at least {MIN_FAMILIES} font families, and these images have "
-            f"{families}. {MORE_FONTS}"
-        )
+    require_split(name, synbols.target, len(np.unique(synbols.family)))
     rng = np.random.default_rng(seed)
     if name == "iid":
         parts = _deal(np.arange(len(synbols)), rng)
@@ -55,6 +46,20 @@ def split_synbols(synbols: Synbols, name: str, seed: int = 0) -> np.ndarray:
             f"{len(synbols):,}. Use more images, or more varied ones."
         )
     return parts
+
+
+def require_split(name: str, target: str, families: int) -> None:
+    """Refuses a split that no number of images would make meaningful."""
+    if name == {"letter": "char", "font": "font"}[target]:
+        raise InputError(
+            f"The {name} split would test only on classes that training never sees, as the target "
+            f"is the {target}. Choose another split, or the other kind of Synbols."
+        )
+    if name == "font" and families < MIN_FAMILIES:
+        raise InputError(
+            f"The font split needs at least {MIN_FAMILIES} font families, and these images have "
+            f"{families}. {MORE_FONTS}"
+        )
 
 
 def _deal(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -11,7 +11,7 @@ from ood_jax.studies.common import StudyConfig, listed, option
 from ood_jax.studies.vision.models import MODELS
 from ood_jax.studies.vision.protocols import PROTOCOLS, WRN_ON_SYNBOLS, resolve_variants
 
-MAX_PASSES = 8
+_LIMITS = {"passes": 8, "widths": 4096, "width_factor": 16, "heads": 64, "head_size": 256}
 _COUNTS = (
     *("seeds", "draws", "steps", "epochs", "batch_size", "images", "validation_images"),
     *("test_images", "image_size", "grid", "hidden", "passes", "heads", "head_size"),
@@ -26,7 +26,7 @@ class Config(StudyConfig):
     from the number of outputs to a module, which is called as `module(images, questions, train)`.
     """
 
-    seeds: int = option(3, "How many seeds, counting from 0. Each draws its own scenes.")
+    seeds: int = option(3, "How many seeds, counting from 0. But for synbols, each has its images.")
     draws: int = option(1, "Draws of the rate and decay to validate; the first is the given ones.")
     steps: int | None = option(None, "Updates per run, in place of epochs.")  # type: ignore[assignment]
     eval_every: int | None = option(None, "Steps between evaluations; by default, whole epochs.")  # type: ignore[assignment]
@@ -75,7 +75,7 @@ class Config(StudyConfig):
     def __post_init__(self) -> None:
         task, kind = choose(self.task, PROTOCOLS, "task"), choose(self.kind, SYNBOLS_KINDS, "kind")
         models = listed("models", self.models, minimum=0) or PROTOCOLS[task]["models"]
-        settled = {
+        settled: dict[str, Any] = {
             "task": task,
             "kind": kind,
             "variants": resolve_variants(task, kind, listed("variants", self.variants)),
@@ -102,8 +102,9 @@ class Config(StudyConfig):
                 require_count(name, value, minimum=int(name in _COUNTS))
         for width in self.widths:
             require_count("A width", width)
-        if self.passes > MAX_PASSES:
-            raise InputError(f"passes must be at most {MAX_PASSES}, not {self.passes}.")
+        for name, limit in _LIMITS.items():
+            if (value := max(listed(name, getattr(self, name), minimum=0), default=0)) > limit:
+                raise InputError(f"{name} must be at most {limit:,}, not {value:,}.")
         for name in ("learning_rate", "width_factor"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be above 0, not {value}.")
@@ -117,8 +118,11 @@ class Config(StudyConfig):
                 f"{self.task} draws its own scenes, and takes no data. That is for "
                 "task=multi_mnist and task=synbols."
             )
-        if self.task != "synbols" and (self.fonts or self.kind != "default"):
-            raise InputError(f"fonts and kind are for task=synbols, not for {self.task}.")
+        if self.task != "synbols" and (self.fonts or self.kind != "default" or self.data_seed):
+            raise InputError(
+                f"fonts, kind and data_seed are for task=synbols. In {self.task}, each of the "
+                "seeds draws its own images."
+            )
         if self.fonts and self.data is not None:
             raise InputError("Give fonts to draw Synbols or data to read them, and not both.")
 

@@ -107,25 +107,29 @@ def _assemble(
     # Questions need positions, and the published Synbols CNN keeps them.
     keeps_places = is_asked or (config.task, backbone) == ("synbols", "cnn")
     hidden, grid = (config.hidden,) * (2 * is_asked), config.grid or (5 if keeps_places else 1)
+    if backbone in ("resnet12", "wrn28") and not is_asked:
+        dropout = {"dropout": 0.0}  # The published heads have none.
     return nets.ImageClassifier(trunk, outputs, hidden, grid, **dropout)
 
 
 def _own(given: Any, inputs: Inputs, outputs: int) -> nn.Module:
     make = named_object(given) if isinstance(given, str) else given
+
+    def train_once(*batch: Any) -> Any:
+        key = jax.random.key(0)
+        variables = model.init(key, *batch, False)
+        return model.apply(variables, *batch, True, rngs={"dropout": key}, mutable=True)[0]
+
     try:
         model = make(outputs)
-        logits, _ = jax.eval_shape(
-            lambda *given: model.init_with_output(jax.random.key(0), *given, False), *inputs
-        )
-        shape = logits.shape
+        shape = jax.eval_shape(train_once, *inputs).shape
     except Exception as error:  # The model is the user's program, and may fail in any way.
         raise InputError(
             f"{name_of(given)}(outputs) must give a Linen module that takes (images, questions, "
             f"train). It failed with {type(error).__name__}: {error}"
         ) from error
     images, questions = inputs
-    if shape != (
-        needed := (*(images.shape[:1] if questions is None else questions.shape[:2]), outputs)
-    ):
+    needed = *(images.shape[:1] if questions is None else questions.shape[:2]), outputs
+    if shape != needed:
         raise InputError(f"{name_of(given)} gives logits of shape {shape}, and needs {needed}.")
     return model

@@ -1,7 +1,5 @@
 """From records to accuracies by variant, model and seed."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from ood_jax.analysis import select_draws
@@ -74,11 +72,13 @@ class Outcomes:
                     scores, who = (self.baselines, rule[0]) if rule else (self.scores, model)
                     put(scores, who, metric_name(subset), seed, value / asked)
 
-    def _average(self, variants: Iterable[str], name: str) -> None:
+    def _average(self, variants: list[str], name: str) -> None:
         """Adds each seed's mean over these variants, if all were run, as in Table 4.2."""
         if not set(variants) <= set(self.variants):
             return
         self.variants.append(name)
+        for model in self.models:
+            self.diverged[name, model] = sum(self.diverged[each, model] for each in variants)
         for scores in (self.scores, self.baselines):
             for who, metric in dict.fromkeys(key[1:] for key in scores):
                 parts = [scores.get((variant, who, metric)) for variant in variants]

@@ -78,7 +78,7 @@ def _plan(config: Config) -> _Plan:
     shapes = dict(task.variants)
     if callable(first := task.variants[config.variants[0]]):
         shapes = dict.fromkeys(shapes, jax.eval_shape(lambda key: first(key), key_shape()))
-    batch = jax.eval_shape(lambda data: inputs(data, np.zeros(2, int)), shapes[config.variants[0]])
+    batch = jax.eval_shape(lambda data: inputs(data, data.train[:1]), shapes[config.variants[0]])
     built = (models.build(config, given, batch, task.outputs) for given in config.models)
     return _Plan(task, shapes, batch, dict(zip(names, built, strict=True)))
 

@@ -137,6 +137,7 @@ def _notes(results: Results, found: Outcomes) -> list[str]:
     if config["task"] == "synbols":
         shifted = "But for iid, validation images are shifted too."
         notes.append(f"Chance is {100 / data['classes']:.1f}%. {shifted}")
+        notes.append("All seeds share the images and the split, which data_seed changes.")
     elif config["task"] == "sort_of_clevr":
         notes.append(
             "Test scenes are unrestricted, so many questions involve no held-out object. Only the "

@@ -7,6 +7,7 @@ import numpy as np
 
 from ood_jax import data
 from ood_jax.data import not_so_clevr, sort_of_clevr
+from ood_jax.data.synbols.record import TARGETS
 from ood_jax.errors import InputError
 from ood_jax.studies.images import read_labelled_images
 from ood_jax.studies.vision.config import Config
@@ -76,6 +77,7 @@ def _synbols(config: Config) -> Task:
             fonts=config.fonts,
             seed=config.data_seed,
             size=config.setting("image_size"),
+            splits=config.variants,
             progress=True,
         )
     elif isinstance(source, str):
@@ -84,15 +86,19 @@ def _synbols(config: Config) -> Task:
         raise InputError(f"data must be an HDF5 file's path or a Synbols, not {source!r:.60}.")
     if config.image_size not in (None, side := source.images.shape[1]):
         raise InputError(f"image_size is {config.image_size}, and the data's is {side}.")
+    if source.target != TARGETS[config.kind]:
+        raise InputError(f"kind is {config.kind}, and the data's target is the {source.target}.")
     count, notes = config.images or len(source), source.notes
-    if count < len(source):
-        notes += (f"Only the first {count:,} of {len(source):,} images are used.",)
-    images, answers, variants = source.images[:count], source.labels[:count, None], {}
+    if count != len(source):
+        used = min(count, len(source))
+        notes += (f"images is {count:,}, so the first {used:,} of {len(source):,} are used.",)
+    shared: Any = source.images[:count], None, source.labels[:count, None]
+    variants = {}
     for name in config.variants:
         split = data.split_synbols(source, name, config.data_seed)[:count]
         parts = [np.flatnonzero(split == part).astype(np.int32) for part in range(3)]
         if not all(map(len, parts)):
             raise InputError(f"{count:,} images are too few for the {name} split.")
-        variants[name] = data.ImageTask(images, None, answers, *parts, {}, {})
+        variants[name] = data.ImageTask._make((*shared, *parts, {}, {}))
     names = source.class_names
     return Task(variants, len(names), lambda _, answer: names[answer], notes)
