@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(abspath $(VENV))/bin
 INSTALL = "$(BIN)/python" -m pip install --disable-pip-version-check -c requirements.txt
 
-.PHONY: install quickstart test lint
+.PHONY: install quickstart test test-weights lint
 
 install: $(VENV)/.installed
 
@@ -12,6 +12,10 @@ quickstart: install
 
 test: $(VENV)/.installed-dev
 	"$(BIN)/pytest" -q -n auto --maxprocesses=4 --dist=loadfile
+
+# Downloads 150 MB of published weights from the Hugging Face hub.
+test-weights: $(VENV)/.installed-dev
+	"$(BIN)/pytest" -q -m weights tests/pretrained
 
 # mypy and import-linter need launch/ and configs/ where an installation puts them.
 lint: $(VENV)/.installed-dev

@@ -79,10 +79,11 @@ def _run(study: Study, overrides: dict[str, str]) -> None:
     if jax.process_index() == 0:
         _show(report, workdir)
     effort = report.results.effort
-    print(
-        f"Trained {effort.runs:,} runs here in {effort.train_seconds:.1f} s, after "
-        f"{effort.compile_seconds:.1f} s of compiling."
-    )
+    if report.results.trials:
+        print(
+            f"Trained {effort.runs:,} runs here in {effort.train_seconds:.1f} s, after "
+            f"{effort.compile_seconds:.1f} s of compiling."
+        )
 
 
 def _report(words: list[str], overrides: dict[str, str]) -> None:

@@ -1,5 +1,6 @@
 """A metric by group, and its summaries over the groups."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +71,13 @@ def from_totals(
         train_weighted=weighted(has_rows * np.asarray(train_counts)),
         pooled=weighted(counts),
     )
+
+
+def benchmark_accuracy(totals: np.ndarray, counts: np.ndarray, groups: Sequence[int]) -> np.ndarray:
+    """From totals and counts [..., G]: the worst of these groups, or without any, the mean."""
+    if not groups:
+        return from_totals(totals, counts, 1).pooled
+    return from_totals(totals[..., list(groups)], counts[..., list(groups)], 1).worst
 
 
 def _ratio(totals: np.ndarray, counts: np.ndarray) -> np.ndarray:

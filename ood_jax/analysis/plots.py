@@ -24,7 +24,7 @@ def bar_panels(frame: pd.DataFrame, label: str) -> Figure:
     figure, panels = _panels(frame, height=1.1 + 0.22 * len(series))
     for axes, rows in panels:
         places = [series.index(name) for name in rows["series"]]
-        colours = [_colour(place) for place in places]
+        colours = [colour(place) for place in places]
         axes.barh(places, rows["mean"], xerr=rows["std"], color=colours, error_kw={"lw": 1})
         means = dict(zip(places, rows["mean"], strict=True))
         for place in range(len(series)):
@@ -48,8 +48,8 @@ def paired_bars(frame: pd.DataFrame) -> Figure:
         for place, name in enumerate(series):
             bars = rows[rows["series"] == name]
             at = [names.index(x) - 0.4 + (place + 0.5) * thickness for x in bars["x"]]
-            colour, label = _colour(place), literal(name)
-            axes.barh(at, bars["mean"], thickness, xerr=bars["std"], color=colour, label=label)
+            shade, label = colour(place), literal(name)
+            axes.barh(at, bars["mean"], thickness, xerr=bars["std"], color=shade, label=label)
         axes.set_yticks(range(len(names)), [literal(name)[:40] * (index == 0) for name in names])
         axes.set_ylim(len(names) - 0.4, -0.6)
         axes.grid(axis="x", alpha=0.3)
@@ -68,8 +68,8 @@ def line_panels(frame: pd.DataFrame, x_label: str, y_label: str) -> Figure:
             place = series.index(name)
             x, mean, std = (points[column].to_numpy(float) for column in ("x", "mean", "std"))
             marker = _MARKERS[place % len(_MARKERS)] if len(x) <= 30 else None
-            (lines[name],) = axes.plot(x, mean, color=_colour(place), marker=marker, markersize=4)
-            axes.fill_between(x, mean - std, mean + std, color=_colour(place), alpha=0.12, lw=0)
+            (lines[name],) = axes.plot(x, mean, color=colour(place), marker=marker, markersize=4)
+            axes.fill_between(x, mean - std, mean + std, color=colour(place), alpha=0.12, lw=0)
         axes.set(xlabel=literal(x_label), ylabel=literal(y_label))
         x = np.unique(rows["x"].to_numpy(float))
         if x[0] > 0 and np.median(x) < x[-1] / 4:
@@ -116,8 +116,8 @@ def _series(frame: pd.DataFrame) -> list[str]:
     return list(column.cat.categories if column.dtype == "category" else dict.fromkeys(column))
 
 
-def _colour(place: int) -> tuple[float, ...]:
-    # The ten strong colours of tab20 first, then its pale ones.
+def colour(place: int) -> tuple[float, ...]:
+    """That of the series at this place: tab20's ten strong colours, and then its pale ones."""
     return mpl.colormaps["tab20"]((2 * place + place // 10) % 20)
 
 

@@ -69,3 +69,18 @@ def paired_bootstrap(
         rng=0,
     ).confidence_interval
     return Interval(mean, float(low), float(high), n)
+
+
+def t_interval(values: ArrayLike, *, confidence: float = 0.95) -> Interval:
+    """Student's interval of the mean of values[seeds], which suits few seeds.
+
+    >>> [round(end, 3) for end in t_interval([1.0, 2.0, 3.0])]
+    [2.0, -0.484, 4.484, 3]
+    """
+    mean, deviation, n = summarise(values)
+    if n < 2:
+        return Interval(mean, math.nan, math.nan, n)
+    from scipy import stats
+
+    half = float(stats.t.ppf((1 + confidence) / 2, n - 1)) * deviation / math.sqrt(n - 1)
+    return Interval(mean, mean - half, mean + half, n)

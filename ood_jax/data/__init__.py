@@ -1,19 +1,25 @@
 """Datasets and their readers, splits and samplers, and generators that turn a key into data."""
 
 from ood_jax.data.batch import Batch, stack_environments
-from ood_jax.data.dataset import Dataset
+from ood_jax.data.dataset import Dataset, Official
 from ood_jax.data.encoding import TableEncoder
 from ood_jax.data.grouped import GroupedRows
+from ood_jax.data.image_sources import ImageFiles
 from ood_jax.data.image_task import ImageTask
 from ood_jax.data.images import read_image_folder, read_images
 from ood_jax.data.linear import LINEAR_PROBLEMS, LinearData, LinearProblem, linear_problem
-from ood_jax.data.made_up import majority_and_minority, segment_digits, spurious_table
+from ood_jax.data.made_up import (
+    majority_and_minority,
+    segment_digits,
+    spurious_table,
+    tinted_digits,
+)
 from ood_jax.data.mnist import colored_mnist, rotated_mnist
 from ood_jax.data.multi_mnist import MultiMnist
 from ood_jax.data.not_so_clevr import NotSoClevr
 from ood_jax.data.npz import read_npz
 from ood_jax.data.rows import Rows, Scaling
-from ood_jax.data.samplers import Sampler
+from ood_jax.data.samplers import AugmentingSampler, Sampler
 from ood_jax.data.scenes import Scene, place_objects, render_scene
 from ood_jax.data.sort_of_clevr import SortOfClevr
 from ood_jax.data.splits import Split, Splitter
@@ -21,17 +27,21 @@ from ood_jax.data.synbols import Synbols, draw_synbols, read_synbols, split_synb
 from ood_jax.data.table_dataset import table_dataset
 from ood_jax.data.tables import read_table
 from ood_jax.data.tfds import read_tfds
+from ood_jax.data.wilds import read_wilds
 
 __all__ = [
     "LINEAR_PROBLEMS",
+    "AugmentingSampler",
     "Batch",
     "Dataset",
     "GroupedRows",
+    "ImageFiles",
     "ImageTask",
     "LinearData",
     "LinearProblem",
     "MultiMnist",
     "NotSoClevr",
+    "Official",
     "Rows",
     "Sampler",
     "Scaling",
@@ -52,6 +62,7 @@ __all__ = [
     "read_synbols",
     "read_table",
     "read_tfds",
+    "read_wilds",
     "render_scene",
     "rotated_mnist",
     "segment_digits",
@@ -59,4 +70,5 @@ __all__ = [
     "spurious_table",
     "stack_environments",
     "table_dataset",
+    "tinted_digits",
 ]

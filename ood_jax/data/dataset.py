@@ -1,7 +1,7 @@
 """Labelled rows from several environments, on the host. Every reader returns one."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,17 @@ if TYPE_CHECKING:
 TASKS = ("auto", "classification", "regression")
 MAX_CLASSES = 10_000
 MAX_WHOLE_CLASSES = 20
+_BY_ROW = ("x", "y", "env", "split", "group", "positions")
+
+
+class Official(NamedTuple):
+    """A benchmark's name, and its own metric: the worst accuracy among `groups`, each over all
+    environments; or without groups, the accuracy over all rows.
+    """
+
+    name: str
+    metric: str
+    groups: tuple[int, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -23,6 +34,7 @@ class Dataset:
 
     Attributes:
         x: Images as uint8 [N, H, W, C], or float32 [N, ...]. In [N, D], NaN is a missing value.
+            A reader that is told to be `lazy` gives an `ImageFiles`.
         y: Positions in `class_names` as int32 [N], or float32 targets [N].
         env: Positions in `env_names`, int32 [N].
         env_names: The environments.
@@ -35,6 +47,7 @@ class Dataset:
         notes: What the reader did that the user should know.
         encoder: For a table, what gives x for new rows.
         positions: For a table, where its rows are in it, [N]. Those without a label are not here.
+        official: For a benchmark, how it is scored.
     """
 
     x: np.ndarray
@@ -49,6 +62,7 @@ class Dataset:
     notes: tuple[str, ...] = ()
     encoder: "TableEncoder | None" = None
     positions: np.ndarray | None = None
+    official: Official | None = None
 
     @classmethod
     def from_arrays(
@@ -91,6 +105,12 @@ class Dataset:
         group, names = (None, ()) if group is None else name_values(columns["group"], "group")
         split = None if split is None else name_splits(columns["split"])
         return cls(x, y, env, env_names, class_names, split, group, names, notes=tuple(notes))
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The dataset of the rows at these positions, with the same names and numbering."""
+        arrays = {name: getattr(self, name) for name in _BY_ROW}
+        chosen = {name: array[rows] for name, array in arrays.items() if array is not None}
+        return dataclasses.replace(self, **chosen)
 
     def __repr__(self) -> str:
         task = "regression" if self.class_names is None else f"{len(self.class_names):,} classes"

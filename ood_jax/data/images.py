@@ -6,14 +6,14 @@ import os
 import pathlib
 import unicodedata
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
-from ood_jax.data import pixels
 from ood_jax.data.dataset import Dataset
+from ood_jax.data.image_sources import ImageFiles, some
 from ood_jax.data.names import SPLITS
-from ood_jax.errors import InputError, require_count
-from ood_jax.progress import progress_bar
+from ood_jax.errors import InputError
 
 SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp"}
 SUFFIXES |= {"ppm", "pgm", "pbm", "pnm"}
@@ -30,27 +30,16 @@ def read_images(paths: Iterable[str | os.PathLike], size: int) -> np.ndarray:
     Each is turned upright by its EXIF tag, laid on white where it is transparent, and squashed to
     a square by antialiased bilinear resizing, as in DomainBed (Gulrajani and Lopez-Paz, 2021).
     """
-    require_count("image_size", size)
-    if isinstance(paths, str | os.PathLike):
-        raise InputError(f"Give a list of image files, not the single path {os.fspath(paths)!r}.")
-    files = [pathlib.Path(path) for path in paths]
-    images = pixels.allocate((len(files), size, size, 3), "Lower image_size.")
-    with progress_bar("Reading images", len(files), "images", shown=True) as bar:
-        failures = pixels.fill(images, files, lambda file: pixels.decode(file, size), bar.update)
-    if failures:
-        named = _some(f"{files[row]} ({reason})" for row, reason in failures.items())
-        raise InputError(
-            f"Cannot read {len(failures):,} of {len(files):,} images. Replace or remove: {named}."
-        )
-    return images
+    return np.asarray(ImageFiles.of(paths, size))
 
 
-def read_image_folder(path: str | os.PathLike, *, size: int = 64) -> Dataset:
+def read_image_folder(path: str | os.PathLike, *, size: int = 64, lazy: bool = False) -> Dataset:
     """Reads DomainBed's layout, `path/DOMAIN/CLASS/image`, with x as uint8 [N, size, size, 3].
 
     All domains share one class list. Domains, classes and rows are in the order of their names as
     text. Images in folders below a class folder belong to that class. If the top folders are
-    train, val and test, they give the split, and there is one environment.
+    train, val and test, they give the split, and there is one environment. With `lazy`, x is an
+    `ImageFiles`.
     """
     root = pathlib.Path(path).expanduser()
     if not root.is_dir():
@@ -76,9 +65,9 @@ def read_image_folder(path: str | os.PathLike, *, size: int = 64) -> Dataset:
         )
     except InputError as error:
         raise InputError(f"In the folders of {root}: {error}") from None
-    images = read_images([root.joinpath(*parts) for parts in rows], size)
+    images: Any = ImageFiles.of([root.joinpath(*parts) for parts in rows], size)
     notes = (*_layout_notes(rows, classes_of, are_splits), *_skipped_notes(files))
-    return dataclasses.replace(named, x=images, notes=notes)
+    return dataclasses.replace(named, x=images if lazy else np.asarray(images), notes=notes)
 
 
 def _walk(folder: pathlib.Path, below: Parts, ancestors: frozenset[str]) -> Iterator[Parts]:
@@ -141,9 +130,9 @@ def _layout_notes(
     classes = set().union(*classes_of.values())
     for top, present in classes_of.items():
         if missing := sorted(classes - present):
-            yield f"{top} has no images of {_some(missing)}. Labels keep their meaning."
+            yield f"{top} has no images of {some(missing)}. Labels keep their meaning."
     if not are_splits and (odd := [top for top in classes_of if top.casefold() in SPLIT_WORDS]):
-        yield f"Read {_some(odd)} as domains, since not every top folder is named like a split."
+        yield f"Read {some(odd)} as domains, since not every top folder is named like a split."
     if nested := [parts for parts in rows if len(parts) > 3]:
         yield (
             f"{len(nested):,} images lie in folders below their class folder: "
@@ -153,11 +142,11 @@ def _layout_notes(
 
 def _skipped_notes(files: list[Parts]) -> Iterator[str]:
     if loose := ["/".join(parts) for parts in files if len(parts) < 3 and _is_image(parts[-1])]:
-        yield f"Left out images that are in no class folder: {_some(loose)}."
+        yield f"Left out images that are in no class folder: {some(loose)}."
     # They may be pictures in a format that is not read, such as HEIC.
     others = ["/".join(parts) for parts in files if len(parts) >= 3 and not _is_image(parts[-1])]
     if others:
-        yield f"Left out files that have no known image suffix: {_some(others)}."
+        yield f"Left out files that have no known image suffix: {some(others)}."
 
 
 def _is_image(name: str) -> bool:
@@ -167,9 +156,3 @@ def _is_image(name: str) -> bool:
 def _composed(name: str) -> str:
     """macOS stores an accent as a character of its own, which would make a second class."""
     return unicodedata.normalize("NFC", name)
-
-
-def _some(names: Iterable[str], shown: int = 5) -> str:
-    names = list(names)
-    rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    return ", ".join(names[:shown]) + rest

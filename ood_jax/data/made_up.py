@@ -11,6 +11,13 @@ if TYPE_CHECKING:
 
 _AGREEMENTS = {"a": 0.95, "b": 0.85, "c": 0.75, "reversed": 0.1}
 _SIZES = (3000, 2000, 1000, 2000)
+_INKS = {
+    "red": (1, 0, 0),
+    "orange": (1, 0.5, 0),
+    "yellow": (1, 1, 0),
+    "grey": (0.7, 0.7, 0.7),
+    "blue": (0, 0.3, 1),
+}
 # Each stroke's top, bottom, left and right, and the digits that have it.
 _SEGMENTS = {
     (4, 7, 8, 20): "02356789",
@@ -64,3 +71,12 @@ def segment_digits(seed: int = 0) -> Dataset:
         rows = np.isin(labels, [*map(int, digits)])
         images[rows, top:bottom, left:right] = rng.integers(160, 256, (rows.sum(), 1, 1))
     return Dataset.from_arrays(images, labels)
+
+
+def tinted_digits(seed: int = 0) -> Dataset:
+    """The `segment_digits` in colour, uint8 [28, 28, 3], in five environments named by their ink."""
+    digits, env = segment_digits(seed), np.arange(500) // 100
+    inks = np.array([*_INKS.values()])[env, None, None]
+    return Dataset.from_arrays(
+        (digits.x * inks).astype(np.uint8), digits.y, np.array([*_INKS])[env]
+    )

@@ -35,12 +35,18 @@ def allocate(shape: tuple[int, ...], advice: str, dtype: type = np.uint8) -> np.
 
 
 def decode(
-    file: os.PathLike | IO[bytes], size: int | None, *, grey: bool = False, upright: bool = True
+    file: os.PathLike | IO[bytes],
+    size: int | None,
+    *,
+    grey: bool = False,
+    upright: bool = True,
+    crop: tuple[float, float] = (1.0, 1.0),
 ) -> np.ndarray:
     """One image as uint8 [size, size, 3], or with one channel if `grey`.
 
     It is squashed to a square by bilinear resizing with antialiasing, or keeps its height and width
-    if `size` is None. `upright` applies its EXIF rotation.
+    if `size` is None. `upright` applies its EXIF rotation. `crop` is the share of the height and of
+    the width that is resized, about the centre.
     """
     from PIL import Image, ImageOps
 
@@ -53,7 +59,9 @@ def decode(
             ImageOps.exif_transpose(opened, in_place=True)
         image = _opaque(_eight_bit(opened)).convert("L" if grey else "RGB")
     if size is not None:
-        image = image.resize((size, size), Image.Resampling.BILINEAR)
+        top, left = image.height * (1 - crop[0]) / 2, image.width * (1 - crop[1]) / 2
+        box = left, top, image.width - left, image.height - top
+        image = image.resize((size, size), Image.Resampling.BILINEAR, box)
     return np.asarray(image).reshape(image.height, image.width, -1)
 
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ood_jax import ops
 from ood_jax.data.batch import Batch
 from ood_jax.data.rows import Rows
 from ood_jax.data.splits import TRAIN, Split
@@ -59,6 +60,22 @@ class Sampler:
         else:
             places = first + jax.random.randint(key, shape, 0, sizes[:, None])
         return gather(rows, split, places)._replace(mask=mask, sizes=sizes)
+
+
+@dataclasses.dataclass(frozen=True)
+class AugmentingSampler(Sampler):
+    """Draws the rows that `Sampler` does, and applies `ops.augment_image` to each."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.whole:
+            raise InputError("Augmentation draws new images each step, so batch_size cannot be 0.")
+
+    def __call__(self, key: Array, rows: Rows, split: Split) -> Batch:
+        batch = super().__call__(key, rows, split)
+        # Past the keys that the rows are drawn with.
+        keys = jax.random.split(jax.random.fold_in(key, 2**16), batch.x.shape[:2])
+        return batch._replace(x=jax.vmap(jax.vmap(ops.augment_image))(keys, batch.x))
 
 
 def gather(rows: Rows, split: Split, places: Array) -> Batch:

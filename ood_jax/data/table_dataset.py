@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ood_jax.data.dataset import TASKS, Dataset
 from ood_jax.data.encoding import TableEncoder
+from ood_jax.data.image_sources import ImageFiles
 from ood_jax.data.names import name_splits
 from ood_jax.data.table_cells import SAVED_INDEX, Cells, find_column, named_columns
 from ood_jax.data.table_roles import name_combinations, read_filled, read_label
@@ -19,7 +20,7 @@ from ood_jax.errors import InputError, choose
 if TYPE_CHECKING:
     import pandas as pd
 
-Images = tuple[str, Callable[[list[str]], np.ndarray]]
+Images = tuple[str, Callable[[list[str]], Any]]
 
 
 def table_dataset(
@@ -121,8 +122,9 @@ def table_dataset(
     )
 
 
-def _images(paths: list[str], read: Callable[[list[str]], np.ndarray]) -> np.ndarray:
-    x = np.asarray(read(paths))
+def _images(paths: list[str], read: Callable[[list[str]], Any]) -> Any:
+    x = read(paths)
+    x = x if isinstance(x, ImageFiles) else np.asarray(x)
     if x.dtype != np.uint8 or x.ndim != 4 or len(x) != len(paths):
         raise InputError(
             f"The images must be uint8 [{len(paths)}, H, W, C], not {x.dtype} {list(x.shape)}."

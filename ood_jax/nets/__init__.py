@@ -5,6 +5,7 @@ from ood_jax.nets.cnn import CNN
 from ood_jax.nets.heads import ImageClassifier, RelationNetwork
 from ood_jax.nets.mlp import MLP
 from ood_jax.nets.nfm import NFM, Stages, with_attention
+from ood_jax.nets.resnet import ResNet
 
 __all__ = [
     "CNN",
@@ -12,6 +13,7 @@ __all__ = [
     "NFM",
     "ImageClassifier",
     "RelationNetwork",
+    "ResNet",
     "Stages",
     "cnn_stages",
     "densenet_stages",

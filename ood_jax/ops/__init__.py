@@ -5,6 +5,7 @@ padding; every environment needs at least one real row.
 """
 
 from ood_jax.ops.attention import layer_attention, rescale, sparsify_top_k
+from ood_jax.ops.augmentation import augment_image, colour_jitter, random_resized_crop, shift_hue
 from ood_jax.ops.features import bottleneck_penalty, coral_penalty, mmd_penalty, sd_penalty
 from ood_jax.ops.gradients import (
     and_mask,
@@ -24,8 +25,10 @@ from ood_jax.ops.subspaces import isr_mean_basis, whitening
 __all__ = [
     "Conditions",
     "and_mask",
+    "augment_image",
     "bottleneck_penalty",
     "chi_square_risk",
+    "colour_jitter",
     "coral_penalty",
     "cvar",
     "fishr_penalty",
@@ -42,10 +45,12 @@ __all__ = [
     "mmd_penalty",
     "peer_means",
     "quantile_risk",
+    "random_resized_crop",
     "rescale",
     "rescaled_and_mask",
     "sand_mask",
     "sd_penalty",
+    "shift_hue",
     "sparsify_top_k",
     "split_irm_penalty",
     "vrex_penalty",

@@ -1,8 +1,20 @@
 """Studies: each joins data, learners, a sweep and a report."""
 
-from ood_jax.studies import domains, dro, linear, vision
+from ood_jax.studies import difficulty, domains, dro, linear, rank, vision
 from ood_jax.studies.common import Study, StudyConfig
 
-STUDIES = {study.name: study for study in [linear.STUDY, domains.STUDY, dro.STUDY, vision.STUDY]}
+STUDIES: dict[str, Study] = {
+    study.STUDY.name: study.STUDY for study in (linear, domains, dro, vision, difficulty, rank)
+}
 
-__all__ = ["STUDIES", "Study", "StudyConfig", "domains", "dro", "linear", "vision"]
+__all__ = [
+    "STUDIES",
+    "Study",
+    "StudyConfig",
+    "difficulty",
+    "domains",
+    "dro",
+    "linear",
+    "rank",
+    "vision",
+]

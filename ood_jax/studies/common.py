@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
+import numpy as np
+import pandas as pd
 from etils import epath
 
 from ood_jax import sweep
@@ -27,6 +29,19 @@ def listed(name: str, value: Any, minimum: int = 1) -> list[Any]:
     if len(values) < minimum:
         raise InputError(f"{name} needs at least one value.")
     return values
+
+
+def seed_table(
+    seeds: list[int], cells: Iterable[tuple[str, str, str, str, str, np.ndarray]]
+) -> pd.DataFrame:
+    """seeds.csv, which `rank` reads. A cell is its keys and values[seeds], the main metric first."""
+    rows = [
+        (*keys, seed, value)
+        for *keys, values in cells
+        for seed, value in zip(seeds, np.asarray(values).tolist(), strict=True)
+    ]
+    columns = ["dataset", "task", "algorithm", "selection", "metric", "seed", "value"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def kept_plan(config: Any, make: Callable[[Any], Any]) -> Any:
@@ -65,7 +80,7 @@ class Study:
 
     name: str
     description: str
-    config_type: type[StudyConfig]
+    config_type: type[Any]
     trials: Callable[[Any], list[sweep.Trial]]
     report: Callable[[sweep.Results], Report]
     describe: Callable[[Any], dict[str, Any]] | None = None
@@ -81,15 +96,13 @@ class Study:
         progress: bool = True,
     ) -> Report:
         """Trains the runs that the workdir lacks, and writes the report there."""
-        settings = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
-        about = {"study": self.name, "study_files": self.files, "config": settings}
         results = sweep.sweep(
             **self._arguments(config),
             workdir=workdir,
             shard=shard,
             checkpoint_seconds=config.checkpoint_seconds,
             progress=progress,
-            about=about | ({"data": self.describe(config)} if self.describe else {}),
+            about=self.about(config),
         )
         report = self.report(results)
         if workdir is None or jax.process_index() != 0:
@@ -117,6 +130,12 @@ class Study:
     ) -> str:
         """Says what `run` would train and compile, and the memory that it would need."""
         return sweep.dry_run(**self._arguments(config), workdir=workdir, shard=shard)
+
+    def about(self, config: Any) -> dict[str, Any]:
+        """What a workdir keeps of the config and its data."""
+        settings = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+        about = {"study": self.name, "study_files": self.files, "config": settings}
+        return about | ({"data": self.describe(config)} if self.describe else {})
 
     def _arguments(self, config: StudyConfig) -> dict[str, Any]:
         return {

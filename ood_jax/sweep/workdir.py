@@ -23,7 +23,7 @@ from ood_jax.sweep.identity import run_id
 from ood_jax.sweep.records import FORMAT_VERSION, PlannedTrial, Record, Results
 
 _REPORT_FILES = (
-    *("summary.csv", "comparisons.csv", "selection.csv", "groups.csv"),
+    *("summary.csv", "comparisons.csv", "selection.csv", "groups.csv", "seeds.csv"),
     *("table.md", "table.tex", "report.html", "plot-*.png"),
 )
 _SECONDS_BETWEEN_FILES = 1.0

@@ -9,6 +9,7 @@ from ood_jax.data import Dataset
 from ood_jax.data.dataset import TASKS
 from ood_jax.data.samplers import SAMPLERS
 from ood_jax.errors import InputError, choose, require_count
+from ood_jax.studies.backbones import BACKBONE_HELP, CACHE_HELP
 from ood_jax.studies.common import StudyConfig, listed, option
 from ood_jax.studies.domains.methods import ALGORITHMS, Method, resolve_methods
 from ood_jax.studies.domains.selection import RULES
@@ -30,7 +31,7 @@ class Config(StudyConfig):
     In Python, `data` may also be a `Dataset`, a DataFrame or a tuple of arrays `(x, y, env)`.
     `model` may be a model, or a function from the number of outputs to one. An algorithm may be a
     `Learner` subclass. `hyperparameters` may be a dict, with a dict inside for one algorithm, and a
-    distribution for a value.
+    distribution for a value. `backbone` may be a `pretrained.Backbone`.
     """
 
     seeds: int = option(3, "How many seeds, counting from 0. Each has its own split.")
@@ -38,15 +39,17 @@ class Config(StudyConfig):
     eval_every: int = option(100, "Steps between checkpoints to select from; 0 for the last only.")
 
     data: Any = option(
-        None, "A table, .npz, image folder or TFDS name; by default, a made-up table."
+        None, "A table, .npz, image or WILDS folder, or TFDS name; by default, a made-up table."
     )
     label: str | None = option(None, "The column or key to predict.")
     env: tuple[str, ...] = option((), "The columns, or the key, that name each row's environment.")
-    split: str | None = option(None, "A column that marks rows as train, validation or test.")
+    split: str | None = option(
+        None, "A column of train, validation, test. In WILDS: id_val, id_test."
+    )
     groups: tuple[str, ...] = option((), "Columns to group metrics by; by default, the class.")
     ignore: tuple[str, ...] = option((), "Columns that are no features.")
     image_column: str | None = option(None, "A column of image paths, relative to the table.")
-    image_size: int = option(64, "The side, in pixels, that image files are resized to.")
+    image_size: int | None = option(None, "The side of resized images: 64, or with a backbone 224.")
     task: str = option("auto", f"One of {', '.join(TASKS)}.")
     recipe: str | None = option(None, f"A shift to make from MNIST: {', '.join(RECIPES)}.")
     data_seed: int = option(0, "The seed of the recipe, or of the made-up table.")
@@ -61,6 +64,11 @@ class Config(StudyConfig):
     dropout: float = option(0.0, "The built-in model's dropout rate.")
     batch_norm: bool = option(False, "Whether the built-in model has batch norm.")
     loss: str | None = option(None, "softmax, logistic or squared; by default, by the task.")
+
+    backbone: Any = option(None, f"{BACKBONE_HELP} model then reads its frozen features.")
+    fine_tune: bool = option(False, "Train the backbone too, under a linear head.")
+    augment: bool | None = option(None, "DomainBed's augmentation; by default, when fine-tuning.")
+    feature_cache: str | None = option(None, CACHE_HELP)
 
     algorithms: tuple[Any, ...] = option(
         ("all",), f"all, or any of {', '.join(ALGORITHMS)}, or FILE.py:CLASS."
@@ -84,6 +92,9 @@ class Config(StudyConfig):
         settled["hidden"] = tuple(listed("hidden", self.hidden, minimum=0))
         if isinstance(self.data, str | os.PathLike):
             settled["data"] = os.fspath(self.data) or None
+        if isinstance(self.backbone, str | os.PathLike):
+            name = os.fspath(self.backbone)
+            settled["backbone"] = None if name.strip().casefold() in ("", "none") else name
         if isinstance(self.data, tuple | list):
             if len(self.data) != 3:
                 raise InputError(f"Arrays are given as (x, y, env), not {len(self.data)} of them.")
@@ -92,13 +103,38 @@ class Config(StudyConfig):
             settled["hyperparameters"] = self.hyperparameters.to_dict()
         for name, value in settled.items():
             object.__setattr__(self, name, value)
-        require_count("image_size", self.image_size)
+        require_count("image_size", self.side)
+        self._check_backbone()
         require_count("data_seed", self.data_seed, minimum=0)
         if not 0 <= self.validation_fraction < 1:
             raise InputError(
                 f"validation_fraction must be from 0 to below 1, not {self.validation_fraction}."
             )
         self.methods  # noqa: B018  # Checked now, before data that may take minutes to load.
+
+    def _check_backbone(self) -> None:
+        if self.fine_tune and self.backbone is None:
+            raise InputError("fine_tune needs a backbone, such as resnet50.")
+        if self.fine_tune and str(self.model).casefold() not in ("auto", "linear"):
+            raise InputError("A fine-tuned backbone has a linear head, so model must be unset.")
+        if self.is_frozen and self.augment:
+            raise InputError("Frozen features are computed once, so augment needs fine_tune.")
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether the model reads a backbone's features."""
+        return self.backbone is not None and not self.fine_tune
+
+    @property
+    def augments(self) -> bool:
+        """Whether training images are augmented."""
+        return self.fine_tune if self.augment is None else self.augment
+
+    @property
+    def side(self) -> int:
+        """`image_size`, or its default."""
+        usual = 64 if self.backbone is None else 224
+        return usual if self.image_size is None else self.image_size
 
     @functools.cached_property
     def methods(self) -> list[Method]:

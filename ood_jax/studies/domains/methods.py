@@ -17,6 +17,8 @@ from ood_jax.studies.values import convert
 _USUAL_STEPS = 5000
 # DomainBed's range for networks that are trained from scratch.
 _LEARNING_RATES = alg.LogUniform(-4.5, -2.5)
+# Its rate and range for a pretrained network.
+_FINE_TUNING_RATE, _FINE_TUNING_RATES = 5e-5, alg.LogUniform(-5, -3.5)
 _POOLED = {"sampler": "pooled"}
 
 ALGORITHMS: dict[str, tuple[type[alg.Learner], dict[str, Any]]] = {
@@ -86,13 +88,19 @@ class Method:
         "batch_norm": bool,
     }
 
-    def draws(self, model: Any, loss: str, count: int, steps: int) -> list[alg.Learner]:
+    def draws(
+        self, model: Any, loss: str, count: int, steps: int, fine_tuning: bool = False
+    ) -> list[alg.Learner]:
         """The learner of each draw. Schedules that the user did not set are scaled to `steps`."""
         values = {name: value for name, value in self.fixed.items() if not callable(value)}
-        first = self.kind(model, loss, **(self.defaults | values))
+        # A method with a rate of its own keeps it.
+        rates = [n for n in ("lr", "critic_lr") if getattr(self.kind, n, None) == alg.ERM.lr]
+        gentle = dict.fromkeys(rates * fine_tuning, _FINE_TUNING_RATE)
+        first = self.kind(model, loss, **(gentle | self.defaults | values))
         space = dict(first.searched())
         if space.get("lr") == alg.ERM.search_space["lr"]:
             space["lr"] = _LEARNING_RATES
+        space |= {name: _FINE_TUNING_RATES for name in gentle if name in space}
         space |= {name: value for name, value in self.fixed.items() if callable(value)}
         types = _fields(self.kind)
         # Fixed values are drawn and then overruled, so that fixing one changes no other.

@@ -9,12 +9,15 @@ import numpy as np
 import pandas as pd
 
 from ood_jax.analysis import Summary, select_checkpoint, summarise
-from ood_jax.analysis.groups import GroupMetrics, from_totals
+from ood_jax.analysis.groups import GroupMetrics, benchmark_accuracy, from_totals
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
+from ood_jax.studies.common import seed_table
 from ood_jax.studies.domains.selection import HeldOut, Part, Test, runs_needed, score
 from ood_jax.sweep import Record, Results
 from ood_jax.sweep.identity import run_id
 from ood_jax.sweep.records import PlannedTrial
+
+OFFICIAL = "test_official_accuracy"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +31,8 @@ class Setting:
     samplers: dict[str, str]
     tests: list[Test]
     notes: list[str]
+    name: str = "data"
+    official: str | None = None  # A benchmark's metric, when its own test rows are scored.
 
     @classmethod
     def of(cls, results: Results) -> "Setting":
@@ -110,6 +115,7 @@ class Outcome:
         unit, groups = self._setting.unit, self.by_group(envs)
         train, validation = self._others[:, :, envs].mean(axis=-1)
         return {
+            **self._official(envs),
             f"test_{unit}": np.mean([self.by_group([env]).pooled for env in envs], axis=0),
             f"test_pooled_{unit}": groups.pooled,
             f"test_worst_group_{unit}": groups.worst,
@@ -118,6 +124,12 @@ class Outcome:
             f"validation_{unit}": validation,
             f"train_{unit}": train,
         }
+
+    def _official(self, envs: list[int]) -> dict[str, np.ndarray]:
+        if not self._setting.official or envs != self._setting.tested["all"]:
+            return {}
+        totals, rows = self._totals.sum(axis=1), self._rows.sum(axis=1)
+        return {OFFICIAL: benchmark_accuracy(totals, rows, self._setting.tests[0].official_groups)}
 
     def count_diverged(self, envs: list[int]) -> int:
         return len(set().union(*(self.diverged.get(env, ()) for env in envs)))
@@ -186,15 +198,17 @@ def select(results: Results, setting: Setting) -> dict[tuple[str, str], Outcome]
 
 
 def tidy_tables(
-    outcomes: dict[tuple[str, str], Outcome], setting: Setting
+    outcomes: dict[tuple[str, str], Outcome], setting: Setting, seeds: list[int]
 ) -> dict[str, pd.DataFrame]:
-    """summary.csv, groups.csv and selection.csv."""
-    summary, groups, selection = [], [], []
+    """summary.csv, groups.csv, selection.csv and seeds.csv."""
+    summary, groups, selection, cells = [], [], [], []
     for key, outcome in outcomes.items():
         for name, envs in setting.tested.items():
             for metric, values in outcome.metrics(envs).items():
                 if (statistics := summarise(values)).n:
                     summary.append((*key, name, metric, *statistics))
+                if metric.startswith("test_"):
+                    cells.append((setting.name, name, *key, metric, values))
         for name, group, rows, statistics in group_summaries(outcome, setting):
             groups.append((*key, name, group, rows, f"test_{setting.unit}", *statistics))
         selection += [(*key, *describe_choice(choice, setting)) for choice in outcome.choices]
@@ -205,6 +219,7 @@ def tidy_tables(
             groups, columns=[*keys, "test_env", "group", "rows", *statistic_names]
         ),
         "selection": pd.DataFrame(selection, columns=[*keys, *CHOICE_COLUMNS]),
+        "seeds": seed_table(seeds, sorted(cells, key=lambda cell: cell[4] != OFFICIAL)),
     }
 
 

@@ -4,20 +4,19 @@ import functools
 import itertools
 from typing import Any
 
-import jax
 import numpy as np
 
 from ood_jax.algorithms import Learner
-from ood_jax.data import Dataset, Rows, Sampler, Splitter
+from ood_jax.data import AugmentingSampler, Dataset, Sampler, Splitter
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.errors import InputError, choose
 from ood_jax.studies.common import kept_plan
 from ood_jax.studies.domains.config import Config
-from ood_jax.studies.domains.experiment import DomainExperiment
+from ood_jax.studies.domains.inputs import Inputs
 from ood_jax.studies.domains.methods import Method
-from ood_jax.studies.domains.selection import LEAVE_ONE_OUT, HeldOut, also_held_out
-from ood_jax.studies.models import build_model
-from ood_jax.sweep import SharedData, Trial
+from ood_jax.studies.domains.selection import LEAVE_ONE_OUT, OFFICIAL, HeldOut, Test, also_held_out
+from ood_jax.studies.sources import source_name
+from ood_jax.sweep import Trial
 from ood_jax.sweep.plan import require_run_count
 
 MAX_ENVS = 256
@@ -48,7 +47,7 @@ class _Plan:
                 "The IRM recipe's published settings, which the colored_mnist and greyscale_mnist "
                 "configs use, were tuned on test accuracy."
             )
-        if isinstance(config.model, str) and config.model.casefold() == "linear":
+        if str(config.model).casefold() == "linear" and not config.fine_tune:
             self.notes.append(
                 "A linear model's features are its inputs, so a penalty on them (coral, mmd, dann, "
                 "ib_erm, ib_irm) has no effect."
@@ -56,19 +55,24 @@ class _Plan:
         self.trials: list[Trial] = []
         self._tests = tests = _tests(config, self.dataset)
         group, group_names = self._groups()
-        self._rows = Rows.of(self.dataset, group, len(group_names))
-        self._source = functools.cache(self._make_source)
-        self._model = functools.cache(self._make_model)
+        self._splitter = functools.cache(self._make_splitter)
         for test in tests:
             self._require_rows(test)
         extra = {test: self._left_out_too(test) for test in tests}
         runs = len({*tests, *itertools.chain.from_iterable(extra.values())})
         require_run_count(runs * len(config.methods) * config.draws, config.seeds)
+        self._inputs = inputs = Inputs(config, group, len(group_names))
+        self.notes += inputs.notes
+        self._source = functools.cache(lambda held_out: inputs.source(self._splitter(held_out)))
+        self._model = functools.cache(inputs.model)
         for method in config.methods:
             self._add(method, extra)
         if not self.trials:
             raise InputError(f"Nothing to run. {self.notes[-1].removeprefix('n/a: ')}")
+        official = self.dataset.official if tests == [()] else None
         self.about = {
+            "name": " ".join(filter(None, [source_name(config.data, self.dataset), config.recipe])),
+            "official": official and official.metric,
             "environments": self.dataset.env_names,
             "groups": group_names,
             "is_regression": self.dataset.class_names is None,
@@ -93,14 +97,11 @@ class _Plan:
             self.notes.append("The classes are too many to be groups, so each environment is one.")
         return np.zeros_like(dataset.env), ("all rows",)
 
-    def _make_source(self, held_out: HeldOut) -> Any:
+    def _make_splitter(self, held_out: HeldOut) -> Splitter:
         fraction = self.config.validation_fraction
         # A run that only selects must not score the marked rows that the table reports.
         hides_test = self._tests == [()] and held_out != ()
-        return SharedData(self._rows, Splitter.of(self.dataset, held_out, fraction, hides_test))
-
-    def _splitter(self, held_out: HeldOut) -> Splitter:
-        return self._source(held_out).generator
+        return Splitter.of(self.dataset, held_out, fraction, hides_test)
 
     def _names(self, envs: HeldOut) -> str:
         return ", ".join(self.dataset.env_names[env] for env in envs)
@@ -114,7 +115,9 @@ class _Plan:
             raise InputError(
                 f"{self._names(tuple(untested))} has validation rows only, and no test."
             )
-        rules = {"training_domain", "worst_group", *["last_step"] * (config.draws > 1)}
+        if OFFICIAL in config.selection and not self.dataset.official:
+            raise InputError(f"The {OFFICIAL} rule is for a WILDS set, which has its own metric.")
+        rules = {"training_domain", "worst_group", OFFICIAL, *["last_step"] * (config.draws > 1)}
         if not len(splitter.validation_envs) and (needy := rules & set(config.selection)):
             raise InputError(
                 f"The {min(needy)} rule needs validation rows, and there are none{without}. Raise "
@@ -146,7 +149,8 @@ class _Plan:
                 f"The validation rows of {self._names(unseen)} select nothing, as it is tested and "
                 "never trained on."
             )
-        return {"held_out": test, "trained": trained, "tested": tested, "validated": validated}
+        groups = self.dataset.official.groups if self.dataset.official else ()
+        return Test(test, trained, tested, validated, groups)._asdict()
 
     @functools.cached_property
     def _loss(self) -> tuple[str, int]:
@@ -159,16 +163,11 @@ class _Plan:
             raise InputError(f"The {loss} loss does not suit {self.dataset}.")
         return loss, suitable[loss]
 
-    def _make_model(self, **options: Any) -> Any:
-        codes = self._rows.codes
-        shape = self._rows.x.shape[1:] if codes is None else codes.shape
-        inputs = jax.ShapeDtypeStruct((3, *shape), np.float32)
-        return build_model(self.config.model, inputs, self._loss[1], **options)
-
     def _add(self, method: Method, extra: dict[HeldOut, list[HeldOut]]) -> None:
         config = self.config
-        model = self._model(**{n: method.shared[n] for n in ("hidden", "dropout", "batch_norm")})
-        learners = method.draws(model, self._loss[0], config.draws, config.steps)
+        options = {name: method.shared[name] for name in ("hidden", "dropout", "batch_norm")}
+        model = self._model(self._loss[1], **options)
+        learners = method.draws(model, self._loss[0], config.draws, config.steps, config.fine_tune)
         if (longest := max(learner.warm_up for learner in learners)) >= config.steps:
             raise InputError(
                 f"{method.name} spends {longest:,} steps on its first model; raise steps."
@@ -184,8 +183,6 @@ class _Plan:
                 others = []
             if not reason or len(config.selection) > 1:
                 needed |= dict.fromkeys([test, *others])
-        # An interval longer than the run is the same run, and should have the same id.
-        eval_every = config.eval_every if config.eval_every < config.steps else 0
         for held_out in needed:
             sampler = self._sampler(method, held_out)
             self._remark(method, learners[0], held_out)
@@ -198,7 +195,7 @@ class _Plan:
                     "warm_up": learner.warm_up,
                     "hyperparameters": method.hyperparameters(learner),
                 }
-                run = DomainExperiment(learner, sampler, steps=config.steps, eval_every=eval_every)
+                run = self._inputs.experiment(learner, sampler)
                 self.trials.append(Trial(run, self._source(held_out), labels))
 
     def _n_envs(self, method: Method, held_out: HeldOut) -> int:
@@ -234,12 +231,13 @@ class _Plan:
 
     def _sampler(self, method: Method, held_out: HeldOut) -> Sampler:
         kind, rows = method.shared["sampler"], method.shared["batch_size"]
+        make = AugmentingSampler if self.config.augments else Sampler
         if rows:
-            return Sampler(kind, rows)
+            return make(kind, rows)
         splitter = self._splitter(held_out)
         sizes = splitter.sizes(self.dataset)[TRAIN, splitter.train_envs]
         sizes = sizes.sum(keepdims=True) if kind == "pooled" else sizes
-        return Sampler(kind, int(sizes.max()), whole=True, padded=bool(sizes.min() < sizes.max()))
+        return make(kind, int(sizes.max()), whole=True, padded=bool(sizes.min() < sizes.max()))
 
 
 def _tests(config: Config, dataset: Dataset) -> list[HeldOut]:

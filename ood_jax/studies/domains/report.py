@@ -12,6 +12,7 @@ from ood_jax.analysis.text import format_summary
 from ood_jax.data.splits import TEST
 from ood_jax.studies.domains.experiment import OVERFLOW
 from ood_jax.studies.domains.outcomes import (
+    OFFICIAL,
     Outcome,
     Setting,
     group_summaries,
@@ -32,14 +33,15 @@ def report(results: Results) -> Report:
         _Page(rule, {name: outcomes[name, rule] for name in setting.samplers}, setting, config)
         for rule in config["selection"]
     ]
+    headlines = [table for page in pages for table in (*page.official(), page.headline())]
     return Report(
         title="Domain generalisation",
         results=results,
-        data=tidy_tables(outcomes, setting),
-        tables=[*(page.headline() for page in pages), *(t for p in pages for t in p.details())],
+        data=tidy_tables(outcomes, setting, results.seeds),
+        tables=[*headlines, *(t for p in pages for t in p.details())],
         plots=[plot for page in pages for plot in page.plots()],
         notes=[_samplers(setting), *setting.notes, *_overflows(outcomes)],
-        headlines=len(pages),
+        headlines=len(headlines),
     )
 
 
@@ -76,6 +78,17 @@ class _Page:
         self._main = f"test_{setting.unit}"
         tested = setting.tested
         self._columns = tested if len(tested) > 2 else dict([next(iter(tested.items()))])
+
+    def official(self) -> list[Table]:
+        """A WILDS set's own metric, and the averages that are given beside it."""
+        if not (metric := self._setting.official):
+            return []
+        metrics = {metric: OFFICIAL, "average accuracy": "test_pooled_accuracy"}
+        if self._setting.name == "waterbirds":
+            metrics["average, weighted as in training"] = "test_train_weighted_accuracy"
+        columns = [(title, self._setting.tested["all"], name) for title, name in metrics.items()]
+        caption = f"On the test split. Selected: {RULES[self._rule]}."
+        return [self._table(f"WILDS {self._setting.name}", caption, self._by_algorithm(columns))]
 
     def headline(self) -> Table:
         config, setting = self._config, self._setting

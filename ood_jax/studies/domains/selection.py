@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ood_jax.analysis.groups import from_totals
+from ood_jax.analysis.groups import benchmark_accuracy, from_totals
 from ood_jax.data.splits import TEST, VALIDATION
 
 HeldOut = tuple[int, ...]
-LEAVE_ONE_OUT = "leave_one_domain_out"
+LEAVE_ONE_OUT, OFFICIAL = "leave_one_domain_out", "official"
 
 RULES = {
     "training_domain": "the draw and checkpoint with the best mean over the training environments' "
@@ -18,6 +18,7 @@ RULES = {
     "when it is held out too",
     "worst_group": "the draw and checkpoint with the best worst group among the training "
     "environments' validation rows",
+    OFFICIAL: "the draw and checkpoint with the best official metric on the validation rows",
     "last_step": "the last checkpoint, of the draw with the best mean over the training "
     "environments' validation rows",
     "oracle": "the last checkpoint, of the draw that does best on the test environments. It reads "
@@ -49,6 +50,7 @@ class Test(NamedTuple):
     trained: Sequence[int]
     tested: Sequence[int]
     validated: Sequence[int]
+    official_groups: Sequence[int] = ()  # Those of `data.Official`.
 
 
 # From the held-out environments of a run, a part, and the environments wanted.
@@ -84,6 +86,10 @@ def score(rule: str, test: Test, read: Reader) -> np.ndarray:
     if rule == "last_step":
         # Without validation rows there is one draw, and nothing to choose.
         return _last_only(part.mean() if part.rows.any() else np.zeros(part.totals.shape[:2]))
+    if rule == OFFICIAL:
+        return benchmark_accuracy(
+            part.totals.sum(axis=2), part.rows.sum(axis=0), test.official_groups
+        )
     return part.worst() if rule == "worst_group" else part.mean()
 
 

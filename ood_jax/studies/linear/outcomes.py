@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ood_jax.analysis import Interval, Summary, paired_bootstrap, select_draws, summarise
+from ood_jax.studies.common import seed_table
 from ood_jax.studies.linear.config import Cell, Config
 from ood_jax.sweep import Results
 
@@ -84,6 +85,19 @@ def tidy_tables(
         "comparisons": frame(differences, [], ["baseline", "metric", *Interval._fields]),
         "selection": frame(selection, [], ["draw", "seeds", "hyperparameter", "value"]),
     }
+
+
+def by_seed(outcomes: dict[Cell, Outcome], config: Config, seeds: list[int]) -> pd.DataFrame:
+    """seeds.csv. A task is a problem at one value of whatever is swept."""
+
+    def task(cell: Cell) -> str:
+        return " ".join([cell.problem, *(f"{n}={getattr(cell, n)}" for n in config.swept)])
+
+    cells = (
+        ("linear", task(cell), cell.algorithm, "", "test_error", outcome.overall("test_error"))
+        for cell, outcome in outcomes.items()
+    )
+    return seed_table(seeds, cells)
 
 
 def by_environment(outcome: Outcome, metric: str) -> dict[str, Summary]:

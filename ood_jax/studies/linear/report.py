@@ -12,6 +12,7 @@ from ood_jax.studies.linear.config import SIZES, Cell, Config
 from ood_jax.studies.linear.outcomes import (
     Outcome,
     by_environment,
+    by_seed,
     compare_with_erm,
     select,
     tidy_tables,
@@ -30,7 +31,10 @@ def report(results: Results) -> Report:
     return Report(
         title="Linear unit tests",
         results=results,
-        data=tidy_tables(outcomes, comparisons, config.swept),
+        data={
+            **tidy_tables(outcomes, comparisons, config.swept),
+            "seeds": by_seed(outcomes, config, results.seeds),
+        },
         tables=_tables(config, outcomes, comparisons),
         plots=_plots(config, outcomes),
         notes=_notes(config, outcomes),

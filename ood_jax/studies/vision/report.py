@@ -5,6 +5,7 @@ import pandas as pd
 
 from ood_jax.analysis import Report, Table, paired_bootstrap, summarise
 from ood_jax.analysis.text import format_interval, format_summary
+from ood_jax.studies.common import seed_table
 from ood_jax.studies.vision.models import NFM
 from ood_jax.studies.vision.outcomes import Outcomes, Scores, metric_name
 from ood_jax.studies.vision.plots import plots
@@ -62,6 +63,7 @@ def report(results: Results) -> Report:
         "summary": _tidy(task, found.scores, "model"),
         "baselines": _tidy(task, found.baselines, "rule"),
         "comparisons": comparisons,
+        "seeds": _by_seed(task, found, results.seeds),
     }
     notes = _notes(results, found)
     return Report(_TITLES[task], results, data, tables, plots(results, found), notes, headlines)
@@ -70,6 +72,16 @@ def report(results: Results) -> Report:
 def _tidy(task: str, scores: Scores, who: str) -> pd.DataFrame:
     rows = [(task, *key, *summarise(values)) for key, values in scores.items()]
     return pd.DataFrame(rows, columns=["task", "variant", who, "metric", "mean", "std", "n"])
+
+
+def _by_seed(task: str, found: Outcomes, seeds: list[int]) -> pd.DataFrame:
+    cells = [
+        (task, variant, model, "", metric, found.scores[variant, model, metric])
+        for metric in found.metrics
+        for variant, model in found.runs
+        if (variant, model, metric) in found.scores
+    ]
+    return seed_table(seeds, cells)
 
 
 def _cell(found: Outcomes, variant: str, who: str, metric: str) -> str:

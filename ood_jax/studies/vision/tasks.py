@@ -9,7 +9,7 @@ from ood_jax import data
 from ood_jax.data import not_so_clevr, sort_of_clevr
 from ood_jax.data.synbols.record import TARGETS
 from ood_jax.errors import InputError
-from ood_jax.studies.images import read_labelled_images
+from ood_jax.studies.sources import read_labelled_images
 from ood_jax.studies.vision.config import Config
 from ood_jax.studies.vision.protocols import STRICT, digit_counts
 

@@ -1,0 +1,14 @@
+"""DomainBed's protocol for images: ResNet-50, fine-tuned. It needs an accelerator."""
+
+from ml_collections import ConfigDict
+
+from ood_jax.configs.domains import domainbed
+
+
+def get_config() -> ConfigDict:
+    config = domainbed.get_config()
+    config.backbone = "microsoft/resnet-50"
+    config.fine_tune = True
+    config.batch_size = 32
+    config.eval_every = 300
+    return config

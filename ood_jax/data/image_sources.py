@@ -1,0 +1,148 @@
+"""Images that are decoded and resized only when they are asked for."""
+
+import dataclasses
+import hashlib
+import os
+import pathlib
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ood_jax.data import pixels
+from ood_jax.errors import InputError, require_count
+from ood_jax.progress import progress_bar
+
+_FINGERPRINT = np.dtype("S16")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class ImageFiles:
+    """Stands in for uint8 [N, size, size, 3]. `np.asarray` decodes it, and indexing selects files.
+
+    Attributes:
+        paths: As text, [N].
+        size: The side of the square that each is squashed to.
+        crop: The share of the height and of the width that is kept, about the centre.
+    """
+
+    paths: np.ndarray
+    size: int
+    crop: tuple[float, float] = (1.0, 1.0)
+
+    dtype: ClassVar[np.dtype] = np.dtype(np.uint8)
+    ndim: ClassVar[int] = 4
+
+    def __post_init__(self) -> None:
+        require_count("image_size", self.size)
+
+    @classmethod
+    def of(cls, paths: Any, size: int, crop: tuple[float, float] = (1.0, 1.0)) -> Self:
+        """For a list of paths."""
+        if isinstance(paths, str | os.PathLike):
+            raise InputError(
+                f"Give a list of image files, not the single path {os.fspath(paths)!r}."
+            )
+        return cls(np.array([os.fspath(path) for path in paths], object), size, crop)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), self.size, self.size, 3
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        return dataclasses.replace(self, paths=self.paths[rows])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self.read(progress=True), dtype)
+
+    def read(self, rows: np.ndarray | slice = slice(None), progress: bool = False) -> np.ndarray:
+        """Decodes these rows. See `read_images`."""
+        chosen = self[rows]
+        images = pixels.allocate(chosen.shape, "Lower image_size.")
+
+        def decode(path: str) -> np.ndarray:
+            return pixels.decode(pathlib.Path(path), self.size, crop=self.crop)
+
+        with progress_bar("Reading images", len(chosen), "images", progress) as bar:
+            chosen._refuse(pixels.fill(images, chosen.paths.tolist(), decode, bar.update))
+        return images
+
+    def fingerprints(self) -> np.ndarray:
+        """Hashes of each file's path, length and time of change, and of how it is read, [N]."""
+
+        def describe(path: str) -> bytes:
+            try:
+                status = os.stat(path)
+            except OSError as error:
+                raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+            facts = os.path.abspath(path), status.st_size, status.st_mtime_ns, self.size, self.crop
+            return ascii(facts).encode()
+
+        return _hashes(map(describe, self.paths), len(self))
+
+    def _refuse(self, failures: dict[int, str]) -> None:
+        if failures:
+            named = some(f"{self.paths[row]} ({reason})" for row, reason in failures.items())
+            raise InputError(
+                f"Cannot read {len(failures):,} of {len(self):,} images. Replace or remove: "
+                f"{named}."
+            )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ImageArray:
+    """Grey or colour images in an array, which read as their files would."""
+
+    images: np.ndarray
+    size: int
+
+    def __post_init__(self) -> None:
+        require_colour_or_grey(self.images)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), self.size, self.size, 3
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """These rows as uint8 [len(rows), size, size, 3]."""
+        from PIL import Image
+
+        def resized(image: np.ndarray) -> np.ndarray:
+            colour = Image.fromarray(np.broadcast_to(image, (*image.shape[:2], 3)))
+            return np.asarray(colour.resize((self.size, self.size), Image.Resampling.BILINEAR))
+
+        return np.stack([resized(self.images[row]) for row in rows])
+
+    def fingerprints(self) -> np.ndarray:
+        """Hashes of each image's pixels and of the size, [N]."""
+        shapes = repr((self.images.shape[1:], self.size)).encode()
+        return _hashes((shapes + image.tobytes() for image in self.images), len(self))
+
+
+def require_colour_or_grey(x: Any) -> None:
+    """Refuses inputs that are not uint8 [N, H, W, 3] or [N, H, W, 1]."""
+    if x.dtype != np.uint8 or x.ndim != 4 or x.shape[-1] not in (1, 3):
+        raise InputError(
+            "A backbone needs colour or grey images, as uint8 [N, height, width, 3 or 1], and "
+            f"these inputs are {x.dtype} {list(x.shape)}."
+        )
+
+
+def some(names: Iterable[str], shown: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    names = list(names)
+    rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + rest
+
+
+def _hashes(contents: Iterable[bytes], count: int) -> np.ndarray:
+    if not count:
+        raise InputError("There are no images.")
+    digests = (hashlib.sha256(content).digest()[: _FINGERPRINT.itemsize] for content in contents)
+    return np.fromiter(digests, _FINGERPRINT, count)

@@ -1,0 +1,102 @@
+"""The ImageNet ResNets, laid out so that published weights fit."""
+
+import flax.linen as nn
+from jax import Array
+
+# The blocks of each stage, and whether they are bottlenecks, by the number of layers.
+RESNETS = {
+    18: ((2, 2, 2, 2), False),
+    34: ((3, 4, 6, 3), False),
+    50: ((3, 4, 6, 3), True),
+    101: ((3, 4, 23, 3), True),
+    152: ((3, 8, 36, 3), True),
+}
+
+
+class _Unit(nn.Module):
+    """A convolution and its batch norm."""
+
+    width: int
+    size: int
+    stride: int = 1
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        # At stride 2, "SAME" would pad one side only, and move logits by up to 7.
+        x = nn.Conv(
+            self.width,
+            (self.size, self.size),
+            self.stride,
+            padding=self.size // 2,
+            use_bias=False,
+            kernel_init=nn.initializers.he_normal(),
+            name="conv",
+        )(x)
+        return nn.BatchNorm(use_running_average=not train, momentum=0.9, name="norm")(x)
+
+
+class _Block(nn.Module):
+    width: int
+    stride: int
+    bottleneck: bool
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        width, stride = self.width, self.stride
+        units = [(width, 3, stride), (width, 3, 1)]
+        if self.bottleneck:
+            units = [(width // 4, 1, 1), (width // 4, 3, stride), (width, 1, 1)]
+        y = x
+        for index, unit in enumerate(units):
+            y = _Unit(*unit, name=f"unit{index}")(nn.relu(y) if index else y, train)
+        if stride > 1 or x.shape[-1] != width:
+            x = _Unit(width, 1, stride, name="shortcut")(x, train)
+        return nn.relu(x + y)
+
+
+class ResNet(nn.Module):
+    """x[N, H, W, 3] -> logits [N, outputs], through blocks x <- relu(x + F(x)) in four stages.
+
+    He et al., "Deep Residual Learning for Image Recognition", 2016. A bottleneck has its stride on
+    the 3x3 convolution, as the published weights do. `ResNet.of(50)` is ResNet-50.
+
+    Attributes:
+        depths: The blocks of each stage.
+        bottleneck: Whether F is three convolutions, of which the last has four times the channels.
+        outputs: With 0 there is no head, and the result is the last stage's mean.
+        width: The channels of the stem, which double with each stage.
+    """
+
+    depths: tuple[int, ...]
+    bottleneck: bool
+    outputs: int = 1000
+    width: int = 64
+
+    @classmethod
+    def of(cls, layers: int, outputs: int = 1000) -> "ResNet":
+        """The network of 18, 34, 50, 101 or 152 layers."""
+        return cls(*RESNETS[layers], outputs)
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The channels that each stage gives."""
+        first = self.width * (4 if self.bottleneck else 1)
+        return tuple(first * 2**stage for stage in range(len(self.depths)))
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool = False) -> Array:
+        features = self.stages(x, train)[-1].mean(axis=(1, 2))
+        return nn.Dense(self.outputs, name="head")(features) if self.outputs else features
+
+    @nn.compact
+    def stages(self, x: Array, train: bool = False) -> list[Array]:
+        """Each stage's map, [N, H / 4, W / 4, widths[0]] to [N, H / 32, W / 32, widths[3]]."""
+        x = nn.relu(_Unit(self.width, 7, 2, name="stem")(x, train))
+        x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        maps = []
+        for stage, (depth, width) in enumerate(zip(self.depths, self.widths, strict=True)):
+            for index in range(depth):
+                stride = 2 if stage and not index else 1
+                x = _Block(width, stride, self.bottleneck, name=f"block{stage}_{index}")(x, train)
+            maps.append(x)
+        return maps

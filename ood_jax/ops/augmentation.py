@@ -1,0 +1,89 @@
+"""Random changes to an image [H, W, C] with values from 0 to 1, and 3 channels or 1."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+_LUMA = np.float32([0.299, 0.587, 0.114])
+_CROP_TRIES = 10
+
+
+def augment_image(key: Array, image: Array) -> Array:
+    """A crop of 70% of the area or more, a flip half of the time, `colour_jitter` of 0.3, and grey
+    a tenth of the time.
+
+    Gulrajani and Lopez-Paz, "In Search of Lost Domain Generalization", 2021.
+    """
+    chex.assert_rank(image, 3)
+    crop_key, flip_key, jitter_key, grey_key = jax.random.split(key, 4)
+    image = random_resized_crop(crop_key, image, 0.7)
+    image = jnp.where(jax.random.bernoulli(flip_key), image[:, ::-1], image)
+    image = colour_jitter(jitter_key, image, 0.3, 0.3)
+    return jnp.where(jax.random.bernoulli(grey_key, 0.1), _grey(image), image)
+
+
+def random_resized_crop(key: Array, image: Array, min_area: ArrayLike) -> Array:
+    """A box with area ~ U(min_area, 1) and log aspect ~ U(log 3/4, log 4/3), scaled to [H, W, C].
+
+    The first of ten boxes that fits is placed uniformly; if none does, the image is kept whole.
+    Szegedy et al., "Going Deeper with Convolutions", 2015.
+    """
+    area_key, aspect_key, place_key = jax.random.split(key, 3)
+    sides = np.float32(image.shape[:2])
+    areas = sides.prod() * jax.random.uniform(area_key, (_CROP_TRIES, 1), minval=min_area)
+    aspects = (4 / 3) ** jax.random.uniform(aspect_key, (_CROP_TRIES, 1), minval=-1)
+    boxes = jnp.sqrt(areas * aspects ** np.float32([-1, 1])).round().clip(1)
+    fits = (boxes <= sides).all(axis=1)
+    box = jnp.where(fits.any(), boxes[fits.argmax()], sides)
+    corner = jnp.floor(jax.random.uniform(place_key, (2,)) * (sides - box + 1))
+    scale = sides / box
+    return jax.image.scale_and_translate(
+        image, image.shape, (0, 1), scale, -corner * scale, "bilinear"
+    )
+
+
+def colour_jitter(key: Array, image: Array, strength: ArrayLike, hue: ArrayLike) -> Array:
+    """Four changes in a random order, each clipped to [0, 1].
+
+    Three are x <- f x + (1 - f) b with f ~ U(1 - strength, 1 + strength), where b is black
+    (brightness), the mean grey (contrast) or each pixel's grey (saturation). The fourth is
+    `shift_hue` by U(-hue, hue).
+    """
+    order_key, size_key = jax.random.split(key)
+    draws = jax.random.uniform(size_key, (4,), minval=-1)
+    factors = jnp.maximum(1 + strength * draws[:3], 0)
+
+    def change(x: Array, kind: Array) -> tuple[Array, None]:
+        base = jnp.select([kind == 1, kind == 2], [_grey(x).mean(), _grey(x)], 0.0)
+        blended = base + factors[jnp.minimum(kind, 2)] * (x - base)
+        return jnp.where(kind == 3, shift_hue(x, hue * draws[3]), blended.clip(0, 1)), None
+
+    return jax.lax.scan(change, image, jax.random.permutation(order_key, 4))[0]
+
+
+def shift_hue(image: Array, turns: ArrayLike) -> Array:
+    """Adds `turns` to the hue of HSV, which goes round once from 0 to 1. Grey is left as it is.
+
+    >>> shift_hue(jnp.array([[[1.0, 0.0, 0.0]]]), 0.5).tolist()
+    [[[0.0, 1.0, 1.0]]]
+    """
+    if image.shape[-1] == 1:
+        return image
+    red, green, blue = jnp.split(image, 3, axis=-1)
+    high = image.max(axis=-1, keepdims=True)
+    chroma = high - image.min(axis=-1, keepdims=True)
+    divisor = jnp.where(chroma > 0, chroma, 1)
+    sixths = jnp.select(
+        [red == high, green == high],
+        [(green - blue) / divisor, 2 + (blue - red) / divisor],
+        4 + (red - green) / divisor,
+    )
+    places = (np.float32([5, 3, 1]) + sixths + 6 * jnp.asarray(turns)) % 6
+    return high - chroma * jnp.minimum(places, 4 - places).clip(0, 1)
+
+
+def _grey(image: Array) -> Array:
+    return image if image.shape[-1] == 1 else (image * _LUMA).sum(axis=-1, keepdims=True)

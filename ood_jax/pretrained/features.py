@@ -1,0 +1,166 @@
+"""Each stage's features of many images, computed a batch at a time and kept on disk."""
+
+import dataclasses
+import hashlib
+import os
+import pathlib
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from ood_jax.data import pixels
+from ood_jax.data.image_sources import ImageArray, ImageFiles
+from ood_jax.errors import InputError, require_count
+from ood_jax.pretrained.backbone import Backbone
+from ood_jax.pretrained.store import Store
+from ood_jax.progress import progress_bar
+
+VERSION = 1  # Raise it whenever the same image and weights give other features than before.
+MIN_SIZE, MAX_SIZE = 32, 1024
+# A kill loses at most this much.
+_PART_ROWS, _PART_SECONDS = 1024, 30
+# Of a device's batch. A CPU is fastest on what stays in its caches.
+_CPU_PIXELS, _ACCELERATOR_PIXELS = 2 * 224**2, 64 * 224**2
+
+
+@dataclasses.dataclass(frozen=True)
+class Features:
+    """N images' features on disk.
+
+    Attributes:
+        rows: N.
+        widths: How many features each stage has.
+        computed: How many images the cache lacked.
+    """
+
+    rows: int
+    widths: tuple[int, ...]
+    computed: int
+    _store: Store = dataclasses.field(repr=False)
+
+    def read(self, stages: int | Iterable[int] = -1) -> np.ndarray:
+        """Those of the last stage, or of these stages side by side, as float32 [N, D].
+
+        Stages count from 0.
+        """
+        given = stages if isinstance(stages, Iterable) else [stages]
+        chosen = [range(len(self.widths))[stage] for stage in given]
+        stops = np.cumsum([self.widths[stage] for stage in chosen])
+        out = pixels.allocate((self.rows, int(stops[-1])), "Use fewer images.", np.float32)
+        for stage, stop in zip(chosen, stops, strict=True):
+            self._store.read(stage, out[:, stop - self.widths[stage] : stop])
+        return out
+
+
+def extract_features(
+    backbone: Backbone,
+    images: ImageFiles | np.ndarray | Sequence[str | os.PathLike],
+    *,
+    size: int | None = None,
+    cache: str | os.PathLike | None = None,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> Features:
+    """`backbone.features` of every image that the cache lacks, on all local devices.
+
+    Args:
+        backbone: From `load_resnet`.
+        images: Paths, an `ImageFiles`, or uint8 [N, H, W, C], which may be memory-mapped.
+        size: The side that they are squashed to: by default an `ImageFiles`' own, or else 224.
+        cache: A folder; by default, ood_jax_features under XDG_CACHE_HOME or ~/.cache.
+        batch_size: Images per device and call; by default, what suits the device.
+        progress: Whether to show a bar on standard error.
+    """
+    source = _source(images, size)
+    if not MIN_SIZE <= source.size <= MAX_SIZE:
+        raise InputError(
+            f"A backbone needs an image_size from {MIN_SIZE} to {MAX_SIZE:,}, not {source.size}."
+        )
+    if batch_size is None:
+        on_cpu = jax.local_devices()[0].platform == "cpu"
+        batch_size = max((_CPU_PIXELS if on_cpu else _ACCELERATOR_PIXELS) // source.size**2, 1)
+    require_count("batch_size", batch_size)
+    store = Store(_cache_folder(cache) / _model_id(backbone), source.fingerprints())
+    missing = store.missing()
+    if len(missing):
+        with store.writing(), progress_bar("Extracting", len(missing), "images", progress) as bar:
+            _keep(store, _batches(backbone, source, missing, batch_size), bar.update)
+    return Features(len(source), backbone.network.widths, len(missing), store)
+
+
+def _source(images: object, size: int | None) -> ImageFiles | ImageArray:
+    if isinstance(images, ImageFiles):
+        return images if size is None else dataclasses.replace(images, size=size)
+    size = 224 if size is None else size
+    if isinstance(images, np.ndarray | jax.Array) and images.dtype.kind not in "OU":
+        return ImageArray(np.asarray(images), size)
+    return ImageFiles.of(images, size)
+
+
+def _cache_folder(cache: str | os.PathLike | None) -> pathlib.Path:
+    home = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache")
+    return pathlib.Path(cache).expanduser() if cache else home / "ood_jax_features"
+
+
+def _model_id(backbone: Backbone) -> str:
+    network = backbone.network
+    settings = VERSION, network.depths, network.bottleneck, backbone.mean, backbone.std
+    checksum = hashlib.sha256(repr(settings).encode())
+    for leaf in jax.tree.leaves(backbone.variables):
+        checksum.update(np.ascontiguousarray(leaf).view(np.uint8).data)
+    return checksum.hexdigest()[:20]
+
+
+Batch = tuple[np.ndarray, list[np.ndarray]]
+
+
+def _batches(
+    backbone: Backbone, source: ImageFiles | ImageArray, positions: np.ndarray, per_device: int
+) -> Iterator[Batch]:
+    """Positions and their features. A batch is decoded while the devices work on the last."""
+    mesh = Mesh(np.array(jax.local_devices()), ("images",))
+    by_image, size = NamedSharding(mesh, PartitionSpec("images")), per_device * mesh.size
+    placed = jax.device_put(backbone, NamedSharding(mesh, PartitionSpec()))
+    waiting = None
+    for start in range(0, len(positions) + size, size):
+        started = None
+        if len(chosen := positions[start : start + size]):
+            images = np.zeros((size, *source.shape[1:]), np.uint8)
+            images[: len(chosen)] = source.read(chosen)
+            started = chosen, _features(placed, jax.device_put(images, by_image))
+        if waiting:
+            yield waiting[0], [np.asarray(stage)[: len(waiting[0])] for stage in waiting[1]]
+        waiting = started
+
+
+@jax.jit
+def _features(backbone: Backbone, images: jax.Array) -> list[jax.Array]:
+    # A cache serves every device, so an accelerator must not round its products.
+    with jax.default_matmul_precision("highest"):
+        return backbone.features(images)
+
+
+def _keep(store: Store, batches: Iterator[Batch], advance: Callable[[int], object]) -> None:
+    """Writes the batches in parts, and what there is of the last when anything goes wrong."""
+    held: list[Batch] = []
+    rows, began = 0, time.monotonic()
+
+    def write() -> None:
+        positions, stages = zip(*held, strict=True)
+        held.clear()
+        store.add(np.concatenate(positions), [*map(np.concatenate, zip(*stages, strict=True))])
+
+    try:
+        for batch in batches:
+            held.append(batch)
+            rows += len(batch[0])
+            advance(len(batch[0]))
+            if rows >= _PART_ROWS or time.monotonic() - began > _PART_SECONDS:
+                write()
+                rows, began = 0, time.monotonic()
+    finally:
+        if held:
+            write()

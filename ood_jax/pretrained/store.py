@@ -1,0 +1,88 @@
+"""Rows of features on disk, each under the fingerprint of its image.
+
+A part appears whole, by a rename, and is never changed. So a kill or a second launch cannot spoil
+the store, and a changed or added image costs one row.
+"""
+
+import contextlib
+import pathlib
+import time
+import uuid
+import zipfile
+from collections.abc import Iterator
+
+import numpy as np
+
+from ood_jax.data.tfds.cache import replacing
+from ood_jax.errors import InputError
+
+_DAMAGE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+
+
+class Store:
+    """The parts in one folder, as they are seen by the images with these fingerprints [N]."""
+
+    def __init__(self, folder: pathlib.Path, fingerprints: np.ndarray) -> None:
+        self.folder, self._fingerprints = folder, fingerprints
+        self._order = np.argsort(fingerprints)
+        self._parts: list[pathlib.Path] = []
+        self._places = np.full((2, len(fingerprints)), -1, np.int32)  # Each image's part and row.
+        # The oldest first, so that a row that two launches computed stays the same one.
+        for path in sorted(folder.iterdir()) if folder.is_dir() else []:
+            with contextlib.suppress(*_DAMAGE):  # Its rows are then computed again.
+                if path.suffix == ".npz":
+                    self._note(path, _member(path, "fingerprints"))
+
+    def missing(self) -> np.ndarray:
+        """The positions of the images that no part has, each distinct image once."""
+        absent = np.flatnonzero(self._places[0] < 0)
+        return np.sort(absent[np.unique(self._fingerprints[absent], return_index=True)[1]])
+
+    def add(self, positions: np.ndarray, stages: list[np.ndarray]) -> None:
+        """Writes the features of the images at these positions as one part."""
+        path = self.folder / f"{time.time_ns():020}-{uuid.uuid4().hex[:8]}.npz"
+        with self.writing(), replacing(path) as file:
+            np.savez(file, *stages, fingerprints=self._fingerprints[positions])
+        self._note(path, self._fingerprints[positions])
+
+    def read(self, stage: int, out: np.ndarray) -> None:
+        """Fills out[N, D] with one stage's features."""
+        parts, rows = self._places
+        by_part = np.argsort(parts, kind="stable")
+        bounds = np.searchsorted(parts[by_part], np.arange(1, len(self._parts)))
+        for path, positions in zip(self._parts, np.split(by_part, bounds), strict=True):
+            try:
+                out[positions] = _member(path, f"arr_{stage}")[rows[positions]]
+            except _DAMAGE as error:
+                raise InputError(
+                    f"The cached features in {path} are damaged ({error}). Delete that file, and "
+                    "they are computed again."
+                ) from error
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Makes the folder, and turns a failed write into a message."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            yield
+        except OSError as error:
+            raise InputError(
+                f"Cannot write features to {self.folder}: {error.strerror}. Choose another cache."
+            ) from error
+
+    def _note(self, path: pathlib.Path, held: np.ndarray) -> None:
+        starts, stops = (
+            np.searchsorted(self._fingerprints, held, side, self._order)
+            for side in ("left", "right")
+        )
+        is_used = False
+        for row in np.flatnonzero(stops > starts):
+            positions = self._order[starts[row] : stops[row]]
+            if self._places[0, positions[0]] < 0:
+                self._places[:, positions], is_used = [[len(self._parts)], [row]], True
+        self._parts += [path] * is_used
+
+
+def _member(path: pathlib.Path, name: str) -> np.ndarray:
+    with path.open("rb") as file, np.load(file) as archive:
+        return archive[name]

@@ -1,0 +1,18 @@
+"""Task difficulty, from probes on a frozen ResNet. See docs/difficulty.md."""
+
+from ood_jax.studies.common import Study
+from ood_jax.studies.difficulty.config import Config
+from ood_jax.studies.difficulty.plan import describe, trials
+from ood_jax.studies.difficulty.report import report
+
+STUDY = Study(
+    "difficulty",
+    "Task difficulty, from probes on a frozen ResNet.",
+    Config,
+    trials,
+    report,
+    describe,
+    files=("probes.csv", "intervals.csv"),
+)
+
+__all__ = ["STUDY", "Config"]

@@ -1,0 +1,107 @@
+"""A config's images, and the tasks that they make: training environments and rows to score."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from ood_jax import data
+from ood_jax.data.splits import TEST, TRAIN, VALIDATION
+from ood_jax.errors import InputError, choose
+from ood_jax.studies.difficulty.config import Config
+from ood_jax.studies.sources import Columns, read_source, source_name
+
+MAX_ENVS = 64
+
+
+class Task(NamedTuple):
+    """Its training environments' positions [E], and each row's part, as in `Environments`."""
+
+    name: str
+    envs: np.ndarray
+    parts: np.ndarray
+
+
+class Tasks(NamedTuple):
+    """The rows that some task uses, with image files still on disk."""
+
+    name: str
+    dataset: data.Dataset
+    tasks: list[Task]
+
+
+def load(config: Config) -> Tasks:
+    """One task on data that marks its validation or test rows, else one per held-out environment."""
+    dataset = _read(config)
+    name = source_name(config.data, dataset)
+    if config.max_images is not None:
+        dataset = _thinned(dataset, config.max_images, config.data_seed)
+    split = np.zeros_like(dataset.env) if dataset.split is None else dataset.split
+    if split.any() and not config.test_envs:
+        part, word = (VALIDATION, "validation") if VALIDATION in split else (TEST, "test")
+        scored, note = {name: split == part}, f"Probes are scored on the {word} split."
+    else:
+        names = dataset.env_names
+        chosen = [choose(env, [*names, "all"], "test environment") for env in config.test_envs]
+        held_out = [env for env in names if env in chosen or "all" in chosen or not chosen]
+        scored = {env: dataset.env == names.index(env) for env in held_out}
+        note = "A task is named after its held-out environment, on which its probes are scored."
+    tasks = [_task(dataset, task, (split == TRAIN) & ~rows, rows) for task, rows in scored.items()]
+    used = np.flatnonzero(np.any([task.parts <= len(task.envs) for task in tasks], axis=0))
+    dataset = dataset if len(used) == len(split) else dataset.take(used)
+    return Tasks(
+        name,
+        dataclasses.replace(dataset, notes=(*dataset.notes, note)),
+        [task._replace(parts=task.parts[used]) for task in tasks],
+    )
+
+
+def _read(config: Config) -> data.Dataset:
+    if config.data is None and not config.made_up_images:
+        wanted = f"the WILDS folder of {config.expects}" if config.expects else "your images"
+        raise InputError(
+            f"Set data to {wanted}, as in --config.data=FOLDER. It may hold DOMAIN/CLASS/image, "
+            "or a WILDS set."
+        )
+    source = data.tinted_digits(config.data_seed) if config.data is None else config.data
+    dataset = read_source(
+        source, Columns.of(config), size=config.image_size, task="classification", lazy=True
+    )
+    if dataset.class_names is None:
+        raise InputError(f"Probes need classes, and the data is {dataset}.")
+    found = dataset.official.name if dataset.official else "no WILDS set"
+    if config.expects and config.expects.casefold() != found:
+        raise InputError(
+            f"These settings are for {config.expects}, and the data is {found}. Use its own "
+            "config, or set expects to none."
+        )
+    if config.metric == "official" and not dataset.official:
+        raise InputError("Only a WILDS set has an official metric. Set metric to accuracy.")
+    if len(dataset.env_names) > MAX_ENVS:
+        raise InputError(
+            f"The data has {len(dataset.env_names):,} environments, and the limit is {MAX_ENVS}."
+        )
+    notes = ["The images are made up. Set data for real ones."] * (config.data is None)
+    return dataclasses.replace(dataset, notes=(*dataset.notes, *notes))
+
+
+def _thinned(dataset: data.Dataset, most: int, seed: int) -> data.Dataset:
+    kinds = 3 * dataset.env + (0 if dataset.split is None else dataset.split)
+    shuffled = np.random.default_rng(seed).permutation(len(kinds))
+    kept = np.concatenate([shuffled[kinds[shuffled] == kind][:most] for kind in np.unique(kinds)])
+    if len(kept) == len(kinds):
+        return dataset
+    note = f"max_images keeps {len(kept):,} of {len(kinds):,} images, at random."
+    return dataclasses.replace(dataset.take(np.sort(kept)), notes=(*dataset.notes, note))
+
+
+def _task(dataset: data.Dataset, name: str, is_training: np.ndarray, is_scored: np.ndarray) -> Task:
+    envs = np.unique(dataset.env[is_training])
+    if len(envs) < 2:
+        raise InputError(
+            f"Difficulty compares training environments, and the task {name} has {len(envs)}. It "
+            "needs two besides the held-out rows, and four for the ratio to say anything."
+        )
+    unused = np.where(is_scored, len(envs), len(envs) + 1)
+    parts = np.where(is_training, np.searchsorted(envs, dataset.env), unused)
+    return Task(name, envs, parts.astype(np.int32))

@@ -1,0 +1,18 @@
+"""Rankings of algorithms over tasks. See docs/rank.md."""
+
+from ood_jax.studies.rank.config import Config
+from ood_jax.studies.rank.report import report
+from ood_jax.studies.rank.standings import describe
+from ood_jax.studies.rank.study import RankStudy
+
+STUDY = RankStudy(
+    "rank",
+    "Rankings of algorithms by average, score and task difficulty.",
+    Config,
+    lambda config: [],
+    report,
+    describe,
+    files=("ranks.csv", "agreement.csv"),
+)
+
+__all__ = ["STUDY", "Config"]

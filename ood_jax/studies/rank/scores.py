@@ -1,0 +1,166 @@
+"""From the sources' results to a full table of algorithms by tasks, in one unit."""
+
+import dataclasses
+import re
+
+import numpy as np
+import pandas as pd
+
+from ood_jax.data.image_sources import some
+from ood_jax.errors import InputError
+from ood_jax.studies.rank.config import Config
+from ood_jax.studies.rank.names import find, folded
+from ood_jax.studies.rank.sources import UNNAMED, read_all
+
+MAX_CELLS = 10_000
+_LOWER_IS_BETTER = re.compile(r"(^|[\s_])(error|mse|loss)$", re.IGNORECASE)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """A algorithms on T tasks.
+
+    Attributes:
+        values: For each task, [A, seeds]; NaN where an algorithm lacks a seed.
+        errors: The error bars that a table gives, or NaN, [A, T].
+    """
+
+    algorithms: list[str]
+    tasks: list[str]
+    values: list[np.ndarray]
+    errors: np.ndarray
+    lower_is_better: bool
+
+
+def load(config: Config, notes: list[str]) -> Scores:
+    """Refuses a missing cell, a repeated one, and a mix of units or of directions."""
+    frame = read_all(config, notes)
+    for column in ("algorithm", "dataset", "env"):
+        frame[column] = _spelt_alike(frame[column])
+    frame = _chosen(frame, "algorithm", config.algorithms)
+    _refuse_repeats(frame, ["dataset", "env"])
+    frame = _with_tasks(frame, config.by, notes)
+    frame = _chosen(frame.assign(task=_spelt_alike(frame["task"])), "task", config.tasks)
+    lower_is_better = _direction(frame, config.lower_is_better, notes)
+    frame = _dataset_means(_in_one_unit(frame, config.unit))
+    _refuse_repeats(frame, ["task"])
+    algorithms, tasks = [*dict.fromkeys(frame["algorithm"])], [*dict.fromkeys(frame["task"])]
+    if len(algorithms) < 2:
+        raise InputError(f"A ranking needs two algorithms, and there is only {algorithms[0]}.")
+    if len(algorithms) * len(tasks) > MAX_CELLS:
+        raise InputError(
+            f"{len(algorithms):,} algorithms on {len(tasks):,} tasks are over the limit of "
+            f"{MAX_CELLS:,} cells."
+        )
+    present = frame.dropna(subset="value")
+    filled = set(zip(present["algorithm"], present["task"], strict=True))
+    if empty := [f"{a} on {t}" for a in algorithms for t in tasks if (a, t) not in filled]:
+        raise InputError(
+            f"There is no result for {some(empty)}. Rankings need every cell, so fill it, or "
+            "narrow algorithms or tasks."
+        )
+    values = [
+        rows.pivot(index="algorithm", columns="seed", values="value")
+        .loc[algorithms]
+        .to_numpy(float)
+        for rows in map(present.groupby("task").get_group, tasks)
+    ]
+    errors = present.groupby(["algorithm", "task"])["error"].first().unstack()
+    given = errors.loc[algorithms, tasks].to_numpy(float)
+    return Scores(algorithms, tasks, values, given, lower_is_better)
+
+
+def _spelt_alike(names: pd.Series) -> pd.Series:
+    first: dict[str, str] = {}
+    return names.map({name: first.setdefault(folded(name), name) for name in names.unique()})
+
+
+def _chosen(frame: pd.DataFrame, column: str, wanted: tuple[str, ...]) -> pd.DataFrame:
+    names = [find(name, [*dict.fromkeys(frame[column])], column) for name in wanted]
+    return frame[frame[column].isin(names)] if names else frame
+
+
+def _refuse_repeats(frame: pd.DataFrame, task: list[str]) -> None:
+    keys = [*task, "algorithm", "seed"]
+    if len(repeated := frame[frame.duplicated(keys, keep=False)]):
+        first = repeated.iloc[0]
+        sources = repeated[(repeated[keys] == first[keys]).all(axis=1)]["source"].unique()
+        fix = "Give each row a seed, in a column of that name"
+        if len(sources) > 1:
+            fix = "If they are different tasks, name them, as in NAME=PATH"
+        raise InputError(
+            f"{first['algorithm']} has two results on {' '.join(first[task]).strip()}, in "
+            f"{' and '.join(sources[:2])}. {fix}."
+        )
+
+
+def _with_tasks(frame: pd.DataFrame, by: str, notes: list[str]) -> pd.DataFrame:
+    """The rows that count, with their task. A table's columns are always tasks."""
+    is_named = frame["dataset"] != UNNAMED
+    datasets = frame["dataset"][is_named].nunique()
+    is_whole = is_named & (frame["env"] == "all")
+
+    def has(rows: pd.Series) -> pd.Series:
+        return rows.groupby([frame["dataset"], frame["source"]]).transform("any")
+
+    if by == "dataset" or (by == "auto" and datasets > 1):
+        if datasets:
+            notes.append("A task is a dataset, and its result is over all its test environments.")
+        tasks = frame["dataset"].where(is_named, frame["env"])
+        return frame.assign(task=tasks)[is_whole | ~has(is_whole)]
+    tasks = frame["env"].where(~is_named | (datasets == 1), frame["dataset"] + "/" + frame["env"])
+    return frame.assign(task=tasks.where(~is_whole, frame["dataset"]))[~is_whole | ~has(~is_whole)]
+
+
+def _dataset_means(frame: pd.DataFrame) -> pd.DataFrame:
+    """Each seed's mean over a task's environments, or NaN if it lacks one of them."""
+    parts = frame["env"].where(frame["env"] != "all")
+    needed = parts.groupby([frame["task"], frame["dataset"]]).transform("nunique")
+    frame = frame.assign(needed=needed.where(parts.notna(), 1))
+    groups = frame.groupby(["task", "dataset", "algorithm", "seed"], sort=False)
+    means = groups.agg(
+        value=("value", "mean"),
+        found=("value", "count"),
+        needed=("needed", "max"),
+        error=("error", "first"),
+        source=("source", "first"),
+    ).reset_index()
+    means["value"] = means["value"].where(means["found"] == means["needed"])
+    # The bars of several environments do not give that of their mean.
+    return means.assign(error=means["error"].where(means["needed"] == 1))
+
+
+def _direction(frame: pd.DataFrame, given: bool | None, notes: list[str]) -> bool:
+    metrics, rules = ([*filter(None, frame[column].unique())] for column in ("metric", "selection"))
+    directions = {bool(_LOWER_IS_BETTER.search(metric)) for metric in metrics}
+    if len(directions) > 1:
+        raise InputError(f"The sources mix errors with accuracies: {', '.join(metrics)}.")
+    lower = True in directions if given is None else given
+    if metrics:
+        notes.append(f"Metric: {', '.join(metrics)}.")
+    if rules:
+        notes.append(f"Selection: {', '.join(rules)}.")
+    if "oracle" in rules:
+        notes.append("The oracle rule reads test labels, so this is no fair ranking.")
+    return lower
+
+
+def _in_one_unit(frame: pd.DataFrame, unit: str) -> pd.DataFrame:
+    # Ours and DomainBed's are known to be fractions, or errors with no such unit.
+    is_ours = frame["metric"].str.startswith("test_") & (frame["seed"] != "")
+    is_fraction = is_ours & frame["metric"].str.contains("accuracy") & ~frame["is_percent"]
+    if unit == "percent":
+        return frame.assign(value=frame["value"].mask(is_fraction, 100 * frame["value"]))
+    values, is_checked = frame["value"], is_fraction | ~is_ours
+    large = frame[is_checked & ((values > 1) | frame["is_percent"])]
+    small = frame[is_checked & (values > 0) & (values <= 1) & ~frame["is_percent"]]
+    if unit == "auto" and len(large) and len(small):
+        one, other = (
+            f"{row['value']:g} for {row['algorithm']} on {row['task']}"
+            for row in (large.iloc[0], small.iloc[0])
+        )
+        raise InputError(
+            f"Percentages seem mixed with fractions: {one}, and {other}. Use one unit. Or set "
+            "unit=percent if all of a table's are percentages, or unit=plain if they are neither."
+        )
+    return frame

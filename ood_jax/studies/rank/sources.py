@@ -1,0 +1,104 @@
+"""Every source's results in one frame, with the fields of `Result` and its `source`."""
+
+import pathlib
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+from etils import epath
+
+from ood_jax import sweep
+from ood_jax.data import read_table
+from ood_jax.errors import InputError
+from ood_jax.studies.rank import domainbed, tables
+from ood_jax.studies.rank.config import Config
+from ood_jax.studies.rank.names import find
+from ood_jax.sweep.workdir import Workdir
+
+# The dataset of a table that names none, whose tasks may be datasets or environments.
+UNNAMED = ""
+
+
+def read_all(config: Config, notes: list[str]) -> pd.DataFrame:
+    """The results under one metric and one selection rule of each source."""
+    if not config.results:
+        raise InputError(
+            "Set results to a workdir, a table or a DomainBed folder, as in "
+            "--config.results=results/domains-quick. Or try --config=thesis."
+        )
+    frames = []
+    for source in config.results:
+        name, source = _named(source)
+        where = source if isinstance(source, str) else "the table"
+        frame = pd.DataFrame(_read(source, where, config, notes), columns=tables.Result._fields)
+        if frame.empty:
+            raise InputError(f"There is no result in {where}.")
+        frame = _only(
+            _only(frame, "selection", config.selection, where), "metric", config.metric, where
+        )
+        frames.append(frame.assign(source=where, **({"dataset": name} if name else {})))
+    return pd.concat(frames, ignore_index=True)
+
+
+def workdir_table(
+    path: str, file: str, notes: list[str]
+) -> tuple[dict, pd.DataFrame | None] | None:
+    """What a workdir says of itself, and one of its tables if it has it. None for another path."""
+    folder = Workdir(path)
+    if not folder.path.is_dir() or (manifest := folder.read_manifest()) is None:
+        return None
+    if not (folder.path / "summary.csv").exists():
+        raise InputError(f"{path} has no report yet. Make one with `ood-jax report {path}`.")
+    if missing := sweep.load(path).missing:
+        notes.append(f"{path} is incomplete: {missing:,} of its runs are missing.")
+    if not (folder.path / file).exists():
+        return manifest["about"], None
+    with epath.Path(folder.path / file).open("rb") as stream:
+        return manifest["about"], pd.read_csv(stream, dtype=str, keep_default_na=False)
+
+
+def _named(source: Any) -> tuple[str | None, Any]:
+    """The parts of NAME=PATH."""
+    if not isinstance(source, str) or "=" not in source or Workdir(source).path.exists():
+        return None, source
+    name, _, path = source.partition("=")
+    return name.strip(), path.strip()
+
+
+def _read(source: Any, where: str, config: Config, notes: list[str]) -> list[tables.Result]:
+    if not isinstance(source, str):
+        frame = source
+    elif workdir := workdir_table(source, "seeds.csv", notes):
+        if (frame := workdir[1]) is None:
+            raise InputError(
+                f"{source} has no seeds.csv. The linear, domains and vision studies write one, as "
+                "does `ood-jax report` for their workdirs."
+            )
+    elif files := domainbed.find_files(path := pathlib.Path(source).expanduser()):
+        return domainbed.read_results(files, config.selection, notes)
+    elif path.is_dir():
+        raise InputError(
+            f"{path} has neither a workdir's config.json, nor DomainBed's JOB/{domainbed.FILE}."
+        )
+    elif not path.exists():
+        raise InputError(f"There is no file or folder {path}.")
+    else:
+        frame = read_table(path)
+        notes += frame.attrs.get("notes", ())
+    try:
+        frame = pd.DataFrame(dict(frame)) if isinstance(frame, Mapping) else frame
+        return tables.read_results(frame, UNNAMED, notes)
+    except ValueError as error:
+        raise InputError(f"Cannot rank {where}. {error}") from None
+
+
+def _only(frame: pd.DataFrame, column: str, wanted: str | None, where: str) -> pd.DataFrame:
+    """The rows with the wanted metric or rule, if the source names any."""
+    values = [*dict.fromkeys(frame[column])]
+    if values == [""]:
+        return frame
+    # Never the oracle by default, if there is a fair rule.
+    usual = min(values, key=lambda value: (value != "training_domain", value == "oracle"))
+    return frame[
+        frame[column] == (find(wanted, values, f"{column} of {where}:") if wanted else usual)
+    ]

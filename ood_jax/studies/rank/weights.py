@@ -1,0 +1,90 @@
+"""Each task's difficulty, from difficulty workdirs and tables."""
+
+import math
+import pathlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ood_jax.data import read_table
+from ood_jax.data.image_sources import some
+from ood_jax.data.table_cells import find_column, named_columns
+from ood_jax.errors import InputError
+from ood_jax.studies.rank.config import Config
+from ood_jax.studies.rank.names import folded
+from ood_jax.studies.rank.sources import workdir_table
+from ood_jax.studies.rank.tables import number, texts
+
+
+def load(config: Config, tasks: list[str], notes: list[str]) -> np.ndarray | None:
+    """The tasks' weights [T], or None if the config gives no difficulty."""
+    if not config.difficulty:
+        notes.append("There is no weighted ranking. For one, set difficulty.")
+        return None
+    given = [pair for source in config.difficulty for pair in _read(source, config.weight, notes)]
+    weights = {task: {v for name, v in given if folded(name) == folded(task)} for task in tasks}
+    if absent := [task for task in tasks if not weights[task]]:
+        raise InputError(
+            f"There is no difficulty for {some(absent)}. It is given for "
+            f"{some(dict.fromkeys(name for name, _ in given), 12)}."
+        )
+    for task, values in weights.items():
+        if any(map(math.isnan, values)):
+            raise InputError(
+                f"The difficulty of {task} is missing, or is the ratio 0/0 of equal accuracies. "
+                "Give one, or set weight=mean_gap."
+            )
+        if len(values) > 1:
+            raise InputError(f"{task} has several difficulties: {sorted(values)}. Keep one.")
+        if min(values) < 0:
+            raise InputError(
+                f"The difficulty of {task} is {min(values):g}, and must be at least 0."
+            )
+    found = np.array([values.pop() for values in weights.values()])
+    if not found.any():
+        raise InputError("Every task has the difficulty 0, so there is nothing to weigh by.")
+    if len(tasks) > 1 and np.allclose(found, found[0], rtol=1e-9, atol=0):
+        notes.append(
+            f"Every task has the difficulty {found[0]:.3g}, so the weighted ranking is the "
+            "average's. A difficulty workdir also has weight=mean_gap."
+        )
+    return found
+
+
+def _read(source: Any, weight: str, notes: list[str]) -> Iterator[tuple[str, float]]:
+    if isinstance(source, Mapping):
+        is_table = {"task", "difficulty"} <= source.keys()
+        source = pd.DataFrame(
+            source if is_table else source.items(), columns=["task", "difficulty"]
+        )
+    if not isinstance(source, str):
+        return _from_table(source, weight)
+    if (workdir := workdir_table(source, "summary.csv", notes)) is None:
+        if (path := pathlib.Path(source).expanduser()).is_dir():
+            raise InputError(
+                f"{path} is no workdir of the difficulty study: it has no config.json."
+            )
+        return _from_table(read_table(path), weight)
+    about, summary = workdir
+    if about.get("study") != "difficulty" or summary is None:
+        raise InputError(f"{source} is no workdir of the difficulty study.")
+    data = about["data"]
+    notes.append(f"Difficulty: the {weight} of {source}.")
+    if any(1 in task["classes"] for task in data["tasks"].values()):
+        notes.append(f"{source} has environments of one class, so its difficulty means little.")
+    pairs = [*_from_table(summary, weight)]
+    whole = data["name"], float(np.mean([value for _, value in pairs]))
+    return iter([*pairs, *((f"{data['name']}/{task}", value) for task, value in pairs), whole])
+
+
+def _from_table(frame: pd.DataFrame, weight: str) -> Iterator[tuple[str, float]]:
+    columns = {header: texts(header, column) for header, column in named_columns(frame).items()}
+    tasks = columns[find_column("task", columns, "column of the difficulty table:")]
+    is_summary = {"metric", "mean"} <= columns.keys()
+    header = "mean" if is_summary else find_column("difficulty", columns, "column of that table:")
+    for row, task in enumerate(tasks):
+        if not is_summary or columns["metric"][row] == weight:
+            value, _, is_percent = number(columns[header][row], f"the difficulty of {task}")
+            yield task, value / 100 if is_percent else value

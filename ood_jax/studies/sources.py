@@ -1,0 +1,109 @@
+"""A `Dataset`, from wherever a config's `data` points."""
+
+import pathlib
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ood_jax import data
+from ood_jax.data.tables import is_table
+from ood_jax.data.tfds import is_prepared_folder
+from ood_jax.data.wilds import wilds_name
+from ood_jax.errors import InputError
+from ood_jax.studies.values import convert
+
+_TFDS_NAME = re.compile(r"[A-Za-z]\w*(/[\w.-]+)?(:[\d.*]+)?")
+
+
+class Columns(NamedTuple):
+    """The fields of a config that name a table's columns."""
+
+    label: str | None = None
+    env: tuple[str, ...] = ()
+    split: str | None = None
+    groups: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    image_column: str | None = None
+
+    @classmethod
+    def of(cls, config: Any) -> "Columns":
+        return cls(**{name: getattr(config, name) for name in cls._fields if hasattr(config, name)})
+
+    def refuse(self, kind: str, but: tuple[str, ...] = ()) -> None:
+        """For a source that has no such columns."""
+        for name, value in self._asdict().items():
+            if value and name not in but:
+                raise InputError(f"{name} names a column, so it does not apply to {kind}.")
+
+
+def read_source(
+    source: Any, columns: Columns, *, size: int, task: str = "auto", lazy: bool = False
+) -> data.Dataset:
+    """Image files are resized to `size`, and with `lazy` they are left as an `ImageFiles`."""
+    if isinstance(source, data.Dataset):
+        columns.refuse("arrays")
+        return source
+    if isinstance(source, pd.DataFrame):
+        return _from_table(source, pathlib.Path(), columns, size, task, lazy)
+    if not isinstance(source, str):
+        raise InputError(
+            "data must be a path, a TFDS name, a Dataset, a DataFrame or (x, y, env), not a "
+            f"{type(source).__name__}."
+        )
+    path = pathlib.Path(source).expanduser()
+    keys: dict[str, Any] = {"label": columns.label, "env": ",".join(columns.env) or None}
+    if path.suffix.casefold() == ".npz":
+        columns.refuse("an .npz", but=("label", "env"))
+        return data.read_npz(path, **keys, task=task)
+    if is_table(path) or path.is_file():
+        return _from_table(data.read_table(path), path.parent, columns, size, task, lazy)
+    if wilds_name(path):
+        columns.refuse("a WILDS folder", but=("split",))
+        splits = convert("split", columns.split or "", tuple[str, ...])
+        return data.read_wilds(path, size=size, splits=splits, lazy=lazy)
+    if path.is_dir() and not is_prepared_folder(path):
+        columns.refuse("an image folder")
+        return data.read_image_folder(path, size=size, lazy=lazy)
+    if not path.is_dir() and not _TFDS_NAME.fullmatch(source):
+        raise InputError(f"There is no file or folder {path}.")
+    columns.refuse("TFDS", but=("label", "env"))
+    return data.read_tfds(source, **keys, size=size)
+
+
+def read_labelled_images(source: str, size: int) -> data.Dataset:
+    """For a study that names no columns: an .npz, an image or WILDS folder, or a TFDS set."""
+    path = pathlib.Path(source).expanduser()
+    if path.is_file() and path.suffix.casefold() != ".npz":
+        raise InputError(f"{path} is not an .npz, an image folder or a TFDS name.")
+    return read_source(source, Columns(), size=size, task="classification")
+
+
+def source_name(source: Any, dataset: data.Dataset) -> str:
+    """What tables call the data."""
+    if dataset.official:
+        return dataset.official.name
+    if not isinstance(source, str):
+        return "data"
+    path = pathlib.Path(source).expanduser().resolve()
+    name = path.name.partition(".")[0] if path.is_file() else path.name
+    return path.parent.name if name.casefold() == "metadata" else name
+
+
+def _from_table(
+    frame: pd.DataFrame, folder: pathlib.Path, columns: Columns, size: int, task: str, lazy: bool
+) -> data.Dataset:
+    def read(paths: list[str]) -> Any:
+        files = data.ImageFiles.of([folder / path for path in paths], size)
+        return files if lazy else np.asarray(files)
+
+    named = columns._asdict()
+    images = (column, read) if (column := named.pop("image_column")) else None
+    dataset = data.table_dataset(frame, **named, task=task, images=images)
+    if not columns.env and not columns.split:
+        raise InputError(
+            "Set env to the column that names each row's environment, or split to one that marks "
+            f"the test rows. The columns are {', '.join(map(str, frame.columns))}."
+        )
+    return dataset
