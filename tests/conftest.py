@@ -30,3 +30,10 @@ def _launchers_cache_in_a_temporary_folder(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(shared / "cache"))
         patch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _no_hub_unless_marked(request, monkeypatch):
+    if not request.node.get_closest_marker("weights"):
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)

@@ -39,6 +39,9 @@ def test_own_experiment_shows_that_the_penalty_helps(tmp_path):
         "docs/dro.md",
         "docs/vision.md",
         "docs/nfm.md",
+        "docs/pretrained.md",
+        "docs/difficulty.md",
+        "docs/rank.md",
     ],
 )
 def test_the_code_in_the_docs_runs(page, tmp_path):

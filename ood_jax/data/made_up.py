@@ -74,7 +74,7 @@ def segment_digits(seed: int = 0) -> Dataset:
 
 
 def tinted_digits(seed: int = 0) -> Dataset:
-    """The `segment_digits` in colour, uint8 [28, 28, 3], in five environments named by their ink."""
+    """The `segment_digits` in colour, uint8 [28, 28, 3], in environments of five inks."""
     digits, env = segment_digits(seed), np.arange(500) // 100
     inks = np.array([*_INKS.values()])[env, None, None]
     return Dataset.from_arrays(

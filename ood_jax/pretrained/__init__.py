@@ -1,4 +1,4 @@
-"""Published ResNets: their weights, their cached features, and fine-tuning. See docs/pretrained.md."""
+"""Published ResNets: weights, cached features and fine-tuning. See docs/pretrained.md."""
 
 from ood_jax.pretrained.backbone import Backbone, FineTuned
 from ood_jax.pretrained.features import Features, extract_features

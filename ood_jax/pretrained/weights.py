@@ -78,7 +78,8 @@ def fit(network: ResNet, tensors: Tensors) -> tuple[ResNet, dict[str, Any]]:
     image = jax.ShapeDtypeStruct((1, 32, 32, 3), np.float32)
     shapes = traverse_util.flatten_dict(jax.eval_shape(network.init, jax.random.key(0), image))
     variables = {}
-    for path, expected in shapes.items():
+    # Kernels first, as they tell best what the weights are for.
+    for path, expected in sorted(shapes.items(), key=lambda item: item[0][-1] != "kernel"):
         if (wanted := _name_of(path)) not in names:
             raise InputError(f"{kind} needs {wanted}, which is missing.")
         tensor = tensors[name := names.pop(wanted)]

@@ -34,7 +34,7 @@ def listed(name: str, value: Any, minimum: int = 1) -> list[Any]:
 def seed_table(
     seeds: list[int], cells: Iterable[tuple[str, str, str, str, str, np.ndarray]]
 ) -> pd.DataFrame:
-    """seeds.csv, which `rank` reads. A cell is its keys and values[seeds], the main metric first."""
+    """seeds.csv, which `rank` reads. A cell is keys and values[seeds]; the main metric leads."""
     rows = [
         (*keys, seed, value)
         for *keys, values in cells

@@ -20,11 +20,12 @@ EVERYTHING = {
     "domains": {"algorithms": "all", "test_envs": "a", "hidden": "8", "dropout": "0.1"},
     "vision": {"models": "relation_network_nfm", "settling_batches": "2"},
 }
+TRAINING = {name: study for name, study in STUDIES.items() if name != "rank"}
 # Networks multiply at JAX's default precision, which users can raise.
 EXACT_PRODUCTS = {"linear", "dro"}
 
 
-@pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
+@pytest.mark.parametrize("study", TRAINING.values(), ids=TRAINING)
 def test_lowers_without_callbacks_float64_or_rounded_products(study):
     plan = Plan(study.trials(resolve(study, "smoke", EVERYTHING.get(study.name, {}))), 1, None)
     keys = jax.random.split(jax.random.key(0), 2)

@@ -13,13 +13,14 @@ from ood_jax.data import Dataset
 from ood_jax.errors import InputError
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import domains
-from ood_jax.studies.domains.selection import RULES
+from ood_jax.studies.domains import selection
 from ood_jax.sweep import load
 
 RNG = np.random.default_rng(0)
 ENV = np.repeat(list("abcd"), [150, 100, 60, 90])
 X = RNG.normal(size=(400, 3))
 Y = (X[:, 0] + 0.7 * RNG.normal(size=400) > 0).astype(int)
+RULES = [rule for rule in selection.RULES if rule != selection.OFFICIAL]
 SMALL = {"algorithms": "erm", "seeds": 2, "draws": 1, "steps": 20, "eval_every": 0}
 
 

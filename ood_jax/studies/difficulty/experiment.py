@@ -54,7 +54,7 @@ class Environments(Node):
 
 
 Data = tuple[FeatureRows, Partition]
-Layers = list[tuple[Array, Array]]  # Each stage's weights and biases.
+Layers = tuple[Array, Array]  # All stages' weights [D, classes] and biases [stages, classes].
 
 
 class Probes(NamedTuple):
@@ -66,7 +66,7 @@ class Probes(NamedTuple):
 
 
 class ProbeExperiment(Experiment):
-    """Descends softmax cross-entropy on rows of one environment, drawn with replacement.
+    """Descends cross-entropy from zero, on one environment's rows, drawn with replacement.
 
     The metrics are `correct[E, stages, G]` and `rows[G]`, on the scored rows of each group.
 
@@ -88,12 +88,11 @@ class ProbeExperiment(Experiment):
     groups: int = struct.field(pytree_node=False)
 
     def init(self, key: Array, data: Data) -> Probes:
-        def layer(key: Array, width: int) -> tuple[Array, Array]:
-            shape = len(self.updates), width + 1, self.classes
-            values = jax.random.uniform(key, shape, minval=-1) / width**0.5  # As in PyTorch.
-            return values[:, 1:], values[:, 0]
-
-        layers = [*map(layer, jax.random.split(key, len(self.widths)), self.widths)]
+        envs = len(self.updates)
+        layers = (
+            jnp.zeros((envs, sum(self.widths), self.classes)),
+            jnp.zeros((envs, len(self.widths), self.classes)),
+        )
         return Probes(layers, jax.vmap(self._optimiser().init)(layers), jnp.zeros((), int))
 
     def advance(self, key: Array, state: Probes, data: Data, start: Step, stop: Step) -> Probes:
@@ -144,8 +143,9 @@ class ProbeExperiment(Experiment):
     def _logits(self, layers: Layers, rows: FeatureRows, indices: Array) -> Array:
         """Of one environment's probes, [stages, len(indices), classes]."""
         x = (jnp.asarray(rows.x)[indices] - self.offset) * self.factor
-        stages = jnp.split(x, [*itertools.accumulate(self.widths[:-1])], axis=1)
-        return jnp.stack([z @ w + b for z, (w, b) in zip(stages, layers, strict=True)])
+        bounds = [*itertools.accumulate(self.widths[:-1])]
+        stages = zip(jnp.split(x, bounds, axis=1), jnp.split(layers[0], bounds), strict=True)
+        return jnp.stack([z @ w for z, w in stages]) + layers[1][:, None]
 
     def _optimiser(self) -> optax.GradientTransformation:
         rate = self.learning_rate

@@ -27,7 +27,7 @@ def report(results: Results) -> Report:
     """The report of a difficulty sweep, finished or not."""
     about, config, seeds = results.about["data"], results.about["config"], len(results.seeds)
     tasks, official = about["tasks"], about["official"]
-    # By the suffix of their metrics: what the config asks for, and then the average if that differs.
+    # By the suffix of their metrics: what the config asks for, then the average if that differs.
     measures: dict[str, tuple[str, list[int]]] = {"": ("accuracy", [])}
     if config["metric"] == "official" and official["groups"]:
         measures = {"": (official["metric"], official["groups"]), "_by_accuracy": measures[""]}
@@ -163,7 +163,7 @@ def _limits(tasks: dict[str, Any]) -> Iterator[str]:
             "answer, so the ratio and the gap reflect the held-out rows' classes, and not "
             "difficulty."
         )
-    yield "The ratio ignores the size of the spread: it is the same if all gaps shrink a hundredfold."
+    yield "The ratio ignores the size of the spread: gaps a hundredth the size give the same."
 
 
 def _equal_accuracies(outcomes: dict[str, Outcome], metric: str) -> Iterator[str]:

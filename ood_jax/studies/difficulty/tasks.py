@@ -31,7 +31,7 @@ class Tasks(NamedTuple):
 
 
 def load(config: Config) -> Tasks:
-    """One task on data that marks its validation or test rows, else one per held-out environment."""
+    """One task if the data marks validation or test rows, else one per held-out environment."""
     dataset = _read(config)
     name = source_name(config.data, dataset)
     if config.max_images is not None:

@@ -78,7 +78,7 @@ def _add(groups: dict[tuple[str, str, int], Runs], record: dict) -> None:
 
 
 def _candidates(runs: Runs, test: int, rule: str) -> Iterator[tuple[float, int, int, float]]:
-    """Validation accuracy, what breaks its ties (the later draw, the earlier step), and the test."""
+    """Validation accuracy, its tie-breaks (the later draw, the earlier step), and the test."""
     for draw, by_held_out in runs.items():
         steps = by_held_out.get((test,), {})
         for step, values in steps.items():
@@ -93,8 +93,8 @@ def _candidates(runs: Runs, test: int, rule: str) -> Iterator[tuple[float, int, 
                 scores = [pair[step][env, 0] for env, pair in pairs.items() if is_whole]
             if np.isnan([*scores, values[test, 0]]).any():
                 raise InputError(
-                    f"Two jobs have the same dataset, algorithm, trial_seed and hparams_seed {draw}, "
-                    f"and other accuracies at step {step}. Keep each sweep in a folder of its own."
+                    f"Two jobs have the same dataset, algorithm, trial_seed and hparams_seed "
+                    f"{draw}, and other accuracies at step {step}. Give each sweep its own folder."
                 )
             if scores:
                 yield float(np.mean(scores)), draw, -step, float(values[test, 0])

@@ -1,0 +1,113 @@
+import re
+import tracemalloc
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+from ood_jax.errors import InputError
+from ood_jax.pretrained import extract_features, features, load_resnet
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (23, 32, 32, 3), np.uint8)
+
+
+@pytest.fixture(scope="module")
+def backbone():
+    return load_resnet("random")
+
+
+@pytest.fixture
+def extract(backbone, tmp_path):
+    options = {"size": 32, "cache": tmp_path / "cache", "batch_size": 2, "progress": False}
+    return lambda images, model=backbone, **more: extract_features(model, images, **options | more)
+
+
+@pytest.fixture
+def files(tmp_path):
+    paths = [tmp_path / f"image {row}.png" for row in range(len(IMAGES))]
+    for path, image in zip(paths, IMAGES, strict=True):
+        Image.fromarray(image).save(path)
+    return paths
+
+
+def test_files_and_arrays_give_the_networks_features(backbone, extract, files):
+    expected = jax.jit(lambda b: b.features(IMAGES))(backbone)
+    for images in (files, IMAGES):
+        found = extract(images)
+        assert found.widths == (8, 16, 32, 64)
+        assert_allclose(found.read(), expected[3], atol=1e-4)
+        assert_allclose(found.read([2, 0]), np.c_[expected[2], expected[0]], atol=1e-4)
+    grey = IMAGES[:3, :20, :, :1]
+    Image.fromarray(grey[0, :, :, 0]).save(files[0])
+    assert_allclose(extract(grey).read()[0], extract(files[:1]).read()[0], atol=1e-5)
+
+
+def test_only_what_changed_is_computed_again(backbone, extract, files):
+    first = extract(files[:20])
+    assert first.computed == 20
+    rows = [19, 3, 22, 3, 22, 0]
+    again = extract([files[row] for row in rows])
+    assert again.computed == 1
+    assert_array_equal(again.read()[[0, 1, 3, 5]], first.read()[[19, 3, 3, 0]])
+    assert_array_equal(again.read()[2], again.read()[4])
+    Image.fromarray(IMAGES[1, :30]).save(files[0])
+    assert extract(files[:20]).computed == 1
+    assert extract(files[:2], size=33).computed == 2
+    other = backbone.replace(variables=jax.tree.map(lambda a: 1.01 * a, backbone.variables))
+    assert extract(files[:2], other).computed == 2
+
+
+def test_a_broken_image_is_named_and_costs_no_earlier_work(extract, files):
+    good = files[17].read_bytes()
+    files[17].write_bytes(good[:50])
+    with pytest.raises(InputError, match=re.escape(str(files[17]))):
+        extract(files)
+    files[17].write_bytes(good)
+    resumed = extract(files)
+    assert resumed.computed == 23 - 12  # One batch of 4 was on the devices, and one being read.
+    assert_allclose(resumed.read(), extract(IMAGES).read(), atol=1e-5)
+    files[3].unlink()
+    with pytest.raises(InputError, match=re.escape(str(files[3]))):
+        extract(files)
+
+
+def test_a_damaged_part_is_computed_again(extract, tmp_path, monkeypatch):
+    monkeypatch.setattr(features, "_PART_ROWS", 8)
+    whole = extract(IMAGES).read()
+    parts = sorted(tmp_path.glob("cache/*/*.npz"))
+    assert len(parts) == 3
+    parts[1].write_bytes(parts[1].read_bytes()[:200])
+    mended = extract(IMAGES)
+    assert mended.computed == 8
+    assert_allclose(mended.read(), whole, atol=1e-5)
+
+
+def test_memory_holds_neither_all_images_nor_all_features(extract, tmp_path, monkeypatch):
+    monkeypatch.setattr(features, "_PART_ROWS", 64)
+    images = np.random.default_rng(1).integers(0, 256, (3300, 2, 2, 3), np.uint8)
+    peaks = []
+    for rows in (slice(50), slice(50, 300), slice(300, None)):
+        tracemalloc.start()
+        extract(images[rows], batch_size=16)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    # An image's features take 480 bytes, and its pixels 3,072.
+    assert (peaks[2] - peaks[1]) / 2750 < 200
+
+
+@pytest.mark.parametrize(
+    ("images", "options", "message"),
+    [
+        (IMAGES / 255, {}, "uint8"),
+        (IMAGES[..., :2], {}, "colour or grey"),
+        (IMAGES[:0], {}, "no images"),
+        (IMAGES, {"size": 8}, "image_size from 32"),
+        (IMAGES, {"cache": "/dev/null/cache"}, "Cannot write features to /dev/null/cache"),
+        ("one.png", {}, "a list of image files"),
+    ],
+)
+def test_refusals(images, options, message, extract):
+    with pytest.raises(InputError, match=message):
+        extract(images, **options)

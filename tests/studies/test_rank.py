@@ -1,0 +1,198 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from ood_jax.errors import InputError
+from ood_jax.launch.main import main
+from ood_jax.launch.settings import resolve
+from ood_jax.studies import linear, rank
+
+CLEAN = "algorithm,birds,faces\nERM,72.5,47\nIRM,77,51.25\nGroup DRO,70,88\n"
+MEANS = [[72.5, 47], [77, 51.25], [70, 88]]
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def ranked(text=CLEAN, weights=None, workdir=None, **fields):
+    for name, content in (("results", text), ("difficulty", weights)):
+        if content:
+            with open(f"{name}.csv", "w", encoding="utf-8") as file:
+                file.write(content)
+            fields.setdefault(name, f"{name}.csv")
+    return rank.STUDY.run(rank.Config(**fields), workdir)
+
+
+def data(report):
+    return report.results.about["data"]
+
+
+def test_table_3_9(capsys):
+    report = rank.STUDY.run(resolve(rank.STUDY, "thesis", {}), "out")
+    values = pd.read_csv("out/summary.csv").groupby("metric")["mean"].agg(list)
+    assert_allclose(values["average"], [56.17, 56.33, 69.95, 67.51, 66.98], atol=0.02)
+    assert_allclose(values["difficulty_weighted"], [37.25, 37.21, 46.46, 44.42, 44.83], atol=0.02)
+    assert values["score"] == [0, 0, 0, 0, 2]
+    ranks = [ranking["ranks"] for ranking in data(report)["rankings"].values()]
+    assert ranks == [[5, 4, 1, 2, 3], [5, 4, 2, 3, 1], [4, 5, 1, 3, 2]]
+    main(["report", "out"])
+    assert report.to_markdown(tables=2) in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Results\n\nMethod;birds;faces\nERM;72,5;47\n;;\nIRM;77;51,25\nGroup DRO;70;88\n",
+        "algorithm,birds,faces,Avg.\nERM,72.5%,47 %,1\nIRM,77†,**51.25**,1\nGroup DRO,70*,88,1\n",
+        "Algorithm\tbirds\tfaces\nERM\t72.5\t47\nIRM\t77\t51.25\nGroup DRO\t70\t88\nMean\t1\t1\n",
+        "algorithm,task,accuracy\nERM,birds,72.5\nerm,faces,47\nIRM,Birds,77\nIRM,faces,51.25\n"
+        "Group DRO,birds,70\ngroup_dro,faces,88\n",
+        "algorithm,seed,birds,faces\nERM,0,72,47\nERM,1,73,\nIRM,0,77,51.25\nGroup DRO,5,70,88\n",
+    ],
+)
+def test_tables_as_people_write_them(text):
+    found = data(ranked(text, "Task;Difficulty\nFaces;0,5\nbirds;0,25\nunused;9\n"))
+    assert (found["algorithms"], found["tasks"]) == (
+        ["ERM", "IRM", "Group DRO"],
+        ["birds", "faces"],
+    )
+    assert (found["means"], found["difficulty"]) == (MEANS, [0.25, 0.5])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "algorithm,a,b,c\nerm,50 ± 2,50 (2),50 +/- 2\nother,52,47.9,52.1\nthird,53,53,49\n",
+        "algorithm,a,a se,b,b_se,c,c (SE)\nerm,50,2,50,2,50,2\nother,52,9,47.9,9,52.1,9\n"
+        "third,53,0,53,0,49,0\n",
+    ],
+)
+def test_the_score_needs_a_lead_beyond_erms_error_bar(text):
+    assert data(ranked(text))["rankings"]["score"]["values"] == [0, 0, 2]
+    assert data(ranked(text, lower_is_better=True))["rankings"]["score"]["values"] == [0, 0, -2]
+
+
+def test_the_bootstrap_tells_a_sure_lead_from_a_toss_up():
+    text = "algorithm,seed,a\nerm,0,50\nerm,1,60\nbest,0,70\nbest,1,71\nnear,0,53\nnear,1,56\n"
+    ranks = ranked(text, resamples=10_000).data["ranks"].query("ranking == 'average'")
+    # erm loses to near only when seed 0 is drawn twice.
+    assert_allclose(ranks["same_rank"], [0.75, 1, 0.75], atol=0.02)
+    assert ranks[["rank", "best", "worst"]].to_numpy().tolist() == [[2, 2, 3], [1, 1, 1], [3, 2, 3]]
+
+
+def test_ties_share_a_rank_and_a_missing_erm_only_drops_the_score():
+    report = ranked(
+        "algorithm,a,b\nx,0.1,0.2\ny,0.3,0\nz,0.15,0.15\n", "task,difficulty\na,1\nb,1\n"
+    )
+    assert [r["ranks"] for r in data(report)["rankings"].values()] == [[1, 1, 1]] * 2
+    for words in ("no ERM row", "all tied", "the weighted ranking is the average's"):
+        assert words in report.to_markdown()
+
+
+def test_names_stay_text(tmp_path):
+    ranked('algorithm,a$b$\n=1+1,0.5\n"<b>$\\x$",0.6\n', workdir="out")
+    assert "<b>" not in (tmp_path / "out/report.html").read_text()
+    assert "\n'=1+1," in (tmp_path / "out/summary.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"text": CLEAN.replace("51.25", "")}, "no result for IRM on faces"),
+        ({"text": CLEAN.replace("51.25", "n/a")}, "no result for IRM on faces"),
+        ({"text": CLEAN.replace("51.25", "0.5125")}, "fractions: .* 0.5125 for IRM on faces"),
+        ({"text": "algorithm,a\nerm,0.5%\nirm,0.5\n"}, "mixed with fractions"),
+        ({"text": CLEAN.replace("51.25", "high")}, "'high', for IRM on faces, is no number"),
+        ({"text": CLEAN.replace("51.25", '"51,250"')}, "ambiguous"),
+        ({"text": CLEAN + "erm,1.5,2\n"}, "ERM has two results on birds"),
+        ({"text": CLEAN.replace("algorithm", "who")}, "a column named algorithm"),
+        ({"weights": "task,difficulty\nbirds,1\n"}, "no difficulty for faces"),
+        ({"weights": "task,difficulty\nbirds,1\nfaces,\n"}, "difficulty of faces is missing"),
+        ({"weights": "task,difficulty\nbirds,1\nfaces,-1\n"}, "at least 0"),
+        ({"weights": "task,difficulty\nbirds,0\nfaces,0\n"}, "nothing to weigh by"),
+        ({"weights": "task,difficulty\nbirds,1\nfaces,1\nBirds,2\n"}, "several difficulties"),
+        ({"baseline": "irn"}, "Did you mean 'IRM'"),
+        ({"algorithms": "erm"}, "needs two algorithms"),
+        ({"tasks": "bird"}, "Did you mean 'birds'"),
+        ({"results": "absent.csv"}, "no file or folder absent.csv"),
+        ({"results": "."}, "neither a workdir's config.json"),
+        ({"text": None}, "Set results"),
+    ],
+)
+def test_refusals(arguments, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        ranked(workdir="out", **arguments)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_small_percentage_can_be_declared():
+    assert data(ranked(CLEAN.replace("51.25", "0.5"), unit="percent"))["means"][1] == [77, 0.5]
+
+
+def test_a_linear_workdir_ranks_by_low_error_and_is_never_overwritten():
+    fields = {"problems": "example1,example1s", "algorithms": "erm,oracle"}
+    summary = linear.STUDY.run(resolve(linear.STUDY, "smoke", fields), "sweep").data["summary"]
+    errors = summary.query("env == 'all' and metric == 'test_error'")
+    found = data(ranked(results="sweep"))
+    assert_allclose(found["means"], errors.pivot(index="algorithm", columns="problem")["mean"])
+    assert found["rankings"]["average"]["ranks"][np.mean(found["means"], axis=1).argmin()] == 1
+    with pytest.raises(InputError, match="holds a sweep"):
+        ranked(results="sweep", workdir="sweep")
+
+
+def domainbed_sweep(folder):
+    """Accuracies by dataset, algorithm, seed, draw, held-out environments, step, env and part."""
+    held_out = [[0], [1], [2], [0, 1], [0, 2], [1, 2]]
+    accuracies = np.random.default_rng(0).random((2, 2, 2, 3, 6, 4, 3, 2))
+    for job in np.ndindex(accuracies.shape[:5]):
+        args = {"dataset": ["PACS", "VLCS"][job[0]], "algorithm": ["ERM", "IRM"][job[1]]}
+        args |= {"trial_seed": job[2], "hparams_seed": job[3], "test_envs": held_out[job[4]]}
+        lines = [
+            {"args": args, "step": 300 * step}
+            | {f"env{e}_{p}_acc": now[e, i] for e in range(3) for i, p in enumerate(["in", "out"])}
+            for step, now in enumerate(accuracies[job])
+        ]
+        (path := folder / "-".join(map(str, job))).mkdir(parents=True)
+        (path / "results.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+        (path / "done").touch()
+    return accuracies
+
+
+@pytest.mark.parametrize("rule", ["training_domain", "leave_one_domain_out", "oracle"])
+def test_domainbed_folders(rule, tmp_path):
+    accuracies, expected = domainbed_sweep(tmp_path / "sweep"), np.zeros((2, 2, 2, 3))
+    for *run, test in np.ndindex(expected.shape):
+        jobs, others = accuracies[*run], [env for env in range(3) if env != test]
+        scores = {
+            "training_domain": jobs[:, test][:, :, others, 1].mean(axis=-1),
+            "leave_one_domain_out": sum(jobs[:, 2 + test + env, :, env, 0] for env in others),
+            "oracle": jobs[:, test, :, test, 1] * [0, 0, 0, 1],
+        }[rule]
+        expected[*run, test] = jobs[:, test, :, test, 0].flat[scores.argmax()]
+    with (tmp_path / "sweep/0-0-0-0-0/results.jsonl").open("a") as file:
+        file.write('{"args": {"data')
+    report = ranked(results="sweep", selection=rule)
+    assert data(report)["tasks"] == ["PACS", "VLCS"]
+    assert_allclose(data(report)["means"], expected.mean(axis=(2, 3)).T)
+    assert_allclose(data(report)["errors"], expected.mean(axis=3).std(axis=2).T / 2**0.5)
+    assert "1 damaged" in report.to_markdown()
+    parts = data(ranked(results="sweep", selection=rule, by="environment", tasks="vlcs/env2"))
+    assert_allclose(parts["means"], expected[1, :, :, 2].mean(axis=1, keepdims=True))
+
+
+def test_a_dataset_needs_every_environment_and_one_unit(tmp_path):
+    domainbed_sweep(tmp_path / "sweep")
+    (tmp_path / "paper.csv").write_text("algorithm,pacs,vlcs\ntheirs,85.5,77.5\n")
+    with pytest.raises(InputError, match="mixed with fractions"):
+        ranked(results="sweep,paper.csv")
+    means = np.array(data(ranked(results="sweep,paper.csv", unit="percent"))["means"])
+    assert_allclose(means[:2], 100 * np.array(data(ranked(results="sweep"))["means"]))
+    for file in tmp_path.glob("sweep/1-1-*-2/results.jsonl"):
+        file.unlink()
+    with pytest.raises(InputError, match="no result for IRM on VLCS"):
+        ranked(results="sweep")
