@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-_LUMA = np.float32([0.299, 0.587, 0.114])
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _CROP_TRIES = 10
 
 
@@ -32,10 +32,10 @@ def random_resized_crop(key: Array, image: Array, min_area: ArrayLike) -> Array:
     Szegedy et al., "Going Deeper with Convolutions", 2015.
     """
     area_key, aspect_key, place_key = jax.random.split(key, 3)
-    sides = np.float32(image.shape[:2])
+    sides = np.array(image.shape[:2], np.float32)
     areas = sides.prod() * jax.random.uniform(area_key, (_CROP_TRIES, 1), minval=min_area)
     aspects = (4 / 3) ** jax.random.uniform(aspect_key, (_CROP_TRIES, 1), minval=-1)
-    boxes = jnp.sqrt(areas * aspects ** np.float32([-1, 1])).round().clip(1)
+    boxes = jnp.sqrt(areas * aspects ** np.array([-1, 1], np.float32)).round().clip(1)
     fits = (boxes <= sides).all(axis=1)
     box = jnp.where(fits.any(), boxes[fits.argmax()], sides)
     corner = jnp.floor(jax.random.uniform(place_key, (2,)) * (sides - box + 1))
@@ -81,7 +81,7 @@ def shift_hue(image: Array, turns: ArrayLike) -> Array:
         [(green - blue) / divisor, 2 + (blue - red) / divisor],
         4 + (red - green) / divisor,
     )
-    places = (np.float32([5, 3, 1]) + sixths + 6 * jnp.asarray(turns)) % 6
+    places = (np.array([5, 3, 1], np.float32) + sixths + 6 * jnp.asarray(turns)) % 6
     return high - chroma * jnp.minimum(places, 4 - places).clip(0, 1)
 
 

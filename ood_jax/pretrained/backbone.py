@@ -35,7 +35,7 @@ class Backbone(struct.PyTreeNode):
         """The network's inputs (x - mean) / std, [N, H, W, 3]."""
         x = jnp.asarray(images)
         x = x / np.float32(255) if x.dtype == np.uint8 else x
-        return (x - np.float32(self.mean)) / np.float32(self.std)
+        return (x - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
 
     def logits(self, images: Array) -> Array:
         """[N, classes], for the classes that it was trained on."""

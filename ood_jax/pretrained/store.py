@@ -79,7 +79,8 @@ class Store:
         for row in np.flatnonzero(stops > starts):
             positions = self._order[starts[row] : stops[row]]
             if self._places[0, positions[0]] < 0:
-                self._places[:, positions], is_used = [[len(self._parts)], [row]], True
+                self._places[0, positions], self._places[1, positions] = len(self._parts), row
+                is_used = True
         self._parts += [path] * is_used
 
 

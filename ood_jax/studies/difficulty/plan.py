@@ -85,7 +85,8 @@ class _Plan:
         variance = np.sum([((x[p] - mean) ** 2).sum(axis=0) for p in pieces], axis=0) / len(rows)
         stages = np.split(variance, np.cumsum(self._widths[:-1]))
         floored = np.concatenate([stage.clip(_VARIANCE_FLOOR * stage.mean()) for stage in stages])
-        return mean.astype(np.float32), np.float32(np.where(floored > 0, floored, 1) ** -0.5)
+        factor = np.where(floored > 0, floored, 1) ** -0.5
+        return mean.astype(np.float32), factor.astype(np.float32)
 
     def _describe(self, task: tasks.Task) -> dict[str, Any]:
         dataset, sizes = self._dataset, _sizes(task).tolist()

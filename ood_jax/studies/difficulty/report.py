@@ -35,7 +35,8 @@ def report(results: Results) -> Report:
         suffix: {task: Outcome(results, task, groups) for task in tasks}
         for suffix, (_, groups) in measures.items()
     }
-    tables, plots, notes, probes = [], [], [], []
+    tables, plots, probes = [], [], []
+    notes: list[str] = []
     for suffix, (name, _) in measures.items():
         tables.append(
             Table(f"Task difficulty, by {name}", _CAPTION, _headline(found[suffix], seeds))

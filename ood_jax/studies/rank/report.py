@@ -124,8 +124,8 @@ def _figure(data: dict[str, Any], order: list[int]) -> Figure:
         ranks, name = [each["ranks"][row] for each in rankings], literal(data["algorithms"][row])
         axes.plot(x, ranks, "o-", color=colour(place), label=f" {name[:40]}")
         if "best" in rankings[0]:
-            ends = ([each[key][row] for each in rankings] for key in ("best", "worst"))
-            axes.vlines(x, *ends, color=colour(place), alpha=0.35, lw=3)
+            best, worst = ([each[key][row] for each in rankings] for key in ("best", "worst"))
+            axes.vlines(x, best, worst, color=colour(place), alpha=0.35, lw=3)
     axes.set_xticks(range(len(rankings)), [name.replace("_", " ") for name in data["rankings"]])
     axes.set_yticks(range(1, len(order) + 1))
     axes.set(ylim=(len(order) + 0.5, 0.5), xlim=(-0.4, len(rankings) - 0.6), ylabel="rank")
