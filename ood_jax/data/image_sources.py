@@ -43,7 +43,12 @@ class ImageFiles:
             raise InputError(
                 f"Give a list of image files, not the single path {os.fspath(paths)!r}."
             )
-        return cls(np.array([os.fspath(path) for path in paths], object), size, crop)
+        try:
+            return cls(np.array([os.fspath(path) for path in paths], object), size, crop)
+        except TypeError as error:
+            raise InputError(
+                f"Give a list of paths, or the images in one array: {error}."
+            ) from None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -67,7 +72,11 @@ class ImageFiles:
             return pixels.decode(pathlib.Path(path), self.size, crop=self.crop)
 
         with progress_bar("Reading images", len(chosen), "images", progress) as bar:
-            chosen._refuse(pixels.fill(images, chosen.paths.tolist(), decode, bar.update))
+            failures = pixels.fill(images, chosen.paths.tolist(), decode, bar.update)
+        if failures:
+            named = some(f"{chosen.paths[row]} ({reason})" for row, reason in failures.items())
+            count = f"{'at least ' * (len(chosen) < len(self))}{len(failures):,} of {len(self):,}"
+            raise InputError(f"Cannot read {count} images. Replace or remove: {named}.")
         return images
 
     def fingerprints(self) -> np.ndarray:
@@ -82,14 +91,6 @@ class ImageFiles:
             return ascii(facts).encode()
 
         return _hashes(map(describe, self.paths), len(self))
-
-    def _refuse(self, failures: dict[int, str]) -> None:
-        if failures:
-            named = some(f"{self.paths[row]} ({reason})" for row, reason in failures.items())
-            raise InputError(
-                f"Cannot read {len(failures):,} of {len(self):,} images. Replace or remove: "
-                f"{named}."
-            )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

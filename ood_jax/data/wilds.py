@@ -145,16 +145,17 @@ def wilds_name(path: str | os.PathLike) -> str | None:
     root = pathlib.Path(path).expanduser()
     if found := re.fullmatch(rf"({'|'.join(_READERS)})_v[\d.]+", root.name.casefold()):
         return found[1]
-    for name, file, column in (
-        ("fmow", "rgb_metadata.csv", b"country_code"),
-        ("celeba", "list_attr_celeba.csv", b"blond_hair"),
-        ("waterbirds", "metadata.csv", b"img_filename"),
-        ("camelyon17", "metadata.csv", b"x_coord"),
+    for name, file, columns in (
+        ("fmow", "rgb_metadata.csv", (b"country_code", b"timestamp")),
+        ("celeba", "list_attr_celeba.csv", (b"blond_hair", b"male")),
+        ("waterbirds", "metadata.csv", (b"img_filename", b"place", b"split")),
+        ("camelyon17", "metadata.csv", (b"x_coord", b"center", b"tumor")),
     ):
         if (root / file).is_file():
             with (root / file).open("rb") as table:
-                if column in table.read(4096).lower():
-                    return name
+                start = table.read(4096).lower()
+            if all(column in start for column in columns):
+                return name
     return None
 
 

@@ -50,7 +50,10 @@ def described_network(config: Mapping[str, Any]) -> ResNet | None:
     if "depths" not in config:
         return None
     bottleneck = config.get("layer_type", "bottleneck") == "bottleneck"
-    return ResNet(tuple(config["depths"]), bottleneck, width=config.get("embedding_size", 64))
+    depths, width = config["depths"], config.get("embedding_size", 64)
+    if not isinstance(depths, list) or not all(type(n) is int and n > 0 for n in (*depths, width)):
+        raise InputError(f"has depths {depths!r} and embedding_size {width!r}")
+    return ResNet(tuple(depths), bottleneck, width=width)
 
 
 def recognised_network(tensors: Tensors) -> ResNet:

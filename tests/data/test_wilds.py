@@ -111,3 +111,10 @@ def test_a_faulty_table(make, file, old, new, message, tmp_path):
 def test_a_split_that_a_set_lacks(tmp_path):
     with pytest.raises(InputError, match="Unknown split of waterbirds: 'id_val'"):
         read_wilds(made.waterbirds(tmp_path), splits="id_val")
+
+
+def test_an_image_folder_with_a_table_of_its_own_is_no_wilds_set(tmp_path):
+    for name in ("a/cat", "a/dog", "b/cat"):
+        made.save(tmp_path / name / "0.png", 0)
+    (tmp_path / "metadata.csv").write_text("img_filename,author\na/cat/0.png,me\n")
+    assert read_labelled_images(str(tmp_path), 4).env_names == ("a", "b")

@@ -110,6 +110,7 @@ def without(start):
         ({"layer_type": "bottleneck"}, "bottleneck blocks needs layer1.0.downsample.0.weight"),
         ({"embedding_size": 8}, r"conv1.weight of shape \(8, 8, 3, 3\), not \(4, 4, 3, 3\)"),
         ({"change": lambda t: t | {"fc.bias": np.nan * t["fc.bias"]}}, "fc.bias .* not finite"),
+        ({"depths": None}, "has depths None"),
         ({"model_type": "vit"}, "no plain ResNet: .* model_type 'vit'"),
         ({"downsample_in_bottleneck": True}, "downsample_in_bottleneck True"),
         ({"architecture": "resnetblur18"}, "architecture 'resnetblur18'"),

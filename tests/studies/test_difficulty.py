@@ -90,7 +90,7 @@ def test_an_environment_with_other_labels_shows_in_the_gap_and_weighs_a_ranking(
 
 def test_waterbirds_gives_the_class_shares_of_table_3_7(tmp_path):
     fields = {"data": str(made.waterbirds(tmp_path)), "backbone": "random", "image_size": "32"}
-    report = difficulty.STUDY.run(resolve(difficulty.STUDY, "thesis", fields))
+    report = difficulty.STUDY.run(resolve(difficulty.STUDY, "thesis", fields), tmp_path / "out")
     found = means(report, "waterbirds")
     assert found["difficulty_ratio_by_accuracy"] == pytest.approx(2 / 3)
     assert found["mean_gap_by_accuracy"] == pytest.approx(2 / 3 * (14 - 4) / 18)
@@ -98,6 +98,14 @@ def test_waterbirds_gives_the_class_shares_of_table_3_7(tmp_path):
     assert found["mean_gap"] == 0
     for words in ("have one class", "its ratio is 0/0", "undefined"):
         assert words in report.to_markdown()
+    given = {
+        "results": {"algorithm": ["a", "b"], "Waterbirds": [5, 6]},
+        "difficulty": tmp_path / "out",
+    }
+    with pytest.raises(InputError, match="difficulty_ratio_by_accuracy"):
+        rank.STUDY.run(rank.Config(**given))
+    ranked = rank.STUDY.run(rank.Config(**given, weight="difficulty_ratio_by_accuracy"))
+    assert ranked.results.about["data"]["difficulty"] == [pytest.approx(2 / 3)]
 
 
 def test_camelyon_has_three_hospitals_and_reads_no_test_image(tmp_path):

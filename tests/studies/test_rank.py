@@ -8,9 +8,13 @@ from numpy.testing import assert_allclose
 from ood_jax.errors import InputError
 from ood_jax.launch.main import main
 from ood_jax.launch.settings import resolve
-from ood_jax.studies import linear, rank
+from ood_jax.studies import domains, linear, rank
 
 CLEAN = "algorithm,birds,faces\nERM,72.5,47\nIRM,77,51.25\nGroup DRO,70,88\n"
+LONG = (
+    "ERM,birds,{birds}72.5\nERM,faces,{faces}47\nIRM,birds,{birds}77\nIRM,faces,{faces}51.25\n"
+    "Group DRO,birds,{birds}70\nGroup DRO,faces,{faces}88\n"
+)
 MEANS = [[72.5, 47], [77, 51.25], [70, 88]]
 
 
@@ -53,6 +57,14 @@ def test_table_3_9(capsys):
         "algorithm,task,accuracy\nERM,birds,72.5\nerm,faces,47\nIRM,Birds,77\nIRM,faces,51.25\n"
         "Group DRO,birds,70\ngroup_dro,faces,88\n",
         "algorithm,seed,birds,faces\nERM,0,72,47\nERM,1,73,\nIRM,0,77,51.25\nGroup DRO,5,70,88\n",
+        "algorithm,seed,birds,faces\nERM,0,72.5,47\nERM,std,1,1\n"
+        "IRM,0,77,51.25\nGroup DRO,0,70,88\n",
+        "algorithm,birds_mean,birds_std,faces_mean,faces_std,avg_acc,std\nERM,72.5,2,47,2,3,3\n"
+        "IRM,77,2,51.25,2,3,3\nGroup DRO,70,2,88,2,3,3\n",
+        "algorithm,dataset,model,val_acc,std,mean\n" + LONG.format(birds="r,9,2,", faces="r,9,2,"),
+        "algorithm,task,metric,value\n"
+        + LONG.format(birds="worst,", faces="mean,")
+        + "ERM,birds,other,3\nERM,Avg,mean,3\n",
     ],
 )
 def test_tables_as_people_write_them(text):
@@ -70,6 +82,8 @@ def test_tables_as_people_write_them(text):
         "algorithm,a,b,c\nerm,50 ± 2,50 (2),50 +/- 2\nother,52,47.9,52.1\nthird,53,53,49\n",
         "algorithm,a,a se,b,b_se,c,c (SE)\nerm,50,2,50,2,50,2\nother,52,9,47.9,9,52.1,9\n"
         "third,53,0,53,0,49,0\n",
+        "algorithm,task,value,se\nerm,a,50,2\nerm,b,50,2\nother,a,51,0\nother,b,51,0\n"
+        "third,a,53,9\nthird,b,53,9\n",
     ],
 )
 def test_the_score_needs_a_lead_beyond_erms_error_bar(text):
@@ -116,6 +130,14 @@ def test_names_stay_text(tmp_path):
         ({"weights": "task,difficulty\nbirds,1\nfaces,-1\n"}, "at least 0"),
         ({"weights": "task,difficulty\nbirds,0\nfaces,0\n"}, "nothing to weigh by"),
         ({"weights": "task,difficulty\nbirds,1\nfaces,1\nBirds,2\n"}, "several difficulties"),
+        ({"weights": "task,difficulty\nbirds,66\nfaces,0.39\n"}, "mix percentages"),
+        ({"difficulty": {"task": ["birds"], "difficulty": [1, 2]}}, "as long as"),
+        ({"text": CLEAN.replace("51.25", "51 2.5")}, "'51 2.5', .* is no number"),
+        ({"text": "algorithm,task,top1\nerm,a,5\nirm,a,6\n"}, "needs one named value"),
+        (
+            {"text": "algorithm,task,seed,metric,value\nerm,a,0,test_acc,85\nx,a,0,test_acc,.9\n"},
+            "mixed with",
+        ),
         ({"baseline": "irn"}, "Did you mean 'IRM'"),
         ({"algorithms": "erm"}, "needs two algorithms"),
         ({"tasks": "bird"}, "Did you mean 'birds'"),
@@ -132,6 +154,32 @@ def test_refusals(arguments, message, tmp_path):
 
 def test_a_small_percentage_can_be_declared():
     assert data(ranked(CLEAN.replace("51.25", "0.5"), unit="percent"))["means"][1] == [77, 0.5]
+    fractions = {"algorithm": ["mine"], "birds": [0.75], "faces": [0.5]}
+    assert data(ranked(results=["results.csv", fractions], unit="percent"))["means"][3] == [75, 50]
+
+
+@pytest.mark.parametrize("metric", ["error_rate", "test_rmse", "Top-1 error"])
+def test_errors_rank_from_the_lowest(metric):
+    text = f"algorithm,task,metric,value\nerm,a,{metric},5\nirm,a,{metric},6\n"
+    assert data(ranked(text))["rankings"]["average"]["ranks"] == [1, 2]
+
+
+def test_workdirs_of_one_dataset_join_only_on_the_same_environments():
+    def launch(workdir, algorithm, *envs):
+        fields = {"model": "linear", "seeds": 2, "draws": 1, "steps": 5, "in_turn": True}
+        config = domains.Config(algorithms=algorithm, test_envs=envs, **fields)
+        summary = domains.STUDY.run(config, workdir).data["summary"]
+        return summary.query("metric == 'test_accuracy' and test_env == 'all'")["mean"].item()
+
+    erm, one, two = launch("erm", "erm", "a", "b"), launch("a", "sd", "a"), launch("b", "sd", "b")
+    for metric in ("test_accuracy", "test_worst_group_accuracy"):
+        with pytest.raises(InputError, match="no result for sd on data's b"):
+            ranked(results="erm,a", by="dataset", metric=metric)
+    assert_allclose(
+        data(ranked(results="erm,a,b", by="dataset"))["means"], [[erm], [(one + two) / 2]]
+    )
+    table = {"algorithm": ["theirs"], "Data": [0.5]}
+    assert data(ranked(results=["erm", table]))["means"] == [[pytest.approx(erm)], [0.5]]
 
 
 def test_a_linear_workdir_ranks_by_low_error_and_is_never_overwritten():

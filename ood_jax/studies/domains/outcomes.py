@@ -207,7 +207,7 @@ def tidy_tables(
             for metric, values in outcome.metrics(envs).items():
                 if (statistics := summarise(values)).n:
                     summary.append((*key, name, metric, *statistics))
-                if metric.startswith("test_"):
+                if metric.startswith("test_") and (metric != OFFICIAL or name == "all"):
                     cells.append((setting.name, name, *key, metric, values))
         for name, group, rows, statistics in group_summaries(outcome, setting):
             groups.append((*key, name, group, rows, f"test_{setting.unit}", *statistics))

@@ -12,10 +12,15 @@ from ood_jax.studies.common import listed, option
 from ood_jax.studies.values import convert
 
 MAX_RESAMPLES = 100_000
+BY_ACCURACY = "_by_accuracy"
 _CHOICES = {
     "by": ("auto", "environment", "dataset"),
     "unit": ("auto", "percent", "plain"),
-    "weight": ("difficulty_ratio", "mean_gap", "excess_gap"),
+    "weight": tuple(
+        name + end
+        for end in ("", BY_ACCURACY)
+        for name in ("difficulty_ratio", "mean_gap", "excess_gap")
+    ),
 }
 
 

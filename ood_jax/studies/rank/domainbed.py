@@ -93,8 +93,9 @@ def _candidates(runs: Runs, test: int, rule: str) -> Iterator[tuple[float, int, 
                 scores = [pair[step][env, 0] for env, pair in pairs.items() if is_whole]
             if np.isnan([*scores, values[test, 0]]).any():
                 raise InputError(
-                    f"Two jobs have the same dataset, algorithm, trial_seed and hparams_seed "
-                    f"{draw}, and other accuracies at step {step}. Give each sweep its own folder."
+                    f"At step {step} of draw {draw}, an accuracy is NaN, or two lines for one "
+                    "job disagree. Give each sweep its own folder, and delete a restarted job's "
+                    "earlier lines."
                 )
             if scores:
                 yield float(np.mean(scores)), draw, -step, float(values[test, 0])

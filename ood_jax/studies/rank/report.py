@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from ood_jax.analysis import Plot, Report, Summary, Table, rank_agreement
 from ood_jax.analysis.plots import colour, literal
 from ood_jax.analysis.text import format_number
+from ood_jax.data.image_sources import some
 from ood_jax.sweep import Results
 
 _MAX_PLOTTED = 40
@@ -72,7 +73,7 @@ def _side_by_side(data: dict[str, Any], order: list[int]) -> Table:
             f"(rank {ranks[row]})"
             for row in order
         ]
-    caption = f"Over {len(data['tasks'])} task{'s' * (len(data['tasks']) > 1)}, with each rank."
+    caption = f"Tasks: {some(data['tasks'], 12)}."
     caption += " Lower results are better." * data["lower_is_better"]
     if data["baseline"]:
         caption += (

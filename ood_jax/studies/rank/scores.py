@@ -10,10 +10,11 @@ from ood_jax.data.image_sources import some
 from ood_jax.errors import InputError
 from ood_jax.studies.rank.config import Config
 from ood_jax.studies.rank.names import find, folded
-from ood_jax.studies.rank.sources import UNNAMED, read_all
+from ood_jax.studies.rank.sources import read_all
+from ood_jax.studies.rank.tables import UNNAMED
 
 MAX_CELLS = 10_000
-_LOWER_IS_BETTER = re.compile(r"(^|[\s_])(error|mse|loss)$", re.IGNORECASE)
+_LOWER_IS_BETTER = re.compile(r"(^|[\s_])(err|error|r?mse|mae|loss)($|[\s_])", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,11 +39,11 @@ def load(config: Config, notes: list[str]) -> Scores:
     for column in ("algorithm", "dataset", "env"):
         frame[column] = _spelt_alike(frame[column])
     frame = _chosen(frame, "algorithm", config.algorithms)
-    _refuse_repeats(frame, ["dataset", "env"])
     frame = _with_tasks(frame, config.by, notes)
+    _refuse_repeats(frame, ["dataset", "env"])
     frame = _chosen(frame.assign(task=_spelt_alike(frame["task"])), "task", config.tasks)
     lower_is_better = _direction(frame, config.lower_is_better, notes)
-    frame = _dataset_means(_in_one_unit(frame, config.unit))
+    frame = _dataset_means(_in_one_unit(frame, config.unit, notes))
     _refuse_repeats(frame, ["task"])
     algorithms, tasks = [*dict.fromkeys(frame["algorithm"])], [*dict.fromkeys(frame["task"])]
     if len(algorithms) < 2:
@@ -103,13 +104,26 @@ def _with_tasks(frame: pd.DataFrame, by: str, notes: list[str]) -> pd.DataFrame:
     def has(rows: pd.Series) -> pd.Series:
         return rows.groupby([frame["dataset"], frame["source"]]).transform("any")
 
-    if by == "dataset" or (by == "auto" and datasets > 1):
+    columns = {*map(folded, frame["env"][~is_named].unique())}
+    is_a_column = bool(columns & {*map(folded, frame["dataset"].unique())})
+    if by == "dataset" or (by == "auto" and (datasets > 1 or is_a_column)):
+        _require_same_environments(frame[is_named & ~is_whole])
         if datasets:
             notes.append("A task is a dataset, and its result is over all its test environments.")
         tasks = frame["dataset"].where(is_named, frame["env"])
         return frame.assign(task=tasks)[is_whole | ~has(is_whole)]
     tasks = frame["env"].where(~is_named | (datasets == 1), frame["dataset"] + "/" + frame["env"])
     return frame.assign(task=tasks.where(~is_whole, frame["dataset"]))[~is_whole | ~has(~is_whole)]
+
+
+def _require_same_environments(frame: pd.DataFrame) -> None:
+    for dataset, rows in frame.groupby("dataset"):
+        for algorithm, envs in rows.groupby("algorithm")["env"]:
+            if absent := sorted({*rows["env"]} - {*envs}):
+                raise InputError(
+                    f"There is no result for {algorithm} on {dataset}'s {some(absent)}, which "
+                    "others have. Fill it, narrow algorithms, or set by=environment and tasks."
+                )
 
 
 def _dataset_means(frame: pd.DataFrame) -> pd.DataFrame:
@@ -145,13 +159,16 @@ def _direction(frame: pd.DataFrame, given: bool | None, notes: list[str]) -> boo
     return lower
 
 
-def _in_one_unit(frame: pd.DataFrame, unit: str) -> pd.DataFrame:
-    # Ours and DomainBed's are known to be fractions, or errors with no such unit.
-    is_ours = frame["metric"].str.startswith("test_") & (frame["seed"] != "")
-    is_fraction = is_ours & frame["metric"].str.contains("accuracy") & ~frame["is_percent"]
+def _in_one_unit(frame: pd.DataFrame, unit: str, notes: list[str]) -> pd.DataFrame:
+    values = frame["value"]
+    # A workdir's errors, such as squared ones, have no such unit.
+    is_checked = ~frame["is_ours"] | frame["metric"].str.contains("accuracy")
     if unit == "percent":
-        return frame.assign(value=frame["value"].mask(is_fraction, 100 * frame["value"]))
-    values, is_checked = frame["value"], is_fraction | ~is_ours
+        is_large = (values > 1) | frame["is_percent"]
+        is_fraction = is_checked & ~is_large.groupby(frame["place"]).transform("any")
+        if is_fraction.any():
+            notes.append(f"Took as fractions: {some(frame['source'][is_fraction].unique())}.")
+        return frame.assign(value=values.mask(is_fraction, 100 * values))
     large = frame[is_checked & ((values > 1) | frame["is_percent"])]
     small = frame[is_checked & (values > 0) & (values <= 1) & ~frame["is_percent"]]
     if unit == "auto" and len(large) and len(small):
@@ -161,6 +178,7 @@ def _in_one_unit(frame: pd.DataFrame, unit: str) -> pd.DataFrame:
         )
         raise InputError(
             f"Percentages seem mixed with fractions: {one}, and {other}. Use one unit. Or set "
-            "unit=percent if all of a table's are percentages, or unit=plain if they are neither."
+            "unit=percent if a source with any value above 1 has only percentages, or unit=plain "
+            "if they are neither."
         )
     return frame

@@ -1,7 +1,7 @@
-"""Every source's results in one frame, with the fields of `Result` and its `source`."""
+"""Every source's results in one frame, with the fields of `Result` and where each is from."""
 
 import pathlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -9,14 +9,15 @@ from etils import epath
 
 from ood_jax import sweep
 from ood_jax.data import read_table
+from ood_jax.data.image_sources import some
 from ood_jax.errors import InputError
 from ood_jax.studies.rank import domainbed, tables
 from ood_jax.studies.rank.config import Config
 from ood_jax.studies.rank.names import find
 from ood_jax.sweep.workdir import Workdir
 
-# The dataset of a table that names none, whose tasks may be datasets or environments.
-UNNAMED = ""
+# Their value for a whole dataset is the mean of its environments'.
+_MEAN_METRICS = ("test_accuracy", "test_mse")
 
 
 def read_all(config: Config, notes: list[str]) -> pd.DataFrame:
@@ -30,13 +31,16 @@ def read_all(config: Config, notes: list[str]) -> pd.DataFrame:
     for source in config.results:
         name, source = _named(source)
         where = source if isinstance(source, str) else "the table"
-        frame = pd.DataFrame(_read(source, where, config, notes), columns=tables.Result._fields)
+        results, is_ours = _read(source, where, config, notes)
+        frame = pd.DataFrame(results, columns=tables.Result._fields)
         if frame.empty:
             raise InputError(f"There is no result in {where}.")
-        frame = _only(
-            _only(frame, "selection", config.selection, where), "metric", config.metric, where
-        )
-        frames.append(frame.assign(source=where, **({"dataset": name} if name else {})))
+        frame = frame.assign(source=where, is_ours=is_ours, place=len(frames))
+        for column in ("selection", "metric"):
+            frame = _only(frame, column, getattr(config, column), notes)
+        if is_ours:
+            frame = frame[(frame["env"] != "all") | ~frame["metric"].isin(_MEAN_METRICS)]
+        frames.append(frame.assign(dataset=name) if name else frame)
     return pd.concat(frames, ignore_index=True)
 
 
@@ -65,7 +69,10 @@ def _named(source: Any) -> tuple[str | None, Any]:
     return name.strip(), path.strip()
 
 
-def _read(source: Any, where: str, config: Config, notes: list[str]) -> list[tables.Result]:
+def _read(
+    source: Any, where: str, config: Config, notes: list[str]
+) -> tuple[list[tables.Result], bool]:
+    """The results, and whether they are a workdir's or DomainBed's, and so of a known unit."""
     if not isinstance(source, str):
         frame = source
     elif workdir := workdir_table(source, "seeds.csv", notes):
@@ -74,8 +81,9 @@ def _read(source: Any, where: str, config: Config, notes: list[str]) -> list[tab
                 f"{source} has no seeds.csv. The linear, domains and vision studies write one, as "
                 "does `ood-jax report` for their workdirs."
             )
+        return tables.read_results(frame, notes, is_ours=True) if len(frame) else [], True
     elif files := domainbed.find_files(path := pathlib.Path(source).expanduser()):
-        return domainbed.read_results(files, config.selection, notes)
+        return domainbed.read_results(files, config.selection, notes), True
     elif path.is_dir():
         raise InputError(
             f"{path} has neither a workdir's config.json, nor DomainBed's JOB/{domainbed.FILE}."
@@ -87,18 +95,30 @@ def _read(source: Any, where: str, config: Config, notes: list[str]) -> list[tab
         notes += frame.attrs.get("notes", ())
     try:
         frame = pd.DataFrame(dict(frame)) if isinstance(frame, Mapping) else frame
-        return tables.read_results(frame, UNNAMED, notes)
+        return tables.read_results(frame, notes), False
     except ValueError as error:
         raise InputError(f"Cannot rank {where}. {error}") from None
 
 
-def _only(frame: pd.DataFrame, column: str, wanted: str | None, where: str) -> pd.DataFrame:
-    """The rows with the wanted metric or rule, if the source names any."""
-    values = [*dict.fromkeys(frame[column])]
-    if values == [""]:
+def _only(frame: pd.DataFrame, column: str, wanted: str | None, notes: list[str]) -> pd.DataFrame:
+    """The rows with the wanted metric or rule, and those that name none.
+
+    By default it is a workdir's first, and in a table each task's first.
+    """
+    where, is_ours = frame.iloc[0][["source", "is_ours"]]
+    if not (values := [*filter(None, frame[column].unique())]):
         return frame
-    # Never the oracle by default, if there is a fair rule.
-    usual = min(values, key=lambda value: (value != "training_domain", value == "oracle"))
-    return frame[
-        frame[column] == (find(wanted, values, f"{column} of {where}:") if wanted else usual)
-    ]
+
+    def usual(given: Iterable[str]) -> str:
+        # Never the oracle, if there is a fair rule.
+        return min(given, key=lambda name: (not name, name != "training_domain", name == "oracle"))
+
+    if wanted or is_ours:
+        chosen = find(wanted, values, f"{column} of {where}:") if wanted else usual(values)
+    else:
+        chosen = frame.groupby(["dataset", "env"])[column].transform(usual)
+    kept = frame[(frame[column] == chosen) | (frame[column] == "")]
+    for names in ("algorithm", "dataset", "env") if wanted or not is_ours else ():
+        if lost := sorted({*frame[names]} - {*kept[names], "all"}):
+            notes.append(f"Left out {some(lost)}, which {where} has under another {column} only.")
+    return kept

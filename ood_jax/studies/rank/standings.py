@@ -30,6 +30,8 @@ def describe(config: Config) -> dict[str, Any]:
             f"{found.algorithms[baseline]} has no error bar on {bare.sum()} of {len(bare)} tasks, "
             "so there any difference from it scores."
         )
+    if baseline is not None and ((seeds[baseline] == 1) & ~bare).any():
+        notes.append("The score takes the table's error bars for standard errors.")
     options = {
         "baseline": baseline,
         "difficulty": difficulty,

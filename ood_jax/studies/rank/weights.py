@@ -12,7 +12,7 @@ from ood_jax.data import read_table
 from ood_jax.data.image_sources import some
 from ood_jax.data.table_cells import find_column, named_columns
 from ood_jax.errors import InputError
-from ood_jax.studies.rank.config import Config
+from ood_jax.studies.rank.config import BY_ACCURACY, Config
 from ood_jax.studies.rank.names import folded
 from ood_jax.studies.rank.sources import workdir_table
 from ood_jax.studies.rank.tables import number, texts
@@ -28,13 +28,13 @@ def load(config: Config, tasks: list[str], notes: list[str]) -> np.ndarray | Non
     if absent := [task for task in tasks if not weights[task]]:
         raise InputError(
             f"There is no difficulty for {some(absent)}. It is given for "
-            f"{some(dict.fromkeys(name for name, _ in given), 12)}."
+            f"{some(dict.fromkeys(name for name, _ in given), 12)}. See also by=dataset."
         )
     for task, values in weights.items():
         if any(map(math.isnan, values)):
             raise InputError(
                 f"The difficulty of {task} is missing, or is the ratio 0/0 of equal accuracies. "
-                "Give one, or set weight=mean_gap."
+                f"Give one, or set weight to mean_gap or difficulty_ratio{BY_ACCURACY}."
             )
         if len(values) > 1:
             raise InputError(f"{task} has several difficulties: {sorted(values)}. Keep one.")
@@ -45,6 +45,19 @@ def load(config: Config, tasks: list[str], notes: list[str]) -> np.ndarray | Non
     found = np.array([values.pop() for values in weights.values()])
     if not found.any():
         raise InputError("Every task has the difficulty 0, so there is nothing to weigh by.")
+    if (
+        config.unit != "plain"
+        and ((found > 0) & (found <= 1) & (20 * found < found.max())).any()
+        and found.max() > 1
+    ):
+        raise InputError(
+            f"The difficulties seem to mix percentages with fractions: {found.max():g} and "
+            f"{found[found > 0].min():g}. Use one unit, or set unit=plain."
+        )
+    if weightless := [task for task, weight in zip(tasks, found, strict=True) if not weight]:
+        notes.append(
+            f"With the difficulty 0, {some(weightless)} has no say in the weighted ranking."
+        )
     if len(tasks) > 1 and np.allclose(found, found[0], rtol=1e-9, atol=0):
         notes.append(
             f"Every task has the difficulty {found[0]:.3g}, so the weighted ranking is the "
@@ -56,6 +69,8 @@ def load(config: Config, tasks: list[str], notes: list[str]) -> np.ndarray | Non
 def _read(source: Any, weight: str, notes: list[str]) -> Iterator[tuple[str, float]]:
     if isinstance(source, Mapping):
         is_table = {"task", "difficulty"} <= source.keys()
+        if is_table and np.size(source["task"]) != np.size(source["difficulty"]):
+            raise InputError("The difficulty table's two columns must be as long as each other.")
         source = pd.DataFrame(
             source if is_table else source.items(), columns=["task", "difficulty"]
         )
@@ -71,6 +86,8 @@ def _read(source: Any, weight: str, notes: list[str]) -> Iterator[tuple[str, flo
     if about.get("study") != "difficulty" or summary is None:
         raise InputError(f"{source} is no workdir of the difficulty study.")
     data = about["data"]
+    if weight not in {*summary["metric"]}:  # Its only figures are by accuracy.
+        weight = weight.removesuffix(BY_ACCURACY)
     notes.append(f"Difficulty: the {weight} of {source}.")
     if any(1 in task["classes"] for task in data["tasks"].values()):
         notes.append(f"{source} has environments of one class, so its difficulty means little.")

@@ -14,6 +14,12 @@ from ood_jax.studies.vision.outcomes import Outcomes
 from ood_jax.sweep import Results
 
 _ATTENTION = "attention/"
+_PANELS = {
+    "sort_of_clevr": "{} held out",
+    "not_so_clevr": "{} held out",
+    "multi_mnist": "trained on {} digits",
+    "synbols": "{} split",
+}
 
 
 def plots(results: Results, found: Outcomes) -> list[Plot]:
@@ -25,6 +31,7 @@ def plots(results: Results, found: Outcomes) -> list[Plot]:
     }
     figures = [Plot("samples", "Images as the task draws them, with answers.", image_rows(rows))]
     if len(curves := _curves(found, data)):
+        curves["panel"] = curves["panel"].map(_PANELS[results.about["config"]["task"]].format)
         for part in ("test", "training"):
             figure = line_panels(curves[curves["part"] == part], "epoch", f"{part} accuracy")
             caption = f"Accuracy on the {part} images, with the deviation over seeds."
