@@ -22,6 +22,7 @@ class Rows(struct.PyTreeNode):
         columns: For a table with categories, the column of x that each feature reads, [F].
         codes: The category that each feature stands for, or -1 for a quantity, [F].
         n_groups: Static.
+        standardise: Whether the columns of x[N, D] are standardised. Static.
     """
 
     x: Array
@@ -32,6 +33,7 @@ class Rows(struct.PyTreeNode):
     columns: Array | None
     codes: Array | None
     n_groups: int = struct.field(pytree_node=False)
+    standardise: bool = struct.field(pytree_node=False, default=True)
 
     @classmethod
     def of(cls, dataset: Dataset, group: np.ndarray, n_groups: int) -> Self:
@@ -66,7 +68,7 @@ class Scaling(struct.PyTreeNode):
     def fit(cls, rows: Rows, is_training: Array) -> Self:
         """From the rows where `is_training[N]`."""
         x = y = seen = None
-        if rows.x.ndim == 2:
+        if rows.x.ndim == 2 and rows.standardise:
             mean, deviation = _moments(rows.x, is_training[:, None] & ~jnp.isnan(rows.x))
             # A column that never varies in training can say nothing, whatever it holds later.
             x = mean, jnp.where(deviation > 0, 1 / deviation, 0)

@@ -29,11 +29,12 @@ def test_a_frozen_backbone_feeds_its_last_stage_and_the_workdir_can_be_ranked(tm
         data=dataclasses.replace(DIGITS, x=images),
         algorithms=("erm", "sd"),
         model="linear",
-        hyperparameters="lr=0.03",
+        hyperparameters="lr=0.1",
         test_envs=("red", "orange"),
     )
     expected = jax.jit(lambda b: b.features(images)[-1])(load_resnet("random"))
-    assert_allclose(domains.STUDY.trials(frozen)[0].data.arrays.x, expected, atol=1e-4)
+    rows, split = jax.jit(domains.STUDY.trials(frozen)[0].data.__call__)(jax.random.key(0))
+    assert_allclose(split.scaling.inputs(rows, np.arange(500)), expected, atol=1e-4)
     summary = domains.STUDY.run(frozen, tmp_path).data["summary"].query("metric == 'test_accuracy'")
     assert summary["mean"].min() > 0.8
     ranked = rank.STUDY.run(rank.Config(results=tmp_path))

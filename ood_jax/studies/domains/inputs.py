@@ -82,7 +82,9 @@ class Inputs:
             x = features_of(self._backbone, dataset, -1, config.side, config.feature_cache)
         else:
             x = np.asarray(dataset.x)
-        return Rows.of(dataclasses.replace(dataset, x=x), *self._groups)
+        rows = Rows.of(dataclasses.replace(dataset, x=x), *self._groups)
+        # A backbone's features share a scale, and standardising would blow up those that are rare.
+        return rows.replace(standardise=not config.is_frozen)
 
     def source(self, splitter: Splitter) -> SharedData:
         """The data of the runs with this splitter."""
