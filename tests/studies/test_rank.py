@@ -62,6 +62,7 @@ def test_table_3_9(capsys):
         "algorithm,birds_mean,birds_std,faces_mean,faces_std,avg_acc,std\nERM,72.5,2,47,2,3,3\n"
         "IRM,77,2,51.25,2,3,3\nGroup DRO,70,2,88,2,3,3\n",
         "algorithm,dataset,model,val_acc,std,mean\n" + LONG.format(birds="r,9,2,", faces="r,9,2,"),
+        "algorithm,birds,faces,Remarks\nERM,72.5,47,run 2\nIRM,77,51.25,\nGroup DRO,70,88,ok\n",
         "algorithm,task,metric,value\n"
         + LONG.format(birds="worst,", faces="mean,")
         + "ERM,birds,other,3\nERM,Avg,mean,3\n",

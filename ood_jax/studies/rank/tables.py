@@ -103,7 +103,8 @@ def _task_columns(
     columns: dict[str, list[str]], notes: list[str]
 ) -> dict[str, tuple[list[str], list[str] | None]]:
     """Each task's cells, as `PACS` or `PACS mean`, and its error bars, as `PACS se`."""
-    if derived := [header for header in columns if _SUMMARY_COLUMN.fullmatch(header)]:
+    derived = [h for h, cells in columns.items() if _SUMMARY_COLUMN.fullmatch(h) or _is_text(cells)]
+    if derived:
         notes.append(f"Left out as no task: the column {', '.join(derived)}.")
     values: dict[str, str] = {}
     bars = {}
@@ -119,6 +120,12 @@ def _task_columns(
     if not tasks:
         raise InputError("It needs a column for each task.")
     return {task: (columns[h], columns[bar] if bar else None) for task, (h, bar) in tasks.items()}
+
+
+def _is_text(cells: list[str]) -> bool:
+    """Whether a column holds words, such as remarks, and nothing that starts as a number."""
+    filled = [_DECORATION.sub("", cell) for cell in cells if cell.casefold() not in _NO_RESULT]
+    return bool(filled) and all(cell[:1].isalpha() for cell in filled)
 
 
 def texts(header: str, column: pd.Series) -> list[str]:
