@@ -18,6 +18,10 @@ from ood_jax.algorithms.eqrm import EQRM
 from ood_jax.algorithms.erm import ERM
 from ood_jax.algorithms.fish import Fish
 from ood_jax.algorithms.fishr import Fishr
+from ood_jax.algorithms.games.channels import Channel, GumbelSoftmax, Reinforce
+from ood_jax.algorithms.games.game import Agents, ReferentialGame, Rollout
+from ood_jax.algorithms.games.lars import lars
+from ood_jax.algorithms.games.population import Population, PopulationState
 from ood_jax.algorithms.ib import IBERM, IBIRM
 from ood_jax.algorithms.iga import IGA
 from ood_jax.algorithms.irm import IRMv1
@@ -51,9 +55,11 @@ __all__ = [
     "MMD",
     "SD",
     "ANDMask",
+    "Agents",
     "Annealed",
     "CVaRDRO",
     "CalibratedDRO",
+    "Channel",
     "ChiSquareDRO",
     "Choice",
     "Fish",
@@ -62,6 +68,7 @@ __all__ = [
     "Forward",
     "GroupDRO",
     "GroupProblem",
+    "GumbelSoftmax",
     "IRMv1",
     "ISRMean",
     "Learner",
@@ -72,13 +79,19 @@ __all__ = [
     "Model",
     "NNXModel",
     "OneMinusLogUniform",
+    "Population",
+    "PopulationState",
     "PreparedBatch",
+    "ReferentialGame",
+    "Reinforce",
     "Risks",
+    "Rollout",
     "SANDMask",
     "StatefulModel",
     "Uniform",
     "VREx",
     "WhitenedERM",
+    "lars",
     "mixture_calibration",
     "sample_weights",
     "size_adjustment",

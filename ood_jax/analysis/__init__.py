@@ -2,6 +2,17 @@
 
 from ood_jax.analysis.difficulty import difficulty_ratio, mean_gap
 from ood_jax.analysis.groups import GroupMetrics, group_metrics
+from ood_jax.analysis.language import (
+    NMI,
+    accuracy_ceiling,
+    bosdis,
+    nmi,
+    posdis,
+    speaker_agreement,
+    symbols_used,
+    topsim,
+    vocabulary_overlap,
+)
 from ood_jax.analysis.pictures import plot_attention
 from ood_jax.analysis.ranking import Ranking, rank_agreement, rank_algorithms
 from ood_jax.analysis.report import Plot, Report, Table, write_report
@@ -10,6 +21,7 @@ from ood_jax.analysis.statistics import Interval, Summary, paired_bootstrap, sum
 from ood_jax.analysis.sweeps import sweep_report
 
 __all__ = [
+    "NMI",
     "GroupMetrics",
     "Interval",
     "Plot",
@@ -17,17 +29,25 @@ __all__ = [
     "Report",
     "Summary",
     "Table",
+    "accuracy_ceiling",
+    "bosdis",
     "difficulty_ratio",
     "group_metrics",
     "mean_gap",
+    "nmi",
     "paired_bootstrap",
     "plot_attention",
+    "posdis",
     "rank_agreement",
     "rank_algorithms",
     "select_checkpoint",
     "select_draws",
+    "speaker_agreement",
     "summarise",
     "sweep_report",
+    "symbols_used",
     "t_interval",
+    "topsim",
+    "vocabulary_overlap",
     "write_report",
 ]

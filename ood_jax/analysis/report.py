@@ -18,7 +18,7 @@ from ood_jax.analysis.text import escape_latex, escape_markdown, to_csv, to_late
 from ood_jax.sweep import Results
 from ood_jax.sweep.workdir import write_atomically
 
-_ENCODED = re.compile(r'"iVBORw0KGgo[^"]*"')  # A PNG in base 64, which no one reads.
+_ENCODED = re.compile(r'"(iVBORw0KGgo|/9j/)[^"]*"')  # A PNG or JPEG in base 64, which no one reads.
 
 
 class Table(NamedTuple):

@@ -28,6 +28,16 @@ from ood_jax.data.table_dataset import table_dataset
 from ood_jax.data.tables import read_table
 from ood_jax.data.tfds import read_tfds
 from ood_jax.data.wilds import read_wilds
+from ood_jax.data.worlds import (
+    HoldOut,
+    World,
+    WorldSplit,
+    adjacency_world,
+    attribute_world,
+    graph_world,
+    random_graphs,
+    tree_world,
+)
 
 __all__ = [
     "LINEAR_PROBLEMS",
@@ -35,6 +45,7 @@ __all__ = [
     "Batch",
     "Dataset",
     "GroupedRows",
+    "HoldOut",
     "ImageFiles",
     "ImageTask",
     "LinearData",
@@ -51,11 +62,17 @@ __all__ = [
     "Splitter",
     "Synbols",
     "TableEncoder",
+    "World",
+    "WorldSplit",
+    "adjacency_world",
+    "attribute_world",
     "colored_mnist",
     "draw_synbols",
+    "graph_world",
     "linear_problem",
     "majority_and_minority",
     "place_objects",
+    "random_graphs",
     "read_image_folder",
     "read_images",
     "read_npz",
@@ -71,4 +88,5 @@ __all__ = [
     "stack_environments",
     "table_dataset",
     "tinted_digits",
+    "tree_world",
 ]

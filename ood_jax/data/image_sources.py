@@ -100,6 +100,8 @@ class ImageArray:
     images: np.ndarray
     size: int
 
+    dtype: ClassVar[np.dtype] = np.dtype(np.uint8)
+
     def __post_init__(self) -> None:
         require_colour_or_grey(self.images)
 
@@ -124,6 +126,32 @@ class ImageArray:
         """Hashes of each image's pixels and of the size, [N]."""
         shapes = repr((self.images.shape[1:], self.size)).encode()
         return _hashes((shapes + image.tobytes() for image in self.images), len(self))
+
+
+@dataclasses.dataclass(frozen=True)
+class GaussianBlobs:
+    """So many images whose values are N(0, 1), where a photo's are from 0 to 1."""
+
+    count: int
+    size: int
+
+    dtype: ClassVar[np.dtype] = np.dtype(np.float32)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.count, self.size, self.size, 3
+
+    def __len__(self) -> int:
+        return self.count
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """These rows, each from its own seed."""
+        generators = map(np.random.default_rng, rows.tolist())
+        return np.stack([own.standard_normal(self.shape[1:], np.float32) for own in generators])
+
+    def fingerprints(self) -> np.ndarray:
+        """Hashes of each row's seed and of the size, [N]."""
+        return _hashes((b"blob %d %d" % (row, self.size) for row in range(self.count)), self.count)
 
 
 def require_colour_or_grey(x: Any) -> None:

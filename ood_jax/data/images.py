@@ -70,6 +70,12 @@ def read_image_folder(path: str | os.PathLike, *, size: int = 64, lazy: bool = F
     return dataclasses.replace(named, x=images if lazy else np.asarray(images), notes=notes)
 
 
+def list_images(root: pathlib.Path) -> list[Parts]:
+    """The image files at any depth below a folder, in the order of their names."""
+    found = (parts for parts in _walk(root, (), frozenset()) if _is_image(parts[-1]))
+    return sorted(found, key=lambda parts: tuple(map(_composed, parts)))
+
+
 def _walk(folder: pathlib.Path, below: Parts, ancestors: frozenset[str]) -> Iterator[Parts]:
     """Follows links, and unlike `os.walk` does not pass over a folder that it cannot open."""
     if (real := os.path.realpath(folder)) in ancestors:

@@ -1,10 +1,12 @@
 """NumPy's .npz archives."""
 
 import collections
+import contextlib
 import dataclasses
 import os
 import pathlib
 import zipfile
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -41,8 +43,20 @@ def read_npz(
         task: As in `Dataset.from_arrays`, but whole numbers under `labels` are always classes
             with "auto".
     """
-    file = pathlib.Path(path).expanduser()
     task = choose(task, TASKS, "task")
+    with _opened(path) as archive:
+        return _read(archive, label, env, task)
+
+
+def read_arrays(path: str | os.PathLike) -> dict[str, np.ndarray]:
+    """Every array of an .npz, by its key in lower case."""
+    with _opened(path) as archive:
+        return {key.casefold(): _load(archive, key) for key in archive.files}
+
+
+@contextlib.contextmanager
+def _opened(path: str | os.PathLike) -> Iterator[np.lib.npyio.NpzFile]:
+    file = pathlib.Path(path).expanduser()
     try:
         archive = np.lib.npyio.NpzFile(os.fspath(file), allow_pickle=False)  # type: ignore[arg-type]
     except OSError as error:
@@ -51,7 +65,7 @@ def read_npz(
         raise InputError(f"{file} is damaged, or was not written by numpy.savez.") from None
     with archive:
         try:
-            return _read(archive, label, env, task)
+            yield archive
         except InputError as error:
             raise InputError(f"In {file}: {error}") from None
 

@@ -5,7 +5,21 @@ padding; every environment needs at least one real row.
 """
 
 from ood_jax.ops.attention import layer_attention, rescale, sparsify_top_k
-from ood_jax.ops.augmentation import augment_image, colour_jitter, random_resized_crop, shift_hue
+from ood_jax.ops.augmentation import (
+    augment_image,
+    colour_jitter,
+    contrastive_view,
+    gaussian_blur,
+    random_resized_crop,
+    shift_hue,
+)
+from ood_jax.ops.channel import (
+    cut_at_end,
+    gumbel_softmax,
+    message_lengths,
+    reinforce_loss,
+    stop_weights,
+)
 from ood_jax.ops.features import bottleneck_penalty, coral_penalty, mmd_penalty, sd_penalty
 from ood_jax.ops.gradients import (
     and_mask,
@@ -15,10 +29,12 @@ from ood_jax.ops.gradients import (
     rescaled_and_mask,
     sand_mask,
 )
+from ood_jax.ops.graphs import graph_hash
 from ood_jax.ops.invariance import irm_derivatives, irm_penalty, split_irm_penalty, vrex_penalty
 from ood_jax.ops.masked import masked_mean, masked_variance, zero_padding
 from ood_jax.ops.mixtures import min_norm_mixture, worst_group_update
 from ood_jax.ops.robust import chi_square_risk, cvar, group_dro_update, quantile_risk
+from ood_jax.ops.rounds import draw_rounds, expected_accuracy
 from ood_jax.ops.slices import Conditions, peer_means, worst_slices
 from ood_jax.ops.subspaces import isr_mean_basis, whitening
 
@@ -29,10 +45,17 @@ __all__ = [
     "bottleneck_penalty",
     "chi_square_risk",
     "colour_jitter",
+    "contrastive_view",
     "coral_penalty",
+    "cut_at_end",
     "cvar",
+    "draw_rounds",
+    "expected_accuracy",
     "fishr_penalty",
+    "gaussian_blur",
+    "graph_hash",
     "group_dro_update",
+    "gumbel_softmax",
     "head_gradient_variances",
     "iga_penalty",
     "irm_derivatives",
@@ -41,11 +64,13 @@ __all__ = [
     "layer_attention",
     "masked_mean",
     "masked_variance",
+    "message_lengths",
     "min_norm_mixture",
     "mmd_penalty",
     "peer_means",
     "quantile_risk",
     "random_resized_crop",
+    "reinforce_loss",
     "rescale",
     "rescaled_and_mask",
     "sand_mask",
@@ -53,6 +78,7 @@ __all__ = [
     "shift_hue",
     "sparsify_top_k",
     "split_irm_penalty",
+    "stop_weights",
     "vrex_penalty",
     "whitening",
     "worst_group_update",

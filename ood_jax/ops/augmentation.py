@@ -25,6 +25,33 @@ def augment_image(key: Array, image: Array) -> Array:
     return jnp.where(jax.random.bernoulli(grey_key, 0.1), _grey(image), image)
 
 
+def contrastive_view(key: Array, image: Array) -> Array:
+    """A crop of 8% of the area or more; `colour_jitter` of 0.8 with hue 0.2, four times in five;
+    grey a fifth of the time; and half of the time each, a blur of 0.1 to 2 pixels and a flip.
+
+    Chen et al., "A Simple Framework for Contrastive Learning of Visual Representations", 2020.
+    """
+    chex.assert_rank(image, 3)
+    crop_key, jitter_key, sigma_key, coin_key = jax.random.split(key, 4)
+    jitters, greys, blurs, flips = jax.random.bernoulli(coin_key, np.array([0.8, 0.2, 0.5, 0.5]))
+    image = random_resized_crop(crop_key, image, 0.08)
+    image = jnp.where(jitters, colour_jitter(jitter_key, image, 0.8, 0.2), image)
+    image = jnp.where(greys, _grey(image), image)
+    sigma = jax.random.uniform(sigma_key, minval=0.1, maxval=2.0)
+    image = jnp.where(blurs, gaussian_blur(image, sigma), image)
+    return jnp.where(flips, image[:, ::-1], image)
+
+
+def gaussian_blur(image: Array, sigma: ArrayLike) -> Array:
+    """Each pixel's mean over the image, with weights exp(-d^2 / 2 sigma^2) at d pixels away."""
+
+    def weights(side: int) -> Array:
+        gaps = jnp.arange(side)[:, None] - jnp.arange(side)
+        return jax.nn.softmax(-0.5 * (gaps / sigma) ** 2)
+
+    return jnp.einsum("ih,jw,hwc->ijc", weights(image.shape[0]), weights(image.shape[1]), image)
+
+
 def random_resized_crop(key: Array, image: Array, min_area: ArrayLike) -> Array:
     """A box with area ~ U(min_area, 1) and log aspect ~ U(log 3/4, log 4/3), scaled to [H, W, C].
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ood_jax.data import pixels
-from ood_jax.data.image_sources import ImageArray, ImageFiles
+from ood_jax.data.image_sources import GaussianBlobs, ImageArray, ImageFiles
 from ood_jax.errors import InputError, require_count
 from ood_jax.pretrained.backbone import Backbone
 from ood_jax.pretrained.store import Store
@@ -24,6 +24,8 @@ MIN_SIZE, MAX_SIZE = 32, 1024
 _PART_ROWS, _PART_SECONDS = 1024, 30
 # Of a device's batch. A CPU is fastest on what stays in its caches.
 _CPU_PIXELS, _ACCELERATOR_PIXELS = 2 * 224**2, 64 * 224**2
+
+Source = ImageFiles | ImageArray | GaussianBlobs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Features:
 
 def extract_features(
     backbone: Backbone,
-    images: ImageFiles | np.ndarray | Sequence[str | os.PathLike],
+    images: Source | np.ndarray | Sequence[str | os.PathLike],
     *,
     size: int | None = None,
     cache: str | os.PathLike | None = None,
@@ -91,8 +93,8 @@ def extract_features(
     return Features(len(source), backbone.network.widths, len(missing), store)
 
 
-def _source(images: object, size: int | None) -> ImageFiles | ImageArray:
-    if isinstance(images, ImageFiles):
+def _source(images: object, size: int | None) -> Source:
+    if isinstance(images, Source):
         return images if size is None else dataclasses.replace(images, size=size)
     size = 224 if size is None else size
     if isinstance(images, np.ndarray | jax.Array) and images.dtype.kind not in "OU":
@@ -118,7 +120,7 @@ Batch = tuple[np.ndarray, list[np.ndarray]]
 
 
 def _batches(
-    backbone: Backbone, source: ImageFiles | ImageArray, positions: np.ndarray, per_device: int
+    backbone: Backbone, source: Source, positions: np.ndarray, per_device: int
 ) -> Iterator[Batch]:
     """Positions and their features. A batch is decoded while the devices work on the last."""
     mesh = Mesh(np.array(jax.local_devices()), ("images",))
@@ -128,7 +130,7 @@ def _batches(
     for start in range(0, len(positions) + size, size):
         started = None
         if len(chosen := positions[start : start + size]):
-            images = np.zeros((size, *source.shape[1:]), np.uint8)
+            images = np.zeros((size, *source.shape[1:]), source.dtype)
             images[: len(chosen)] = source.read(chosen)
             started = chosen, _features(placed, jax.device_put(images, by_image))
         if waiting:

@@ -1,10 +1,11 @@
 """Studies: each joins data, learners, a sweep and a report."""
 
-from ood_jax.studies import difficulty, domains, dro, linear, rank, vision
+from ood_jax.studies import difficulty, domains, dro, games, linear, rank, vision
 from ood_jax.studies.common import Study, StudyConfig
 
 STUDIES: dict[str, Study] = {
-    study.STUDY.name: study.STUDY for study in (linear, domains, dro, vision, difficulty, rank)
+    study.STUDY.name: study.STUDY
+    for study in (linear, domains, dro, vision, games, difficulty, rank)
 }
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "difficulty",
     "domains",
     "dro",
+    "games",
     "linear",
     "rank",
     "vision",

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ood_jax import pretrained
-from ood_jax.data import Dataset
 from ood_jax.data.image_sources import ImageFiles, require_colour_or_grey
 from ood_jax.errors import InputError
 from ood_jax.pretrained.loading import is_random
@@ -16,9 +15,9 @@ BACKBONE_HELP = "A ResNet: a name on the Hugging Face hub, resnet18 to resnet152
 CACHE_HELP = "Where features are kept; by default, ~/.cache/ood_jax_features."
 
 
-def load_backbone(given: Any, dataset: Dataset) -> tuple[pretrained.Backbone, str]:
+def load_backbone(given: Any, images: Any) -> tuple[pretrained.Backbone, str]:
     """The backbone, if it suits the data, and what a report calls it."""
-    require_colour_or_grey(dataset.x)
+    require_colour_or_grey(images)
     if isinstance(given, pretrained.Backbone):
         return given, "your own backbone"
     if not isinstance(given, str | os.PathLike):
@@ -29,11 +28,11 @@ def load_backbone(given: Any, dataset: Dataset) -> tuple[pretrained.Backbone, st
 
 def features_of(
     backbone: pretrained.Backbone,
-    dataset: Dataset,
+    images: Any,
     stages: int | Iterable[int],
     size: int,
     cache: str | None,
 ) -> np.ndarray:
     """These stages' features of every row, [N, D]."""
-    own_size = None if isinstance(dataset.x, ImageFiles) else size
-    return pretrained.extract_features(backbone, dataset.x, size=own_size, cache=cache).read(stages)
+    own_size = None if isinstance(images, ImageFiles) else size
+    return pretrained.extract_features(backbone, images, size=own_size, cache=cache).read(stages)

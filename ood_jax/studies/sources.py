@@ -91,16 +91,24 @@ def source_name(source: Any, dataset: data.Dataset) -> str:
     return path.parent.name if name.casefold() == "metadata" else name
 
 
-def _from_table(
+def table_source(
     frame: pd.DataFrame, folder: pathlib.Path, columns: Columns, size: int, task: str, lazy: bool
 ) -> data.Dataset:
+    """A table's rows. Its paths of images start at the folder."""
+
     def read(paths: list[str]) -> Any:
         files = data.ImageFiles.of([folder / path for path in paths], size)
         return files if lazy else np.asarray(files)
 
     named = columns._asdict()
     images = (column, read) if (column := named.pop("image_column")) else None
-    dataset = data.table_dataset(frame, **named, task=task, images=images)
+    return data.table_dataset(frame, **named, task=task, images=images)
+
+
+def _from_table(
+    frame: pd.DataFrame, folder: pathlib.Path, columns: Columns, size: int, task: str, lazy: bool
+) -> data.Dataset:
+    dataset = table_source(frame, folder, columns, size, task, lazy)
     if not columns.env and not columns.split:
         raise InputError(
             "Set env to the column that names each row's environment, or split to one that marks "

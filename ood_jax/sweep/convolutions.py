@@ -26,8 +26,9 @@ def rule(mlir: Any) -> Any:
 
     def lower(context: Any, *operands: Any, **params: Any) -> Any:
         given = params["dimension_numbers"]
-        channels = context.avals_in[0].shape[given.lhs_spec[1]]
-        is_changed = _is_split(params) or _is_padded(channels, params)
+        x, kernel = (operand.shape for operand in context.avals_in)
+        is_changed = _is_split(params) or _is_padded(x[given.lhs_spec[1]], params)
+        is_changed |= math.prod(kernel[:-2]) > math.prod(x[1:-1])
         if given == _channels_last(given) and not is_changed:
             usual = mlir._platform_specific_lowerings["cpu"][primitive].rule
             return usual(context, *operands, **params)
@@ -57,7 +58,7 @@ def _in_parts(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
     """A channels-last convolution, summed over a few channels at a time if its window is large."""
     window, channels = math.prod(kernel.shape[:-2]), kernel.shape[-2]
     if window > math.prod(x.shape[1:-1]):
-        # XLA would swap the operands, as in a transposed layer's gradient, and lose the layout.
+        # XLA would swap the operands, as for a 3x3 layer on a 2x2 map, and lose the layout.
         spaces = zip(params["padding"], params["lhs_dilation"], strict=True)
         gaps = [(0, 0, 0), *((*ends, spread - 1) for ends, spread in spaces), (0, 0, 0)]
         x = lax.optimization_barrier(lax.pad(x, jnp.zeros((), x.dtype), gaps))

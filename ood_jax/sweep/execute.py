@@ -110,7 +110,9 @@ class Executor:
         saved_at = time.monotonic()
         for stop in [step for step in experiment.evaluation_steps if step > start]:
             steps = job.put((np.int32(start), np.int32(stop)), EVERYWHERE)
-            state, metrics, faults = self._timed(executable, trials, seeds, state, data, *steps)
+            outputs = self._timed(executable, trials, seeds, state, data, *steps)
+            state, metrics, conclusions, faults = outputs
+            metrics |= conclusions if stop == experiment.steps else {}
             for name, values in metrics.items():
                 history.setdefault(name, []).append(np.array(values)[:, :, None])
             diverged = diverged | np.asarray(faults)

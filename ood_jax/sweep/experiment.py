@@ -49,6 +49,10 @@ class Experiment(Node, abc.ABC):
     def evaluate(self, key: Array, state: State, data: Data) -> Metrics:
         """Named scalars or small arrays, to be recorded."""
 
+    def conclude(self, key: Array, state: State, data: Data) -> Metrics:
+        """Further metrics for the last step alone: those too slow or large to record each time."""
+        return {}
+
     @property
     def evaluation_steps(self) -> list[int]:
         """Each multiple of `eval_every`, and the last step."""
@@ -93,18 +97,22 @@ def run(experiment: Experiment, key: Array, data: Data = None) -> tuple[State, M
         data: A pytree of arrays, or a function from a key to one.
 
     Returns:
-        The last state, and each metric stacked over `experiment.evaluation_steps`.
+        The last state, and each metric stacked over `experiment.evaluation_steps`. Those of
+        `conclude` have a first axis of 1.
     """
     data = generate(data, key) if callable(data) else data
     state = initial_state(experiment, key, data)
     stops = experiment.evaluation_steps
     if len(stops) == 1:
         state, metrics = run_interval(experiment, key, state, data, 0, experiment.steps)
-        return state, jax.tree.map(lambda metric: metric[None], metrics)
-    bounds = jnp.array([0, *stops[:-1]]), jnp.array(stops)
-    return lax.scan(
-        lambda old, span: run_interval(experiment, key, old, data, *span), state, bounds
-    )
+        metrics = jax.tree.map(lambda metric: metric[None], metrics)
+    else:
+        bounds = jnp.array([0, *stops[:-1]]), jnp.array(stops)
+        state, metrics = lax.scan(
+            lambda old, span: run_interval(experiment, key, old, data, *span), state, bounds
+        )
+    last = conclusions(experiment, key, state, data, metrics)
+    return state, metrics | jax.tree.map(lambda metric: metric[None], last)
 
 
 def generate(generator: Callable[[Array], Data], key: Array) -> Data:
@@ -123,9 +131,17 @@ def run_interval(
     """Advances a run to `stop` and evaluates it there."""
     state = experiment.advance(_stream(key, "train"), state, data, start, stop)
     metrics = experiment.evaluate(jax.random.fold_in(_stream(key, "evaluate"), stop), state, data)
-    if not isinstance(metrics, Mapping) or not all(map(_is_metric, metrics.items())):
-        raise InputError("Metrics must be a flat dict from names to real numbers or arrays.")
-    return state, {name: jnp.asarray(value) for name, value in metrics.items()}
+    return state, _checked(metrics)
+
+
+def conclusions(
+    experiment: Experiment, key: Array, state: State, data: Data, evaluated: Metrics
+) -> Metrics:
+    """What a run records at its last step, besides what it has evaluated."""
+    metrics = _checked(experiment.conclude(_stream(key, "conclude"), state, data))
+    if both := metrics.keys() & evaluated.keys():
+        raise InputError(f"evaluate and conclude both give the metric {min(both)!r}.")
+    return metrics
 
 
 def key_shape() -> Any:
@@ -139,6 +155,12 @@ def shapes_of(tree: Any) -> Any:
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, weak_type=leaf.weak_type),
         jax.eval_shape(lambda same: same, tree),
     )
+
+
+def _checked(metrics: Any) -> Metrics:
+    if not isinstance(metrics, Mapping) or not all(map(_is_metric, metrics.items())):
+        raise InputError("Metrics must be a flat dict from names to real numbers or arrays.")
+    return {name: jnp.asarray(value) for name, value in metrics.items()}
 
 
 def _is_metric(item: tuple[object, object]) -> bool:

@@ -21,6 +21,7 @@ from ood_jax.sweep.experiment import (
     Metrics,
     SharedData,
     State,
+    conclusions,
     generate,
     initial_state,
     key_shape,
@@ -109,8 +110,8 @@ def _interval(
     data: Data,
     start: Any,
     stop: Any,
-) -> tuple[list[Array], Metrics, Array]:
-    """One interval of one run: its packed state, its metrics, and whether it has diverged."""
+) -> tuple[list[Array], Metrics, Metrics, Array]:
+    """One interval of a run: its packed state, metrics and conclusions, and whether it diverged."""
     key, (experiment, data) = jax.random.key(seed), _retyped((experiment, data), shapes[:2])
     is_whole_run = len(experiment.evaluation_steps) == 1
     fresh = initial_state(experiment, key, data)
@@ -127,10 +128,22 @@ def _interval(
         state = _retyped(_unpack(packed, like=fresh), shapes[2])
     state, metrics = run_interval(experiment, key, state, data, start, stop)
     arrays = _pack(state)
+    last = _if_last(
+        stop == experiment.steps, lambda: conclusions(experiment, key, state, data, metrics)
+    )
     # An infinity in the state may be meant, as in a best loss so far.
     faults = [jnp.isnan(array).any() for array in arrays]
-    faults += [~jnp.isfinite(metric).all() for metric in metrics.values()]
-    return [] if is_whole_run else arrays, metrics, jnp.array(faults, bool).any()
+    faults += [~jnp.isfinite(metric).all() for metric in (metrics | last).values()]
+    return [] if is_whole_run else arrays, metrics, last, jnp.array(faults, bool).any()
+
+
+def _if_last(is_last: Any, compute: Callable[[], Metrics]) -> Metrics:
+    """Zeros before the last step. A chunk's runs are at one step, so vmap keeps the branch."""
+    if is_last is True:
+        return compute()
+    traced_once = jax.jit(compute)
+    zeros = jax.tree.map(jnp.zeros_like, traced_once.eval_shape())
+    return jax.lax.cond(is_last, traced_once, lambda: zeros) if zeros else {}
 
 
 def _chunk_function(

@@ -30,7 +30,8 @@ class Record(NamedTuple):
         status: "ok"; or "diverged" if at any evaluation its state held a NaN or a metric was not
             finite.
         steps: The steps at which it was evaluated.
-        metrics: Each metric's values at those steps. A value that is not finite is None.
+        metrics: Each metric's values at those steps, or if it is from `conclude`, at the last
+            alone. A value that is not finite is None.
         config: The experiment, the data and the JAX settings.
         versions: The libraries that ran it. If it was resumed under another ood_jax, both are
             named, with a space between.
@@ -149,7 +150,8 @@ class Results:
     def to_frame(self) -> "pd.DataFrame":
         """A row per finished run and evaluation: labels, trial, seed, status, step and metrics.
 
-        A label or metric whose name is taken gets the suffix `_label` or `_metric`.
+        A label or metric whose name is taken gets the suffix `_label` or `_metric`. A metric from
+        `conclude` is missing but at the last step.
         """
         import pandas as pd  # A sweep that makes no table need not wait for pandas.
 
@@ -158,11 +160,15 @@ class Results:
         rows = [
             {f"{k}_label" if k in taken else k: label for k, label in trial.labels.items()}
             | {"trial": index, "seed": seed, "status": record.status, "step": step}
-            | {f"{k}_metric" if k in own else k: v[row] for k, v in record.metrics.items()}
+            | {
+                f"{k}_metric" if k in own else k: values[row]
+                for k, values in record.metrics.items()
+                if -row <= len(values)
+            }
             for index, trial in enumerate(self.trials)
             for seed in self.seeds
             if (record := self.records.get(run_id(trial.id, seed)))
-            for row, step in enumerate(record.steps)
+            for row, step in enumerate(record.steps, -len(record.steps))
         ]
         return pd.DataFrame(rows)
 

@@ -32,10 +32,10 @@ class _Plan:
     def __init__(self, config: Config) -> None:
         name, dataset, found = tasks.load(config)
         require_run_count(2 * len(found), config.seeds)
-        backbone, backbone_name = load_backbone(config.backbone, dataset)
+        backbone, backbone_name = load_backbone(config.backbone, dataset.x)
         self._config, self._dataset, self._widths = config, dataset, backbone.network.widths
         stages = range(len(self._widths))
-        x = features_of(backbone, dataset, stages, config.image_size, config.feature_cache)
+        x = features_of(backbone, dataset.x, stages, config.image_size, config.feature_cache)
         official = dataset.official
         is_grouped = official is not None and bool(official.groups)
         self._groups = len(dataset.group_names) if is_grouped else 1

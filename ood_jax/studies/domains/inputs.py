@@ -69,7 +69,7 @@ class Inputs:
         if config.augments and (x.dtype != np.uint8 or x.ndim != 4 or x.shape[-1] not in (1, 3)):
             raise InputError(f"augment needs colour or grey images, not {config.dataset}.")
         if config.backbone is not None:
-            self._backbone, name = load_backbone(config.backbone, config.dataset)
+            self._backbone, name = load_backbone(config.backbone, config.dataset.x)
             how = "Fine-tuning" if config.fine_tune else "Frozen features of"
             self.notes.append(f"{how} {name}, at {config.side} pixels.")
         if config.augments:
@@ -79,7 +79,7 @@ class Inputs:
     def _rows(self) -> Rows:
         config, dataset = self._config, self._config.dataset
         if config.is_frozen:
-            x = features_of(self._backbone, dataset, -1, config.side, config.feature_cache)
+            x = features_of(self._backbone, dataset.x, -1, config.side, config.feature_cache)
         else:
             x = np.asarray(dataset.x)
         rows = Rows.of(dataclasses.replace(dataset, x=x), *self._groups)

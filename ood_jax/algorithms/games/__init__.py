@@ -1,0 +1,1 @@
+"""Referential games: their channels, their rollout, and populations that learn them."""

@@ -1,0 +1,97 @@
+"""How a speaker's symbols are drawn in training, and how its gradient is estimated."""
+
+import abc
+import numbers
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+from jax.typing import ArrayLike
+
+from ood_jax import ops
+from ood_jax.errors import InputError, choose
+from ood_jax.pytree import Node
+
+BASELINES = ("mean", "batch", "none")
+
+
+class Channel(Node, abc.ABC):
+    """A frozen pytree, whose numbers vmap."""
+
+    @abc.abstractmethod
+    def send(self, key: Array, logits: Array, step: ArrayLike) -> Array:
+        """A soft or one-hot symbol [..., V] for logits[..., V], after so many steps."""
+
+    def speaker_loss(
+        self, symbols: Array, logits: Array, is_said: Array, costs: Array, mean_cost: ArrayLike
+    ) -> Array:
+        """What joins the mean of costs[R], for symbols and logits [R, L, V].
+
+        `is_said[R, L]` is 1 up to a message's end, and `mean_cost` is that of all earlier steps.
+        """
+        return jnp.zeros(())
+
+
+class GumbelSoftmax(Channel):
+    """`ops.gumbel_softmax` at max(floor, temperature decay^(step // every)).
+
+    Attributes:
+        temperature: At the start. If it is below the floor, it stays as it is.
+        decay: 1 keeps it constant.
+        every: The steps between decays.
+        floor: Where the decay stops.
+        hard: Straight-through if true, and otherwise soft. Static.
+    """
+
+    temperature: float = 1.0
+    decay: float = 1.0
+    every: int = 200
+    floor: float = 0.1
+    hard: bool = struct.field(pytree_node=False, default=True)
+
+    def __post_init__(self) -> None:
+        for name in ("temperature", "decay", "every", "floor"):
+            # JAX fills pytrees with whole numbers of its own, such as vmap's axes.
+            if isinstance(value := getattr(self, name), float) and not value > 0:
+                raise InputError(f"{name} must be above 0, not {value}.")
+
+    def temperature_at(self, step: ArrayLike) -> Array:
+        if isinstance(self.temperature, numbers.Real) and not self.temperature > 0:
+            raise InputError(f"temperature must be above 0, not {self.temperature}.")
+        decayed = self.temperature * jnp.power(self.decay, jnp.asarray(step) // self.every)
+        return jnp.maximum(decayed, jnp.minimum(self.floor, self.temperature))
+
+    def send(self, key: Array, logits: Array, step: ArrayLike) -> Array:
+        return ops.gumbel_softmax(key, logits, self.temperature_at(step), self.hard)
+
+
+class Reinforce(Channel):
+    """Samples symbols, and adds `ops.reinforce_loss` - entropy_weight H to the loss.
+
+    H is the entropy of a symbol, averaged over each message's positions up to its end.
+
+    Attributes:
+        entropy_weight: Keeps the speaker exploring.
+        baseline: `mean`, the mean cost of all earlier steps; `batch`, that of the batch's other
+            rounds; or `none`. Static.
+    """
+
+    entropy_weight: float = 0.01
+    baseline: str = struct.field(pytree_node=False, default="mean")
+
+    def send(self, key: Array, logits: Array, step: ArrayLike) -> Array:
+        return jax.nn.one_hot(jax.random.categorical(key, logits), logits.shape[-1])
+
+    def speaker_loss(
+        self, symbols: Array, logits: Array, is_said: Array, costs: Array, mean_cost: ArrayLike
+    ) -> Array:
+        logs = jax.nn.log_softmax(logits)
+        of_message = ((symbols * logs).sum(axis=-1) * is_said).sum(axis=-1)
+        entropy = (-(jnp.exp(logs) * logs).sum(axis=-1) * is_said).sum(-1) / is_said.sum(-1)
+        of_others = (costs.sum() - costs) / max(len(costs) - 1, 1)
+        baselines = {"mean": mean_cost, "batch": of_others, "none": 0.0}
+        baseline = baselines[choose(self.baseline, BASELINES, "baseline")]
+        return (
+            ops.reinforce_loss(costs, of_message, baseline) - self.entropy_weight * entropy.mean()
+        )

@@ -1,0 +1,199 @@
+"""A speaker, a listener and the channel between them, as pure functions of their variables."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+from jax.typing import ArrayLike
+
+from ood_jax import ops
+from ood_jax.algorithms.games.channels import Channel, GumbelSoftmax
+from ood_jax.errors import require_count
+from ood_jax.pytree import Node
+
+Variables = dict[str, Any]
+
+
+class Agents(NamedTuple):
+    """The Flax variables of each side, and of the trunk that they share, if any."""
+
+    speaker: Variables
+    listener: Variables
+    trunk: Variables
+
+
+class Rollout(NamedTuple):
+    """R rounds.
+
+    Attributes:
+        loss: What to differentiate.
+        costs: Each round's cross-entropy and cost of length, [R].
+        accuracy: Each round's, [R]. Candidates with equal scores share it.
+        messages: The likeliest symbols of what was sent, [R, L].
+        lengths: As in `ops.message_lengths`, [R].
+        agents: With the batch statistics that the rounds leave.
+    """
+
+    loss: Array
+    costs: Array
+    accuracy: Array
+    messages: Array
+    lengths: Array
+    agents: Agents
+
+
+class ReferentialGame(Node):
+    """The speaker describes a target, and the listener picks it out from among distractors.
+
+    A round costs sum_t w_t (cross-entropy after t symbols + length_cost t), where w is
+    `ops.stop_weights`, or without an end symbol 1 at t = L. Objects are any pytree of arrays
+    [N, ...]. Słowik, "Out-of-distribution generalisation in machine learning", 2022, section 5.1.2.
+
+    Attributes:
+        speaker: Such as `nets.Speaker`. Static.
+        listener: Such as `nets.Listener`. Static.
+        channel: For training. Evaluation sends each position's likeliest symbol.
+        length_cost: Per symbol.
+        end_symbol: Whether symbol 0 ends a message. Static.
+        trunk: A module through which both sides see objects, with one set of weights. Static.
+        augment: `augment(key, object)` gives each side its own view in training. Static.
+    """
+
+    speaker: Any = struct.field(pytree_node=False)
+    listener: Any = struct.field(pytree_node=False)
+    channel: Channel = GumbelSoftmax()
+    length_cost: float = 0.0
+    end_symbol: bool = struct.field(pytree_node=False, default=False)
+    trunk: Any = struct.field(pytree_node=False, default=None)
+    augment: Callable[[Array, Any], Any] | None = struct.field(pytree_node=False, default=None)
+
+    def init(self, key: Array, objects: Any) -> Agents:
+        """New agents for objects like these."""
+        keys = [_streams(key) | {"params": key} for key in jax.random.split(key, 3)]
+        objects, trunk = jax.tree.map(lambda x: x[:1], objects), {}
+        if self.trunk is not None:
+            objects, trunk = self.trunk.init_with_output(keys[2], objects, False)
+        first = jnp.zeros(1, int)
+        (symbols, _), speaker = self.speaker.init_with_output(
+            keys[0], objects, first, _likeliest, key, False
+        )
+        require_count("vocab_size", symbols.shape[-1], minimum=2)
+        listener = self.listener.init(
+            keys[1], method=lambda it: (it.hear(symbols), it.see(objects, False))
+        )
+        return Agents(dict(speaker), dict(listener), dict(trunk))
+
+    def rollout(
+        self,
+        key: Array,
+        agents: Agents,
+        objects: Any,
+        candidates: Array,
+        step: ArrayLike = 0,
+        mean_cost: ArrayLike = 0.0,
+        train: bool = True,
+    ) -> Rollout:
+        """Plays rounds. The listener encodes each of the objects once.
+
+        Args:
+            key: For the channel, dropout, shuffling and augmentation.
+            agents: From `init`.
+            objects: N of them.
+            candidates: Positions among them, [R, K + 1], each row's target first.
+            step: How many there have been, for the channel's temperature.
+            mean_cost: Their mean cost, for REINFORCE's baseline.
+            train: If false, messages are discrete and have no noise. Static.
+        """
+        view_key, send_key, speaker_key, listener_key = jax.random.split(key, 4)
+        (spoken, shown), trunk = self._views(view_key, agents.trunk, objects, train)
+
+        def send(key: Array, logits: Array) -> Array:
+            return self.channel.send(key, logits, step) if train else _likeliest(key, logits)
+
+        given = spoken, candidates[:, 0], send, send_key, train
+        (symbols, logits), speaker = _apply(self.speaker, agents.speaker, speaker_key, train, given)
+        seen, listener = _apply(
+            self.listener, agents.listener, listener_key, train, (shown, train), "see"
+        )
+        heard, weights = self._heard(listener, symbols)
+        if len(seen) <= 16 * candidates.shape[1]:  # One product is quicker than many gathers.
+            scores = jnp.take_along_axis(heard @ seen.T, candidates[:, None], axis=-1)
+        else:
+            scores = jnp.einsum("rth,rkh->rtk", heard, seen[candidates])
+        read = symbols.shape[1] + self.end_symbol - jnp.arange(weights.shape[1])[::-1]
+        costs = (weights * (self.length_cost * read - jax.nn.log_softmax(scores)[..., 0])).sum(-1)
+        is_best = scores == scores.max(axis=-1, keepdims=True)
+        accuracy = (weights * is_best[..., 0] / is_best.sum(axis=-1)).sum(axis=-1)
+
+        messages = symbols.argmax(axis=-1)
+        lengths = ops.message_lengths(messages, self.end_symbol)
+        is_said = jnp.arange(symbols.shape[1]) < lengths[:, None]
+        loss = costs.mean()
+        if train:
+            loss += self.channel.speaker_loss(symbols, logits, is_said, costs, mean_cost)
+        messages = ops.cut_at_end(messages) if self.end_symbol else messages
+        return Rollout(loss, costs, accuracy, messages, lengths, Agents(speaker, listener, trunk))
+
+    def perceive(self, key: Array, trunk: Variables, objects: Any) -> Any:
+        """The objects after the trunk, as `speak` and `see` take them."""
+        return self._views(key, trunk, objects, False)[0][0]
+
+    def speak(self, key: Array, speaker: Variables, objects: Any) -> Array:
+        """Each object's likeliest message, [N, L], with zeros after an end symbol."""
+        rows = jnp.arange(len(jax.tree.leaves(objects)[0]))
+        given = objects, rows, _likeliest, key, False
+        messages = _apply(self.speaker, speaker, key, False, given)[0][0].argmax(axis=-1)
+        return ops.cut_at_end(messages) if self.end_symbol else messages
+
+    def hear(self, listener: Variables, messages: Array) -> Array:
+        """What the listener makes of integer messages[R, L]: [R, H]."""
+        heard, weights = self._heard(listener, jax.nn.one_hot(messages, self.speaker.vocab_size))
+        return (weights[..., None] * heard).sum(axis=1)
+
+    def see(self, key: Array, listener: Variables, objects: Any) -> Array:
+        """What it makes of objects, [N, H]. Its scores are `hear(...) @ see(...).T`."""
+        return _apply(self.listener, listener, key, False, (objects, False), "see")[0]
+
+    def _heard(self, listener: Variables, symbols: Array) -> tuple[Array, Array]:
+        """The listener's states [R, T, H] at the steps where it may answer, and their weights."""
+        if not self.end_symbol:
+            last = self.listener.apply(listener, symbols, method="hear")[:, -1:]
+            return last, jnp.ones(last.shape[:2])
+        end = jnp.zeros_like(symbols[:, :1]).at[..., 0].set(1)
+        heard = self.listener.apply(listener, jnp.concatenate([symbols, end], 1), method="hear")
+        return heard, ops.stop_weights(symbols[..., 0])
+
+    def _views(
+        self, key: Array, trunk: Variables, objects: Any, train: bool
+    ) -> tuple[list[Any], Variables]:
+        """The speaker's and the listener's objects, and the trunk's new variables."""
+        views, count = [objects], len(jax.tree.leaves(objects)[0])
+        key, *view_keys = jax.random.split(key, 3)
+        if train and self.augment is not None:
+            views = [jax.vmap(self.augment)(jax.random.split(k, count), objects) for k in view_keys]
+        if self.trunk is not None:
+            for index, view in enumerate(views):
+                view_key = jax.random.fold_in(key, index)
+                views[index], trunk = _apply(self.trunk, trunk, view_key, train, (view, train))
+        return [views[0], views[-1]], trunk
+
+
+def _apply(
+    module: Any, variables: Variables, key: Array, train: bool, given: Any, method: Any = None
+) -> tuple[Any, Variables]:
+    mutable = [name for name in variables if train and name != "params"]
+    outputs, changed = module.apply(
+        variables, *given, rngs=_streams(key), mutable=mutable, method=method
+    )
+    return outputs, {**variables, **changed}
+
+
+def _streams(key: Array) -> dict[str, Array]:
+    return dict(zip(("dropout", "shuffle"), jax.random.split(key), strict=True))
+
+
+def _likeliest(key: Array, logits: Array) -> Array:
+    return jax.nn.one_hot(logits.argmax(axis=-1), logits.shape[-1])

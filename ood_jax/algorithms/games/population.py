@@ -1,0 +1,136 @@
+"""Speakers and listeners that learn a game, one pair at a time."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array, lax
+
+from ood_jax.algorithms.games.game import Agents, ReferentialGame
+from ood_jax.algorithms.games.lars import lars
+from ood_jax.errors import choose, require_count
+from ood_jax.pytree import Node
+
+OPTIMISERS = ("adam", "lars", "sgd")
+
+
+class PopulationState(NamedTuple):
+    """Every speaker's and listener's arrays, stacked as [size, ...], and the one trunk's.
+
+    Attributes:
+        agents: Their variables.
+        optimisers: Each one's own optimiser state.
+        step: How many there have been.
+        mean_cost: Over those steps, which is REINFORCE's baseline.
+    """
+
+    agents: Agents
+    optimisers: Agents
+    step: Array
+    mean_cost: Array
+
+
+class Population(Node):
+    """At each step one speaker and one listener, drawn uniformly, play and learn.
+
+    The others do not move, and nor do their optimisers. With a size of 1 it is the usual game.
+    Słowik, "Out-of-distribution generalisation in machine learning", 2022, section 5.2.1.
+
+    Attributes:
+        game: What they play.
+        learning_rate: At the start.
+        weight_decay: Joins the gradient of every parameter but the vectors.
+        size: How many agents each side has. Static.
+        optimiser: adam; or lars or sgd, with a momentum of 0.9. Static.
+        cosine_steps: If above 0, the rate falls to 0 along a cosine over so many steps. Static.
+    """
+
+    game: ReferentialGame
+    learning_rate: float = 1e-3
+    weight_decay: float = 0.0
+    size: int = struct.field(pytree_node=False, default=1)
+    optimiser: str = struct.field(pytree_node=False, default="adam")
+    cosine_steps: int = struct.field(pytree_node=False, default=0)
+
+    def init(self, key: Array, objects: Any) -> PopulationState:
+        """New agents for objects like these."""
+        require_count("population", self.size)
+
+        def pair(key: Array) -> tuple[Agents, Agents]:
+            agents = self.game.init(key, objects)
+            return agents, Agents(*(self._optax().init(_params(side)) for side in agents))
+
+        agents, optimisers = (
+            part._replace(trunk=jax.tree.map(lambda x: x[0], part.trunk))
+            for part in jax.vmap(pair)(jax.random.split(key, self.size))
+        )
+        return PopulationState(agents, optimisers, jnp.zeros((), int), jnp.zeros(()))
+
+    def step(
+        self, key: Array, state: PopulationState, objects: Any, candidates: Array
+    ) -> tuple[PopulationState, dict[str, Array]]:
+        """One update on these rounds, as `ReferentialGame.rollout` takes them.
+
+        The metrics are the mean `loss` and `accuracy` with the channel's noise, and the `pair`.
+        """
+        pair_key, key = jax.random.split(key)
+        pair = jax.random.randint(pair_key, (2,), 0, self.size) if self.size > 1 else (0, 0)
+        agents, optimisers = (self.pair(part, *pair) for part in state[:2])  # type: ignore[arg-type]
+
+        def loss_of(params: list[Any]) -> tuple[Array, Any]:
+            tried = Agents(*map(_with_params, agents, params))
+            played = self.game.rollout(key, tried, objects, candidates, *state[2:])
+            return played.loss, played
+
+        params = [*map(_params, agents)]
+        gradients, played = jax.grad(loss_of, has_aux=True)(params)
+        updates, moved = zip(*map(self._optax().update, gradients, optimisers, params), strict=True)
+        rate = self.learning_rate
+        if self.cosine_steps:
+            rate *= optax.cosine_decay_schedule(1.0, self.cosine_steps)(state.step)
+        params = jax.tree.map(lambda old, change: old + rate * change, params, [*updates])
+        cost, step = played.costs.mean(), state.step + 1
+        return PopulationState(
+            _put(state.agents, Agents(*map(_with_params, played.agents, params)), pair),
+            _put(state.optimisers, Agents(*moved), pair),
+            step,
+            state.mean_cost + (cost - state.mean_cost) / step,
+        ), {"loss": cost, "accuracy": played.accuracy.mean(), "pair": jnp.asarray(pair)}
+
+    @staticmethod
+    def pair(agents: Agents, speaker: Any = 0, listener: Any = 0) -> Agents:
+        """Two members of `state.agents`, as the game's own methods take them."""
+        return Agents(
+            jax.tree.map(lambda x: x[speaker], agents.speaker),
+            jax.tree.map(lambda x: x[listener], agents.listener),
+            agents.trunk,
+        )
+
+    def _optax(self) -> optax.GradientTransformation:
+        """At a rate of 1, since the schedule follows the population's steps and not an agent's."""
+        if (name := choose(self.optimiser, OPTIMISERS, "optimiser")) == "lars":
+            return lars(1.0, self.weight_decay)
+        decay = optax.add_decayed_weights(
+            self.weight_decay, lambda params: jax.tree.map(lambda x: x.ndim > 1, params)
+        )
+        return optax.chain(decay, optax.adam(1.0) if name == "adam" else optax.sgd(1.0, 0.9))
+
+
+def _params(variables: dict[str, Any]) -> Any:
+    return variables.get("params", {})
+
+
+def _with_params(variables: dict[str, Any], params: Any) -> dict[str, Any]:
+    return variables | {"params": params} if "params" in variables else variables
+
+
+def _put(everyone: Agents, two: Agents, pair: Any) -> Agents:
+    def put(stacked: Any, one: Any, index: Any) -> Any:
+        return jax.tree.map(
+            lambda old, new: lax.dynamic_update_index_in_dim(old, new, index, 0), stacked, one
+        )
+
+    speaker = put(everyone.speaker, two.speaker, pair[0])
+    return Agents(speaker, put(everyone.listener, two.listener, pair[1]), two.trunk)

@@ -1,0 +1,201 @@
+"""The objects that a referential game is about, and which of them training may see.
+
+Słowik, "Out-of-distribution generalisation in machine learning", 2022, section 5.1.2.2.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax import struct
+from jax import Array
+from numpy.typing import ArrayLike
+
+from ood_jax import ops
+from ood_jax.errors import InputError, require_count
+from ood_jax.nets.graphs import Graphs
+from ood_jax.pytree import Node
+
+MAX_OBJECTS, MAX_NODES, MAX_BYTES = 1_000_000, 200, 4 * 10**9
+_PAIRS_AT_ONCE = 2**21  # Of nodes, in the graphs that are drawn or hashed together.
+_DRAWS_PER_GRAPH = 50
+
+
+class World(NamedTuple):
+    """N different objects.
+
+    Attributes:
+        objects: Any pytree of arrays [N, ...] that the encoders take.
+        meanings: Their attributes as whole numbers [N, A], for topsim, posdis and bosdis.
+        labels: Their classes as whole numbers [N], for nMI.
+    """
+
+    objects: Any
+    meanings: Any = None
+    labels: Any = None
+
+    @property
+    def size(self) -> int:
+        return len(jax.tree.leaves(self.objects)[0])
+
+
+class WorldSplit(NamedTuple):
+    """Positions in a world: those that train, and by name those that are evaluated."""
+
+    train: Any
+    evaluated: dict[str, Any]
+
+
+class HoldOut(Node):
+    """From a key and a world, a random `WorldSplit`, as `sweep.SharedData` wants of a generator.
+
+    `ood` is the held-out objects, if any. `test` is the training objects, to be met in new rounds.
+
+    Attributes:
+        share: Of the objects that are held out, rounded to the nearest number. Static.
+        most: How many objects of each part are evaluated, at most. Static.
+    """
+
+    share: float = struct.field(pytree_node=False, default=0.2)
+    most: int = struct.field(pytree_node=False, default=2000)
+
+    def sizes(self, objects: int) -> tuple[int, int]:
+        """How many objects train, and how many are held out."""
+        if not 0 <= self.share < 1:
+            raise InputError(f"held_out is a share from 0 to below 1, not {self.share}.")
+        held_out = round(self.share * objects)
+        return objects - held_out, held_out
+
+    def __call__(self, key: Array, world: World) -> WorldSplit:
+        train, held_out = self.sizes(world.size)
+        order = jax.random.permutation(key, world.size)
+        parts = {"test": order[:train]} | ({"ood": order[train:]} if held_out else {})
+        return WorldSplit(order[:train], {k: rows[: self.most] for k, rows in parts.items()})
+
+
+def tree_world(properties: Sequence[int]) -> World:
+    """Game-1: every combination of A concepts with these numbers of values. See `attribute_world`.
+
+    >>> world = tree_world([10, 6, 8])
+    >>> world.objects.nodes.shape, world.meanings[-1].tolist()
+    ((480, 4, 13), [9, 5, 7])
+    """
+    if not len(properties):
+        raise InputError("properties needs at least one value, such as 4,4,4.")
+    for count in properties:
+        require_count("Each of the properties", count)
+    _require_room(math.prod(map(int, properties)), len(properties) + 1, max(properties))
+    return attribute_world(np.indices(properties).reshape(len(properties), -1).T)
+
+
+def attribute_world(attributes: ArrayLike) -> World:
+    """A star for each different row of attributes[N, A], which are whole numbers from 0.
+
+    Node 0 is an empty root. Leaf a holds one-hot(a) beside one-hot(its value).
+    """
+    given = np.asarray(attributes)
+    if given.ndim != 2 or given.dtype.kind not in "iu" or not given.size or given.min() < 0:
+        raise InputError("The attributes must be whole numbers from 0, as [objects, attributes].")
+    rows = np.unique(given, axis=0).astype(np.int32)
+    (count, concepts), values = rows.shape, int(rows.max()) + 1
+    _require_room(count, concepts + 1, concepts + values)
+    nodes = np.zeros((count, concepts + 1, concepts + values), bool)
+    leaves = np.arange(concepts)
+    nodes[:, leaves + 1, leaves] = True
+    nodes[np.arange(count)[:, None], leaves + 1, concepts + rows] = True
+    adjacency = np.zeros((count, concepts + 1, concepts + 1), bool)
+    adjacency[:, 0, 1:] = adjacency[:, 1:, 0] = True
+    return World(Graphs(nodes, adjacency), rows)  # type: ignore[arg-type]
+
+
+def random_graphs(key: Array, count: int, nodes: int, edge_probability: Any = 0.5) -> Array:
+    """Undirected graphs whose edges are independent, as bool [count, nodes, nodes]."""
+    upper = jax.numpy.triu(jax.random.bernoulli(key, edge_probability, (count, nodes, nodes)), 1)
+    return upper | upper.swapaxes(1, 2)
+
+
+def graph_world(key: Array, count: int, nodes: int, edge_probability: float = 0.5) -> World:
+    """Game-2: `random_graphs` until so many are different. See `adjacency_world`."""
+    require_count("objects", count)
+    require_count("nodes", nodes)
+    _require_room(count, nodes, nodes)
+    if not 0 < edge_probability < 1:
+        raise InputError(f"edge_probability must be between 0 and 1, not {edge_probability}.")
+    block = max(min(_PAIRS_AT_ONCE // nodes**2, 4 * count), 64)
+    draw = jax.jit(lambda key: random_graphs(key, block, nodes, edge_probability))
+    found: dict[bytes, np.ndarray] = {}
+    turns, fruitless = 0, 0
+    while len(found) < count:
+        before, graphs = len(found), np.asarray(draw(jax.random.fold_in(key, turns)))
+        for name, graph in zip(_hashes(graphs), graphs, strict=True):
+            if name not in found:
+                found[name] = graph.copy()
+        turns, fruitless = turns + 1, 0 if len(found) > before else fruitless + block
+        if len(found) < count and (fruitless > 2000 or turns * block > _DRAWS_PER_GRAPH * count):
+            raise InputError(
+                f"{turns * block:,} random graphs of {nodes} nodes gave only {len(found):,} "
+                f"different ones, and objects is {count:,}. Lower it, or raise nodes."
+            )
+    return _with_degrees(np.stack([*found.values()][:count]))
+
+
+def adjacency_world(graphs: Graphs | ArrayLike) -> World:
+    """One of each group of isomorphic graphs, from `Graphs` or from adjacency[N, n, n] alone.
+
+    Without features, a node's is its degree, one-hot. The meanings are the degrees in the nodes'
+    order, or else a number for each different feature vector.
+    """
+    adjacency = np.asarray(graphs.adjacency if isinstance(graphs, Graphs) else graphs)
+    shape = adjacency.shape
+    if len(shape) != 3 or shape[1] != shape[2] or not adjacency.size:
+        raise InputError(f"adjacency must be [graphs, nodes, nodes], not {list(shape)}.")
+    if not np.isin(adjacency, (0, 1)).all():
+        raise InputError("adjacency must hold only 0 and 1, as edges have no weights.")
+    _require_room(shape[0], shape[1], shape[1])
+    adjacency = adjacency.astype(bool) & ~np.eye(shape[1], dtype=bool)
+    if not isinstance(graphs, Graphs):
+        return _with_degrees(adjacency[_first_of_each(_hashes(adjacency))])
+    nodes = np.asarray(graphs.nodes)
+    if nodes.ndim != 3 or nodes.shape[:2] != shape[:2] or nodes.dtype.kind not in "biuf":
+        raise InputError(f"nodes must be numbers [{shape[0]}, {shape[1]}, features].")
+    if not np.isfinite(nodes).all():
+        raise InputError("The nodes' features must be finite.")
+    _, kinds = np.unique(nodes.reshape(-1, nodes.shape[-1]), axis=0, return_inverse=True)
+    colours = (kinds.reshape(shape[:2]) + 1).astype(np.int32)
+    colours *= True if graphs.mask is None else np.asarray(graphs.mask)
+    whole = World(graphs._replace(nodes=nodes, adjacency=adjacency), colours)  # type: ignore[arg-type]
+    kept = _first_of_each(_hashes(adjacency, colours))
+    return jax.tree.map(lambda x: np.asarray(x)[kept], whole)
+
+
+def _with_degrees(adjacency: np.ndarray) -> World:
+    degrees = adjacency.sum(axis=-1, dtype=np.int32)
+    nodes = degrees[..., None] == np.arange(adjacency.shape[-1])
+    return World(Graphs(nodes, adjacency), degrees)  # type: ignore[arg-type]
+
+
+_hash = jax.jit(ops.graph_hash)
+
+
+def _hashes(adjacency: np.ndarray, colours: np.ndarray | None = None) -> list[bytes]:
+    block = max(_PAIRS_AT_ONCE // adjacency.shape[1] ** 2, 64)
+    parts = [
+        _hash(*jax.tree.map(lambda x, at=at: x[at : at + block], (adjacency, colours)))
+        for at in range(0, len(adjacency), block)
+    ]
+    return [row.tobytes() for row in np.concatenate(parts)]
+
+
+def _first_of_each(names: list[bytes]) -> list[int]:
+    return sorted({name: row for row, name in reversed([*enumerate(names)])}.values())
+
+
+def _require_room(count: int, nodes: int, features: int) -> None:
+    if count > MAX_OBJECTS or nodes > MAX_NODES or count * nodes * (nodes + features) > MAX_BYTES:
+        raise InputError(
+            f"The world would have {count:,} objects of {nodes:,} nodes with {features:,} "
+            f"features. The limits are {MAX_OBJECTS:,} objects, {MAX_NODES} nodes and "
+            f"{MAX_BYTES // 10**9} GB."
+        )

@@ -1,0 +1,145 @@
+"""The two sides of a referential game. V counts symbols, and L a message's positions.
+
+An encoder is any module from N objects to [N, D], called as `encoder(objects, train)`. A speaker
+is called as `speaker(objects, rows, send, key, train)`, and describes the objects at `rows`. It
+gives symbols[R, L, V], each of which is `send(key, logits)`, and those logits. A listener has
+`hear(symbols[R, T, V])`, which gives [R, T, H], and `see(objects, train)`, which gives [N, H]. A
+candidate's score is their dot product.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ood_jax.nets.layers import batch_norm, dense
+from ood_jax.nets.recurrent import Cell, scan
+
+Send = Callable[[Array, Array], Array]
+
+
+class Speaker(nn.Module):
+    """tanh(W encoder(object) + b) is the first state of a cell, which then reads what it has said.
+
+    Havrylov and Titov, "Emergence of Language with Multi-agent Games", 2017.
+
+    Attributes:
+        encoder: Without one, objects are [N, D] already.
+        vocab_size: V.
+        length: L.
+        hidden: The size of the cell's state.
+        embedding: That of a symbol's vector.
+        cell: gru, lstm or rnn.
+    """
+
+    encoder: nn.Module | None
+    vocab_size: int
+    length: int = 1
+    hidden: int = 128
+    embedding: int = 32
+    cell: str = "gru"
+
+    @nn.compact
+    def __call__(
+        self, objects: Any, rows: Array, send: Send, key: Array, train: bool = False
+    ) -> tuple[Array, Array]:
+        h = jnp.tanh(dense(self.hidden)(_encoded(self.encoder, objects, rows, train)))
+        cell = Cell.within(self, self.cell, self.embedding, self.hidden)
+        start = self.param("start", nn.initializers.normal(0.01), (self.embedding,))
+        embed = _affine(self, "embedding", self.vocab_size, self.embedding)
+        to_logits = _affine(self, "logits", self.hidden, self.vocab_size)
+
+        def say(state: Any, projected: Array, key: Array) -> tuple[Any, tuple[Array, Array]]:
+            state = cell.step(state, projected)
+            logits = to_logits(state[0])
+            return state, (send(key, logits), logits)
+
+        def go_on(carry: Any, key: Array) -> Any:
+            state, said = say(carry[0], cell.project(embed(carry[1])), key)
+            return (state, said[0]), said
+
+        keys = jax.random.split(key, self.length)
+        state, first = say(cell.state(h), cell.project(start), keys[0])
+        said = jax.tree.map(lambda x: x[None], first)
+        if self.length > 1:
+            _, rest = scan(go_on, (state, first[0]), keys[1:])
+            said = jax.tree.map(lambda *parts: jnp.concatenate(parts), said, rest)
+        return said[0].swapaxes(0, 1), said[1].swapaxes(0, 1)
+
+
+class Listener(nn.Module):
+    """Scores h_t . tanh(W encoder(candidate) + b), with h_t the state of a cell after t symbols."""
+
+    encoder: nn.Module | None
+    hidden: int = 128
+    embedding: int = 32
+    cell: str = "gru"
+
+    @nn.compact
+    def hear(self, symbols: Array) -> Array:
+        cell = Cell.within(self, self.cell, self.embedding, self.hidden)
+        embed = _affine(self, "embedding", symbols.shape[-1], self.embedding)
+        return cell.read(cell.project(embed(symbols.swapaxes(0, 1)))).swapaxes(0, 1)
+
+    @nn.compact
+    def see(self, objects: Any, train: bool = False) -> Array:
+        return jnp.tanh(dense(self.hidden, "head")(_encoded(self.encoder, objects, None, train)))
+
+
+class SymbolSpeaker(nn.Module):
+    """One symbol, whose logits are a linear layer and a batch norm of the encoded object.
+
+    Dessì, Kharitonov and Baroni, "Interpretable agent communication from scratch", 2021.
+    """
+
+    encoder: nn.Module | None
+    vocab_size: int
+
+    @nn.compact
+    def __call__(
+        self, objects: Any, rows: Array, send: Send, key: Array, train: bool = False
+    ) -> tuple[Array, Array]:
+        features = _encoded(self.encoder, objects, rows, train)
+        logits = batch_norm(dense(self.vocab_size)(features), train)[:, None]
+        return send(key, logits), logits
+
+
+class SymbolListener(nn.Module):
+    """Scores cos(symbol's vector, MLP(encoder(candidate))) / temperature. See `SymbolSpeaker`."""
+
+    encoder: nn.Module | None
+    hidden: int = 2048
+    temperature: float = 0.1
+
+    @nn.compact
+    def hear(self, symbols: Array) -> Array:
+        return _unit(dense(self.hidden, "embedding", bias=False)(symbols)) / self.temperature
+
+    @nn.compact
+    def see(self, objects: Any, train: bool = False) -> Array:
+        x = dense(self.hidden, "hidden")(_encoded(self.encoder, objects, None, train))
+        return _unit(dense(self.hidden, "head", bias=False)(nn.relu(batch_norm(x, train))))
+
+
+def _encoded(encoder: nn.Module | None, objects: Any, rows: Array | None, train: bool) -> Array:
+    """[R, D]. With fewer objects than rows, each is encoded once."""
+    if rows is not None and len(rows) <= len(jax.tree.leaves(objects)[0]):
+        objects, rows = jax.tree.map(lambda x: jnp.asarray(x)[rows], objects), None
+    features = jnp.asarray(objects, float) if encoder is None else encoder(objects, train)
+    features = features.reshape(len(features), -1)
+    return features if rows is None else features[rows]
+
+
+def _affine(module: nn.Module, name: str, inputs: int, outputs: int) -> Callable[[Array], Array]:
+    """A dense layer as a plain function, which `lax.scan` can call."""
+    initial = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+    kernel = module.param(f"{name}_kernel", initial, (inputs, outputs))
+    bias = module.param(f"{name}_bias", nn.initializers.zeros, (outputs,))
+    return lambda x: x @ kernel + bias
+
+
+def _unit(x: Array) -> Array:
+    return x * jax.lax.rsqrt((x**2).sum(axis=-1, keepdims=True) + 1e-16)

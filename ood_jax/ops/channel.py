@@ -1,0 +1,90 @@
+"""Discrete messages that gradients can train. V counts symbols, and L a message's positions.
+
+Where messages can end early, symbol 0 ends them and is one of the V, as in Kharitonov et al., "EGG:
+a toolkit for research on Emergence of lanGuage in Games", 2019.
+"""
+
+import numbers
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from ood_jax.errors import InputError
+
+
+def gumbel_softmax(
+    key: Array, logits: ArrayLike, temperature: ArrayLike, hard: bool | Array = False
+) -> Array:
+    """y = softmax((logits + g) / temperature) over the last axis, with g ~ Gumbel(0, 1).
+
+    Its argmax is a sample of softmax(logits). With `hard`, the value is that sample, one-hot, and
+    the gradient is that of y. Jang, Gu and Poole, "Categorical Reparameterization with
+    Gumbel-Softmax", 2017.
+
+    >>> gumbel_softmax(jax.random.key(0), jnp.array([0.0, 50.0]), 1.0, hard=True).tolist()
+    [0.0, 1.0]
+    """
+    if isinstance(temperature, numbers.Real) and not float(temperature) > 0:
+        raise InputError(f"temperature must be above 0, not {temperature}.")
+    logits = jnp.asarray(logits, jnp.result_type(logits, float))
+    noisy = logits + jax.random.gumbel(key, logits.shape, logits.dtype)
+    soft = jax.nn.softmax(noisy / temperature)
+    if hard is False:
+        return soft
+    one_hot = jax.nn.one_hot(noisy.argmax(axis=-1), logits.shape[-1], dtype=soft.dtype)
+    return jnp.where(hard, one_hot + (soft - lax.stop_gradient(soft)), soft)
+
+
+def stop_weights(ends: Array) -> Array:
+    """How much of a message stops at each step: w_t = e_t prod_{s < t} (1 - e_s), [..., L + 1].
+
+    `ends[..., L]` are the masses e on the end symbol. A last step with e = 1 follows them, so the
+    weights sum to 1.
+
+    >>> stop_weights(jnp.array([0.5, 0.5])).tolist()
+    [0.5, 0.25, 0.25]
+    """
+    weights, remaining = [], jnp.ones_like(ends[..., 0])
+    for end in jnp.unstack(ends, axis=-1):
+        weights.append(remaining * end)
+        remaining *= 1 - end
+    return jnp.stack([*weights, remaining], axis=-1)
+
+
+def message_lengths(messages: ArrayLike, end_symbol: bool = True) -> Array:
+    """The symbols that a listener reads of integer messages[..., L], [...].
+
+    That is L without an end symbol. With one, it is 1 to L + 1: the end symbol counts, and follows
+    a message that has none.
+
+    >>> message_lengths(jnp.array([[0, 3], [3, 0], [3, 3]])).tolist()
+    [1, 2, 3]
+    """
+    messages = jnp.asarray(messages)
+    if not end_symbol:
+        return jnp.full(messages.shape[:-1], messages.shape[-1])
+    return jnp.count_nonzero(cut_at_end(messages), axis=-1) + 1
+
+
+def cut_at_end(messages: ArrayLike) -> Array:
+    """Integer messages[..., L] with 0 in every position after their first 0.
+
+    >>> cut_at_end(jnp.array([2, 0, 5])).tolist()
+    [2, 0, 0]
+    """
+    messages = jnp.asarray(messages)
+    return jnp.where(jnp.cumsum(messages == 0, axis=-1) > 0, 0, messages)
+
+
+def reinforce_loss(costs: Array, log_probabilities: Array, baseline: ArrayLike = 0.0) -> Array:
+    """mean((costs - baseline) log p), whose gradient estimates that of the expected cost.
+
+    Both are [N], and only log p, of each whole message, is differentiated. The estimate is unbiased
+    if a message's baseline does not depend on it. Williams, "Simple Statistical Gradient-Following
+    Algorithms for Connectionist Reinforcement Learning", 1992.
+    """
+    chex.assert_equal_shape([costs, log_probabilities])
+    return (lax.stop_gradient(costs - baseline) * log_probabilities).mean()

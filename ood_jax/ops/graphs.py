@@ -1,0 +1,35 @@
+"""Telling graphs apart whatever the order of their nodes."""
+
+import chex
+import jax.numpy as jnp
+from jax import Array, lax
+
+_SALTS = (0x9E3779B9, 0x7F4A7C15)
+
+
+def graph_hash(adjacency: Array, colours: Array | None = None) -> Array:
+    """64 bits, as uint32 [..., 2], that are equal for isomorphic graphs adjacency[..., n, n].
+
+    For n rounds, each node's colour becomes a hash of itself and of its neighbours' colours, and
+    the result is a hash of them all (Weisfeiler and Leman, 1968). The few other graphs that share
+    a hash, such as a hexagon and two triangles, look the same to a message-passing encoder too.
+    `colours[..., n]` are whole numbers that stand for the nodes' features.
+    """
+    chex.assert_shape(adjacency, (..., adjacency.shape[-1], adjacency.shape[-1]))
+    links = jnp.asarray(adjacency, bool)[..., None]
+    start = jnp.zeros(adjacency.shape[:-1]) if colours is None else jnp.asarray(colours)
+    salts = jnp.array(_SALTS, jnp.uint32)
+
+    def refine(_: int, own: Array) -> Array:
+        heard = jnp.where(links, _mix(own ^ salts)[..., None, :, :], 0)
+        return _mix(own + _mix(heard.sum(axis=-2, dtype=jnp.uint32) + salts))
+
+    first = _mix(start.astype(jnp.uint32)[..., None] + salts)
+    return lax.fori_loop(0, adjacency.shape[-1], refine, first).sum(axis=-2, dtype=jnp.uint32)
+
+
+def _mix(bits: Array) -> Array:
+    """MurmurHash3's finaliser, a bijection of uint32."""
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        bits = (bits ^ (bits >> shift)) * jnp.uint32(factor)
+    return bits ^ (bits >> 16)

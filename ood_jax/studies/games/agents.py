@@ -1,0 +1,109 @@
+"""The game that a setting names: its encoders, its agents and its channel."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jax import Array
+
+from ood_jax import nets, ops
+from ood_jax.algorithms import Channel, GumbelSoftmax, ReferentialGame, Reinforce
+from ood_jax.errors import InputError
+from ood_jax.pretrained.backbone import IMAGENET_MEAN, IMAGENET_STD
+from ood_jax.studies.games.config import Config
+from ood_jax.studies.loading import named_object
+
+
+class InOrder(nn.Module):
+    """The nodes' vectors side by side, which leaves an agent only its own linear layer."""
+
+    def __call__(self, objects: Any, train: bool = False) -> Array:
+        nodes = objects.nodes if isinstance(objects, nets.Graphs) else objects
+        return jax.numpy.asarray(nodes, float).reshape(len(nodes), -1)
+
+
+class Normalised(nn.Module):
+    """A network on images from 0 to 1, standardised by ImageNet's colours."""
+
+    network: nn.Module
+
+    def __call__(self, images: Array, train: bool = False) -> Array:
+        mean, std = np.array([IMAGENET_MEAN, IMAGENET_STD], np.float32)
+        return self.network((images - mean) / std, train)
+
+
+def name_of(encoder: Any) -> str:
+    """What tables call it."""
+    if isinstance(encoder, str):
+        return encoder.rpartition(":")[2]
+    return getattr(encoder, "__name__", type(encoder).__name__)
+
+
+def build_game(config: Config, given: Any, setting: dict[str, Any]) -> ReferentialGame:
+    """For one encoder, and one value of each swept field."""
+    hidden: Any = config.hidden
+    encoder, trunk = _encoder(config, given, setting["pooling"]), None
+    if config.game == "visual" and setting["shared"]:
+        encoder, trunk = None, encoder
+    vocabulary, length = setting["vocab_size"], setting["message_length"]
+    agents: tuple[nn.Module, nn.Module]
+    if config.game == "visual" and length == 1 and not config.end_symbol:
+        agents = nets.SymbolSpeaker(encoder, vocabulary), nets.SymbolListener(encoder, hidden)
+    else:
+        sizes = hidden, config.embedding, config.cell
+        agents = nets.Speaker(encoder, vocabulary, length, *sizes), nets.Listener(encoder, *sizes)
+    return ReferentialGame(
+        *agents,
+        channel=_channel(config, setting["channel"]),
+        length_cost=float(config.length_cost),
+        end_symbol=config.end_symbol,
+        trunk=trunk,
+        augment=ops.contrastive_view if setting["augment"] else None,
+    )
+
+
+def _channel(config: Config, name: str) -> Channel:
+    if name == "reinforce":
+        return Reinforce(float(config.entropy_weight), config.baseline)
+    return GumbelSoftmax(
+        float(config.temperature or 0),
+        float(config.temperature_decay),
+        config.anneal_every,
+        float(config.min_temperature),
+        hard=name == "straight_through",
+    )
+
+
+def _encoder(config: Config, given: Any, pooling: str) -> nn.Module | None:
+    width: Any = config.hidden
+    if not isinstance(given, str) or ":" in given:
+        return _own(named_object(given) if isinstance(given, str) else given, width)
+    graph = width, config.layers, pooling
+    return {
+        "gcn": lambda: nets.GCN(*graph),
+        "sage": lambda: nets.GraphSAGE(*graph),
+        "sage_pool": lambda: nets.GraphSAGE(*graph, aggregator="pool"),
+        "sage_gcn": lambda: nets.GraphSAGE(*graph, aggregator="gcn"),
+        "sequence": lambda: nets.SequenceEncoder(width, config.cell),
+        "bow": lambda: nets.BagOfWords(width),
+        "bow_sum": lambda: nets.BagOfWords(width, shuffled=False),
+        "linear": InOrder,
+        "frozen": lambda: None,
+        "scratch_cnn": lambda: Normalised(nets.CNN(width, batch_norm=True)),
+        "scratch_resnet18": lambda: Normalised(nets.ResNet.of(18, 0)),
+        "scratch_resnet50": lambda: Normalised(nets.ResNet.of(50, 0)),
+    }[given]()
+
+
+def _own(given: Any, width: int) -> nn.Module:
+    try:
+        module = given if isinstance(given, nn.Module) else given(width)
+    except Exception as error:  # It is the user's program, and may fail in any way.
+        module = error
+    if not isinstance(module, nn.Module):
+        raise InputError(
+            f"The encoder {name_of(given)} must be a Flax module, or a function from a width to "
+            f"one. Given {width}, it gave {module!r:.200}."
+        )
+    return module

@@ -1,0 +1,204 @@
+"""The games study's settings."""
+
+import dataclasses
+import math
+import os
+from typing import Any
+
+from ood_jax.algorithms.games.channels import BASELINES
+from ood_jax.algorithms.games.population import OPTIMISERS
+from ood_jax.errors import InputError, choose, require_count
+from ood_jax.nets.graphs import POOLINGS
+from ood_jax.nets.recurrent import CELLS
+from ood_jax.pretrained.loading import DEFAULT
+from ood_jax.studies.backbones import BACKBONE_HELP, CACHE_HELP
+from ood_jax.studies.common import StudyConfig, listed, option
+from ood_jax.studies.games.protocols import CHANNELS, PROTOCOLS, SYMBOLIC_ENCODERS, VISUAL_ENCODERS
+from ood_jax.studies.values import convert
+
+# Fields that may hold several values, of which every combination is run.
+SWEPT = (
+    *("vocab_size", "message_length", "distractors", "population", "channel", "pooling"),
+    *("backbone", "shared", "augment"),
+)
+_LISTS = (*SWEPT, "encoders", "properties", "ignore", "ood_classes")
+_CHOICES = {
+    "channel": CHANNELS,
+    "pooling": POOLINGS,
+    "cell": CELLS,
+    "baseline": BASELINES,
+    "optimiser": OPTIMISERS,
+}
+# The least and the most of each whole number.
+_COUNTS = {
+    "vocab_size": (2, 65_536),
+    "message_length": (1, 100),
+    "population": (1, 100),
+    "layers": (1, 32),
+    **dict.fromkeys(("hidden", "embedding", "batch_size", "distractors"), (1, 16_384)),
+    **dict.fromkeys(("seeds", "draws", "steps", "epochs", "anneal_every"), (1, 2**31 - 1)),
+    **dict.fromkeys(("eval_every", "data_seed", "max_images"), (0, 2**31 - 1)),
+    "eval_objects": (2, 60_000),
+    "blobs": (0, 60_000),
+    "image_size": (1, 1024),
+}
+_ONLY_FOR = {
+    "tree": ("properties", "ignore"),
+    "graph": ("nodes", "objects", "edge_probability"),
+    "visual": ("ood_data", "ood_classes", "label", "split", "image_column"),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(StudyConfig):
+    """A field that is None or empty takes the game's own value, from docs/games.md.
+
+    In Python, `data` may also be a `World`, a DataFrame, `Graphs` or jraph's graphs, or for the
+    visual game a `Dataset` or an array of images. An encoder may be a module that is called as
+    `module(objects, train)`, or a function from a width to one.
+    """
+
+    seeds: int = option(3, "How many seeds, counting from 0. Each holds out other trees or graphs.")
+    draws: int = option(1, "Draws of the rate and temperature; the first is the given ones.")
+    steps: int | None = option(None, "Updates per run, for each agent of a side.")  # type: ignore[assignment]
+    eval_every: int | None = option(None, "Steps between evaluations; by default, a tenth.")  # type: ignore[assignment]
+
+    game: str = option("tree", f"One of {', '.join(PROTOCOLS)}.")
+    data: Any = option(
+        None, "tree: a table of attributes. graph: an .npz of adjacency. visual: any images."
+    )
+    data_seed: int = option(0, "The seed of the random graphs, or of the images' splits.")
+    held_out: float = option(0.2, "The share of objects, or of the images' classes, that is ood.")
+    eval_objects: int = option(2000, "The most objects of each split to evaluate.")
+    properties: tuple[int, ...] = option((), "tree: how many values each concept has.")
+    ignore: tuple[str, ...] = option((), "tree: the table's columns to leave out.")
+    nodes: int | None = option(None, "graph: how many each graph has.")
+    objects: int | None = option(None, "graph: how many different graphs there are.")
+    edge_probability: float | None = option(None, "graph: that of each edge.")
+
+    made_up_images: bool = option(False, "visual: without data, use tinted digits.")
+    ood_data: Any = option(None, "visual: other images to be the ood split.")
+    ood_classes: tuple[str, ...] = option((), "visual: the classes to hold out, by name.")
+    label: str | None = option(None, "visual: the column or key of the classes.")
+    split: str | None = option(None, "visual: a column of train, validation, test.")
+    image_column: str | None = option(None, "visual: a column of paths, relative to the table.")
+    image_size: int = option(96, "visual: the side, in pixels, that image files are resized to.")
+    max_images: int = option(5000, "visual: the most images to train on; 0 for all.")
+    blobs: int = option(500, "visual: how many images of Gaussian noise to play with; 0 for none.")
+    backbone: tuple[Any, ...] = option((DEFAULT,), f"frozen: {BACKBONE_HELP}")
+    feature_cache: str | None = option(None, CACHE_HELP)
+    shared: tuple[bool, ...] = option((True,), "From scratch: whether both sides use one network.")
+    augment: tuple[bool, ...] = option((False,), "From scratch: whether each gets its own view.")
+
+    encoders: tuple[Any, ...] = option(
+        (), f"{', '.join(SYMBOLIC_ENCODERS)}; visual: {', '.join(VISUAL_ENCODERS)}; FILE.py:NAME."
+    )
+    pooling: tuple[str, ...] = option(("sum",), "Over a graph's nodes: sum, mean or max.")
+    layers: int = option(2, "Of a graph encoder.")
+    hidden: int | None = option(None, "The width of the encoders and of the agents.")
+    embedding: int = option(32, "The size of a symbol's vector in a recurrent agent.")
+    cell: str = option("gru", "Of the agents and of the sequence encoder: gru, lstm or rnn.")
+    population: tuple[int, ...] = option((1,), "How many speakers, and as many listeners.")
+
+    vocab_size: tuple[int, ...] = option((), "How many symbols there are, with any end symbol.")
+    message_length: tuple[int, ...] = option((), "Symbols per message, or with end_symbol, most.")
+    end_symbol: bool = option(False, "Whether symbol 0 ends a message.")
+    length_cost: float = option(0.0, "With end_symbol: the cost of each symbol.")
+    distractors: tuple[int, ...] = option((), "How many objects are shown beside the target.")
+    channel: tuple[str, ...] = option((), "straight_through, gumbel (soft) or reinforce.")
+    temperature: float | None = option(None, "Gumbel-softmax's, at the start.")
+    temperature_decay: float = option(1.0, "Its factor after each anneal_every steps.")
+    anneal_every: int = option(200, "Steps between decays.")
+    min_temperature: float = option(0.1, "Where the decay stops.")
+    entropy_weight: float = option(0.01, "reinforce: the weight of the speaker's entropy.")
+    baseline: str = option("mean", "reinforce: mean (of past costs), batch or none.")
+
+    epochs: int | None = option(None, "Passes over the training objects, in place of steps.")
+    batch_size: int = option(128, "Rounds per step.")
+    independent_rounds: bool = option(False, "If not, a step's targets are its distractors too.")
+    optimiser: str | None = option(None, "adam, lars or sgd.")
+    learning_rate: float | None = option(None, "At the start.")
+    weight_decay: float | None = option(None, "Added to the gradient.")
+    cosine: bool | None = option(None, "Whether the rate falls to 0 along a cosine.")
+
+    def __post_init__(self) -> None:
+        self._set("game", choose(self.game, PROTOCOLS, "game"))
+        for name in _LISTS:
+            value = getattr(self, name)
+            self._set(name, () if value is None else tuple(listed(name, value, minimum=0)))
+        for name in ("data", "ood_data"):
+            if isinstance(value := getattr(self, name), str | os.PathLike):
+                self._set(name, os.fspath(value) or None)
+        self._check_sources()
+        for name, value in PROTOCOLS[self.game].items():
+            is_replaced = self.data is not None and name in _ONLY_FOR[self.game]
+            is_replaced |= name == "steps" and self.epochs is not None
+            if getattr(self, name) in (None, ()) and not is_replaced:
+                self._set(name, value)
+        self._settle_names()
+        self._check_numbers()
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    def _check_sources(self) -> None:
+        for game, names in _ONLY_FOR.items():
+            for name in (n for n in names if _is_set(getattr(self, n))):
+                if game != self.game:
+                    raise InputError(f"{name} is for game={game}, and this is game={self.game}.")
+                if game != "visual" and name != "ignore" and self.data is not None:
+                    raise InputError(f"Give {name} to make the objects, or data, and not both.")
+        if self.game != "visual" and any(self.augment):
+            raise InputError("augment is for game=visual.")
+        if self.ood_classes and self.ood_data is not None:
+            raise InputError("Give ood_classes or ood_data, and not both.")
+
+    def _settle_names(self) -> None:
+        for name, choices in _CHOICES.items():
+            value = getattr(self, name)
+            chosen = tuple(choose(one, choices, name) for one in listed(name, value))
+            self._set(name, chosen if name in SWEPT else chosen[0])
+        known = VISUAL_ENCODERS if self.game == "visual" else SYMBOLIC_ENCODERS
+        what = f"encoder for game={self.game}:"
+        encoders = [
+            choose(one, known, what) if isinstance(one, str) and ":" not in one else one
+            for one in self.encoders
+        ]
+        self._set("encoders", tuple(dict.fromkeys(encoders)))
+        self._set("backbone", tuple(map(_as_text, listed("backbone", self.backbone))))
+        for name in ("shared", "augment"):
+            self._set(name, convert(name, listed(name, getattr(self, name)), tuple[bool, ...]))
+        if self.encoders == ("frozen",) and (all(self.augment) or not any(self.shared)):
+            raise InputError(
+                "The frozen encoder's features are computed once, so they are shared and cannot be "
+                "augmented. Use encoders=scratch_cnn or scratch_resnet18 for that."
+            )
+
+    def _check_numbers(self) -> None:
+        for name, (least, most) in _COUNTS.items():
+            for value in () if getattr(self, name) is None else listed(name, getattr(self, name)):
+                require_count(name, value, minimum=least)
+                if value > most:
+                    raise InputError(f"{name} must be at most {most:,}, not {value:,}.")
+        for name in ("temperature", "min_temperature", "learning_rate"):
+            if not 0 < getattr(self, name) < math.inf:
+                raise InputError(f"{name} must be above 0, not {getattr(self, name)}.")
+        for name in ("length_cost", "entropy_weight", "weight_decay"):
+            if not 0 <= getattr(self, name) < math.inf:
+                raise InputError(f"{name} must be at least 0, not {getattr(self, name)}.")
+        if not 0 < self.temperature_decay <= 1:
+            raise InputError(
+                f"temperature_decay must be above 0 and at most 1, not {self.temperature_decay}."
+            )
+        if not 0 <= self.held_out < 1:
+            raise InputError(f"held_out is a share from 0 to below 1, not {self.held_out}.")
+        if self.length_cost and not self.end_symbol:
+            raise InputError("length_cost needs end_symbol=true, or all messages are as long.")
+
+
+def _is_set(value: Any) -> bool:
+    return value is not None and not (isinstance(value, tuple) and not value)
+
+
+def _as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,0 +1,79 @@
+"""The images of a visual game, with or without classes."""
+
+import pathlib
+import unicodedata
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ood_jax import data
+from ood_jax.data.image_sources import require_colour_or_grey
+from ood_jax.data.images import SPLIT_WORDS, list_images
+from ood_jax.data.names import name_values
+from ood_jax.data.tables import is_table
+from ood_jax.data.wilds import wilds_name
+from ood_jax.errors import InputError
+from ood_jax.studies.sources import Columns, read_source, table_source
+
+
+class Photos(NamedTuple):
+    """x is uint8 [N, H, W, C] or an `ImageFiles`. The others are as in a `Dataset`, if known."""
+
+    x: Any
+    labels: np.ndarray | None = None
+    classes: tuple[str, ...] = ()
+    split: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
+
+
+def read_photos(source: Any, columns: Columns, size: int) -> Photos:
+    """Any source of labelled images; an array; or a folder of images, of classes or of splits."""
+    if isinstance(source, np.ndarray):
+        found = Photos(source[..., None] if source.ndim == 3 else source)
+    elif (shallow := _shallow_folder(source, size)) is not None:
+        columns.refuse("an image folder")
+        found = shallow
+    else:
+        dataset = _dataset(source, columns, size)
+        labels = dataset.y if dataset.class_names else None
+        found = Photos(dataset.x, labels, dataset.class_names or (), dataset.split, dataset.notes)
+    try:
+        require_colour_or_grey(found.x)
+    except InputError as error:
+        raise InputError(str(error).replace("A backbone", "The visual game")) from None
+    return found
+
+
+def _dataset(source: Any, columns: Columns, size: int) -> data.Dataset:
+    path = pathlib.Path(source).expanduser() if isinstance(source, str) else None
+    if not isinstance(source, pd.DataFrame) and not (path and is_table(path)):
+        return read_source(source, columns, size=size, task="classification", lazy=True)
+    frame, folder = (data.read_table(path), path.parent) if path else (source, pathlib.Path())
+    if not columns.image_column:
+        raise InputError(
+            "Set image_column to the table's column of image paths, and label to that of their "
+            f"classes. The columns are {', '.join(map(str, frame.columns))}."
+        )
+    return table_source(frame, folder, columns, size, "classification", True)
+
+
+def _shallow_folder(source: Any, size: int) -> Photos | None:
+    """A folder whose images lie mostly in it or one folder down; None for any other source."""
+    if not isinstance(source, str) or not (root := pathlib.Path(source).expanduser()).is_dir():
+        return None
+    found = [] if wilds_name(root) else list_images(root)
+    depths = np.bincount([min(len(parts), 3) for parts in found], minlength=4)
+    if not found or 2 * depths[3] >= len(found):
+        return None
+    is_flat = depths[1] > depths[2]
+    rows = found if is_flat else [parts for parts in found if len(parts) > 1]
+    files = data.ImageFiles.of([root.joinpath(*parts) for parts in rows], size)
+    loose = len(found) - len(rows)
+    notes = (f"Left out {loose:,} images that are in no folder below {root.name}.",) * (loose > 0)
+    tops = [unicodedata.normalize("NFC", parts[0]) for parts in rows]
+    if is_flat or len(set(tops)) == 1:
+        return Photos(files, notes=notes)
+    if all(top.casefold() in SPLIT_WORDS for top in tops):
+        return Photos(files, split=np.array([SPLIT_WORDS[t.casefold()] for t in tops]), notes=notes)
+    return Photos(files, *name_values(np.array(tops, object), "folder"), notes=notes)

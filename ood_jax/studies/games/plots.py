@@ -1,0 +1,103 @@
+"""The games study's figures."""
+
+import base64
+import collections
+import io
+import math
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from PIL import Image
+
+from ood_jax.analysis import Plot, summarise
+from ood_jax.analysis.plots import bar_panels, line_panels, literal
+from ood_jax.studies.games.outcomes import Setting
+from ood_jax.sweep import Results
+
+_MAX_SERIES, _MAX_MATRICES, _SYMBOLS, _IMAGES = 20, 6, 8, 10
+_BARS = {"accuracy": "accuracy", "topsim": "topsim", "nmi": "nMI", "nmi_null": "nMI by chance"}
+
+
+def plots(results: Results, found: list[Setting]) -> list[Plot]:
+    """Final results, learning curves, the substitution test, and the images behind symbols."""
+    if not (finished := [setting for setting in found if any(setting.runs)]):
+        return []
+    shown = finished[:_MAX_SERIES]
+    spread = "with the deviation over seeds." + f" The first {len(shown)} settings." * (
+        len(shown) < len(finished)
+    )
+    substitution = (
+        "Test accuracy in percent when the first symbol is replaced, for the first seed and pair, "
+        "and its commonest first symbols. The diagonal is the message as it was sent."
+    )
+    figures = [
+        Plot("results", f"At the last step, {spread}", bar_panels(_finals(shown), "")),
+        Plot("curves", f"Accuracy, {spread}", line_panels(_curves(shown), "step", "accuracy")),
+        Plot("substitution", substitution, _substitutions(finished[:_MAX_MATRICES])),
+    ]
+    if "thumbnails" in results.about["data"]:
+        caption = f"Test images behind the commonest messages of one speaker ({finished[0].name})."
+        figures.append(Plot("symbols", caption, _symbols(results.about["data"], finished[0])))
+    return figures
+
+
+def _finals(settings: list[Setting]) -> pd.DataFrame:
+    rows = [
+        (f"{title}, {split}", setting.name, *summarise(setting.scores[split, metric])[:2])
+        for metric, title in _BARS.items()
+        for split in ("test", "ood")
+        for setting in settings
+        if (split, metric) in setting.scores
+    ]
+    return pd.DataFrame(rows, columns=["panel", "series", "mean", "std"])
+
+
+def _curves(settings: list[Setting]) -> pd.DataFrame:
+    rows = []
+    for setting in settings:
+        runs = [run for run in setting.runs if run]
+        for split in ("test", "ood"):
+            if (name := f"{split}/accuracy") in runs[0].metrics:
+                by_step = np.mean([run.metrics[name] for run in runs], axis=(2, 3)).T
+                rows += [
+                    (split, setting.name, step, *summarise(values)[:2])
+                    for step, values in zip(runs[0].steps, by_step, strict=True)
+                ]
+    return pd.DataFrame(rows, columns=["panel", "series", "x", "mean", "std"])
+
+
+def _substitutions(settings: list[Setting]) -> Figure:
+    columns = 2 if len(settings) == 4 else min(len(settings), 3)
+    rows = math.ceil(len(settings) / columns)
+    figure = Figure(figsize=(4.4 * columns, 4 * rows), layout="constrained")
+    for place, setting in enumerate(settings, start=1):
+        last = setting.first or {}
+        symbols, is_sent = last["substitution/symbols"], last["substitution/sent"] > 0
+        percent = 100 * last["substitution/accuracy"][is_sent]
+        axes = figure.add_subplot(rows, columns, place, frame_on=False)
+        axes.imshow(percent, vmin=0, vmax=150, cmap="Blues", aspect="auto")
+        for (row, column), value in np.ndenumerate(percent):
+            axes.text(column, row, f"{value:.0f}", ha="center", va="center", fontsize="x-small")
+        axes.set_xticks(range(len(symbols)), symbols, fontsize="x-small")
+        axes.set_yticks(range(len(percent)), symbols[is_sent], fontsize="x-small")
+        axes.set(xlabel="symbol heard", ylabel="symbol sent")
+        axes.set_title(literal(setting.name), fontsize="medium", wrap=True)
+    return figure
+
+
+def _symbols(data: dict, setting: Setting) -> Figure:
+    sheet = np.asarray(Image.open(io.BytesIO(base64.b64decode(data["thumbnails"]))))
+    side = sheet.shape[1]
+    images, behind = sheet.reshape(-1, side, side, 3), collections.defaultdict(list)
+    said = (setting.first or {})["test/messages"][0]
+    for image, message in zip(images, said, strict=False):
+        behind[" ".join(map(str, message))].append(image)
+    commonest = sorted(behind, key=lambda message: -len(behind[message]))[:_SYMBOLS]
+    figure = Figure(figsize=(1 + 0.8 * _IMAGES, 0.85 * len(commonest)), layout="constrained")
+    for place, message in enumerate(commonest, start=1):
+        axes = figure.add_subplot(len(commonest), 1, place, frame_on=False)
+        axes.imshow(np.concatenate(behind[message][:_IMAGES], axis=1))
+        axes.set(xticks=[], yticks=[], xlim=(-0.5, _IMAGES * side - 0.5))
+        axes.set_ylabel(message[:20], rotation=0, ha="right", va="center")
+    return figure

@@ -1,0 +1,41 @@
+"""What each game takes for the fields that a config leaves out: a scale that suits two cores."""
+
+from typing import Any
+
+GRAPH_ENCODERS = ("gcn", "sage", "sage_pool", "sage_gcn")
+SYMBOLIC_ENCODERS = (*GRAPH_ENCODERS, "sequence", "bow", "bow_sum", "linear")
+VISUAL_ENCODERS = ("frozen", "scratch_cnn", "scratch_resnet18", "scratch_resnet50")
+CHANNELS = ("straight_through", "gumbel", "reinforce")
+
+_SYMBOLIC = {
+    "encoders": ("gcn", "sequence", "bow", "bow_sum"),
+    "vocab_size": (10,),
+    "message_length": (3,),
+    "distractors": (9,),
+    "channel": ("straight_through",),
+    "temperature": 1.0,
+    "hidden": 128,
+    "optimiser": "adam",
+    "learning_rate": 1e-3,
+    "weight_decay": 0.0,
+    "cosine": False,
+    "steps": 2000,
+}
+PROTOCOLS: dict[str, dict[str, Any]] = {
+    "tree": _SYMBOLIC | {"properties": (10, 6, 8)},
+    "graph": _SYMBOLIC | {"nodes": 10, "objects": 2000, "edge_probability": 0.5},
+    "visual": {
+        "encoders": ("frozen",),
+        "vocab_size": (512,),
+        "message_length": (1,),
+        "distractors": (127,),
+        "channel": ("gumbel",),
+        "temperature": 5.0,
+        "hidden": 256,
+        "optimiser": "lars",
+        "learning_rate": 2.4,
+        "weight_decay": 1e-5,
+        "cosine": True,
+        "steps": 1000,
+    },
+}

@@ -1,0 +1,158 @@
+"""The splits of a visual game, and its worlds: one of pixels, and one for each backbone."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ood_jax import data, pretrained
+from ood_jax.data.image_sources import GaussianBlobs, ImageArray, some
+from ood_jax.errors import InputError, choose
+from ood_jax.ops.rounds import require_enough
+from ood_jax.studies.backbones import features_of, load_backbone
+from ood_jax.studies.games.config import Config
+from ood_jax.studies.games.photos import Photos, read_photos
+from ood_jax.studies.sources import Columns
+
+THUMBNAIL, _THUMBNAILS = 48, 1000
+_TEST_SHARE, _VALIDATION_SHARE = 0.2, 0.1
+
+Data = tuple[data.World, data.WorldSplit]
+
+
+class Visual:
+    """The images that a config trains on and evaluates. All seeds share them.
+
+    Attributes:
+        about: What the report needs to know of them.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.random = config, np.random.default_rng(config.data_seed)
+        if config.data is None and not config.made_up_images:
+            raise InputError(
+                "The visual game needs images. Set data to a folder, an .npz, a table of paths or "
+                "a TFDS name."
+            )
+        source = data.tinted_digits() if config.data is None else config.data
+        photos = read_photos(source, Columns.of(config), config.image_size)
+        self.notes = [*photos.notes]
+        # Each part is some rows of some photos.
+        parts = {name: (photos, rows) for name, rows in self._parts(photos).items()}
+        if config.ood_data is not None:
+            others = read_photos(config.ood_data, self._ood_columns(), config.image_size)
+            parts["ood"] = others, self.random.permutation(len(others.x))
+            self.notes += [f"In ood_data: {note}" for note in others.notes]
+        sizes = {name: len(rows) for name, (_, rows) in parts.items()}
+        self._require_enough(sizes | {"blobs": config.blobs} if config.blobs else sizes)
+
+        most = dict.fromkeys(parts, config.eval_objects) | {"train": config.max_images or None}
+        self.parts = {name: (own, rows[: most[name]]) for name, (own, rows) in parts.items()}
+        training = len(self.parts["train"][1])
+        require_enough(training, max(config.distractors), "max_images is")
+        if training < sizes["train"]:
+            self.notes.append(f"Trained on {training:,} of {sizes['train']:,} images (max_images).")
+        self.about = {
+            "training": training,
+            "sizes": sizes | {"train": training, "blobs": config.blobs},
+            "notes": self.notes,
+            "classes": photos.classes,
+            "labelled": [name for name, (own, _) in parts.items() if own.labels is not None],
+            "thumbnails": _thumbnails(photos.x[self.parts["test"][1][:_THUMBNAILS]]),
+        }
+
+    def pixels(self) -> Data:
+        """The images themselves. The experiment draws the blobs."""
+        images = [np.asarray(own.x[rows]) for own, rows in self.parts.values()]
+        if len(shapes := {part.shape[1:] for part in images}) > 1:
+            raise InputError(f"data and ood_data have images of different shapes: {shapes}.")
+        return self._world(images)
+
+    def features(self, given: Any) -> Data:
+        """A frozen backbone's features of the images, and of the blobs."""
+        config = self.config
+        backbone, _ = load_backbone(given, self.parts["train"][0].x)
+        parts = [
+            features_of(backbone, own.x[rows], -1, config.image_size, config.feature_cache)
+            for own, rows in self.parts.values()
+        ]
+        if config.blobs:
+            blobs = GaussianBlobs(config.blobs, config.image_size)
+            cached = pretrained.extract_features(backbone, blobs, cache=config.feature_cache)
+            parts.append(cached.read())
+        return self._world(parts)
+
+    def _world(self, objects: list[np.ndarray]) -> Data:
+        names = [*self.parts, "blobs"]
+        stops = np.cumsum([0, *(len(rows) for _, rows in self.parts.values()), self.config.blobs])
+        rows = {
+            name: np.arange(*stops[at : at + 2], dtype=np.int32) for at, name in enumerate(names)
+        }
+        labels = np.zeros(sum(map(len, objects)), np.int32)
+        for name, (own, chosen) in self.parts.items():
+            labels[rows[name]] = 0 if own.labels is None else own.labels[chosen]
+        evaluated = {name: part for name, part in rows.items() if len(part)}
+        evaluated["train"] = rows["train"][: self.config.eval_objects]
+        world = data.World(np.concatenate(objects), labels=labels)
+        return world, data.WorldSplit(rows["train"], evaluated)
+
+    def _parts(self, photos: Photos) -> dict[str, np.ndarray]:
+        """Each split's rows, in a random order."""
+        order = self.random.permutation(len(photos.x))
+        is_ood = self._is_held_out(photos)[order]
+        kept = order[~is_ood]
+        split = np.zeros(len(kept), int) if photos.split is None else photos.split[kept]
+        train, validation, test = (kept[split == code] for code in range(3))
+        if not len(test):
+            validation, test = test, validation
+        if not len(test):
+            test, train = np.split(train, [round(_TEST_SHARE * len(train))])
+            self.notes.append(f"A random {_TEST_SHARE:.0%} of the images are the test split.")
+        parts = {"test": test, "ood": order[is_ood]}
+        if self.config.draws > 1:
+            if not len(validation):
+                count = max(round(_VALIDATION_SHARE * len(train)), max(self.config.distractors) + 1)
+                validation, train = np.split(train, [count])
+            parts["validation"] = validation
+        return {"train": train} | {k: v for k, v in parts.items() if len(v) or k != "ood"}
+
+    def _is_held_out(self, photos: Photos) -> np.ndarray:
+        config, names = self.config, photos.classes
+        if config.ood_classes and not names:
+            raise InputError("ood_classes needs images with classes, and these have none.")
+        chosen = [names.index(choose(str(n), names, "class")) for n in config.ood_classes]
+        if not chosen and config.ood_data is None and config.held_out:
+            chosen = [*self.random.permutation(len(names))[: round(config.held_out * len(names))]]
+            if not chosen:
+                cause = f"{config.held_out:.0%} of {len(names)} classes is none"
+                cause = cause if names else "the images have no classes"
+                self.notes.append(f"There is no ood split, as {cause}. ood_data can give one.")
+        if not chosen or photos.labels is None:
+            return np.zeros(len(photos.x), bool)
+        self.notes.append(f"The held-out classes: {some(sorted(names[c] for c in chosen), 20)}.")
+        return np.isin(photos.labels, chosen)
+
+    def _ood_columns(self) -> Columns:
+        given = self.config.ood_data
+        is_table = data.tables.is_table(given) if isinstance(given, str) else hasattr(given, "iloc")
+        return Columns.of(self.config)._replace(split=None) if is_table else Columns()
+
+    def _require_enough(self, sizes: dict[str, int]) -> None:
+        distractors = max(self.config.distractors)
+        for name, size in sizes.items():
+            fix = "Use fewer distractors or more " + ("blobs." if name == "blobs" else "images.")
+            require_enough(size, distractors, f"the {name} split holds", fix)
+        require_enough(self.config.eval_objects, distractors, "eval_objects is")
+
+
+def _thumbnails(images: Any) -> str:
+    """The images, small and one above another, as a JPEG in base 64."""
+    if isinstance(images, data.ImageFiles):
+        small = data.ImageFiles(images.paths, THUMBNAIL, images.crop).read()
+    else:
+        small = ImageArray(images, THUMBNAIL).read(np.arange(len(images)))
+    file = io.BytesIO()
+    Image.fromarray(np.concatenate(small)).save(file, "jpeg", quality=80)
+    return base64.b64encode(file.getvalue()).decode()
