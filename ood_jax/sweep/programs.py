@@ -14,7 +14,7 @@ from jax import Array
 from jax._src.interpreters import mlir
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ood_jax.sweep import convolutions, lapack
+from ood_jax.sweep import convolutions, lapack, threefry
 from ood_jax.sweep.experiment import (
     Data,
     Experiment,
@@ -267,6 +267,7 @@ class Compiler:
             return self._pool.submit(traced.lower().compile)
         rules: Any = (
             *lapack.rules(mlir),
+            *threefry.rules(mlir),
             (jax.lax.conv_general_dilated_p, convolutions.rule(mlir)),
         )
         parameters = mlir.LoweringParameters(override_lowering_rules=rules)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
-from jax import Array, lax
+from jax import Array
 
 from ood_jax.algorithms.games.game import Agents, ReferentialGame
 from ood_jax.algorithms.games.lars import lars
@@ -60,7 +60,7 @@ class Population(Node):
 
         def pair(key: Array) -> tuple[Agents, Agents]:
             agents = self.game.init(key, objects)
-            return agents, Agents(*(self._optax().init(_params(side)) for side in agents))
+            return agents, Agents(*(self._optax(own).init(own) for own in map(_params, agents)))
 
         agents, optimisers = (
             part._replace(trunk=jax.tree.map(lambda x: x[0], part.trunk))
@@ -86,7 +86,8 @@ class Population(Node):
 
         params = [*map(_params, agents)]
         gradients, played = jax.grad(loss_of, has_aux=True)(params)
-        updates, moved = zip(*map(self._optax().update, gradients, optimisers, params), strict=True)
+        sides = zip(gradients, optimisers, params, strict=True)
+        updates, moved = zip(*(self._optax(side[2]).update(*side) for side in sides), strict=True)
         rate = self.learning_rate
         if self.cosine_steps:
             rate *= optax.cosine_decay_schedule(1.0, self.cosine_steps)(state.step)
@@ -108,14 +109,17 @@ class Population(Node):
             agents.trunk,
         )
 
-    def _optax(self) -> optax.GradientTransformation:
+    def _optax(self, params: Any) -> optax.GradientTransformation:
         """At a rate of 1, since the schedule follows the population's steps and not an agent's."""
+        if not params:
+            return optax.identity()
         if (name := choose(self.optimiser, OPTIMISERS, "optimiser")) == "lars":
             return lars(1.0, self.weight_decay)
         decay = optax.add_decayed_weights(
             self.weight_decay, lambda params: jax.tree.map(lambda x: x.ndim > 1, params)
         )
-        return optax.chain(decay, optax.adam(1.0) if name == "adam" else optax.sgd(1.0, 0.9))
+        inner = optax.adam(1.0) if name == "adam" else optax.sgd(1.0, 0.9)
+        return optax.chain(decay, optax.flatten(inner))  # One vector compiles sooner than many.
 
 
 def _params(variables: dict[str, Any]) -> Any:
@@ -128,9 +132,10 @@ def _with_params(variables: dict[str, Any], params: Any) -> dict[str, Any]:
 
 def _put(everyone: Agents, two: Agents, pair: Any) -> Agents:
     def put(stacked: Any, one: Any, index: Any) -> Any:
-        return jax.tree.map(
-            lambda old, new: lax.dynamic_update_index_in_dim(old, new, index, 0), stacked, one
-        )
+        def leaf(old: Array, new: Array) -> Array:
+            return new[None] if len(old) == 1 else old.at[index].set(new, mode="promise_in_bounds")
+
+        return jax.tree.map(leaf, stacked, one)
 
     speaker = put(everyone.speaker, two.speaker, pair[0])
     return Agents(speaker, put(everyone.listener, two.listener, pair[1]), two.trunk)
