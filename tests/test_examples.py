@@ -42,6 +42,8 @@ def test_own_experiment_shows_that_the_penalty_helps(tmp_path):
         "docs/pretrained.md",
         "docs/difficulty.md",
         "docs/rank.md",
+        "docs/games.md",
+        "docs/agents.md",
     ],
 )
 def test_the_code_in_the_docs_runs(page, tmp_path):

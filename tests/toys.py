@@ -28,6 +28,11 @@ class NoisyDescent(Experiment):
         return {"w": state["w"], "count": state["count"], "coin": jax.random.uniform(key)}
 
 
+class Concluding(NoisyDescent):
+    def conclude(self, key, state, data):
+        return {"last": jnp.log(self.lr) * state["count"] + jax.random.uniform(key)}
+
+
 def points(key):
     return jax.random.normal(key, (8, 3))
 

@@ -15,10 +15,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ood_jax.nets.layers import batch_norm, dense
+from ood_jax.nets.layers import FAN_IN_UNIFORM, batch_norm, dense
 from ood_jax.nets.recurrent import Cell, scan
 
 Send = Callable[[Array, Array], Array]
+
+# If symbols start out alike, the speaker settles on a few before the listener can tell them apart.
+_DISTINCT = nn.initializers.normal(1.0)
 
 
 class Speaker(nn.Module):
@@ -49,8 +52,8 @@ class Speaker(nn.Module):
         h = jnp.tanh(dense(self.hidden)(_encoded(self.encoder, objects, rows, train)))
         cell = Cell.within(self, self.cell, self.embedding, self.hidden)
         start = self.param("start", nn.initializers.normal(0.01), (self.embedding,))
-        embed = _affine(self, "embedding", self.vocab_size, self.embedding)
-        to_logits = _affine(self, "logits", self.hidden, self.vocab_size)
+        embed = _affine(self, "embedding", self.vocab_size, self.embedding, _DISTINCT)
+        to_logits = _affine(self, "logits", self.hidden, self.vocab_size, FAN_IN_UNIFORM)
 
         def say(state: Any, projected: Array, key: Array) -> tuple[Any, tuple[Array, Array]]:
             state = cell.step(state, projected)
@@ -81,7 +84,7 @@ class Listener(nn.Module):
     @nn.compact
     def hear(self, symbols: Array) -> Array:
         cell = Cell.within(self, self.cell, self.embedding, self.hidden)
-        embed = _affine(self, "embedding", symbols.shape[-1], self.embedding)
+        embed = _affine(self, "embedding", symbols.shape[-1], self.embedding, _DISTINCT)
         return cell.read(cell.project(embed(symbols.swapaxes(0, 1)))).swapaxes(0, 1)
 
     @nn.compact
@@ -133,9 +136,8 @@ def _encoded(encoder: nn.Module | None, objects: Any, rows: Array | None, train:
     return features if rows is None else features[rows]
 
 
-def _affine(module: nn.Module, name: str, inputs: int, outputs: int) -> Callable[[Array], Array]:
+def _affine(module: nn.Module, name: str, inputs: int, outputs: int, initial: Any) -> Callable[[Array], Array]:
     """A dense layer as a plain function, which `lax.scan` can call."""
-    initial = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
     kernel = module.param(f"{name}_kernel", initial, (inputs, outputs))
     bias = module.param(f"{name}_bias", nn.initializers.zeros, (outputs,))
     return lambda x: x @ kernel + bias

@@ -19,6 +19,7 @@ EVERYTHING = {
     },
     "domains": {"algorithms": "all", "test_envs": "a", "hidden": "8", "dropout": "0.1"},
     "vision": {"models": "relation_network_nfm", "settling_batches": "2"},
+    "games": {"encoders": "sage_pool,bow", "population": "2", "end_symbol": "true"},
 }
 TRAINING = {name: study for name, study in STUDIES.items() if name != "rank"}
 # Networks multiply at JAX's default precision, which users can raise.

@@ -11,10 +11,10 @@ import pytest
 from commands import PATIENCE, started, wait_for
 from etils import epath
 from fsspec.implementations.memory import MemoryFileSystem
-from toys import TRIALS, assert_each_equals_the_run_alone, points
+from toys import TRIALS, Concluding, assert_each_equals_the_run_alone, points
 
 from ood_jax.errors import InputError
-from ood_jax.sweep import Interrupted, execute, load, records, sweep
+from ood_jax.sweep import Interrupted, execute, grid, load, records, sweep
 
 
 def test_more_seeds_and_trials_reuse_finished_runs(tmp_path):
@@ -38,6 +38,18 @@ def test_a_record_has_what_the_format_promises(tmp_path):
     assert record["steps"] == record["metrics"]["count"] == [10, 20, 25]
     assert record["config"]["experiment"]["lr"] == 0.02
     assert (record["versions"]["jax"], record["device"]) == (jax.__version__, "cpu")
+
+
+@pytest.mark.parametrize("eval_every", [0, 10])
+def test_conclusions_are_recorded_at_the_last_step_alone(eval_every, tmp_path):
+    trials = grid(Concluding(steps=25, eval_every=eval_every), lr=[0.1, 1.0, -0.1])
+    sweep(trials, 2, data=points, workdir=tmp_path, checkpoint_seconds=0)
+    results = load(tmp_path)
+    assert results.status[:, 0].tolist() == ["ok", "ok", "diverged"]
+    assert 0 < results.final("last")[1, 0] < 1
+    frame = results.subset(results.trials[:2]).to_frame()
+    assert frame["last"].notna().tolist() == (frame["step"] == 25).tolist()
+    assert_each_equals_the_run_alone(results.subset(results.trials[:2]), trials[:2])
 
 
 def test_half_written_files_cost_only_their_runs(tmp_path):

@@ -93,12 +93,12 @@ def test_depthwise_layers_take_odd_batches_and_channels():
 
 def test_a_kernels_gradient_in_parts_equals_that_of_flax_layers():
     x = np.random.default_rng(0).normal(size=(19, 18, 16, 3)).astype(np.float32)
-    ours = nets.CNN(3, (4, 16, 8), (1, 2, 1))
+    ours = nets.CNN(3, (4, 16, 8, 16, 16), (1, 2, 1, 5, 1))  # The last layer sees 2x2.
 
     class Plain(nn.Module):
         @nn.compact
         def __call__(self, x):
-            for width, stride in [(4, 1), (16, 2), (8, 1)]:
+            for width, stride in [(4, 1), (16, 2), (8, 1), (16, 5), (16, 1)]:
                 x = nn.relu(nn.Conv(width, (3, 3), stride, padding=1)(x))
                 x = nn.GroupNorm(min(width, 8), epsilon=1e-5)(x)
             return nn.Dense(3)(x.mean(axis=(1, 2)))

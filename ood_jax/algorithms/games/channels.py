@@ -17,7 +17,14 @@ BASELINES = ("mean", "batch", "none")
 
 
 class Channel(Node, abc.ABC):
-    """A frozen pytree, whose numbers vmap."""
+    """A frozen pytree, whose numbers vmap.
+
+    Attributes:
+        entropy_weight: The loss falls by this times a symbol's entropy, averaged over each
+            message's positions up to its end. It keeps the speaker trying unused symbols.
+    """
+
+    entropy_weight: float = struct.field(default=0.0, kw_only=True)
 
     @abc.abstractmethod
     def send(self, key: Array, logits: Array, step: ArrayLike) -> Array:
@@ -28,9 +35,11 @@ class Channel(Node, abc.ABC):
     ) -> Array:
         """What joins the mean of costs[R], for symbols and logits [R, L, V].
 
-        `is_said[R, L]` is 1 up to a message's end, and `mean_cost` is that of all earlier steps.
+        `is_said[R, L]` is true up to a message's end, and `mean_cost` is that of all earlier steps.
         """
-        return jnp.zeros(())
+        logs = jax.nn.log_softmax(logits)
+        entropies = -(jnp.exp(logs) * logs).sum(axis=-1)
+        return -self.entropy_weight * entropies.mean(axis=-1, where=is_said).mean()
 
 
 class GumbelSoftmax(Channel):
@@ -67,17 +76,13 @@ class GumbelSoftmax(Channel):
 
 
 class Reinforce(Channel):
-    """Samples symbols, and adds `ops.reinforce_loss` - entropy_weight H to the loss.
-
-    H is the entropy of a symbol, averaged over each message's positions up to its end.
+    """Samples symbols, and adds `ops.reinforce_loss` to the loss.
 
     Attributes:
-        entropy_weight: Keeps the speaker exploring.
         baseline: `mean`, the mean cost of all earlier steps; `batch`, that of the batch's other
             rounds; or `none`. Static.
     """
 
-    entropy_weight: float = 0.01
     baseline: str = struct.field(pytree_node=False, default="mean")
 
     def send(self, key: Array, logits: Array, step: ArrayLike) -> Array:
@@ -88,10 +93,8 @@ class Reinforce(Channel):
     ) -> Array:
         logs = jax.nn.log_softmax(logits)
         of_message = ((symbols * logs).sum(axis=-1) * is_said).sum(axis=-1)
-        entropy = (-(jnp.exp(logs) * logs).sum(axis=-1) * is_said).sum(-1) / is_said.sum(-1)
         of_others = (costs.sum() - costs) / max(len(costs) - 1, 1)
         baselines = {"mean": mean_cost, "batch": of_others, "none": 0.0}
         baseline = baselines[choose(self.baseline, BASELINES, "baseline")]
-        return (
-            ops.reinforce_loss(costs, of_message, baseline) - self.entropy_weight * entropy.mean()
-        )
+        bonus = super().speaker_loss(symbols, logits, is_said, costs, mean_cost)
+        return ops.reinforce_loss(costs, of_message, baseline) + bonus

@@ -64,14 +64,16 @@ def build_game(config: Config, given: Any, setting: dict[str, Any]) -> Referenti
 
 
 def _channel(config: Config, name: str) -> Channel:
+    entropy_weight = float(config.entropy_weight or 0)
     if name == "reinforce":
-        return Reinforce(float(config.entropy_weight), config.baseline)
+        return Reinforce(config.baseline, entropy_weight=entropy_weight)
     return GumbelSoftmax(
         float(config.temperature or 0),
         float(config.temperature_decay),
         config.anneal_every,
         float(config.min_temperature),
         hard=name == "straight_through",
+        entropy_weight=entropy_weight,
     )
 
 

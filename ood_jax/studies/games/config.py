@@ -110,7 +110,7 @@ class Config(StudyConfig):
     temperature_decay: float = option(1.0, "Its factor after each anneal_every steps.")
     anneal_every: int = option(200, "Steps between decays.")
     min_temperature: float = option(0.1, "Where the decay stops.")
-    entropy_weight: float = option(0.01, "reinforce: the weight of the speaker's entropy.")
+    entropy_weight: float | None = option(None, "Rewards the speaker's entropy, in any channel.")
     baseline: str = option("mean", "reinforce: mean (of past costs), batch or none.")
 
     epochs: int | None = option(None, "Passes over the training objects, in place of steps.")

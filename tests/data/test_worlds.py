@@ -1,0 +1,92 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ood_jax import data, nets, ops
+from ood_jax.errors import InputError
+
+KEY = jax.random.key(0)
+graph_hash = jax.jit(ops.graph_hash)
+
+
+def canonical(graph):
+    orders = map(list, itertools.permutations(range(len(graph))))
+    return min(graph[order][:, order].tobytes() for order in orders)
+
+
+def test_a_tree_has_an_empty_root_and_a_leaf_for_each_concept():
+    world = data.tree_world([2, 3])
+    assert world.meanings.tolist() == [[a, b] for a in range(2) for b in range(3)]
+    assert (1 * world.objects.nodes[5]).tolist() == [[0] * 5, [1, 0, 0, 1, 0], [0, 1, 0, 0, 1]]
+    assert (1 * world.objects.adjacency[5]).tolist() == [[0, 1, 1], [1, 0, 0], [1, 0, 0]]
+
+
+@given(st.integers(0, 10**6))
+def test_the_hash_ignores_the_order_of_nodes_but_not_an_edge_or_a_colour(seed):
+    rng = np.random.default_rng(seed)
+    upper, order = np.triu(rng.random((9, 9)) < 0.5, 1), rng.permutation(9)
+    graph, colours = upper | upper.T, rng.integers(0, 2, 9)
+    own = graph_hash(graph, colours).tolist()
+    assert graph_hash(graph[order][:, order], colours[order]).tolist() == own
+    assert graph_hash(graph, colours ^ (np.arange(9) == 0)).tolist() != own
+    graph[[0, 1], [1, 0]] ^= True
+    assert graph_hash(graph, colours).tolist() != own
+
+
+def test_the_34_graphs_of_five_nodes_are_found_once_each_and_a_35th_is_refused():
+    world = data.graph_world(KEY, 34, 5)
+    assert len({canonical(graph) for graph in world.objects.adjacency}) == 34
+    np.testing.assert_array_equal(world.objects.nodes.argmax(-1), world.objects.adjacency.sum(-1))
+    with pytest.raises(InputError, match="only 34 different ones, and objects is 35"):
+        data.graph_world(KEY, 35, 5)
+
+
+def test_random_graphs_are_undirected_with_the_share_of_edges_asked_for():
+    graphs = np.asarray(data.random_graphs(KEY, 500, 10, 0.2))
+    assert (graphs == graphs.swapaxes(1, 2)).all()
+    assert not graphs.diagonal(axis1=1, axis2=2).any()
+    assert graphs.sum() / (500 * 90) == pytest.approx(0.2, abs=0.01)
+
+
+def test_a_users_isomorphic_graphs_are_one_object_unless_their_features_differ():
+    path = np.array([[0, 1, 0], [1, 0, 1], [0, 1, 0]])
+    graphs = np.stack([path, path[[1, 0, 2]][:, [1, 0, 2]], path + np.eye(3, dtype=int)])
+    assert data.adjacency_world(graphs).size == 1
+    marked = np.array([[1, 0, 0], [0, 1, 0], [0, 1, 0]])[..., None]
+    assert data.adjacency_world(nets.Graphs(marked, graphs)).meanings.tolist() == [
+        [2, 1, 1],
+        [1, 2, 1],
+    ]
+
+
+def test_each_seed_holds_out_its_own_fifth():
+    world, held_out = data.tree_world([4, 4, 4]), set()
+    for seed in range(3):
+        split = data.HoldOut()(jax.random.key(seed), world)
+        ood, test = (split.evaluated[name].tolist() for name in ("ood", "test"))
+        assert (len(ood), sorted(ood + test)) == (13, [*range(64)])
+        assert test == split.train.tolist()
+        held_out.add(frozenset(ood))
+    assert len(held_out) == 3
+    assert [*data.HoldOut(0.0)(KEY, world).evaluated] == ["test"]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: data.tree_world([100] * 9), "limits are 1,000,000 objects"),
+        (lambda: data.tree_world([4, 0]), "at least 1"),
+        (lambda: data.graph_world(KEY, 10, 5000), "200 nodes"),
+        (lambda: data.graph_world(KEY, 10, 5, 1.0), "between 0 and 1"),
+        (lambda: data.adjacency_world(np.full((2, 3, 3), 0.5)), "only 0 and 1"),
+        (lambda: data.adjacency_world(np.zeros((3, 3))), r"\[graphs, nodes, nodes\]"),
+        (lambda: data.attribute_world([[0.5]]), "whole numbers"),
+    ],
+)
+def test_a_world_that_cannot_be_made_is_refused(make, message):
+    with pytest.raises(InputError, match=message):
+        make()

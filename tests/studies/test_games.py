@@ -1,0 +1,196 @@
+import flax.linen as nn
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+from ood_jax import analysis, data, nets, ops
+from ood_jax.algorithms import Population, ReferentialGame
+from ood_jax.errors import InputError
+from ood_jax.launch import main as launcher
+from ood_jax.launch.settings import named_configs, resolve
+from ood_jax.studies import games
+from ood_jax.sweep import load, run
+
+KEY = jax.random.key(0)
+
+
+def smoke(**overrides):
+    return resolve(games.STUDY, "smoke", overrides)
+
+
+def means(report, **where):
+    rows = report.data["summary"]
+    for column, value in where.items():
+        rows = rows[rows[column] == value]
+    return dict(zip(rows["metric"], rows["mean"], strict=True))
+
+
+def test_one_symbol_on_64_trees_passes_80_percent_and_stays_below_the_ceiling(tmp_path, capsys):
+    flags = {"properties": "4,4,4", "held_out": 0, "message_length": 1, "vocab_size": 25}
+    flags |= {"distractors": 4, "encoders": "GCN", "seeds": 2}
+    launcher.main(
+        ["games", f"--workdir={tmp_path}", *(f"--config.{k}={v}" for k, v in flags.items())]
+    )
+    assert "ceiling on 64 (test)" in (printed := capsys.readouterr().out)
+    assert "| 94.8" in printed
+    summary = pd.read_csv(tmp_path / "summary.csv")
+    assert [*summary] == ["game", "encoder", "split", "metric", "mean", "std", "n"]
+    assert set(summary["split"]) == {"test"}
+    found, results = summary.set_index("metric")["mean"], load(tmp_path)
+    assert 0.8 < found["accuracy"] < 0.9481
+    assert found["shuffled_accuracy"] == pytest.approx(0.2, abs=0.02)
+    assert found["substituted_accuracy"] < 0.2
+    for seed, accuracy in enumerate(results.final("test/accuracy").ravel()):
+        said = results.final("test/messages")[0, seed, 0]
+        assert accuracy <= analysis.accuracy_ceiling(64, len(np.unique(said)), 4)
+        matrix, sent = (results.final(f"substitution/{k}")[0, seed] for k in ("accuracy", "sent"))
+        assert (matrix.argmax(axis=1) == np.arange(12))[sent > 0].all()
+    before = (tmp_path / "table.md").read_text()
+    launcher.main(["report", str(tmp_path)])
+    assert (tmp_path / "table.md").read_text() == before
+    assert "Sample messages" in before
+
+
+class Counting(nn.Module):
+    """Counts the objects that it sees in training. An object is its own number."""
+
+    @nn.compact
+    def __call__(self, objects, train):
+        seen = self.variable("visits", "seen", np.zeros, 60, np.float32)
+        if train:
+            seen.value = seen.value.at[objects[:, 0]].add(1)
+        return objects / 60
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "independent", "encoded"),
+    [(8, False, 8), (2, False, 4), (4, True, 16), (20, True, 48), (64, False, 48)],
+)
+def test_no_held_out_object_is_seen_in_training_and_each_is_encoded_once_a_step(
+    batch_size, independent, encoded
+):
+    world = data.World(np.arange(60)[:, None])
+    split = data.HoldOut()(KEY, world)
+    game = ReferentialGame(nets.SymbolSpeaker(Counting(), 3), nets.SymbolListener(Counting(), 2))
+    experiment = games.GameExperiment(Population(game), 3, batch_size, independent, steps=60)
+    agents = jax.jit(run)(experiment, KEY, (world, split))[0].population.agents
+    targets, candidates = (jax.tree.leaves(side["visits"])[0][0] for side in agents[:2])
+    assert np.flatnonzero(candidates).tolist() == sorted(split.train.tolist())
+    assert not targets[split.evaluated["ood"]].any()
+    assert candidates.sum() == 60 * encoded
+    assert targets.sum() == 60 * min(batch_size, 48)
+
+
+def test_every_pairs_accuracy_is_that_of_played_rounds():
+    config = smoke(game="graph", nodes="7", objects="700", eval_objects="600", population="2")
+    config = games.Config(**vars(config) | {"encoders": "sage", "end_symbol": True, "steps": 150})
+    (trial,) = games.STUDY.trials(config)
+    state, metrics = jax.jit(run)(trial.experiment, KEY, trial.data)
+    game, world = trial.experiment.population.game, trial.data.arrays
+    play = jax.jit(lambda *given: game.rollout(KEY, *given, train=False).accuracy.mean())
+    for split in ("test", "ood"):
+        rows, matrix = metrics[f"{split}/objects"][0], metrics[f"{split}/accuracy"][-1]
+        np.testing.assert_array_equal(metrics[f"{split}/meanings"][0], world.meanings[rows])
+        objects = jax.tree.map(lambda x, rows=rows: x[rows], world.objects)
+        rounds = ops.draw_rounds(KEY, len(rows), 4, 40_000)
+        for pair, accuracy in np.ndenumerate(matrix):
+            played = play(Population.pair(state.population.agents, *pair), objects, rounds)
+            assert played == pytest.approx(accuracy, abs=0.006)
+    assert abs(matrix[0, 1] - matrix[1, 0]) > 0.012
+
+
+def test_reinforce_learns_a_users_objects_with_their_encoder_and_draws_are_selected():
+    class Lookup(nn.Module):
+        width: int
+
+        @nn.compact
+        def __call__(self, objects, train):
+            return nn.Embed(12, self.width, embedding_init=nn.initializers.normal(1))(objects["id"])
+
+    world = data.World({"id": np.arange(12)}, labels=np.repeat(list("abc"), 4))
+    config = games.Config(
+        **{"data": world, "encoders": Lookup, "channel": "reinforce", "held_out": 0, "hidden": 16},
+        **{"distractors": 3, "message_length": 1, "learning_rate": 3e-3, "steps": 500},
+        **{"seeds": 2, "draws": 2},
+    )
+    report = games.STUDY.run(config, progress=False)
+    found = means(report, encoder="Lookup")
+    assert found["accuracy"] == pytest.approx(report.results.final("test/accuracy").mean(1).max())
+    assert found["accuracy"] > 0.7
+    assert {"nmi", "nmi_null", "nmi_p_value"} <= found.keys()
+
+
+def test_a_swept_field_is_a_key_column_and_a_diverged_run_is_reported(tmp_path):
+    config = smoke(encoders="linear", distractors="2,4", learning_rate="1e38", eval_every="0")
+    report = games.STUDY.run(config, tmp_path, progress=False)
+    assert [*report.data["summary"]][:5] == ["game", "encoder", "split", "distractors", "metric"]
+    assert report.data["summary"]["n"].tolist() == [0] * 4
+    assert "2 runs diverged" in (tmp_path / "table.md").read_text()
+
+
+def test_a_table_of_attributes_gives_the_same_trees_however_it_is_saved(tmp_path):
+    rows = [(c, s, n) for n, (c, s) in enumerate([(c, s) for c in "rgb" for s in "xyzw"] * 2)]
+    clean, messy = tmp_path / "clean.csv", tmp_path / "my objects.CSV"
+    clean.write_text("colour,shape\n" + "".join(f"{c},{s}\n" for c, s, _ in rows[:12]))
+    lines = "".join(f"{c} ;{s};{n}\r\n\r\n" for c, s, n in rows)
+    messy.write_text(f"\ufeffMy objects\r\ncolour;shape;ID\r\n{lines}")
+    options = {"held_out": "0", "encoders": "bow_sum"}
+    configs = smoke(data=str(clean), **options), smoke(data=str(messy), ignore="id", **options)
+    worlds = [games.STUDY.trials(config)[0].data.arrays for config in configs]
+    jax.tree.map(np.testing.assert_array_equal, *worlds)
+    assert worlds[0].size == 12
+    assert "leaves 12 of 24" in " ".join(games.STUDY.describe(configs[1])["notes"])
+    with pytest.raises(InputError, match="'ID' has a different value in nearly every row"):
+        games.STUDY.trials(smoke(data=str(messy), **options))
+
+
+def test_graphs_come_from_an_npz_or_from_jraph(tmp_path):
+    graphs = data.graph_world(KEY, 30, 6).objects
+    np.savez(tmp_path / "g.npz", Adjacency=np.tile(graphs.adjacency, (2, 1, 1)).astype(float))
+    for given in (tmp_path / "g.npz", graphs.to_jraph()):
+        config = games.Config(game="graph", data=given, distractors=4, encoders="gcn")
+        jax.tree.map(
+            np.testing.assert_array_equal, games.STUDY.trials(config)[0].data.arrays.objects, graphs
+        )
+    np.savez(tmp_path / "g.npz", edges=graphs.adjacency)
+    with pytest.raises(InputError, match=r"needs the key adjacency.*: edges"):
+        games.STUDY.trials(games.Config(game="graph", data=tmp_path / "g.npz"))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"properties": "2,2"}, "need 5 different objects, and the world holds 4"),
+        ({"properties": "4,4,4", "distractors": "4,13"}, "the ood split holds 13"),
+        ({"properties": "4,4", "held_out": "0.8"}, "training has 3"),
+        ({"held_out": "0.0001"}, "the ood split holds 0"),
+        ({"held_out": "20"}, "share from 0 to below 1"),
+        ({"eval_objects": "4"}, "eval_objects is 4"),
+        ({"game": "graph", "nodes": "4", "objects": "50"}, "only 11 different ones"),
+        ({"vocab_size": "1"}, "vocab_size must be a whole number of at least 2"),
+        ({"temperature": "0"}, "temperature must be above 0"),
+        ({"min_temperature": "0"}, "min_temperature must be above 0"),
+        ({"length_cost": "0.1"}, "needs end_symbol"),
+        ({"encoders": "gnc"}, "Did you mean 'gcn'"),
+        ({"encoders": "frozen"}, "encoder for game=tree"),
+        ({"nodes": "5"}, "nodes is for game=graph"),
+        ({"properties": "4,4", "data": "a.csv"}, "not both"),
+        ({"encoders": "flax.linen:Dense"}, r"fails when called as encoder\(objects, train\)"),
+        ({"encoders": "math:sqrt"}, "must be a Flax module"),
+    ],
+)
+def test_bad_input_is_refused_before_training(overrides, message):
+    with pytest.raises(InputError, match=message):
+        games.STUDY.trials(smoke(**overrides))
+
+
+@pytest.mark.parametrize("name", [n for n in named_configs(games.STUDY) if n != "smoke"])
+def test_every_config_is_usable(name):
+    config = resolve(games.STUDY, name, {})
+    if config.game == "visual":
+        with pytest.raises(InputError, match="needs images"):
+            games.STUDY.trials(config)
+    else:
+        trial = games.STUDY.trials(config)[-1]
+        assert trial.experiment.distractors == config.distractors[-1]
