@@ -63,9 +63,10 @@ def time_topsim() -> None:
     messages = np.random.default_rng(0).integers(0, 50, (len(meanings), 3))
     began = time.perf_counter()
     analysis.topsim(meanings, messages, progress=False)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
     print(
         f"topsim over all pairs of {len(meanings):,} objects: {time.perf_counter() - began:.1f} s "
-        f"(target 60), in a process of {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB"
+        f"(target 60), in a process of {peak:.0f} MB"
     )
 
 

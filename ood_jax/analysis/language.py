@@ -97,8 +97,8 @@ def nmi(labels: ArrayLike, symbols: ArrayLike, *, permutations: int = 999) -> NM
     both are constant. Dessì, Kharitonov and Baroni, "Interpretable agent communication from
     scratch", 2021.
 
-    >>> nmi(["cat", "cat", "dog", "dog"], [7, 7, 2, 2])
-    1.0000 (null 0.3273, p = 0.328)
+    >>> nmi(["cat", "cat", "dog", "dog"], [1, 2, 3, 4])
+    0.6667 (null 0.6667, p = 1)
     """
     require_count("permutations", permutations)
     labels, symbols = (_row_codes(part) for part in _coded(labels, symbols, False))

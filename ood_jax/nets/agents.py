@@ -15,13 +15,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ood_jax.nets.layers import FAN_IN_UNIFORM, batch_norm, dense
+from ood_jax.nets.layers import affine, batch_norm
 from ood_jax.nets.recurrent import Cell, scan
 
 Send = Callable[[Array, Array], Array]
 
 # If symbols start out alike, the speaker settles on a few before the listener can tell them apart.
 _DISTINCT = nn.initializers.normal(1.0)
+_UNIFORM = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform", -1, -2)  # PyTorch's.
 
 
 class Speaker(nn.Module):
@@ -49,11 +50,13 @@ class Speaker(nn.Module):
     def __call__(
         self, objects: Any, rows: Array, send: Send, key: Array, train: bool = False
     ) -> tuple[Array, Array]:
-        h = jnp.tanh(dense(self.hidden)(_encoded(self.encoder, objects, rows, train)))
+        h = jnp.tanh(
+            _dense(self, "head", _encoded(self.encoder, objects, rows, train), self.hidden)
+        )
         cell = Cell.within(self, self.cell, self.embedding, self.hidden)
         start = self.param("start", nn.initializers.normal(0.01), (self.embedding,))
-        embed = _affine(self, "embedding", self.vocab_size, self.embedding, _DISTINCT)
-        to_logits = _affine(self, "logits", self.hidden, self.vocab_size, FAN_IN_UNIFORM)
+        embed = _layer(self, "embedding", self.vocab_size, self.embedding, _DISTINCT)
+        to_logits = _layer(self, "logits", self.hidden, self.vocab_size)
 
         def say(state: Any, projected: Array, key: Array) -> tuple[Any, tuple[Array, Array]]:
             state = cell.step(state, projected)
@@ -84,12 +87,13 @@ class Listener(nn.Module):
     @nn.compact
     def hear(self, symbols: Array) -> Array:
         cell = Cell.within(self, self.cell, self.embedding, self.hidden)
-        embed = _affine(self, "embedding", symbols.shape[-1], self.embedding, _DISTINCT)
+        embed = _layer(self, "embedding", symbols.shape[-1], self.embedding, _DISTINCT)
         return cell.read(cell.project(embed(symbols.swapaxes(0, 1)))).swapaxes(0, 1)
 
     @nn.compact
     def see(self, objects: Any, train: bool = False) -> Array:
-        return jnp.tanh(dense(self.hidden, "head")(_encoded(self.encoder, objects, None, train)))
+        features = _encoded(self.encoder, objects, None, train)
+        return jnp.tanh(_dense(self, "head", features, self.hidden))
 
 
 class SymbolSpeaker(nn.Module):
@@ -106,7 +110,7 @@ class SymbolSpeaker(nn.Module):
         self, objects: Any, rows: Array, send: Send, key: Array, train: bool = False
     ) -> tuple[Array, Array]:
         features = _encoded(self.encoder, objects, rows, train)
-        logits = batch_norm(dense(self.vocab_size)(features), train)[:, None]
+        logits = batch_norm(_linear(self, "logits", features, self.vocab_size), train)[:, None]
         return send(key, logits), logits
 
 
@@ -119,12 +123,12 @@ class SymbolListener(nn.Module):
 
     @nn.compact
     def hear(self, symbols: Array) -> Array:
-        return _unit(dense(self.hidden, "embedding", bias=False)(symbols)) / self.temperature
+        return _unit(_linear(self, "embedding", symbols, self.hidden)) / self.temperature
 
     @nn.compact
     def see(self, objects: Any, train: bool = False) -> Array:
-        x = dense(self.hidden, "hidden")(_encoded(self.encoder, objects, None, train))
-        return _unit(dense(self.hidden, "head", bias=False)(nn.relu(batch_norm(x, train))))
+        x = _linear(self, "hidden", _encoded(self.encoder, objects, None, train), self.hidden)
+        return _unit(_linear(self, "head", nn.relu(batch_norm(x, train)), self.hidden))
 
 
 def _encoded(encoder: nn.Module | None, objects: Any, rows: Array | None, train: bool) -> Array:
@@ -136,11 +140,21 @@ def _encoded(encoder: nn.Module | None, objects: Any, rows: Array | None, train:
     return features if rows is None else features[rows]
 
 
-def _affine(module: nn.Module, name: str, inputs: int, outputs: int, initial: Any) -> Callable[[Array], Array]:
+def _layer(
+    module: nn.Module, name: str, inputs: int, outputs: int, initial: Any = _UNIFORM
+) -> Callable[[Array], Array]:
     """A dense layer as a plain function, which `lax.scan` can call."""
-    kernel = module.param(f"{name}_kernel", initial, (inputs, outputs))
+    kernel = module.param(f"{name}_kernel", initial, (outputs, inputs))
     bias = module.param(f"{name}_bias", nn.initializers.zeros, (outputs,))
-    return lambda x: x @ kernel + bias
+    return lambda x: affine(x, kernel, bias)
+
+
+def _dense(module: nn.Module, name: str, x: Array, outputs: int) -> Array:
+    return _layer(module, name, x.shape[-1], outputs)(x)
+
+
+def _linear(module: nn.Module, name: str, x: Array, outputs: int) -> Array:
+    return affine(x, module.param(f"{name}_kernel", _UNIFORM, (outputs, x.shape[-1])))
 
 
 def _unit(x: Array) -> Array:

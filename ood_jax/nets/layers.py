@@ -1,6 +1,7 @@
 """Layers with PyTorch's defaults, which the published networks were trained with."""
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jax import Array
 
 FAN_IN_UNIFORM = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
@@ -9,6 +10,15 @@ FAN_IN_UNIFORM = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 def dense(width: int, name: str | None = None, bias: bool = True) -> nn.Dense:
     """A dense layer, which on a map is a 1x1 convolution."""
     return nn.Dense(width, use_bias=bias, kernel_init=FAN_IN_UNIFORM, name=name)
+
+
+def affine(x: Array, kernel: Array, bias: Array | float = 0.0) -> Array:
+    """x[..., I] times kernel[O, I].
+
+    A gradient comes in this layout. For Flax's, XLA's CPU backend transposes it within the
+    optimiser's loops, which makes those of a large layer several times as slow.
+    """
+    return jnp.einsum("...i,oi->...o", x, kernel) + bias
 
 
 def conv(width: int, stride: int = 1, dilation: int = 1, bias: bool = True) -> nn.Conv:

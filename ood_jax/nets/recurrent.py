@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ood_jax.errors import choose
+from ood_jax.nets.layers import affine
 
 CELLS = {"gru": 3, "lstm": 4, "rnn": 1}  # Their numbers of gates.
 _UNROLLED_STEPS = 4
@@ -36,18 +37,18 @@ class Cell(NamedTuple):
                 name, lambda key: jax.random.uniform(key, shape, minval=-bound, maxval=bound)
             )
 
-        given = uniform("input_kernel", inputs, gates), uniform("input_bias", gates)
-        return cls(kind, *given, uniform("kernel", hidden, gates), uniform("bias", gates))
+        given = uniform("input_kernel", gates, inputs), uniform("input_bias", gates)
+        return cls(kind, *given, uniform("kernel", gates, hidden), uniform("bias", gates))
 
     def project(self, x: Array) -> Array:
-        return x @ self.input_kernel + self.input_bias
+        return affine(x, self.input_kernel, self.input_bias)
 
     def state(self, h: Array) -> State:
         return (h, jnp.zeros_like(h)) if self.kind == "lstm" else (h,)
 
     def step(self, state: State | None, projected: Array) -> State:
         """None is the state of zeros, which saves a product."""
-        own = self.bias if state is None else state[0] @ self.kernel + self.bias
+        own = self.bias if state is None else affine(state[0], self.kernel, self.bias)
         if self.kind == "rnn":
             return (jnp.tanh(projected + own),)
         kept = 0.0 if state is None else state[-1]

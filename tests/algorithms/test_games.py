@@ -69,7 +69,7 @@ def test_seeds_and_temperatures_vmap():
     keys, temperatures = jax.random.split(KEY, 3), jnp.array([0.3, 3.0])
     losses = jax.jit(jax.vmap(jax.vmap(loss, (None, 0)), (0, None)))(temperatures, keys)
     assert len(np.unique(losses)) == 6
-    assert losses[1, 2] == pytest.approx(jax.jit(loss)(3.0, keys[2]), abs=1e-5)
+    assert losses[1, 2] == pytest.approx(float(jax.jit(loss)(3.0, keys[2])), abs=1e-5)
 
 
 def test_the_temperature_decays_in_stairs_to_its_floor():
@@ -95,7 +95,9 @@ def test_reinforce_counts_symbols_up_to_the_end(baseline):
     expected = advantages @ [logs[0, 0, 2] + logs[0, 1, 1], logs[1, 0, 0]] / 2
     expected -= 0.1 * (entropies[0].mean() + entropies[1, 0]) / 2
     given = np.eye(3)[[[2, 1], [0, 2]]], logits, np.array([[1, 1], [1, 0]], bool), costs, 0.5
-    assert Reinforce(baseline, entropy_weight=0.1).speaker_loss(*given) == pytest.approx(expected, abs=1e-5)
+    assert Reinforce(baseline, entropy_weight=0.1).speaker_loss(*given) == pytest.approx(
+        expected, abs=1e-5
+    )
 
 
 def test_lars_by_hand():

@@ -96,8 +96,8 @@ def test_cells_follow_pytorchs_equations(kind, steps):
     found, variables = jax.jit(Reader().init_with_output)(KEY, x[:, None])
     p, h, c = jax.device_get(variables["params"]), np.zeros(4), np.zeros(4)
     for step in range(steps):
-        a = (x[step] @ p["input_kernel"] + p["input_bias"]).reshape(-1, 4)
-        b = (h @ p["kernel"] + p["bias"]).reshape(-1, 4)
+        a = (p["input_kernel"] @ x[step] + p["input_bias"]).reshape(-1, 4)
+        b = (p["kernel"] @ h + p["bias"]).reshape(-1, 4)
         gates = expit(a + b)
         if kind == "gru":
             h = (1 - gates[1]) * np.tanh(a[2] + gates[0] * b[2]) + gates[1] * h

@@ -1,0 +1,12 @@
+"""Game-1 at the scale of docs/games.md."""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.properties = (10, 6, 8, 9, 10)
+    config.vocab_size = (50,)
+    config.distractors = (19, 49)
+    config.steps = 4000
+    return config
