@@ -77,7 +77,7 @@ class Population(Node):
         """
         pair_key, key = jax.random.split(key)
         pair = jax.random.randint(pair_key, (2,), 0, self.size) if self.size > 1 else (0, 0)
-        agents, optimisers = (self.pair(part, *pair) for part in state[:2])  # type: ignore[arg-type]
+        agents, optimisers = (self.pair(part, *pair) for part in state[:2])
 
         def loss_of(params: list[Any]) -> tuple[Array, Any]:
             tried = Agents(*map(_with_params, agents, params))

@@ -47,14 +47,18 @@ def build_game(config: Config, given: Any, setting: dict[str, Any]) -> Referenti
     if config.game == "visual" and setting["shared"]:
         encoder, trunk = None, encoder
     vocabulary, length = setting["vocab_size"], setting["message_length"]
-    agents: tuple[nn.Module, nn.Module]
+    speaker: nn.Module
+    listener: nn.Module
     if config.game == "visual" and length == 1 and not config.end_symbol:
-        agents = nets.SymbolSpeaker(encoder, vocabulary), nets.SymbolListener(encoder, hidden)
+        speaker = nets.SymbolSpeaker(encoder, vocabulary)
+        listener = nets.SymbolListener(encoder, hidden)
     else:
         sizes = hidden, config.embedding, config.cell
-        agents = nets.Speaker(encoder, vocabulary, length, *sizes), nets.Listener(encoder, *sizes)
+        speaker = nets.Speaker(encoder, vocabulary, length, *sizes)
+        listener = nets.Listener(encoder, *sizes)
     return ReferentialGame(
-        *agents,
+        speaker,
+        listener,
         channel=_channel(config, setting["channel"]),
         length_cost=float(config.length_cost),
         end_symbol=config.end_symbol,

@@ -60,7 +60,7 @@ class Conversation:
             }
 
         by_listener = _each(
-            lambda own: _each(lambda said: pair(*own, said), self._said),
+            lambda own: _each(lambda said: pair(own[0], own[1], said), self._said),
             (self.listeners, self._seen),
         )
         return {name: matrix.T for name, matrix in by_listener.items()}

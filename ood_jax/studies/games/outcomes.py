@@ -105,7 +105,7 @@ def _last(run: Record) -> dict[str, np.ndarray]:
 
 
 def _measures(about: dict[str, Any], last: dict[str, np.ndarray]) -> dict[tuple[str, str], float]:
-    found = {}
+    found: dict[tuple[str, str], float] = {}
     for split in SPLITS:
         own = {k.partition("/")[2]: v for k, v in last.items() if k.startswith(f"{split}/")}
         if split not in about["data"].get("labelled", [split]):
@@ -144,7 +144,7 @@ def _language(own: dict[str, np.ndarray], end_symbol: bool) -> dict[str, Any]:
         return measures
 
     speakers = [*map(of_speaker, own["messages"])]
-    means = {name: np.mean([one[name] for one in speakers]) for name in speakers[0]}
+    means = {name: float(np.mean([one[name] for one in speakers])) for name in speakers[0]}
     if len(speakers) > 1:
         means["vocabulary_overlap"] = analysis.vocabulary_overlap(
             own["messages"], end_symbol=end_symbol

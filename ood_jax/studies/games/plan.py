@@ -47,7 +47,7 @@ def _plan(config: Config) -> _Plan:
     if len(set(names)) < len(names):
         raise InputError(f"Two encoders have the same name, among {', '.join(names)}.")
     # Before the data, whose features may take long.
-    games = [
+    games: list[tuple[dict[str, Any], Any]] = [
         (
             {"game": config.game, "encoder": name_of(given)} | setting,
             build_game(config, given, setting),

@@ -148,7 +148,7 @@ def _samples(results: Results, found: list[Setting]) -> Table | None:
         return None
     meanings = np.array(first["test/meanings"][-1])
     differs = meanings != meanings[0]
-    nearest = [np.where(own, differs.sum(axis=1), np.inf).argmin() for own in differs.T]
+    nearest = [int(np.where(own, differs.sum(axis=1), np.inf).argmin()) for own in differs.T]
     rows = [*dict.fromkeys([0, *nearest])][:_SAMPLES]
     cells = {"object": [_in_words(results, meanings[row]) for row in rows]}
     for name, metrics in runs.items():

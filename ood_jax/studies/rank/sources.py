@@ -27,7 +27,7 @@ def read_all(config: Config, notes: list[str]) -> pd.DataFrame:
             "Set results to a workdir, a table or a DomainBed folder, as in "
             "--config.results=results/domains-quick. Or try --config=thesis."
         )
-    frames = []
+    frames: list[pd.DataFrame] = []
     for source in config.results:
         name, source = _named(source)
         where = source if isinstance(source, str) else "the table"
