@@ -162,12 +162,32 @@ def adjacency_world(graphs: Graphs | ArrayLike) -> World:
         raise InputError(f"nodes must be numbers [{shape[0]}, {shape[1]}, features].")
     if not np.isfinite(nodes).all():
         raise InputError("The nodes' features must be finite.")
+    mask = None
+    if graphs.mask is not None:
+        nodes, adjacency, mask = _real_nodes_first(nodes, adjacency, np.asarray(graphs.mask))
     _, kinds = np.unique(nodes.reshape(-1, nodes.shape[-1]), axis=0, return_inverse=True)
     colours = (kinds.reshape(shape[:2]) + 1).astype(np.int32)
-    colours *= True if graphs.mask is None else np.asarray(graphs.mask)
-    whole = World(graphs._replace(nodes=nodes, adjacency=adjacency), colours)  # type: ignore[arg-type]
+    colours *= True if mask is None else mask
+    whole = World(Graphs(nodes, adjacency, mask), colours)  # type: ignore[arg-type]
     kept = _first_of_each(_hashes(adjacency, colours))
     return jax.tree.map(lambda x: np.asarray(x)[kept], whole)
+
+
+def _real_nodes_first(
+    nodes: np.ndarray, adjacency: np.ndarray, mask: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The same graphs, whose padding comes last and has no edges or features."""
+    if mask.shape != nodes.shape[:2] or not np.isin(mask, (0, 1)).all():
+        raise InputError(f"mask must hold 0 and 1, as {list(nodes.shape[:2])}.")
+    if not (mask := mask.astype(bool)).any(axis=1).all():
+        raise InputError(
+            f"Graph {mask.any(axis=1).argmin()}, counting from 0, has no nodes. If jraph padded "
+            "the batch, use jraph.unpad_with_graphs first."
+        )
+    graph, order = np.arange(len(mask))[:, None], np.argsort(~mask, axis=1, kind="stable")
+    adjacency = adjacency & mask[:, None] & mask[..., None]
+    adjacency = adjacency[graph[..., None], order[..., None], order[:, None]]
+    return (nodes * mask[..., None])[graph, order], adjacency, mask[graph, order]
 
 
 def _with_degrees(adjacency: np.ndarray) -> World:

@@ -79,10 +79,10 @@ class SequenceEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, objects: Graphs | Array, train: bool = False) -> Array:
-        nodes, mask = _nodes(objects)
+        nodes, sizes = _nodes(objects)
         cell = Cell.within(self, self.cell, nodes.shape[-1], self.width)
         states = cell.read(cell.project(nodes.swapaxes(0, 1)))
-        return states[-1] if mask is None else states[mask.sum(axis=1) - 1, jnp.arange(len(mask))]
+        return states[-1] if sizes is None else states[sizes - 1, jnp.arange(len(sizes))]
 
 
 class BagOfWords(nn.Module):
@@ -107,10 +107,14 @@ class BagOfWords(nn.Module):
 
 
 def _nodes(objects: Any) -> tuple[Array, Array | None]:
-    """[N, n, F] with zeros for padding, and the mask if there is one."""
+    """[N, n, F] with zeros for padding, which comes last; and if there is any, the sizes."""
     nodes, mask = (objects.nodes, objects.mask) if isinstance(objects, Graphs) else (objects, None)
     nodes = jnp.asarray(nodes, float).reshape(*nodes.shape[:2], -1)
-    return (nodes, None) if mask is None else (nodes * mask[..., None], jnp.asarray(mask))
+    if mask is None:
+        return nodes, None
+    mask = jnp.asarray(mask, bool)
+    order = jnp.argsort(~mask, axis=1, stable=True)[..., None]
+    return jnp.take_along_axis(nodes * mask[..., None], order, axis=1), mask.sum(axis=1)
 
 
 def _dense(width: int, x: Array) -> Array:

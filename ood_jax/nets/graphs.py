@@ -47,8 +47,11 @@ class Graphs(NamedTuple):
         """One batch of them, on the host."""
         adjacency = np.asarray(self.adjacency, bool)
         mask = np.ones(adjacency.shape[:2], bool) if self.mask is None else np.asarray(self.mask)
+        mask = mask.astype(bool)
         number = np.cumsum(mask).reshape(mask.shape) - 1
-        graph, receiver, sender = np.nonzero(adjacency)
+        graph, receiver, sender = np.nonzero(
+            adjacency := adjacency & mask[:, None] & mask[..., None]
+        )
         return jraph.GraphsTuple(
             nodes=np.asarray(self.nodes)[mask],
             edges=None,
@@ -97,8 +100,10 @@ class Matrices:
 
     def __init__(self, graphs: Graphs) -> None:
         self.nodes = jnp.asarray(graphs.nodes, float)
-        self.adjacency = jnp.asarray(graphs.adjacency, float)
-        self.is_real = True if graphs.mask is None else jnp.asarray(graphs.mask)[..., None]
+        self.adjacency, self.is_real = jnp.asarray(graphs.adjacency, float), None
+        if graphs.mask is not None:
+            self.is_real = jnp.asarray(graphs.mask, bool)[..., None]
+            self.adjacency *= self.is_real & self.is_real.swapaxes(-1, -2)
         self.degrees = self.adjacency.sum(axis=-1, keepdims=True)
 
     def convolve(self, h: Array) -> Array:
@@ -114,12 +119,16 @@ class Matrices:
         return jnp.where(self.degrees > 0, heard.max(axis=-2), 0)
 
     def pool(self, h: Array, pooling: str) -> Array:
-        where = None if self.is_real is True else self.is_real
-        if choose(pooling, POOLINGS, "pooling") == "max":
-            return h.max(axis=-2, where=where, initial=-jnp.inf)
-        return getattr(h, choose(pooling, POOLINGS, "pooling"))(axis=-2, where=where)
+        if (pooling := choose(pooling, POOLINGS, "pooling")) == "max":
+            return h.max(axis=-2, where=self.is_real, initial=-jnp.inf)
+        return getattr(h, pooling)(axis=-2, where=self.is_real)
 
 
 def neighbourhoods(graphs: Graphs | jraph.GraphsTuple) -> EdgeLists | Matrices:
     """The message passing that suits how the graphs are stored."""
+    if not isinstance(graphs, Graphs | jraph.GraphsTuple):
+        raise InputError(
+            "A graph encoder needs Graphs or jraph's graphs as its objects. For arrays, use the "
+            "encoders linear, sequence, bow or bow_sum, or your own."
+        )
     return EdgeLists(graphs) if isinstance(graphs, jraph.GraphsTuple) else Matrices(graphs)

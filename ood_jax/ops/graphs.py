@@ -21,8 +21,11 @@ def graph_hash(adjacency: Array, colours: Array | None = None) -> Array:
     salts = jnp.array(_SALTS, jnp.uint32)
 
     def refine(_: int, own: Array) -> Array:
-        heard = jnp.where(links, _mix(own ^ salts)[..., None, :, :], 0)
-        return _mix(own + _mix(heard.sum(axis=-2, dtype=jnp.uint32) + salts))
+        sent = _mix(own ^ salts)[..., None, :, :]
+        for edges in (links, links.swapaxes(-2, -3)):  # In, then out.
+            heard = jnp.where(edges, sent, 0).sum(axis=-2, dtype=jnp.uint32)
+            own = _mix(own + _mix(heard + salts))
+        return own
 
     first = _mix(start.astype(jnp.uint32)[..., None] + salts)
     return lax.fori_loop(0, adjacency.shape[-1], refine, first).sum(axis=-2, dtype=jnp.uint32)

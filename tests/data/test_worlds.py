@@ -63,6 +63,24 @@ def test_a_users_isomorphic_graphs_are_one_object_unless_their_features_differ()
     ]
 
 
+def test_directed_trees_are_told_apart_whichever_way_their_edges_point():
+    trees = np.zeros((120, 6, 6), bool)
+    for tree, parents in zip(trees, itertools.product(*map(range, range(1, 6))), strict=True):
+        tree[range(1, 6), parents] = True
+    # There are 20 rooted trees of six nodes.
+    assert data.adjacency_world(trees).size == data.adjacency_world(trees.swapaxes(1, 2)).size == 20
+
+
+def test_padding_makes_no_new_object_wherever_it_lies():
+    nodes, mask = np.array([[1, 2, 0], [7, 1, 2]])[..., None], np.array([[1.0, 1, 0], [0, 1, 1]])
+    graphs = nets.Graphs(nodes[::-1], np.ones((2, 3, 3)), mask[::-1])
+    world = data.adjacency_world(graphs)
+    assert (world.objects.nodes.tolist(), world.objects.adjacency.sum()) == ([[[1], [2], [0]]], 2)
+    for wrong, message in ((mask[0], "mask must hold"), (0 * mask, "has no nodes")):
+        with pytest.raises(InputError, match=message):
+            data.adjacency_world(graphs._replace(mask=wrong))
+
+
 def test_each_seed_holds_out_its_own_fifth():
     world, held_out = data.tree_world([4, 4, 4]), set()
     for seed in range(3):

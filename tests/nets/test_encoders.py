@@ -78,9 +78,10 @@ def test_only_the_summed_bag_ignores_order_and_the_shuffled_one_keeps_its_words(
     np.testing.assert_allclose(encode(summed, nodes), encode(summed, nodes[:, ::-1]), atol=1e-5)
     assert not np.allclose(encode(sequence, nodes), encode(sequence, nodes[:, ::-1]), atol=1e-3)
     assert len(np.unique(encode(nets.BagOfWords(4), nodes).round(3), axis=0)) == 6
-    np.testing.assert_allclose(
-        encode(sequence, GRAPHS)[1], encode(sequence, GRAPHS.nodes[1:2, :4])[0], atol=1e-6
-    )
+    padded_first = GRAPHS._replace(nodes=np.roll(GRAPHS.nodes, 2, 1), mask=np.roll(MASK, 2, 1))
+    for graphs in (GRAPHS, padded_first):
+        expected = encode(sequence, GRAPHS.nodes[1:2, :4])[0]
+        np.testing.assert_allclose(encode(sequence, graphs)[1], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", ["gru", "lstm", "rnn"])

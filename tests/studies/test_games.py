@@ -145,6 +145,23 @@ def test_a_table_of_attributes_gives_the_same_trees_however_it_is_saved(tmp_path
         games.STUDY.trials(smoke(data=str(messy), **options))
 
 
+def test_a_world_loses_its_copies_and_encoders_of_one_class_are_numbered():
+    world = data.World(np.arange(90.0)[:, None] % 30, labels=np.arange(90) % 3)
+    encoders = nets.MLP(3), nets.MLP(4)
+    config = games.Config(data=world, encoders=encoders, distractors=4)
+    trials = games.STUDY.trials(config)
+    assert [trial.labels["encoder"] for trial in trials] == ["MLP_1", "MLP_2"]
+    assert trials[0].data.arrays.objects.ravel().tolist() == [*range(30)]
+    with pytest.raises(InputError, match="needs Graphs"):
+        games.STUDY.trials(games.Config(data=world, distractors=4))
+
+
+def test_the_rate_follows_the_optimiser_and_long_visual_messages_take_adam():
+    assert games.Config(optimiser="LARS").learning_rate == games.Config(game="visual").learning_rate
+    longer = games.Config(game="visual", message_length=(1, 2))
+    assert (longer.optimiser, longer.learning_rate) == ("adam", 1e-3)
+
+
 def test_graphs_come_from_an_npz_or_from_jraph(tmp_path):
     graphs = data.graph_world(KEY, 30, 6).objects
     np.savez(tmp_path / "g.npz", Adjacency=np.tile(graphs.adjacency, (2, 1, 1)).astype(float))
@@ -171,6 +188,8 @@ def test_graphs_come_from_an_npz_or_from_jraph(tmp_path):
         ({"vocab_size": "1"}, "vocab_size must be a whole number of at least 2"),
         ({"temperature": "0"}, "temperature must be above 0"),
         ({"min_temperature": "0"}, "min_temperature must be above 0"),
+        ({"epochs": "3"}, "set the other to none"),
+        ({"data": "graphs.npz"}, "set game=graph"),
         ({"length_cost": "0.1"}, "needs end_symbol"),
         ({"encoders": "gnc"}, "Did you mean 'gcn'"),
         ({"encoders": "frozen"}, "encoder for game=tree"),

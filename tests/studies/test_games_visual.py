@@ -90,8 +90,10 @@ def test_every_layout_of_images_gives_splits_that_share_none(tmp_path):
     flat = shades(data=write_images(tmp_path / "flat", [f"{n}.png" for n in range(50)]))
     assert (len(flat["test"]), sorted(flat["test"] + flat["train"])) == (10, [*range(50)])
 
-    names = [f"{'Train' if n < 20 else 'val'}/{n}.png" for n in range(30)]
+    names = [f"{'Train' if n < 20 else 'val2017'}/images/{n}.png" for n in range(30)]
     assert shades(data=write_images(tmp_path / "splits", names))["test"] == [*range(20, 30)]
+    with pytest.raises(InputError, match="like splits, but not unlabelled"):
+        shades(data=write_images(tmp_path / "splits", ["unlabelled/0.png"]))
 
     names = [f"{'abcde'[n // 10]}/{n}.png" for n in range(50)]
     classes = write_images(tmp_path / "my classes", names)
@@ -109,6 +111,8 @@ def test_every_layout_of_images_gives_splits_that_share_none(tmp_path):
     others = write_images(tmp_path / "others", [f"{n}.png" for n in range(6)], first=100)
     found = shades(data=classes, ood_data=others)
     assert (found["ood"], len(found["train"])) == ([*range(100, 106)], 40)
+    found = shades(data=classes, ood_data=f"{classes}/a/../b")
+    assert sorted(found["train"] + found["test"]) == [*range(10), *range(20, 50)]
 
 
 @pytest.mark.parametrize(
@@ -117,6 +121,7 @@ def test_every_layout_of_images_gives_splits_that_share_none(tmp_path):
         ({"distractors": "127"}, "128 different objects, and the test split holds 80"),
         ({"distractors": "40"}, "the blobs split holds 32"),
         ({"max_images": "3"}, "max_images is 3"),
+        ({"ood_data": "no such"}, "There is no file or folder"),
         ({"ood_classes": "10"}, "Unknown class '10'"),
         ({"augment": "true"}, "cannot be augmented"),
         ({"encoders": "gcn"}, "encoder for game=visual"),

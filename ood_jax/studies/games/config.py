@@ -13,7 +13,13 @@ from ood_jax.nets.recurrent import CELLS
 from ood_jax.pretrained.loading import DEFAULT
 from ood_jax.studies.backbones import BACKBONE_HELP, CACHE_HELP
 from ood_jax.studies.common import StudyConfig, listed, option
-from ood_jax.studies.games.protocols import CHANNELS, PROTOCOLS, SYMBOLIC_ENCODERS, VISUAL_ENCODERS
+from ood_jax.studies.games.protocols import (
+    CHANNELS,
+    LEARNING_RATES,
+    PROTOCOLS,
+    SYMBOLIC_ENCODERS,
+    VISUAL_ENCODERS,
+)
 from ood_jax.studies.values import convert
 
 # Fields that may hold several values, of which every combination is run.
@@ -117,7 +123,7 @@ class Config(StudyConfig):
     batch_size: int = option(128, "Rounds per step.")
     independent_rounds: bool = option(False, "If not, a step's targets are its distractors too.")
     optimiser: str | None = option(None, "adam, lars or sgd.")
-    learning_rate: float | None = option(None, "At the start.")
+    learning_rate: float | None = option(None, "At the start; by default, the optimiser's.")
     weight_decay: float | None = option(None, "Added to the gradient.")
     cosine: bool | None = option(None, "Whether the rate falls to 0 along a cosine.")
 
@@ -130,12 +136,20 @@ class Config(StudyConfig):
             if isinstance(value := getattr(self, name), str | os.PathLike):
                 self._set(name, os.fspath(value) or None)
         self._check_sources()
+        if self.steps is not None and self.epochs is not None:
+            raise InputError(
+                f"Give steps ({self.steps}) or epochs ({self.epochs}), and set the other to none."
+            )
+        if self.game == "visual" and (self.end_symbol or {*self.message_length} - {1}):
+            self._set("optimiser", self.optimiser or "adam")  # Recurrent agents fail with LARS.
         for name, value in PROTOCOLS[self.game].items():
             is_replaced = self.data is not None and name in _ONLY_FOR[self.game]
             is_replaced |= name == "steps" and self.epochs is not None
             if getattr(self, name) in (None, ()) and not is_replaced:
                 self._set(name, value)
         self._settle_names()
+        if self.learning_rate is None:
+            self._set("learning_rate", LEARNING_RATES[str(self.optimiser)])
         self._check_numbers()
 
     def _set(self, name: str, value: Any) -> None:
@@ -164,7 +178,9 @@ class Config(StudyConfig):
             choose(one, known, what) if isinstance(one, str) and ":" not in one else one
             for one in self.encoders
         ]
-        self._set("encoders", tuple(dict.fromkeys(encoders)))
+        self._set(
+            "encoders", tuple({e if isinstance(e, str) else id(e): e for e in encoders}.values())
+        )
         self._set("backbone", tuple(map(_as_text, listed("backbone", self.backbone))))
         for name in ("shared", "augment"):
             self._set(name, convert(name, listed(name, getattr(self, name)), tuple[bool, ...]))

@@ -33,10 +33,15 @@ class Conversation:
         self.game, self.listeners, self.distractors = game, agents.listener, distractors
 
         def encode(rows: Array) -> tuple[Array, Array]:
-            trunk_key, *keys = jax.random.split(jax.random.fold_in(key, rows[0]), 3)
-            objects = game.perceive(trunk_key, agents.trunk, fetch(rows))
-            said = _each(lambda own: game.speak(keys[0], own, objects), agents.speaker)
-            seen = _each(lambda own: game.see(keys[1], own, objects), agents.listener)
+            size = len(jax.tree.leaves(agents.speaker)[0])
+            keys = jax.random.split(jax.random.fold_in(key, rows[0]), 1 + 2 * size)
+            objects = game.perceive(keys[0], agents.trunk, fetch(rows))
+            said = _each(
+                lambda own: game.speak(own[0], own[1], objects), (keys[1::2], agents.speaker)
+            )
+            seen = _each(
+                lambda own: game.see(own[0], own[1], objects), (keys[2::2], agents.listener)
+            )
             return said.swapaxes(0, 1), seen.swapaxes(0, 1)
 
         # All splits go through one loop, so that the encoders are compiled once.

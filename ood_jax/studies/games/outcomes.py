@@ -108,8 +108,8 @@ def _measures(about: dict[str, Any], last: dict[str, np.ndarray]) -> dict[tuple[
     found: dict[tuple[str, str], float] = {}
     for split in SPLITS:
         own = {k.partition("/")[2]: v for k, v in last.items() if k.startswith(f"{split}/")}
-        if split not in about["data"].get("labelled", [split]):
-            own.pop("labels", None)
+        if len(np.unique(own.get("labels", []))) == 1:  # Images without classes have one too.
+            del own["labels"]
         if own:
             measures = {"accuracy": own["accuracy"].mean()}
             if own["accuracy"].size > 1:
@@ -145,6 +145,8 @@ def _language(own: dict[str, np.ndarray], end_symbol: bool) -> dict[str, Any]:
 
     speakers = [*map(of_speaker, own["messages"])]
     means = {name: float(np.mean([one[name] for one in speakers])) for name in speakers[0]}
+    if "labels" in own:
+        means["nmi_p_value"] = max(one["nmi_p_value"] for one in speakers)
     if len(speakers) > 1:
         means["vocabulary_overlap"] = analysis.vocabulary_overlap(
             own["messages"], end_symbol=end_symbol

@@ -1,6 +1,8 @@
 """The images of a visual game, with or without classes."""
 
+import os
 import pathlib
+import re
 import unicodedata
 from typing import Any, NamedTuple
 
@@ -8,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ood_jax import data
-from ood_jax.data.image_sources import require_colour_or_grey
+from ood_jax.data.image_sources import ImageArray, require_colour_or_grey, some
 from ood_jax.data.images import SPLIT_WORDS, list_images
 from ood_jax.data.names import name_values
 from ood_jax.data.tables import is_table
@@ -29,6 +31,8 @@ class Photos(NamedTuple):
 
 def read_photos(source: Any, columns: Columns, size: int) -> Photos:
     """Any source of labelled images; an array; or a folder of images, of classes or of splits."""
+    if isinstance(source, data.World):
+        raise InputError("A World is for game=tree. The visual game takes the images themselves.")
     if isinstance(source, np.ndarray):
         found = Photos(source[..., None] if source.ndim == 3 else source)
     elif (shallow := _shallow_folder(source, size)) is not None:
@@ -64,9 +68,10 @@ def _shallow_folder(source: Any, size: int) -> Photos | None:
         return None
     found = [] if wilds_name(root) else list_images(root)
     depths = np.bincount([min(len(parts), 3) for parts in found], minlength=4)
-    if not found or 2 * depths[3] >= len(found):
+    has_classes = len({parts[1] for parts in found if len(parts) > 2}) > 1  # Not train/images/.
+    if not found or (has_classes and 2 * depths[3] >= len(found)):
         return None
-    is_flat = depths[1] > depths[2]
+    is_flat = 2 * depths[1] > len(found)
     rows = found if is_flat else [parts for parts in found if len(parts) > 1]
     files = data.ImageFiles.of([root.joinpath(*parts) for parts in rows], size)
     loose = len(found) - len(rows)
@@ -74,6 +79,24 @@ def _shallow_folder(source: Any, size: int) -> Photos | None:
     tops = [unicodedata.normalize("NFC", parts[0]) for parts in rows]
     if is_flat or len(set(tops)) == 1:
         return Photos(files, notes=notes)
-    if all(top.casefold() in SPLIT_WORDS for top in tops):
-        return Photos(files, split=np.array([SPLIT_WORDS[t.casefold()] for t in tops]), notes=notes)
-    return Photos(files, *name_values(np.array(tops, object), "folder"), notes=notes)
+    splits = {top: SPLIT_WORDS.get(re.split(r"[\d_ -]", top.casefold())[0]) for top in set(tops)}
+    if len({*splits.values()} - {None}) < 2:  # A train may be a class.
+        return Photos(files, *name_values(np.array(tops, object), "folder"), notes=notes)
+    if others := sorted(top for top, code in splits.items() if code is None):
+        raise InputError(
+            f"Some folders of {root} are named like splits, but not {some(others)}. Move those "
+            "away, or rename the others if all are classes."
+        )
+    return Photos(files, split=np.array([splits[top] for top in tops]), notes=notes)
+
+
+def is_among(images: Any, others: Any) -> np.ndarray:
+    """Whether each image is one of the others: the same file, or the same pixels."""
+
+    def names(x: Any) -> list[Any]:
+        if isinstance(x, data.ImageFiles):
+            return [os.path.realpath(path) for path in x.paths]
+        return ImageArray(x, 0).fingerprints().tolist()
+
+    known = set(names(others))
+    return np.array([name in known for name in names(images)])

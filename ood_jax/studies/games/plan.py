@@ -44,15 +44,13 @@ def _plan(config: Config) -> _Plan:
     counts = [len(getattr(config, name)) for name in ("encoders", *SWEPT)]
     require_run_count(math.prod(counts) * config.draws, config.seeds)
     names = [*map(name_of, config.encoders)]
-    if len(set(names)) < len(names):
-        raise InputError(f"Two encoders have the same name, among {', '.join(names)}.")
+    names = [
+        f"{n}_{names[:at].count(n) + 1}" if names.count(n) > 1 else n for at, n in enumerate(names)
+    ]
     # Before the data, whose features may take long.
     games: list[tuple[dict[str, Any], Any]] = [
-        (
-            {"game": config.game, "encoder": name_of(given)} | setting,
-            build_game(config, given, setting),
-        )
-        for given in config.encoders
+        ({"game": config.game, "encoder": name} | setting, build_game(config, given, setting))
+        for name, given in zip(names, config.encoders, strict=True)
         for setting in _settings(config, given)
     ]
     sources, about = _sources(config, {labels["backbone"] for labels, _ in games})

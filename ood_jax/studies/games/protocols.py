@@ -7,6 +7,8 @@ SYMBOLIC_ENCODERS = (*GRAPH_ENCODERS, "sequence", "bow", "bow_sum", "linear")
 VISUAL_ENCODERS = ("frozen", "scratch_cnn", "scratch_resnet18", "scratch_resnet50")
 CHANNELS = ("straight_through", "gumbel", "reinforce")
 
+LEARNING_RATES = {"adam": 1e-3, "lars": 2.4, "sgd": 0.1}
+
 _SYMBOLIC = {
     "encoders": ("gcn", "sequence", "bow", "bow_sum"),
     "vocab_size": (10,),
@@ -17,7 +19,6 @@ _SYMBOLIC = {
     "entropy_weight": 0.02,
     "hidden": 128,
     "optimiser": "adam",
-    "learning_rate": 1e-3,
     "weight_decay": 0.0,
     "cosine": False,
     "steps": 2000,
@@ -35,7 +36,6 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
         "entropy_weight": 0.0,
         "hidden": 256,
         "optimiser": "lars",
-        "learning_rate": 2.4,
         "weight_decay": 1e-5,
         "cosine": True,
         "steps": 1000,

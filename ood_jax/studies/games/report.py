@@ -30,7 +30,8 @@ _LANGUAGE = {
     "speaker_agreement": ("agreement", ".3f"),
 }
 _MEANINGS = {
-    "nmi": "The null is nMI's mean over 999 shuffles of the labels, and p the share that reach it.",
+    "nmi": "The null is nMI's mean over 999 shuffles of the labels, and p the share that reach it, "
+    "for the speaker and seed where that is largest. A split with one class has no nMI.",
     "messages_used": "Symbols and messages count the different ones that a speaker uses.",
     "vocabulary_overlap": "Of two speakers, overlap is the share of their symbols that both use, "
     "and agreement that of the objects on which they say the same.",
@@ -85,6 +86,8 @@ def _cell(setting: Setting, split: str, metric: str, spec: str = ".1f", scale: i
     values = setting.scores.get((split, metric))
     if values is None or (any(setting.runs) and np.isnan(values).all()):
         return "n/a"
+    if metric == "nmi_p_value" and any(setting.runs):
+        return format(np.nanmax(values), spec)
     return format_summary(summarise(scale * values), len(setting.runs), setting.diverged, spec)
 
 
@@ -134,7 +137,10 @@ def _checks(results: Results, found: list[Setting]) -> Table:
         | ({"draw": setting.labels["draw"]} if results.about["config"]["draws"] > 1 else {})
         for setting in found
     ]
-    caption = f"Test accuracy in percent. Shuffled messages should give chance. {_SPREAD}"
+    caption = (
+        "Test accuracy in percent. Shuffled messages should give chance. They and the replacements "
+        f"are the first pair's, and those are among its 12 commonest first symbols. {_SPREAD}"
+    )
     return Table("Does the listener need the message?", caption, pd.DataFrame(rows))
 
 
@@ -172,11 +178,17 @@ def _in_words(results: Results, meaning: np.ndarray) -> str:
 def _notes(results: Results, found: list[Setting]) -> list[str]:
     config, data = results.about["config"], results.about["data"]
     if config["game"] == "visual":
+        others = "the held-out classes" if config["ood_data"] is None else "ood_data"
         notes = [
-            "test is new images of the training classes, and ood is images of other classes. blobs "
+            f"test is new images like those of training, and ood is the images of {others}. blobs "
             "is Gaussian noise, on which agents that describe pixels succeed. All seeds share the "
             "splits, which data_seed changes."
         ]
+        if config["end_symbol"] or max(config["message_length"]) > 1:
+            notes.append(
+                "Messages that are longer than a symbol, or can end, have recurrent agents. So "
+                "they differ from one-symbol games in the networks too."
+            )
     else:
         notes = [
             "test is new rounds among the training objects. ood has held-out objects only, as "
@@ -191,7 +203,7 @@ def _notes(results: Results, found: list[Setting]) -> list[str]:
                 "objects (eval_objects)."
             )
     if config["draws"] > 1:
-        basis = "validation images" if "validation" in data["sizes"] else "the training objects"
+        basis = "validation images" if "validation" in data["sizes"] else "test"
         notes.append(f"Of {config['draws']} draws, the most accurate on {basis} is reported.")
     sizes = ", ".join(f"{name} {count:,}" for name, count in data["parameters"].items())
     return [

@@ -48,10 +48,16 @@ def load(config: Config) -> tuple[SharedData, dict[str, Any]]:
 def _world(config: Config) -> Symbolic:
     given = config.data
     if isinstance(given, data.World):
-        return Symbolic(_checked(given))
+        return _distinct(_checked(given))
     if config.game == "tree":
         if given is None:
             return Symbolic(data.tree_world(config.properties))
+        is_npz = isinstance(given, str) and given.casefold().endswith(".npz")
+        if is_npz or not isinstance(given, str | pd.DataFrame):
+            raise InputError(
+                "For game=tree, data is a table of attributes or a World. For graphs set "
+                "game=graph, and for images game=visual."
+            )
         return _from_table(data.read_table(given) if isinstance(given, str) else given, config)
     if given is None:
         made: Any = config.objects, config.nodes, config.edge_probability
@@ -88,7 +94,11 @@ def _graphs(given: Any) -> Any:
     if isinstance(given, Graphs | np.ndarray | jax.Array):
         return given
     parts = [given] if isinstance(given, jraph.GraphsTuple) else given
-    if isinstance(parts, list) and all(isinstance(part, jraph.GraphsTuple) for part in parts):
+    if (
+        isinstance(parts, list)
+        and parts
+        and all(isinstance(part, jraph.GraphsTuple) for part in parts)
+    ):
         return Graphs.from_jraph(parts)
     if not isinstance(given, str) or pathlib.Path(given).suffix.casefold() != ".npz":
         raise InputError(
@@ -111,10 +121,25 @@ def _checked(world: data.World) -> data.World:
     lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(world)}
     if len(lengths) != 1 or () in lengths or not jax.tree.leaves(world.objects):
         raise InputError("Every array of a World needs a first axis with a row for each object.")
+    if not all(
+        leaf.dtype.kind in "biuf" and np.isfinite(leaf).all() for leaf in jax.tree.leaves(world)
+    ):
+        raise InputError("A World's objects must be finite numbers.")
     if world.labels is not None and world.labels.ndim != 1:
         raise InputError(f"A World's labels are [objects], not {list(world.labels.shape)}.")
     meanings = None if world.meanings is None else world.meanings.reshape(world.size, -1)
     return world._replace(meanings=meanings)
+
+
+def _distinct(world: data.World) -> Symbolic:
+    """Without copies, which could train and be held out at once."""
+    leaves = [leaf.reshape(world.size, -1) for leaf in jax.tree.leaves(world.objects)]
+    rows = np.hstack([np.ascontiguousarray(leaf).view(np.uint8) for leaf in leaves])
+    kept = np.sort(np.unique(rows.view(f"V{rows.shape[1]}"), return_index=True)[1])
+    if len(kept) == world.size:
+        return Symbolic(world)
+    note = f"Equal objects count as one, which leaves {len(kept):,} of {world.size:,}."
+    return Symbolic(jax.tree.map(lambda leaf: leaf[kept], world), [note])
 
 
 def _codes(values: Any) -> np.ndarray | None:

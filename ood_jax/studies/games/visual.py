@@ -8,12 +8,13 @@ import numpy as np
 from PIL import Image
 
 from ood_jax import data, pretrained
+from ood_jax.data import pixels
 from ood_jax.data.image_sources import GaussianBlobs, ImageArray, some
 from ood_jax.errors import InputError, choose
 from ood_jax.ops.rounds import require_enough
 from ood_jax.studies.backbones import features_of, load_backbone
 from ood_jax.studies.games.config import Config
-from ood_jax.studies.games.photos import Photos, read_photos
+from ood_jax.studies.games.photos import Photos, is_among, read_photos
 from ood_jax.studies.sources import Columns
 
 THUMBNAIL, _THUMBNAILS = 48, 1000
@@ -39,12 +40,18 @@ class Visual:
         source = data.tinted_digits() if config.data is None else config.data
         photos = read_photos(source, Columns.of(config), config.image_size)
         self.notes = [*photos.notes]
-        # Each part is some rows of some photos.
-        parts = {name: (photos, rows) for name, rows in self._parts(photos).items()}
+        others, is_left_out = None, np.zeros(len(photos.x), bool)
         if config.ood_data is not None:
             others = read_photos(config.ood_data, self._ood_columns(), config.image_size)
-            parts["ood"] = others, self.random.permutation(len(others.x))
             self.notes += [f"In ood_data: {note}" for note in others.notes]
+            if count := (is_left_out := is_among(photos.x, others.x)).sum():
+                self.notes.append(
+                    f"{count:,} images of data are in ood_data, and count as ood only."
+                )
+        # Each part is some rows of some photos.
+        parts = {name: (photos, rows) for name, rows in self._parts(photos, is_left_out).items()}
+        if others is not None:
+            parts["ood"] = others, self.random.permutation(len(others.x))
         sizes = {name: len(rows) for name, (_, rows) in parts.items()}
         self._require_enough(sizes | {"blobs": config.blobs} if config.blobs else sizes)
 
@@ -58,17 +65,18 @@ class Visual:
             "training": training,
             "sizes": sizes | {"train": training, "blobs": config.blobs},
             "notes": self.notes,
-            "classes": photos.classes,
-            "labelled": [name for name, (own, _) in parts.items() if own.labels is not None],
             "thumbnails": _thumbnails(photos.x[self.parts["test"][1][:_THUMBNAILS]]),
         }
 
     def pixels(self) -> Data:
         """The images themselves. The experiment draws the blobs."""
-        images = [np.asarray(own.x[rows]) for own, rows in self.parts.values()]
-        if len(shapes := {part.shape[1:] for part in images}) > 1:
+        if len(shapes := {own.x.shape[1:] for own, _ in self.parts.values()}) > 1:
             raise InputError(f"data and ood_data have images of different shapes: {shapes}.")
-        return self._world(images)
+        # Twice, as the parts are joined. Nothing is written, so this only asks whether they fit.
+        count = 2 * sum(len(rows) for _, rows in self.parts.values())
+        advice = "Each image is held twice for a moment. Lower max_images or image_size."
+        pixels.allocate((count, *shapes.pop()), advice)
+        return self._world([np.asarray(own.x[rows]) for own, rows in self.parts.values()])
 
     def features(self, given: Any) -> Data:
         """A frozen backbone's features of the images, and of the blobs."""
@@ -98,11 +106,11 @@ class Visual:
         world = data.World(np.concatenate(objects), labels=labels)
         return world, data.WorldSplit(rows["train"], evaluated)
 
-    def _parts(self, photos: Photos) -> dict[str, np.ndarray]:
+    def _parts(self, photos: Photos, is_left_out: np.ndarray) -> dict[str, np.ndarray]:
         """Each split's rows, in a random order."""
         order = self.random.permutation(len(photos.x))
         is_ood = self._is_held_out(photos)[order]
-        kept = order[~is_ood]
+        kept = order[~is_ood & ~is_left_out[order]]
         split = np.zeros(len(kept), int) if photos.split is None else photos.split[kept]
         train, validation, test = (kept[split == code] for code in range(3))
         if not len(test):
