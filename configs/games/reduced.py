@@ -7,6 +7,6 @@ def get_config() -> ConfigDict:
     config = ConfigDict()
     config.properties = (10, 6, 8, 9, 10)
     config.vocab_size = (50,)
-    config.distractors = (19, 49)
+    config.distractors = (29,)
     config.steps = 4000
     return config

@@ -7,8 +7,8 @@ from ood_jax.configs.games import thesis_graph
 
 def get_config() -> ConfigDict:
     config = thesis_graph.get_config()
-    config.distractors = (9, 49)
+    config.distractors = (19,)
     config.hidden = 64
-    config.steps = 2000
+    config.steps = 2500
     config.eval_every = 500
     return config

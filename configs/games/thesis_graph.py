@@ -11,5 +11,8 @@ def get_config() -> ConfigDict:
     config.vocab_size = (25,)
     config.message_length = (25,)
     config.distractors = (9, 19, 49)
+    # With 25 symbols the agents stay at chance unless both are so.
+    config.entropy_weight = 0.0
+    config.clip_norm = 1.0
     config.steps = 20000
     return config

@@ -20,7 +20,7 @@ from ood_jax.nets.recurrent import Cell, scan
 
 Send = Callable[[Array, Array], Array]
 
-# If symbols start out alike, the speaker settles on a few before the listener can tell them apart.
+# If symbols sound alike, the speaker settles on a few before the listener tells them apart.
 _DISTINCT = nn.initializers.normal(1.0)
 _UNIFORM = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform", -1, -2)  # PyTorch's.
 
@@ -55,7 +55,7 @@ class Speaker(nn.Module):
         )
         cell = Cell.within(self, self.cell, self.embedding, self.hidden)
         start = self.param("start", nn.initializers.normal(0.01), (self.embedding,))
-        embed = _layer(self, "embedding", self.vocab_size, self.embedding, _DISTINCT)
+        embed = _layer(self, "embedding", self.vocab_size, self.embedding)
         to_logits = _layer(self, "logits", self.hidden, self.vocab_size)
 
         def say(state: Any, projected: Array, key: Array) -> tuple[Any, tuple[Array, Array]]:

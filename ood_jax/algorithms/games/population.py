@@ -42,6 +42,7 @@ class Population(Node):
         game: What they play.
         learning_rate: At the start.
         weight_decay: Joins the gradient of every parameter but the vectors.
+        clip_norm: If given, the most that an agent's gradient may measure.
         size: How many agents each side has. Static.
         optimiser: adam; or lars or sgd, with a momentum of 0.9. Static.
         cosine_steps: If above 0, the rate falls to 0 along a cosine over so many steps. Static.
@@ -50,6 +51,7 @@ class Population(Node):
     game: ReferentialGame
     learning_rate: float = 1e-3
     weight_decay: float = 0.0
+    clip_norm: float | None = struct.field(default=None, kw_only=True)
     size: int = struct.field(pytree_node=False, default=1)
     optimiser: str = struct.field(pytree_node=False, default="adam")
     cosine_steps: int = struct.field(pytree_node=False, default=0)
@@ -86,6 +88,8 @@ class Population(Node):
 
         params = [*map(_params, agents)]
         gradients, played = jax.grad(loss_of, has_aux=True)(params)
+        if self.clip_norm is not None:
+            gradients = [_clipped(own, self.clip_norm) for own in gradients]
         sides = zip(gradients, optimisers, params, strict=True)
         updates, moved = zip(*(self._optax(side[2]).update(*side) for side in sides), strict=True)
         rate = self.learning_rate
@@ -120,6 +124,11 @@ class Population(Node):
         )
         inner = optax.adam(1.0) if name == "adam" else optax.sgd(1.0, 0.9)
         return optax.chain(decay, optax.flatten(inner))  # One vector compiles sooner than many.
+
+
+def _clipped(gradient: Any, most: Any) -> Any:
+    factor = most / jnp.maximum(optax.tree.norm(gradient), most)
+    return jax.tree.map(lambda part: factor * part, gradient)
 
 
 def _params(variables: dict[str, Any]) -> Any:

@@ -125,6 +125,7 @@ class Config(StudyConfig):
     optimiser: str | None = option(None, "adam, lars or sgd.")
     learning_rate: float | None = option(None, "At the start; by default, the optimiser's.")
     weight_decay: float | None = option(None, "Added to the gradient.")
+    clip_norm: float = option(0.0, "The largest norm of an agent's gradient; 0 for no limit.")
     cosine: bool | None = option(None, "Whether the rate falls to 0 along a cosine.")
 
     def __post_init__(self) -> None:
@@ -199,7 +200,7 @@ class Config(StudyConfig):
         for name in ("temperature", "min_temperature", "learning_rate"):
             if not 0 < getattr(self, name) < math.inf:
                 raise InputError(f"{name} must be above 0, not {getattr(self, name)}.")
-        for name in ("length_cost", "entropy_weight", "weight_decay"):
+        for name in ("length_cost", "entropy_weight", "weight_decay", "clip_norm"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise InputError(f"{name} must be at least 0, not {getattr(self, name)}.")
         if not 0 < self.temperature_decay <= 1:

@@ -116,7 +116,8 @@ def _population(config: Any, game: Any, size: int, steps: int, draw: int) -> Pop
             temperature = game.channel.temperature * _FACTOR(generator) ** 0.5
             game = game.replace(channel=game.channel.replace(temperature=temperature))
     decay, cosine_steps = float(config.weight_decay), steps * config.cosine
-    return Population(game, rate, decay, size, config.optimiser, cosine_steps)
+    most = float(config.clip_norm) or None
+    return Population(game, rate, decay, size, config.optimiser, cosine_steps, clip_norm=most)
 
 
 def _parameters(trial: Trial) -> int:
