@@ -44,6 +44,7 @@ def test_own_experiment_shows_that_the_penalty_helps(tmp_path):
         "docs/rank.md",
         "docs/games.md",
         "docs/agents.md",
+        "docs/continual.md",
     ],
 )
 def test_the_code_in_the_docs_runs(page, tmp_path):

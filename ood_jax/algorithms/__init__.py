@@ -11,6 +11,10 @@ from ood_jax.algorithms.calibrated.theorems import (
     stationary_mixture,
 )
 from ood_jax.algorithms.clrg import CLRG
+from ood_jax.algorithms.continual.lda import StreamingLDA
+from ood_jax.algorithms.continual.learner import Samples, StreamLearner
+from ood_jax.algorithms.continual.means import GLS, NearestMean
+from ood_jax.algorithms.continual.networks import FineTuning
 from ood_jax.algorithms.dann import DANN
 from ood_jax.algorithms.dfr import DFR
 from ood_jax.algorithms.dro import ChiSquareDRO, CVaRDRO, GroupDRO
@@ -47,6 +51,7 @@ __all__ = [
     "DFR",
     "EQRM",
     "ERM",
+    "GLS",
     "IBERM",
     "IBIRM",
     "IGA",
@@ -62,6 +67,7 @@ __all__ = [
     "Channel",
     "ChiSquareDRO",
     "Choice",
+    "FineTuning",
     "Fish",
     "Fishr",
     "Floor",
@@ -78,6 +84,7 @@ __all__ = [
     "Mixup",
     "Model",
     "NNXModel",
+    "NearestMean",
     "OneMinusLogUniform",
     "Population",
     "PopulationState",
@@ -87,7 +94,10 @@ __all__ = [
     "Risks",
     "Rollout",
     "SANDMask",
+    "Samples",
     "StatefulModel",
+    "StreamLearner",
+    "StreamingLDA",
     "Uniform",
     "VREx",
     "WhitenedERM",

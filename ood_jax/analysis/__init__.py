@@ -1,5 +1,6 @@
 """From records to results: model selection, statistics, tables and plots."""
 
+from ood_jax.analysis.continual import ContinualMetrics, continual_metrics, plot_maps
 from ood_jax.analysis.difficulty import difficulty_ratio, mean_gap
 from ood_jax.analysis.groups import GroupMetrics, group_metrics
 from ood_jax.analysis.language import (
@@ -22,6 +23,7 @@ from ood_jax.analysis.sweeps import sweep_report
 
 __all__ = [
     "NMI",
+    "ContinualMetrics",
     "GroupMetrics",
     "Interval",
     "Plot",
@@ -31,12 +33,14 @@ __all__ = [
     "Table",
     "accuracy_ceiling",
     "bosdis",
+    "continual_metrics",
     "difficulty_ratio",
     "group_metrics",
     "mean_gap",
     "nmi",
     "paired_bootstrap",
     "plot_attention",
+    "plot_maps",
     "posdis",
     "rank_agreement",
     "rank_algorithms",

@@ -23,6 +23,7 @@ from ood_jax.data.samplers import AugmentingSampler, Sampler
 from ood_jax.data.scenes import Scene, place_objects, render_scene
 from ood_jax.data.sort_of_clevr import SortOfClevr
 from ood_jax.data.splits import Split, Splitter
+from ood_jax.data.streams import Labelled, Stream, Streamer
 from ood_jax.data.synbols import Synbols, draw_synbols, read_synbols, split_synbols
 from ood_jax.data.table_dataset import table_dataset
 from ood_jax.data.tables import read_table
@@ -48,6 +49,7 @@ __all__ = [
     "HoldOut",
     "ImageFiles",
     "ImageTask",
+    "Labelled",
     "LinearData",
     "LinearProblem",
     "MultiMnist",
@@ -60,6 +62,8 @@ __all__ = [
     "SortOfClevr",
     "Split",
     "Splitter",
+    "Stream",
+    "Streamer",
     "Synbols",
     "TableEncoder",
     "World",

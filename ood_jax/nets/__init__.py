@@ -9,6 +9,7 @@ from ood_jax.nets.heads import ImageClassifier, RelationNetwork
 from ood_jax.nets.mlp import MLP
 from ood_jax.nets.nfm import NFM, Stages, with_attention
 from ood_jax.nets.resnet import ResNet
+from ood_jax.nets.stream_cnn import StreamCNN
 
 __all__ = [
     "CNN",
@@ -25,6 +26,7 @@ __all__ = [
     "SequenceEncoder",
     "Speaker",
     "Stages",
+    "StreamCNN",
     "SymbolListener",
     "SymbolSpeaker",
     "cnn_stages",

@@ -21,6 +21,7 @@ from ood_jax.ops.channel import (
     stop_weights,
 )
 from ood_jax.ops.features import bottleneck_penalty, coral_penalty, mmd_penalty, sd_penalty
+from ood_jax.ops.firing import block_features, gls_features
 from ood_jax.ops.gradients import (
     and_mask,
     fishr_penalty,
@@ -31,8 +32,10 @@ from ood_jax.ops.gradients import (
 )
 from ood_jax.ops.graphs import graph_hash
 from ood_jax.ops.invariance import irm_derivatives, irm_penalty, split_irm_penalty, vrex_penalty
+from ood_jax.ops.maps import baker_image, henon_image, orbit, skew_binary, skew_tent
 from ood_jax.ops.masked import masked_mean, masked_variance, zero_padding
 from ood_jax.ops.mixtures import min_norm_mixture, worst_group_update
+from ood_jax.ops.neurons import Neuron, exact_orbit, gls_neuron, gls_table
 from ood_jax.ops.robust import chi_square_risk, cvar, group_dro_update, quantile_risk
 from ood_jax.ops.rounds import draw_rounds, expected_accuracy
 from ood_jax.ops.slices import Conditions, peer_means, worst_slices
@@ -40,8 +43,11 @@ from ood_jax.ops.subspaces import isr_mean_basis, whitening
 
 __all__ = [
     "Conditions",
+    "Neuron",
     "and_mask",
     "augment_image",
+    "baker_image",
+    "block_features",
     "bottleneck_penalty",
     "chi_square_risk",
     "colour_jitter",
@@ -50,13 +56,18 @@ __all__ = [
     "cut_at_end",
     "cvar",
     "draw_rounds",
+    "exact_orbit",
     "expected_accuracy",
     "fishr_penalty",
     "gaussian_blur",
+    "gls_features",
+    "gls_neuron",
+    "gls_table",
     "graph_hash",
     "group_dro_update",
     "gumbel_softmax",
     "head_gradient_variances",
+    "henon_image",
     "iga_penalty",
     "irm_derivatives",
     "irm_penalty",
@@ -67,6 +78,7 @@ __all__ = [
     "message_lengths",
     "min_norm_mixture",
     "mmd_penalty",
+    "orbit",
     "peer_means",
     "quantile_risk",
     "random_resized_crop",
@@ -76,6 +88,8 @@ __all__ = [
     "sand_mask",
     "sd_penalty",
     "shift_hue",
+    "skew_binary",
+    "skew_tent",
     "sparsify_top_k",
     "split_irm_penalty",
     "stop_weights",

@@ -72,6 +72,15 @@ def read_source(
     return data.read_tfds(source, **keys, size=size)
 
 
+def read_classes(source: Any, columns: Columns, size: int) -> data.Dataset:
+    """As `read_source`, for a study that needs no environments. Image files stay unread."""
+    path = pathlib.Path(source).expanduser() if isinstance(source, str) else None
+    if not isinstance(source, pd.DataFrame) and not (path and is_table(path)):
+        return read_source(source, columns, size=size, task="classification", lazy=True)
+    frame, folder = (data.read_table(path), path.parent) if path else (source, pathlib.Path())
+    return _table_source(frame, folder, columns, size, "classification", True)
+
+
 def read_labelled_images(source: str, size: int) -> data.Dataset:
     """For a study that names no columns: an .npz, an image or WILDS folder, or a TFDS set."""
     path = pathlib.Path(source).expanduser()
@@ -91,7 +100,7 @@ def source_name(source: Any, dataset: data.Dataset) -> str:
     return path.parent.name if name.casefold() == "metadata" else name
 
 
-def table_source(
+def _table_source(
     frame: pd.DataFrame, folder: pathlib.Path, columns: Columns, size: int, task: str, lazy: bool
 ) -> data.Dataset:
     """A table's rows. Its paths of images start at the folder."""
@@ -108,7 +117,7 @@ def table_source(
 def _from_table(
     frame: pd.DataFrame, folder: pathlib.Path, columns: Columns, size: int, task: str, lazy: bool
 ) -> data.Dataset:
-    dataset = table_source(frame, folder, columns, size, task, lazy)
+    dataset = _table_source(frame, folder, columns, size, task, lazy)
     if not columns.env and not columns.split:
         raise InputError(
             "Set env to the column that names each row's environment, or split to one that marks "

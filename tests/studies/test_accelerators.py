@@ -19,6 +19,10 @@ EVERYTHING = {
     },
     "domains": {"algorithms": "all", "test_envs": "a", "hidden": "8", "dropout": "0.1"},
     "vision": {"models": "relation_network_nfm", "settling_batches": "2"},
+    "continual": {
+        "learners": "gls,gls_block,threshold,random_features,replay",
+        **{"epochs": "2", "augment": "henon", "permute": "shared", "order": "shuffled"},
+    },
     "games": {"encoders": "sage_pool,bow", "population": "2", "end_symbol": "true"},
 }
 TRAINING = {name: study for name, study in STUDIES.items() if name != "rank"}

@@ -16,7 +16,7 @@ from ood_jax.data.names import name_values
 from ood_jax.data.tables import is_table
 from ood_jax.data.wilds import wilds_name
 from ood_jax.errors import InputError
-from ood_jax.studies.sources import Columns, read_source, table_source
+from ood_jax.studies.sources import Columns, read_classes
 
 
 class Photos(NamedTuple):
@@ -39,7 +39,12 @@ def read_photos(source: Any, columns: Columns, size: int) -> Photos:
         columns.refuse("an image folder")
         found = shallow
     else:
-        dataset = _dataset(source, columns, size)
+        if is_tabular(source) and not columns.image_column:
+            raise InputError(
+                "Set image_column to the table's column of image paths, and label to that of their "
+                "classes."
+            )
+        dataset = read_classes(source, columns, size)
         labels = dataset.y if dataset.class_names else None
         found = Photos(dataset.x, labels, dataset.class_names or (), dataset.split, dataset.notes)
     try:
@@ -49,17 +54,9 @@ def read_photos(source: Any, columns: Columns, size: int) -> Photos:
     return found
 
 
-def _dataset(source: Any, columns: Columns, size: int) -> data.Dataset:
-    path = pathlib.Path(source).expanduser() if isinstance(source, str) else None
-    if not isinstance(source, pd.DataFrame) and not (path and is_table(path)):
-        return read_source(source, columns, size=size, task="classification", lazy=True)
-    frame, folder = (data.read_table(path), path.parent) if path else (source, pathlib.Path())
-    if not columns.image_column:
-        raise InputError(
-            "Set image_column to the table's column of image paths, and label to that of their "
-            f"classes. The columns are {', '.join(map(str, frame.columns))}."
-        )
-    return table_source(frame, folder, columns, size, "classification", True)
+def is_tabular(source: Any) -> bool:
+    """Whether it is a table, in a file or in memory."""
+    return is_table(source) if isinstance(source, str) else isinstance(source, pd.DataFrame)
 
 
 def _shallow_folder(source: Any, size: int) -> Photos | None:

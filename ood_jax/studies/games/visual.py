@@ -14,7 +14,7 @@ from ood_jax.errors import InputError, choose
 from ood_jax.ops.rounds import require_enough
 from ood_jax.studies.backbones import features_of, load_backbone
 from ood_jax.studies.games.config import Config
-from ood_jax.studies.games.photos import Photos, is_among, read_photos
+from ood_jax.studies.games.photos import Photos, is_among, is_tabular, read_photos
 from ood_jax.studies.sources import Columns
 
 THUMBNAIL, _THUMBNAILS = 48, 1000
@@ -143,8 +143,7 @@ class Visual:
         return np.isin(photos.labels, chosen)
 
     def _ood_columns(self) -> Columns:
-        given = self.config.ood_data
-        is_table = data.tables.is_table(given) if isinstance(given, str) else hasattr(given, "iloc")
+        is_table = is_tabular(self.config.ood_data)
         return Columns.of(self.config)._replace(split=None) if is_table else Columns()
 
     def _require_enough(self, sizes: dict[str, int]) -> None:

@@ -1,0 +1,9 @@
+"""Figure 2.6: Split-MNIST, as a stream and in epochs."""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.epochs = (1, 10)
+    return config

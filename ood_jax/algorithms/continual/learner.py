@@ -1,0 +1,112 @@
+"""What every stream learner has."""
+
+import abc
+import hashlib
+import os
+import pathlib
+import zipfile
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from ood_jax.errors import InputError
+from ood_jax.pytree import Node
+
+FORMAT_VERSION = 1
+
+
+class Samples(NamedTuple):
+    """N samples of a stream, perhaps one.
+
+    Attributes:
+        x: uint8, or floats from 0 to 1, [N, ...].
+        y: Classes from 0, [N].
+        mask: Which rows are real, [N]; by default, all.
+        epoch: How often they have come before.
+        heads: In task-incremental learning, each class's task, [C].
+    """
+
+    x: Any
+    y: Any
+    mask: Any = None
+    epoch: Any = 0
+    heads: Any = None
+
+    @property
+    def weights(self) -> Array:
+        return jnp.ones(len(self.y)) if self.mask is None else jnp.asarray(self.mask, float)
+
+
+class StreamLearner(Node, abc.ABC):
+    """A frozen pytree with pure methods. Its state has one size, however long the stream is.
+
+    Attributes:
+        classes: C, the most that there will be. Static.
+    """
+
+    classes: int = struct.field(pytree_node=False)
+    # Whether its state depends on which samples have come, and not on their order or batches.
+    is_order_free: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def init(self, key: Array, x: Array) -> Any:
+        """The state before any sample, for inputs like x[N, ...]."""
+
+    @abc.abstractmethod
+    def update(self, key: Array, state: Any, samples: Samples) -> Any:
+        """The state after these samples too."""
+
+    @abc.abstractmethod
+    def scorer(self, state: Any) -> Any:
+        """A function from x[N, ...] to scores [N, C], which are -inf for unseen classes."""
+
+    def predict(self, state: Any, x: Array) -> Array:
+        """The best of the classes seen so far, [N], or -1 before any."""
+        return best(self.scorer(state)(x))
+
+    def save(self, path: str | os.PathLike, state: Any) -> None:
+        """Writes the state as an .npz, whole or not at all."""
+        file = pathlib.Path(path).expanduser()
+        arrays = {str(number): leaf for number, leaf in enumerate(jax.tree.leaves(state))}
+        with (partial := file.with_name(f"{file.name}.partial")).open("wb") as opened:
+            np.savez(opened, format_version=FORMAT_VERSION, learner=self._name(), **arrays)
+        partial.replace(file)
+
+    def load(self, path: str | os.PathLike, x: Array) -> Any:
+        """What this same learner saved, for inputs like x[N, ...]."""
+        like, structure = jax.tree.flatten(jax.eval_shape(self.init, jax.random.key(0), x))
+        try:
+            with np.load(pathlib.Path(path).expanduser()) as file:
+                version, name = int(file["format_version"]), str(file["learner"])
+                arrays = [file[str(number)] for number in range(len(file.files) - 2)]
+        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            raise InputError(f"Cannot read a learner's state from {path}: {error}") from None
+        if version > FORMAT_VERSION:
+            raise InputError(f"{path} has format {version}, so it needs a newer ood_jax.")
+        if name != self._name() or [a.shape for a in arrays] != [a.shape for a in like]:
+            raise InputError(f"{path} is of another learner, other settings or other inputs.")
+        return jax.tree.unflatten(structure, map(jnp.asarray, arrays))
+
+    def _name(self) -> str:
+        values = b"".join(np.asarray(leaf, np.float32).tobytes() for leaf in jax.tree.leaves(self))
+        return f"{type(self).__name__} {hashlib.sha256(values).hexdigest()[:16]}"
+
+
+def best(scores: Array) -> Array:
+    """The first class with the top score, or -1 if none has a score or any is NaN."""
+    return jnp.where(scores.max(axis=-1) > -jnp.inf, scores.argmax(axis=-1), -1)
+
+
+def as_floats(x: Array) -> Array:
+    """Pixels over 255, and other inputs as they are."""
+    x = jnp.asarray(x)
+    return x / np.float32(255) if x.dtype == np.uint8 else x.astype(float)
+
+
+def product(a: Array, b: Array) -> Array:
+    """At full precision on every device, as the classes' cosines are close together."""
+    return jnp.matmul(a, b, precision="highest")

@@ -1,0 +1,174 @@
+"""Labelled rows as a sequence of tasks.
+
+The scenarios are those of van de Ven and Tolias, "Three scenarios for continual learning", 2019.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from ood_jax.errors import InputError, choose, require_count
+from ood_jax.pytree import Node
+
+SCENARIOS = ("class", "task", "domain")
+PERMUTATIONS = ("none", "shared", "per_task")
+
+
+class Labelled(NamedTuple):
+    """x[N, ...], classes y[N] and domains env[N], and the positions of each part."""
+
+    x: Any
+    y: Any
+    env: Any
+    train: Any
+    validation: Any
+    test: Any
+
+
+class Stream(NamedTuple):
+    """T stages of a stream, in each of which up to M samples come.
+
+    Attributes:
+        rows: Their positions, [T, M], with -1 for padding, which is last.
+        tasks: The task that each is of, [T, M]. That is its stage, unless the stream is shuffled.
+        evaluated: For validation and test, positions [E] and their tasks [E].
+        labels: What each class is called in the stream, [C].
+        heads: Each class's task, [C], if a learner is told a sample's task.
+        permutations: Each task's order of the inputs, [T, P], if they are permuted.
+    """
+
+    rows: Array
+    tasks: Array
+    evaluated: dict[str, tuple[Array, Array]]
+    labels: Array
+    heads: Array | None
+    permutations: Array | None
+
+    def samples(self, data: Labelled, rows: Array, tasks: Array) -> tuple[Array, Array]:
+        """x and y at these positions, as these tasks show them."""
+        x = jnp.asarray(data.x)[rows]
+        if self.permutations is not None:
+            flat = x.reshape(len(x), self.permutations.shape[1], -1)
+            x = jnp.take_along_axis(flat, self.permutations[tasks][..., None], 1).reshape(x.shape)
+        return x, self.labels[jnp.asarray(data.y)[rows]]
+
+
+class Streamer(Node):
+    """From a key and `Labelled` rows to a `Stream`, as `sweep.SharedData` wants. See `of`."""
+
+    tasks: int = struct.field(pytree_node=False)
+    classes: int = struct.field(pytree_node=False)
+    length: int = struct.field(pytree_node=False)
+    by: str = struct.field(pytree_node=False)
+    scenario: str = struct.field(pytree_node=False)
+    shuffled: bool = struct.field(pytree_node=False)
+    shuffle_tasks: bool = struct.field(pytree_node=False)
+    permute: str = struct.field(pytree_node=False)
+    groups: int = struct.field(pytree_node=False)
+
+    @classmethod
+    def of(
+        cls,
+        data: Labelled,
+        tasks: int,
+        samples_per_task: int = 0,
+        *,
+        scenario: str = "class",
+        shuffled: bool = False,
+        shuffle_tasks: bool = False,
+        permute: str = "none",
+    ) -> "Streamer":
+        """Checks that the rows can make such a stream.
+
+        Args:
+            data: On the host.
+            tasks: How many. They share the classes, or the domains, as evenly as they can.
+            samples_per_task: Drawn at random from each task's; 0 for all.
+            scenario: `class`; `task`, where the task is known; or `domain`, where all tasks have
+                the same labels. Those are the data's domains if it has several, or else all rows
+                if each task permutes them, or else a class's place within its task.
+            shuffled: Whether all tasks' samples come mixed.
+            shuffle_tasks: Whether classes or domains are dealt to tasks at random, or in order.
+            permute: Whether pixels are reordered: `none`, `shared` by all tasks, or `per_task`.
+        """
+        require_count("tasks", tasks)
+        require_count("samples_per_task", samples_per_task, minimum=0)
+        scenario = choose(scenario, SCENARIOS, "scenario")
+        permute, classes = choose(permute, PERMUTATIONS, "permutation"), int(data.y.max()) + 1
+        by = "y"
+        if scenario == "domain":
+            by = "env" if data.env.max() > 0 else "" if permute == "per_task" else "y"
+        most = len(data.train)
+        if by:
+            groups, what = getattr(data, by), "classes" if by == "y" else "domains"
+            counts = np.bincount(groups[data.train], minlength=groups.max() + 1)
+            if tasks > len(counts):
+                raise InputError(
+                    f"{tasks:,} tasks are more than the data's {len(counts):,} {what}."
+                )
+            if by == "y" and scenario == "domain" and (classes % tasks or classes == tasks):
+                raise InputError(
+                    f"Tasks that share their labels need as many classes each, and at least two. "
+                    f"{classes:,} classes cannot make {tasks:,} such tasks."
+                )
+            most = int(np.sort(counts)[-math.ceil(len(counts) / tasks) :].sum())
+        length = min(samples_per_task or most, most)
+        groups = int(getattr(data, by or "y").max()) + 1
+        return cls(tasks, classes, length, by, scenario, shuffled, shuffle_tasks, permute, groups)
+
+    @property
+    def outputs(self) -> int:
+        """How many labels the stream has."""
+        is_relabelled = self.scenario == "domain" and self.by == "y"
+        return self.classes // self.tasks if is_relabelled else self.classes
+
+    def __call__(self, key: Array, data: Labelled) -> Stream:
+        order_key, deal_key, mix_key, pixel_key = jax.random.split(key, 4)
+        places = jnp.arange(self.groups)
+        places = jax.random.permutation(deal_key, places) if self.shuffle_tasks else places
+        task_of, stages = places * self.tasks // self.groups, jnp.arange(self.tasks)
+
+        def tasks_of(rows: Array) -> Array:
+            return task_of[jnp.asarray(getattr(data, self.by))[rows]]
+
+        def stage(task: Array) -> Array:
+            if not self.by:  # Each task starts elsewhere, so that few samples are other ones.
+                return jnp.roll(order, task * (len(order) // self.tasks))[: self.length]
+            (at,) = jnp.nonzero(owners == task, size=self.length, fill_value=-1)
+            return jnp.where(at < 0, -1, order[at])
+
+        order = jax.random.permutation(order_key, data.train)
+        owners = tasks_of(order) if self.by else None
+        rows = jax.lax.map(stage, stages)
+        tasks = jnp.broadcast_to(stages[:, None], rows.shape)
+        if self.shuffled:
+            # Each stage keeps its size. The real samples are dealt to the real places anew.
+            is_padding, mixed = rows.ravel() < 0, jax.random.permutation(mix_key, rows.size)
+            mixed = mixed[jnp.argsort(is_padding[mixed], stable=True)]
+            source = jnp.zeros_like(mixed).at[jnp.argsort(is_padding, stable=True)].set(mixed)
+            rows, tasks = (part.ravel()[source].reshape(part.shape) for part in (rows, tasks))
+
+        evaluated = {
+            name: (jnp.asarray(own), tasks_of(own))
+            if self.by
+            else (jnp.tile(own, self.tasks), jnp.repeat(stages, len(own)))
+            for name, own in (("validation", data.validation), ("test", data.test))
+            if len(own)
+        }
+        labels = places % self.outputs if self.outputs < self.classes else jnp.arange(self.classes)
+        heads = task_of if self.scenario == "task" else None
+        return Stream(rows, tasks, evaluated, labels, heads, self._permutations(pixel_key, data.x))
+
+    def _permutations(self, key: Array, x: Array) -> Array | None:
+        if self.permute == "none":
+            return None
+        inputs = math.prod(x.shape[1:3] if x.ndim == 4 else x.shape[1:])
+        numbers = jnp.arange(self.tasks) * (self.permute == "per_task")
+        return jax.vmap(lambda n: jax.random.permutation(jax.random.fold_in(key, n), inputs))(
+            numbers
+        )

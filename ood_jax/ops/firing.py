@@ -1,0 +1,96 @@
+"""A GLS neuron's features of inputs, as lookups that are the same on every device."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ood_jax.errors import InputError, choose
+from ood_jax.ops.neurons import FEATURES, Neuron, never_reached
+
+
+def gls_features(neuron: Neuron, x: Any, features: str | Sequence[str] = "rate") -> Array:
+    """A feature of each of x[...]; or several, as [..., F]. See `gls_neuron`.
+
+    They are the firing `rate`, `energy`, `time` and `entropy`. x is uint8, or from 0 to 1 and read
+    as float32. A value outside that, NaN, or one that the orbit never reaches is refused, or under
+    `jit` gives NaN.
+
+    >>> from ood_jax.ops import gls_neuron
+    >>> neuron = gls_neuron(q=0.336, b=0.331, epsilon=0.01)
+    >>> gls_features(neuron, np.array([0.0, 32 / 255]), "time").tolist()
+    [1.0, 37.0]
+    """
+    names = [features] if isinstance(features, str) else features
+    columns = np.array([FEATURES.index(choose(name, FEATURES, "feature")) for name in names])
+    chosen = columns[0] if isinstance(features, str) else columns
+    if np.ndim(neuron.table) != 2:
+        raise InputError("The neuron holds several settings. Use jax.vmap over it.")
+    x = x if hasattr(x, "dtype") else np.asarray(x)
+    if not any(isinstance(part, jax.core.Tracer) for part in (x, *neuron)):
+        require_stimuli(neuron, x)
+    if x.dtype == np.uint8:
+        return _look_up(jnp.asarray(neuron.table)[:, chosen], x)
+    x = jnp.asarray(x, np.float32)
+    found = _look_up(jnp.asarray(neuron.pieces)[:, chosen], _piece(neuron.breaks, x))
+    is_valid = ((x >= 0) & (x <= 1)).reshape(*x.shape, *[1] * chosen.ndim)
+    return jnp.where(is_valid, found, jnp.nan)
+
+
+def block_features(neuron: Neuron, images: Any, size: int = 4, stride: int | None = None) -> Array:
+    """Correlated features of images[..., H, W, C]: a unit vector [T] for each block and channel.
+
+    A pixel's series says whether the neuron fires at each step before its firing time, and is 0
+    from then on. A block's is the sum of its pixels', normalised. Blocks have a side of `size`,
+    and by default do not overlap: [..., H / size, W / size, C, T]. Laleh, "Rethinking Continual
+    Learning Approach and Study Out-Of-distribution Generalization Algorithms", 2023, section 2.5.
+    """
+    if np.ndim(images) < 3 or not 1 <= size <= min(images.shape[-3:-1]):
+        raise InputError(
+            f"Blocks of {size} pixels need images [..., H, W, C] at least that large, not "
+            f"{list(np.shape(images))}."
+        )
+    times, stride = gls_features(neuron, images, "time")[..., None], stride or size
+    rows, columns = (side - size + 1 for side in images.shape[-3:-1])
+    counts = sum(
+        jnp.clip(times[..., i : i + rows : stride, j : j + columns : stride, :, :] - steps, 0, 1)
+        for steps in [jnp.arange(len(neuron.firing))]
+        for i in range(size)
+        for j in range(size)
+    )
+    series = counts * jnp.asarray(neuron.firing)
+    return series / jnp.maximum(jnp.linalg.norm(series, axis=-1, keepdims=True), 1)
+
+
+def require_stimuli(neuron: Neuron, x: Any) -> None:
+    """Refuses inputs that have no features, on the host."""
+    x = np.asarray(x)
+    if x.dtype == np.uint8:
+        unreached = np.flatnonzero(np.isnan(np.asarray(neuron.table)[:, 0]))
+        if len(unreached) and len(found := np.intersect1d(unreached, x)):
+            raise never_reached(f"grey level {found[0]}")
+        return
+    if np.isnan(x).any():
+        raise InputError("The stimuli hold NaN.")
+    if x.size and not 0 <= x.min() <= x.max() <= 1:
+        raise InputError(
+            f"Stimuli must be uint8 or from 0 to 1, and these are {x.dtype} from {x.min():g} to "
+            f"{x.max():g}."
+        )
+    breaks = np.asarray(neuron.breaks)
+    if (is_gap := np.isnan(np.asarray(neuron.pieces)[:, 0]) & (breaks <= 1)).any():
+        falls_in = is_gap[np.searchsorted(breaks, x.astype(np.float32), side="right") - 1]
+        if falls_in.any():
+            raise never_reached(f"the stimulus {x[falls_in].flat[0]:g}")
+
+
+@jax.jit
+def _look_up(table: Array, places: Array) -> Array:
+    return table.at[places.astype(np.uint32)].get(mode="promise_in_bounds")
+
+
+def _piece(breaks: Array, x: Array) -> Array:
+    return jnp.maximum(jnp.searchsorted(breaks, x, side="right") - 1, 0)

@@ -1,0 +1,72 @@
+"""Chaotic maps of an interval, of the plane, and of an image's pixels.
+
+Laleh, "Rethinking Continual Learning Approach and Study Out-Of-distribution Generalization
+Algorithms", 2023, section 2.3.
+"""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+
+def skew_tent(x: ArrayLike, b: ArrayLike) -> Array:
+    """x / b where x < b, and otherwise (1 - x) / (1 - b).
+
+    >>> skew_tent(jnp.array([0.125, 0.625]), 0.25).tolist()
+    [0.5, 0.5]
+    """
+    x = jnp.asarray(x)
+    return jnp.where(x < b, x / b, (1 - x) / (1 - jnp.asarray(b)))
+
+
+def skew_binary(x: ArrayLike, b: ArrayLike) -> Array:
+    """x / b where x < b, and otherwise (x - b) / (1 - b)."""
+    x = jnp.asarray(x)
+    return jnp.where(x < b, x / b, (x - b) / (1 - jnp.asarray(b)))
+
+
+def orbit(step: Callable[[Array, Array], Array], q: ArrayLike, b: ArrayLike, steps: int) -> Array:
+    """z_0 = q and z_{t+1} = step(z_t, b), as [steps, ...].
+
+    Rounding errors nearly double at each step, so in float32 only the first 15 or so follow the
+    exact orbit. `gls_neuron` does not use it.
+    """
+    start, skew = jnp.broadcast_arrays(jnp.asarray(q, float), jnp.asarray(b, float))
+    return lax.scan(lambda z, _: (step(z, skew), z), start, length=steps)[1]
+
+
+def baker_image(image: Array, squeeze: ArrayLike = 0.5) -> Array:
+    """An image [H, W, C] after the baker's map of the unit square, with u down and v across.
+
+    (u, v) goes to (2 u, squeeze v) if u <= 1/2, and otherwise to (2 u - 1, squeeze v + 1/2). A
+    pixel takes the one that lands on it, or 0, so grey levels stay as they are.
+    """
+    u, v = _centres(image)
+    is_second = v >= 0.5
+    return _at(image, (u + is_second) / 2, (v - 0.5 * is_second) / squeeze)
+
+
+def henon_image(image: Array, a: ArrayLike = 1.4, b: ArrayLike = 0.3) -> Array:
+    """The same for Hénon's map (u, v) -> (v + 1 - a u^2, b u), on the square [-1.5, 1.5]^2."""
+    u, v = (3 * centres - 1.5 for centres in _centres(image))
+    before = v / b
+    return _at(image, before / 3 + 0.5, (u - 1 + a * before**2) / 3 + 0.5)
+
+
+def _centres(image: Array) -> tuple[Array, Array]:
+    u, v = ((np.arange(side) + 0.5) / side for side in image.shape[:2])
+    return jnp.asarray(u[:, None], float), jnp.asarray(v, float)
+
+
+def _at(image: Array, u: Array, v: Array) -> Array:
+    """The pixels at these places of the unit square, and 0 outside it."""
+    is_inside = (u >= 0) & (u < 1) & (v >= 0) & (v < 1)
+    # A place on the border of two pixels takes the first, however it was rounded.
+    row, column = (
+        jnp.floor(place * side - 1e-3).clip(0, side - 1).astype(int)
+        for place, side in zip((u, v), image.shape, strict=False)
+    )
+    return jnp.where(is_inside[..., None], jnp.asarray(image)[row, column], 0)

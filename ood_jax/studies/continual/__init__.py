@@ -1,0 +1,19 @@
+"""The chaotic GLS stream learner, among other continual learners. See docs/continual.md."""
+
+from ood_jax.studies.common import Study
+from ood_jax.studies.continual.config import LEARNERS, Config
+from ood_jax.studies.continual.experiment import ContinualExperiment
+from ood_jax.studies.continual.plan import describe, trials
+from ood_jax.studies.continual.report import report
+
+STUDY = Study(
+    "continual",
+    "The chaotic GLS stream learner, among other continual learners.",
+    Config,
+    trials,
+    report,
+    describe,
+    files=("matrix.csv",),
+)
+
+__all__ = ["LEARNERS", "STUDY", "Config", "ContinualExperiment"]

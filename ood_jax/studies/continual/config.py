@@ -1,0 +1,141 @@
+"""The continual study's settings."""
+
+import dataclasses
+import math
+import os
+from typing import Any
+
+from ood_jax.data import Dataset
+from ood_jax.data.streams import PERMUTATIONS, SCENARIOS
+from ood_jax.errors import InputError, choose, require_count
+from ood_jax.ops.neurons import FEATURES
+from ood_jax.studies.common import StudyConfig, listed, option
+from ood_jax.studies.continual.experiment import AUGMENTATIONS
+
+LEARNERS = (
+    *("gls", "gls_tent", "gls_block", "nearest_mean", "threshold"),
+    *("slda", "random_features", "cnn", "replay"),
+)
+SWEPT = ("tasks", "samples_per_task", "epochs")
+ORDERS = ("ordered", "shuffled")
+_CHOICES = {
+    "scenario": SCENARIOS,
+    "order": ORDERS,
+    "permute": PERMUTATIONS,
+    "augment": AUGMENTATIONS,
+    "learners": LEARNERS,
+    "features": FEATURES,
+}
+_LISTS = (*SWEPT, "learners", "features", "q", "b", "epsilon")
+# The least and the most of each whole number.
+_COUNTS = {
+    "tasks": (1, 1000),
+    "epochs": (1, 1000),
+    "block": (1, 16),
+    "random_features": (1, 30_000),
+    "batch_size": (1, 4096),
+    "classes": (2, 10_000),
+    **dict.fromkeys(("seeds", "buffer", "image_size"), (1, 2**31 - 1)),
+    **dict.fromkeys(("samples_per_task", "data_seed"), (0, 2**31 - 1)),
+}
+_MAX_NEURONS = 10_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(StudyConfig):
+    """The defaults are the thesis's for MNIST.
+
+    In Python, `data` may also be a `Dataset`, a DataFrame or a tuple of arrays `(x, y)`.
+    """
+
+    seeds: int = option(5, "How many seeds, counting from 0. Each draws its own stream.")
+    draws: int = option(1, "Must be 1. Lists of q, b and epsilon are searched instead.")
+    steps: int | None = option(None, "Not used: the stream sets a run's length.")  # type: ignore[assignment]
+    eval_every: int = option(1, "Must be 1: every task is evaluated after every task.")
+
+    data: Any = option(None, "An .npz, a folder, a table or a TFDS name; by default, mnist.")
+    made_up_digits: bool = option(False, "Without data, use these instead of TFDS's mnist.")
+    label: str | None = option(None, "The column or key of the classes.")
+    env: tuple[str, ...] = option((), "The columns, or the key, of the domains.")
+    split: str | None = option(None, "A column of train, validation, test.")
+    ignore: tuple[str, ...] = option((), "Columns to leave out.")
+    image_column: str | None = option(None, "A column of image paths, relative to the table.")
+    image_size: int = option(32, "The side, in pixels, that image files are resized to.")
+    scale: bool = option(False, "Scale each input to [0, 1] by training's range, as tables are.")
+    classes: int | None = option(None, "How many to keep, at random; by default, all.")
+    test_share: float = option(0.2, "Of each class, if the data has no test split.")
+    resplit: bool = option(False, "Whether to ignore the data's own splits.")
+    data_seed: int = option(0, "The seed of those classes and splits.")
+
+    scenario: str = option("class", "What is incremental: class, task or domain.")
+    tasks: tuple[int, ...] = option((), "How many; by default 5, or one for each domain.")
+    samples_per_task: tuple[int, ...] = option((96,), "How many come in each task; 0 for all.")
+    epochs: tuple[int, ...] = option((1,), "Passes over each task: 1 is a stream.")
+    order: str = option("ordered", "ordered, task by task; or shuffled, with all tasks mixed.")
+    shuffle_tasks: bool = option(False, "Whether each seed deals classes to tasks at random.")
+    permute: str = option("none", "Reorder the pixels: none, shared or per_task.")
+    augment: str = option("none", "baker or henon: epoch e sees images mapped e times.")
+
+    learners: tuple[str, ...] = option(
+        tuple(name for name in LEARNERS if name != "gls_block"), f"Any of {', '.join(LEARNERS)}."
+    )
+    q: tuple[float, ...] = option((0.336,), "Where the orbit starts. Of several, one is selected.")
+    b: tuple[float, ...] = option((0.331,), "The map's skew and the firing threshold. Likewise.")
+    epsilon: tuple[float, ...] = option((0.01,), "How near a stimulus stops it. Likewise.")
+    orbit_steps: int = option(20_000, "The longest orbit.")
+    features: tuple[str, ...] = option(("rate",), f"Any of {', '.join(FEATURES)}.")
+    block: int = option(4, "The side of gls_block's blocks.")
+    random_features: int = option(5000, "How many that learner has.")
+    shrinkage: float | None = option(None, "Of both LDAs' covariance; by default, estimated.")
+    batch_size: int = option(32, "Samples per step of cnn and replay.")
+    learning_rate: float = option(1e-3, "Their Adam's.")
+    buffer: int = option(500, "The samples that replay keeps.")
+
+    def __post_init__(self) -> None:
+        settled: dict[str, Any] = {
+            name: listed(name, getattr(self, name), minimum=int(name != "tasks")) for name in _LISTS
+        }
+        for name, choices in _CHOICES.items():
+            given = listed(name, settled.get(name, getattr(self, name)))
+            chosen = [choose(one, choices, name.removesuffix("s")) for one in given]
+            settled[name] = chosen if name in _LISTS else chosen[0]
+        settled |= {name: tuple(dict.fromkeys(settled[name])) for name in _LISTS}
+        settled |= {k: tuple(listed(k, getattr(self, k), minimum=0)) for k in ("env", "ignore")}
+        if isinstance(self.data, str | os.PathLike):
+            settled["data"] = os.fspath(self.data) or None
+        if isinstance(self.data, tuple | list):
+            if len(self.data) not in (2, 3):
+                raise InputError("Arrays are given as (x, y) or (x, y, env).")
+            settled["data"] = Dataset.from_arrays(*self.data, task="classification")
+        for name, value in settled.items():
+            object.__setattr__(self, name, value)
+        self._check_numbers()
+
+    @property
+    def neurons(self) -> int:
+        """How many settings each GLS learner has to choose from."""
+        has_gls = any(name.startswith("gls") for name in self.learners)
+        return len(self.q) * len(self.b) * len(self.epsilon) if has_gls else 0
+
+    def _check_numbers(self) -> None:
+        for name, (least, most) in _COUNTS.items():
+            values = getattr(self, name)
+            for value in () if values is None else listed(name, values, minimum=0):
+                require_count(name, value, minimum=least)
+                if value > most:
+                    raise InputError(f"{name} must be at most {most:,}, not {value:,}.")
+        if (self.draws, self.steps, self.eval_every) != (1, None, 1):
+            raise InputError(
+                "This study has no draws, steps or eval_every. Set samples_per_task and epochs, or "
+                "give several values of q, b or epsilon."
+            )
+        if self.neurons > _MAX_NEURONS:
+            raise InputError(f"q, b and epsilon make over {_MAX_NEURONS:,} settings.")
+        if not 0 < self.learning_rate < math.inf:
+            raise InputError(f"learning_rate must be above 0, not {self.learning_rate}.")
+        if not 0 < self.test_share < 1:
+            raise InputError(f"test_share must be between 0 and 1, not {self.test_share}.")
+        if self.shrinkage is not None and not 0 < self.shrinkage <= 1:
+            raise InputError(f"shrinkage must be above 0 and at most 1, not {self.shrinkage}.")
+        if self.augment != "none" and max(self.epochs) == 1:
+            raise InputError("augment maps the images from the second epoch on. Set epochs too.")

@@ -1,0 +1,114 @@
+"""The labelled rows that a config names, split and ready for a stream."""
+
+from typing import Any
+
+import numpy as np
+
+from ood_jax import data
+from ood_jax.data.image_sources import some
+from ood_jax.errors import InputError
+from ood_jax.studies.continual.config import Config
+from ood_jax.studies.sources import Columns, read_classes
+
+_VALIDATION_SHARE = 0.1
+
+
+def load(config: Config) -> tuple[data.Labelled, list[str]]:
+    """The rows, and what the user should know of them."""
+    dataset = _dataset(config)
+    if dataset.class_names is None:
+        raise InputError("The data has quantities as its targets, and a stream needs classes.")
+    random, notes = np.random.default_rng(config.data_seed), [*dataset.notes]
+    names = np.array(dataset.class_names, object)
+    if config.classes is not None:
+        if config.classes > len(names):
+            raise InputError(f"classes is {config.classes:,}, and the data has {len(names):,}.")
+        kept = random.permutation(len(names))[: config.classes]
+        dataset = dataset.take(np.flatnonzero(np.isin(dataset.y, kept)))
+        notes.append(f"{config.classes:,} of the {len(names):,} classes were picked at random.")
+    (present, y), (domains, env) = (
+        np.unique(v, return_inverse=True) for v in (dataset.y, dataset.env)
+    )
+    cells = y * len(domains) + env
+    split = np.zeros(len(y), int)
+    if dataset.split is not None and not config.resplit:
+        split += dataset.split
+    if not (split == 2).any():
+        split[split == 1] = 2
+    if not (split == 2).any():
+        split[_share_of_each(cells, split == 0, config.test_share, random)] = 2
+        notes.append(f"{config.test_share:.0%} of each class, at random, are the test split.")
+    if config.neurons > 1 and not (split == 1).any():
+        split[_share_of_each(cells, split == 0, _VALIDATION_SHARE, random)] = 1
+        notes.append("A tenth of each class's training rows validate, and no learner sees them.")
+    train, validation, test = (np.flatnonzero(split == code).astype(np.int32) for code in range(3))
+    validation = validation[: len(validation) * (config.neurons > 1)]
+    groups = {"classes": (y, names[present])}
+    if config.scenario == "domain":
+        groups["domains"] = env, np.array(dataset.env_names, object)[domains]
+    for what, (codes, own) in groups.items():
+        for part, rows in (("training", train), ("test", test)):
+            if len(lacking := np.setdiff1d(codes, codes[rows])):
+                raise InputError(
+                    f"These {what} have no {part} rows: {some(own[lacking])}. Set resplit=true, "
+                    "or add some."
+                )
+    if config.neurons > 1 and not len(validation):
+        raise InputError("The classes are too small to spare rows on which to select a neuron.")
+    x = _inputs(config, dataset, train, notes)
+    return data.Labelled(
+        x, y.astype(np.int32), env.astype(np.int32), train, validation, test
+    ), notes
+
+
+def _dataset(config: Config) -> data.Dataset:
+    source, columns, size = config.data, Columns.of(config), config.image_size
+    if source is None and config.made_up_digits:
+        return data.segment_digits()
+    if source is None:
+        try:
+            return read_classes("mnist", columns, 28)
+        except InputError as error:
+            raise InputError(
+                f"{error} Or set data to your own .npz, image folder or table."
+            ) from None
+    return read_classes(source, columns, size)
+
+
+def _share_of_each(
+    cells: np.ndarray, is_free: np.ndarray, share: float, random: np.random.Generator
+) -> np.ndarray:
+    """Rows that make this share of each cell's free ones: at least one of two, and never all."""
+    rows = random.permutation(np.flatnonzero(is_free))
+    rows = rows[np.argsort(cells[rows], kind="stable")]
+    sizes = np.bincount(cells[rows])
+    ranks = np.arange(len(rows)) - (np.cumsum(sizes) - sizes)[cells[rows]]
+    return rows[ranks < np.minimum(np.rint(share * sizes).clip(1), sizes - 1)[cells[rows]]]
+
+
+def _inputs(config: Config, dataset: data.Dataset, train: np.ndarray, notes: list[str]) -> Any:
+    x = np.asarray(dataset.x)
+    if x.dtype == np.uint8:
+        return x
+    if dataset.categories is not None:
+        x = np.hstack(
+            [
+                column[:, None] == np.arange(count) if count else column[:, None]
+                for column, count in zip(x.T, dataset.categories, strict=True)
+            ]
+        ).astype(np.float32)
+    if (is_missing := np.isnan(x).reshape(len(x), -1).any(axis=1)).any():
+        raise InputError(
+            f"{is_missing.sum():,} of {len(x):,} rows hold NaN or a missing number. Fill or remove "
+            "them, or ignore that column."
+        )
+    if config.scale or dataset.categories is not None:
+        low, span = x[train].min(axis=0), np.ptp(x[train], axis=0)
+        notes.append("Each input was scaled to [0, 1] by its range in all tasks' training rows.")
+        return ((x - low) / np.where(span > 0, span, 1)).clip(0, 1)
+    if config.neurons and not 0 <= x.min() <= x.max() <= 1:
+        raise InputError(
+            f"A GLS neuron needs values from 0 to 1, and the inputs go from {x.min():g} to "
+            f"{x.max():g}. Set scale=true, or give images as uint8."
+        )
+    return x
