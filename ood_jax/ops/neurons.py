@@ -68,7 +68,8 @@ def gls_neuron(
     them as Python floats or float64: a float32 q is another orbit.
     """
     settings = np.broadcast_arrays(*(np.asarray(value) for value in (q, b, epsilon)))
-    each = [_neuron(*one, kind, steps) for one in zip(*(s.flat for s in settings), strict=True)]
+    triples = zip(*(values.flat for values in settings), strict=True)
+    each = [_neuron(start, skew, reach, kind, steps) for start, skew, reach in triples]
     stacked = []
     for parts, filler in zip(zip(*each, strict=True), (0, np.inf, np.nan, 0), strict=True):
         dtype = bool if parts[0].dtype == bool else np.float32

@@ -19,7 +19,7 @@ from ood_jax.sweep.plan import require_run_count
 
 _USUAL_TASKS = 5
 
-Settings = list[tuple[dict[str, float], ops.Neuron]]
+Settings = list[tuple[dict[str, float], Any]]  # Each with its neuron.
 
 
 class _Plan(NamedTuple):
