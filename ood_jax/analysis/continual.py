@@ -17,8 +17,8 @@ class ContinualMetrics(NamedTuple):
     Attributes:
         final_accuracy: On all tasks, after the last.
         average_accuracy: The mean of `curve`.
-        forgetting: The mean over j < T of max_i R[i, j] - R[T, j]. The maximum includes the last
-            row, as in Mammoth, so it is never negative. Avalanche's is -backward_transfer.
+        forgetting: The mean over j < T of max_{i >= j} R[i, j] - R[T, j]. As in Mammoth, that
+            includes the last row, so it is never negative. Avalanche's is -backward_transfer.
         backward_transfer: The mean over j < T of R[T, j] - R[j, j]. Lopez-Paz and Ranzato,
             "Gradient Episodic Memory for Continual Learning", 2017.
         curve: After each task, the accuracy on the tasks so far, [..., T].
@@ -45,8 +45,7 @@ def continual_metrics(accuracies: ArrayLike, sizes: ArrayLike = 1) -> ContinualM
     weights = np.tri(tasks) * np.broadcast_to(sizes, matrix.shape[:-1])[..., None, :]
     curve = np.where(np.tri(tasks), weights * matrix, 0).sum(axis=-1) / weights.sum(axis=-1)
     last, first = matrix[..., -1, :], matrix.diagonal(axis1=-2, axis2=-1)
-    # Accuracies before a task is learnt may be left as NaN.
-    changes = np.fmax.reduce(matrix, axis=-2) - last, last - first
+    changes = np.where(np.tri(tasks), matrix, -np.inf).max(axis=-2) - last, last - first
     forgetting, transfer = (c[..., :-1].sum(axis=-1) / (tasks - 1 or np.nan) for c in changes)
     return ContinualMetrics(curve[..., -1], curve.mean(axis=-1), forgetting, transfer, curve)
 

@@ -125,7 +125,9 @@ def _checked(q: Any, b: Any, epsilon: Any, steps: int) -> tuple[float, float, fl
     if steps > MAX_STEPS or epsilon < MIN_EPSILON:
         raise InputError(f"The limits are {MAX_STEPS:,} steps and an epsilon of {MIN_EPSILON}.")
     if b in (0.5, q):
-        cause = "b = 0.5 shifts out a bit at each step, so it" if b == 0.5 else "with q = b it"
+        cause = (
+            "b = 0.5 shifts out a bit at each step, so it" if b == 0.5 else f"with q = b = {b} it"
+        )
         raise InputError(f"The orbit is degenerate: {cause} falls to 0. Choose another b.")
     return float(q), float(b), float(epsilon)
 

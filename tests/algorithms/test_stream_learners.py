@@ -80,6 +80,8 @@ def test_unseen_classes_and_masked_rows_are_never_predicted(learner):
     state = learner.init(KEY, X)
     predict = jax.jit(lambda state: learner.predict(state, X))
     assert set(predict(state).tolist()) == {-1}
+    with pytest.raises(InputError, match="from 0 to 4"):
+        learner.update(KEY, state, Samples(X, Y + 2))
     state = update(learner, state, Samples(X, Y, mask=np.arange(60) == np.argmax(Y == 2)))
     assert set(predict(state).tolist()) == {2}
     assert set(predict(update(learner, state, Samples(X, Y))).tolist()) <= {0, 2, 3}
@@ -122,9 +124,9 @@ def test_a_saved_state_continues_as_if_it_had_not_stopped(learner, tmp_path):
     learner.save(tmp_path / "my state", learnt(learner, slice(25)))
     state = update(learner, learner.load(tmp_path / "my state", X), Samples(X[25:], Y[25:]))
     jax.tree.map(np.testing.assert_array_equal, state, learnt(learner, slice(25), slice(25, 60)))
-    other = GLS(5, ops.gls_neuron(**SETTING, kind="tent"))
-    with pytest.raises(InputError, match="another learner"):
-        other.load(tmp_path / "my state", X)
+    for other in (GLS(5, ops.gls_neuron(**SETTING, kind="tent")), GLS(5, NEURON, ("time",))):
+        with pytest.raises(InputError, match="another learner"):
+            other.load(tmp_path / "my state", X)
     (tmp_path / "my state").write_text("damaged")
     with pytest.raises(InputError, match="Cannot read"):
         learner.load(tmp_path / "my state", X)

@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from ood_jax import analysis, data, ops
 from ood_jax.errors import InputError
@@ -36,6 +37,11 @@ def test_the_metrics_of_worked_examples():
     # The first task peaks after the second, and the second improves at the end.
     found = analysis.continual_metrics([[0.5, np.nan, np.nan], [0.9, 0.6, np.nan], [0.7, 0.8, 0.9]])
     assert [float(value) for value in found[:4]] == pytest.approx([0.8, 2.05 / 3, 0.1, 0.2])
+    # What a task scored before it was learnt cannot be forgotten.
+    assert (
+        analysis.continual_metrics([[0.9, 0.8, 0.5], [0.9, 0.6, 0.5], [0.9, 0.6, 0.7]]).forgetting
+        == 0
+    )
     assert np.isnan(analysis.continual_metrics([[0.5]]).forgetting)
 
 
@@ -173,6 +179,34 @@ def test_a_table_is_scaled_and_gives_the_same_rows_however_it_is_saved(tmp_path)
 def test_bad_settings_are_refused_before_training(overrides, message):
     with pytest.raises(InputError, match=message):
         continual.STUDY.trials(smoke(**overrides))
+
+
+def test_a_covariance_that_cannot_be_solved_is_a_diverged_run_and_no_accuracy_of_zero():
+    report = continual.STUDY.run(smoke(learners="slda", shrinkage="1e-12"), progress=False)
+    assert set(report.results.status.ravel()) == {"diverged"}
+    assert not report.data["summary"]["n"].any()
+
+
+def test_images_come_as_floats_as_masks_or_from_class_folders_and_can_be_resized(tmp_path):
+    def inputs(source, **options):
+        return continual.STUDY.trials(continual.Config(data=source, tasks=2, **options))[
+            0
+        ].data.arrays.x
+
+    x, y = noisy(2, 20)
+    assert inputs((x / 255, y)).shape == (20, 4, 4, 1)
+    assert inputs((x, y), image_size=2).shape == (20, 2, 2, 1)
+    with pytest.raises(InputError, match="largest here is 1"):
+        inputs((x // 128, y))
+    np.testing.assert_array_equal(inputs((x // 64 % 2, y), scale=True)[..., 0], x // 64 % 2)
+    for row, label in enumerate(y):
+        (tmp_path / str(label)).mkdir(exist_ok=True)
+        Image.fromarray(x[row]).save(tmp_path / str(label) / f"{row:02}.png")
+    np.testing.assert_array_equal(
+        inputs(tmp_path, image_size=4)[..., 0], x[np.argsort(y, kind="stable")]
+    )
+    with pytest.raises(InputError, match="slda holds a covariance of all 49,152"):
+        inputs(tmp_path, image_size=128)
 
 
 def test_bad_values_are_refused_before_training():

@@ -51,7 +51,7 @@ class StreamingLDA(StreamLearner):
         return Moments(means, counts, jnp.zeros((width, width)), projection)
 
     def update(self, key: Array, state: Moments, samples: Samples) -> Moments:
-        members = jax.nn.one_hot(samples.y, self.classes) * samples.weights[:, None]
+        members = self._members(samples)
         is_real, added = members.any(axis=1, keepdims=True), members.sum(axis=0)
         x = jnp.where(is_real, _features(state, samples.x), 0)
         own = product(members.T, x) / jnp.maximum(added, 1)[:, None]

@@ -14,7 +14,7 @@ from flax import struct
 from jax import Array
 
 from ood_jax.errors import InputError
-from ood_jax.pytree import Node
+from ood_jax.pytree import Node, fields_of
 
 FORMAT_VERSION = 1
 
@@ -93,7 +93,21 @@ class StreamLearner(Node, abc.ABC):
 
     def _name(self) -> str:
         values = b"".join(np.asarray(leaf, np.float32).tobytes() for leaf in jax.tree.leaves(self))
-        return f"{type(self).__name__} {hashlib.sha256(values).hexdigest()[:16]}"
+        fields = (getattr(self, field.name) for field in fields_of(self))
+        names = [value for value in fields if type(value) is tuple]  # Such as a GLS's features.
+        return f"{type(self).__name__} {names} {hashlib.sha256(values).hexdigest()[:16]}"
+
+    def _members(self, samples: Samples) -> Array:
+        """Each real row's class, one-hot, [N, C]. Outside `jit`, another label is refused;
+        under it, that gives NaN.
+        """
+        if not any(isinstance(part, jax.core.Tracer) for part in (samples.y, samples.weights)):
+            labels = np.asarray(samples.y)[np.asarray(samples.weights) > 0]
+            if not np.isin(labels, range(self.classes)).all():
+                raise InputError(f"Labels must be whole numbers from 0 to {self.classes - 1}.")
+        is_known = (samples.y >= 0) & (samples.y < self.classes) | (samples.weights == 0)
+        members = jax.nn.one_hot(samples.y, self.classes) * samples.weights[:, None]
+        return jnp.where(is_known[:, None], members, jnp.nan)
 
 
 def best(scores: Array) -> Array:

@@ -45,7 +45,7 @@ class NearestMean(StreamLearner):
         return Sums(zeros, zeros, jnp.zeros(zeros.shape[:2], int))
 
     def update(self, key: Array, state: Sums, samples: Samples) -> Sums:
-        members = jax.nn.one_hot(samples.y, self.classes).T * samples.weights
+        members = self._members(samples).T
         features = jnp.where(samples.weights[:, None] > 0, self._flat(samples.x), 0)
         is_now = jnp.arange(self.epochs) == samples.epoch % self.epochs
         # Kahan's summation, so that a sample still counts after millions of others.

@@ -49,7 +49,7 @@ class FineTuning(StreamLearner):
     def update(self, key: Array, state: Tuned, samples: Samples) -> Tuned:
         replay_key, keep_key = jax.random.split(key)
         x, y, weights = jnp.asarray(samples.x), jnp.asarray(samples.y), samples.weights
-        is_seen = state.is_seen.at[y].max(weights > 0)
+        is_seen = state.is_seen | (self._members(samples) > 0).any(axis=0)
         if self.buffer:
             rows = jax.random.randint(replay_key, y.shape, 0, state.offered.clip(1, self.buffer))
             x, y = jnp.concatenate([x, state.kept_x[rows]]), jnp.append(y, state.kept_y[rows])

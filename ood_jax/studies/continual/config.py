@@ -60,7 +60,7 @@ class Config(StudyConfig):
     split: str | None = option(None, "A column of train, validation, test.")
     ignore: tuple[str, ...] = option((), "Columns to leave out.")
     image_column: str | None = option(None, "A column of image paths, relative to the table.")
-    image_size: int = option(32, "The side, in pixels, that image files are resized to.")
+    image_size: int | None = option(None, "The side to resize to; by default, 32 for files alone.")
     scale: bool = option(False, "Scale each input to [0, 1] by training's range, as tables are.")
     classes: int | None = option(None, "How many to keep, at random; by default, all.")
     test_share: float = option(0.2, "Of each class, if the data has no test split.")

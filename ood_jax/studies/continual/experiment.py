@@ -50,7 +50,7 @@ class ContinualExperiment(Experiment):
         tasks, count = data[1].evaluated["test"][1], len(data[1].rows)
         is_right = self._is_right(state, data, "test")
         return {
-            "correct": jnp.bincount(tasks, is_right.astype(int), length=count),
+            "correct": jnp.bincount(tasks, is_right, length=count),
             "asked": jnp.bincount(tasks, length=count),
         }
 
@@ -81,6 +81,7 @@ class ContinualExperiment(Experiment):
         return repeat(update, key, (state, jnp.zeros((), int)), 0, batches)[0]
 
     def _is_right(self, state: Any, data: Data, part: str) -> Array:
+        """1 or 0 for each row; or NaN, so that the run counts as diverged and not as wrong."""
         (labelled, stream), scorer = data, self.learner.scorer(state)
         rows, tasks = stream.evaluated[part]
 
@@ -89,7 +90,7 @@ class ContinualExperiment(Experiment):
             scores = scorer(x)
             if stream.heads is not None:
                 scores = jnp.where(stream.heads == given[1][:, None], scores, -jnp.inf)
-            return best(scores) == y
+            return jnp.where(jnp.isnan(scores).any(axis=1), jnp.nan, best(scores) == y)
 
         size = min(_EVALUATED_ROWS, len(rows))
         return lax.map(block, (_blocks(rows, size), _blocks(tasks, size))).ravel()[: len(rows)]

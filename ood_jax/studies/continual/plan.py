@@ -17,7 +17,7 @@ from ood_jax.studies.continual.experiment import ContinualExperiment
 from ood_jax.sweep import SharedData, Trial
 from ood_jax.sweep.plan import require_run_count
 
-_USUAL_TASKS = 5
+_USUAL_TASKS, _MAX_LDA_INPUTS = 5, 30_000
 
 Settings = list[tuple[dict[str, float], Any]]  # Each with its neuron.
 
@@ -71,6 +71,7 @@ def _plan(config: Config) -> _Plan:
     about = {
         "rows": [len(data.train), len(data.validation), len(data.test)],
         "classes": int(data.y.max()) + 1,
+        "commonest": float(np.bincount(data.y[data.test]).max() / len(data.test)),
         "swept": [name for name in SWEPT if len(getattr(config, name)) > 1],
         "notes": notes,
     }
@@ -97,6 +98,11 @@ def _check(config: Config, data: Labelled, neurons: dict[str, Settings]) -> None
         )
     if "gls_block" in config.learners and config.block > min(data.x.shape[1:3]):
         raise InputError(f"block is {config.block}, and the images are {data.x.shape[1:3]}.")
+    if "slda" in config.learners and (inputs := data.x[0].size) > _MAX_LDA_INPUTS:
+        raise InputError(
+            f"slda holds a covariance of all {inputs:,} inputs, and its limit is "
+            f"{_MAX_LDA_INPUTS:,}. Lower image_size, or leave it out of learners."
+        )
     stimuli = None
     for kind, settings in neurons.items():
         for setting, neuron in settings:

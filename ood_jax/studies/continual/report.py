@@ -21,7 +21,8 @@ _NEURON = ("q", "b", "epsilon")
 _DEFINITIONS = (
     "Percent: mean ± standard deviation over seeds. Final accuracy is over all test rows after the "
     "last task. Average accuracy is the mean, over tasks, of that on the tasks so far. Forgetting "
-    "is an earlier task's best accuracy less its last, as in Mammoth, and backward transfer its "
+    "is an earlier task's best accuracy since it came, less its last, as in Mammoth, and "
+    "backward transfer its "
     "last less that just after it was learnt."
 )
 
@@ -93,7 +94,7 @@ def _outcome(results: Results, rows: list[int]) -> _Outcome:
 def _against_pixels(found: list[_Outcome], seeds: int) -> list[Table]:
     raw = {o.stream: o.metrics for o in found if o.labels["learner"] == "nearest_mean"}
     rows = [
-        o.keys | {"difference": format_interval(analysis.t_interval(difference), seeds)}
+        o.keys | {"difference": _with_interval(difference, seeds)}
         for o in found
         if "q" in o.labels and o.stream in raw
         for difference in [100 * (o.metrics.final_accuracy - raw[o.stream].final_accuracy)]
@@ -103,6 +104,14 @@ def _against_pixels(found: list[_Outcome], seeds: int) -> list[Table]:
         "interval over seeds. It leaves out the chance in the test rows."
     )
     return [Table("What the chaotic features add", caption, pd.DataFrame(rows))] * bool(rows)
+
+
+def _with_interval(differences: np.ndarray, seeds: int) -> str:
+    """Seeds that had the same samples say nothing of the uncertainty."""
+    interval = analysis.t_interval(differences)
+    if interval.high - interval.low < 1e-9:
+        return f"{interval.difference:z.3f} (the same for every seed)"
+    return format_interval(interval, seeds)
 
 
 def _frames(results: Results, found: list[_Outcome]) -> dict[str, pd.DataFrame]:
@@ -164,14 +173,13 @@ def _notes(results: Results, found: list[_Outcome]) -> list[str]:
     config, data = results.about["config"], results.about["data"]
     train, _, test = data["rows"]
     notes = [f"{data['classes']:,} classes, with {train:,} training and {test:,} test rows."]
+    if config["scenario"] != "task":
+        notes[0] += f" The commonest class has {data['commonest']:.1%} of those."
     if samples := [count for outcome in found for count in outcome.samples]:
         span = " to ".join(f"{count:,}" for count in sorted({min(samples), max(samples)}))
         notes.append(f"A task has {span} samples.")
     if any("q" in outcome.labels for outcome in found):
-        notes.append(
-            "Class means do not depend on the order of the samples, whatever the features. Their "
-            "accuracy on a task falls only as more classes compete."
-        )
+        notes.append("Class means do not depend on the samples' order, whatever the features.")
     if config["order"] == "shuffled":
         notes.append(
             "The tasks' samples came mixed, so 'after a task' means after as many samples."

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 
 from ood_jax import data
-from ood_jax.data.image_sources import some
+from ood_jax.data.image_sources import ImageArray, some
+from ood_jax.data.pixels import channels_last
+from ood_jax.data.shallow_folders import read_shallow_folder
 from ood_jax.errors import InputError
 from ood_jax.studies.continual.config import Config
 from ood_jax.studies.sources import Columns, read_classes
 
-_VALIDATION_SHARE = 0.1
+_VALIDATION_SHARE, _FILE_SIZE, _DARK = 0.1, 32, 32
 
 
 def load(config: Config) -> tuple[data.Labelled, list[str]]:
@@ -33,8 +35,10 @@ def load(config: Config) -> tuple[data.Labelled, list[str]]:
     split = np.zeros(len(y), int)
     if dataset.split is not None and not config.resplit:
         split += dataset.split
-    if not (split == 2).any():
+    is_given = split.any()
+    if is_given and not (split == 2).any():
         split[split == 1] = 2
+        notes.append("The data has no test split, so its validation split is used as one.")
     if not (split == 2).any():
         split[_share_of_each(cells, split == 0, config.test_share, random)] = 2
         notes.append(f"{config.test_share:.0%} of each class, at random, are the test split.")
@@ -42,17 +46,19 @@ def load(config: Config) -> tuple[data.Labelled, list[str]]:
         split[_share_of_each(cells, split == 0, _VALIDATION_SHARE, random)] = 1
         notes.append("A tenth of each class's training rows validate, and no learner sees them.")
     train, validation, test = (np.flatnonzero(split == code).astype(np.int32) for code in range(3))
-    validation = validation[: len(validation) * (config.neurons > 1)]
+    if len(validation) and config.neurons < 2:
+        notes.append(f"Nothing is selected, so the {len(validation):,} validation rows are unused.")
+        validation = validation[:0]
     groups = {"classes": (y, names[present])}
     if config.scenario == "domain":
         groups["domains"] = env, np.array(dataset.env_names, object)[domains]
     for what, (codes, own) in groups.items():
         for part, rows in (("training", train), ("test", test)):
             if len(lacking := np.setdiff1d(codes, codes[rows])):
-                raise InputError(
-                    f"These {what} have no {part} rows: {some(own[lacking])}. Set resplit=true, "
-                    "or add some."
+                fix = (
+                    "Set resplit=true." if is_given else "They are too small; merge or remove them."
                 )
+                raise InputError(f"These {what} have no {part} rows: {some(own[lacking])}. {fix}")
     if config.neurons > 1 and not len(validation):
         raise InputError("The classes are too small to spare rows on which to select a neuron.")
     x = _inputs(config, dataset, train, notes)
@@ -62,7 +68,7 @@ def load(config: Config) -> tuple[data.Labelled, list[str]]:
 
 
 def _dataset(config: Config) -> data.Dataset:
-    source, columns, size = config.data, Columns.of(config), config.image_size
+    source, columns, size = config.data, Columns.of(config), config.image_size or _FILE_SIZE
     if source is None and config.made_up_digits:
         return data.segment_digits()
     if source is None:
@@ -72,7 +78,13 @@ def _dataset(config: Config) -> data.Dataset:
             raise InputError(
                 f"{error} Or set data to your own .npz, image folder or table."
             ) from None
-    return read_classes(source, columns, size)
+    if (found := read_shallow_folder(source, size)) is None:
+        return read_classes(source, columns, size)
+    columns.refuse("an image folder")
+    if found.labels is None:
+        raise InputError(f"The images in {source} need a folder for each class.")
+    env = np.zeros_like(found.labels)
+    return data.Dataset(found.x, found.labels, env, ("data",), found.classes, notes=found.notes)
 
 
 def _share_of_each(
@@ -88,8 +100,18 @@ def _share_of_each(
 
 def _inputs(config: Config, dataset: data.Dataset, train: np.ndarray, notes: list[str]) -> Any:
     x = np.asarray(dataset.x)
-    if x.dtype == np.uint8:
+    if x.ndim in (3, 4):
+        x = x[..., None] if x.ndim == 3 else channels_last(x, notes)
+    if x.ndim == 4 and config.image_size and x.shape[1:3] != (config.image_size,) * 2:
+        x = ImageArray(x, config.image_size).read(np.arange(len(x)))[..., : x.shape[-1]]
+    if x.dtype == np.uint8 and not config.scale:
+        if x.max() < _DARK:
+            raise InputError(
+                f"uint8 is read as grey levels up to 255, and the largest here is {x.max()}. Set "
+                "scale=true."
+            )
         return x
+    x = x.astype(np.float32, copy=False)
     if dataset.categories is not None:
         x = np.hstack(
             [
@@ -106,9 +128,10 @@ def _inputs(config: Config, dataset: data.Dataset, train: np.ndarray, notes: lis
         low, span = x[train].min(axis=0), np.ptp(x[train], axis=0)
         notes.append("Each input was scaled to [0, 1] by its range in all tasks' training rows.")
         return ((x - low) / np.where(span > 0, span, 1)).clip(0, 1)
-    if config.neurons and not 0 <= x.min() <= x.max() <= 1:
+    needy = [n for n in config.learners if n.startswith(("gls", "threshold", "random_features"))]
+    if needy and not 0 <= x.min() <= x.max() <= 1:
         raise InputError(
-            f"A GLS neuron needs values from 0 to 1, and the inputs go from {x.min():g} to "
+            f"{needy[0]} needs values from 0 to 1, and the inputs go from {x.min():g} to "
             f"{x.max():g}. Set scale=true, or give images as uint8."
         )
     return x

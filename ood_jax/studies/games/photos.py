@@ -1,32 +1,17 @@
 """The images of a visual game, with or without classes."""
 
 import os
-import pathlib
-import re
-import unicodedata
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ood_jax import data
-from ood_jax.data.image_sources import ImageArray, require_colour_or_grey, some
-from ood_jax.data.images import SPLIT_WORDS, list_images
-from ood_jax.data.names import name_values
+from ood_jax.data.image_sources import ImageArray, require_colour_or_grey
+from ood_jax.data.shallow_folders import Photos, read_shallow_folder
 from ood_jax.data.tables import is_table
-from ood_jax.data.wilds import wilds_name
 from ood_jax.errors import InputError
 from ood_jax.studies.sources import Columns, read_classes
-
-
-class Photos(NamedTuple):
-    """x is uint8 [N, H, W, C] or an `ImageFiles`. The others are as in a `Dataset`, if known."""
-
-    x: Any
-    labels: np.ndarray | None = None
-    classes: tuple[str, ...] = ()
-    split: np.ndarray | None = None
-    notes: tuple[str, ...] = ()
 
 
 def read_photos(source: Any, columns: Columns, size: int) -> Photos:
@@ -35,7 +20,7 @@ def read_photos(source: Any, columns: Columns, size: int) -> Photos:
         raise InputError("A World is for game=tree. The visual game takes the images themselves.")
     if isinstance(source, np.ndarray):
         found = Photos(source[..., None] if source.ndim == 3 else source)
-    elif (shallow := _shallow_folder(source, size)) is not None:
+    elif (shallow := read_shallow_folder(source, size)) is not None:
         columns.refuse("an image folder")
         found = shallow
     else:
@@ -57,34 +42,6 @@ def read_photos(source: Any, columns: Columns, size: int) -> Photos:
 def is_tabular(source: Any) -> bool:
     """Whether it is a table, in a file or in memory."""
     return is_table(source) if isinstance(source, str) else isinstance(source, pd.DataFrame)
-
-
-def _shallow_folder(source: Any, size: int) -> Photos | None:
-    """A folder whose images lie mostly in it or one folder down; None for any other source."""
-    if not isinstance(source, str) or not (root := pathlib.Path(source).expanduser()).is_dir():
-        return None
-    found = [] if wilds_name(root) else list_images(root)
-    depths = np.bincount([min(len(parts), 3) for parts in found], minlength=4)
-    has_classes = len({parts[1] for parts in found if len(parts) > 2}) > 1  # Not train/images/.
-    if not found or (has_classes and 2 * depths[3] >= len(found)):
-        return None
-    is_flat = 2 * depths[1] > len(found)
-    rows = found if is_flat else [parts for parts in found if len(parts) > 1]
-    files = data.ImageFiles.of([root.joinpath(*parts) for parts in rows], size)
-    loose = len(found) - len(rows)
-    notes = (f"Left out {loose:,} images that are in no folder below {root.name}.",) * (loose > 0)
-    tops = [unicodedata.normalize("NFC", parts[0]) for parts in rows]
-    if is_flat or len(set(tops)) == 1:
-        return Photos(files, notes=notes)
-    splits = {top: SPLIT_WORDS.get(re.split(r"[\d_ -]", top.casefold())[0]) for top in set(tops)}
-    if len({*splits.values()} - {None}) < 2:  # A train may be a class.
-        return Photos(files, *name_values(np.array(tops, object), "folder"), notes=notes)
-    if others := sorted(top for top, code in splits.items() if code is None):
-        raise InputError(
-            f"Some folders of {root} are named like splits, but not {some(others)}. Move those "
-            "away, or rename the others if all are classes."
-        )
-    return Photos(files, split=np.array([splits[top] for top in tops]), notes=notes)
 
 
 def is_among(images: Any, others: Any) -> np.ndarray:
