@@ -70,5 +70,5 @@ def plot_maps(q: float = 0.336, b: float = 0.331) -> Figure:
         series.plot(z[:50], color="grey", lw=0.8, zorder=0)
         series.scatter(range(50), z[:50], s=12, c=shades[:50])
         series.axhline(b, color="tab:red", lw=1)
-        series.set(title=f"skew-{kind}, from q = {q} with b = {b}", xlabel="t", ylabel="z(t)")
+        series.set(title=f"q = {q:.4g}, b = {b:.4g}", xlabel="t", ylabel="z(t)")
     return figure
