@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
-from PIL import Image
 
 from ood_jax.data.dataset import Dataset
 from ood_jax.data.image_task import ImageTask, consecutive_parts, draw_parts, require_sizes
@@ -119,5 +118,7 @@ def _shrunk(images: np.ndarray) -> np.ndarray:
     """Averaged over areas, as picking the nearest pixel loses thin strokes."""
     planes = np.moveaxis(images, -1, 1).reshape(-1, *images.shape[1:3])
     size = DIGIT_SIZE, DIGIT_SIZE
+    from PIL import Image
+
     small = np.array([Image.fromarray(p).resize(size, Image.Resampling.BOX) for p in planes])
     return np.moveaxis(small.reshape(len(images), -1, *size), 1, -1)

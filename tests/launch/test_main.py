@@ -142,6 +142,8 @@ def test_every_config_resolves(study):
     digits = Dataset.from_arrays(np.zeros((60_000, 28, 28), np.uint8), np.arange(60_000) % 10)
     for name in named_configs(study):
         config = resolve(study, name, {})
+        if study.name in ("games", "continual"):  # Their own tests plan every config.
+            continue
         if getattr(config, "data", None) == "mnist":
             config = dataclasses.replace(config, data=digits)
         if study.name == "vision":  # Its tests build every model, which is slow.

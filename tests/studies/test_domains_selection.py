@@ -63,6 +63,7 @@ def test_each_rule_equals_a_loop(seed, is_regression, warm_up):
         "training_domain": max(every, key=lambda at: mean(0, at, 1, 0) + mean(0, at, 1, 1)),
         "leave_one_domain_out": max(every, key=lambda at: mean(1, at, 2, 0) + mean(2, at, 2, 1)),
         "worst_group": max(every, key=lambda at: scores[0][at][1, :2].ravel()[1:].min()),
+        "official": max(every, key=lambda at: (scores[0][at] * rows)[1, :2].sum()),
         "last_step": max(last, key=lambda at: mean(0, at, 1, 0) + mean(0, at, 1, 1)),
         "oracle": max(last, key=lambda at: mean(0, at, 1, 2)),
     }

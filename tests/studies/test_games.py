@@ -11,6 +11,7 @@ from ood_jax.launch import main as launcher
 from ood_jax.launch.settings import named_configs, resolve
 from ood_jax.studies import games
 from ood_jax.sweep import load, run
+from ood_jax.sweep.experiment import generate
 
 KEY = jax.random.key(0)
 
@@ -88,16 +89,21 @@ def test_every_pairs_accuracy_is_that_of_played_rounds():
     (trial,) = games.STUDY.trials(config)
     state, metrics = jax.jit(run)(trial.experiment, KEY, trial.data)
     game, world = trial.experiment.population.game, trial.data.arrays
+    # The second speaker forgets everything, so that rows cannot pass for columns.
+    agents = state.population.agents
+    agents = agents._replace(speaker=jax.tree.map(lambda x: x.at[1].set(0), agents.speaker))
+    state = state._replace(population=state.population._replace(agents=agents))
+    found = jax.jit(trial.experiment.evaluate)(KEY, state, generate(trial.data, KEY))
     play = jax.jit(lambda *given: game.rollout(KEY, *given, train=False).accuracy.mean())
     for split in ("test", "ood"):
-        rows, matrix = metrics[f"{split}/objects"][0], metrics[f"{split}/accuracy"][-1]
+        rows, matrix = metrics[f"{split}/objects"][0], found[f"{split}/accuracy"]
         np.testing.assert_array_equal(metrics[f"{split}/meanings"][0], world.meanings[rows])
         objects = jax.tree.map(lambda x, rows=rows: x[rows], world.objects)
         rounds = ops.draw_rounds(KEY, len(rows), 4, 40_000)
         for pair, accuracy in np.ndenumerate(matrix):
-            played = play(Population.pair(state.population.agents, *pair), objects, rounds)
+            played = play(Population.pair(agents, *pair), objects, rounds)
             assert played == pytest.approx(accuracy, abs=0.006)
-    assert abs(matrix[0, 1] - matrix[1, 0]) > 0.012
+    assert matrix[0].min() > 0.25 > matrix[1].max()
 
 
 def test_reinforce_learns_a_users_objects_with_their_encoder_and_draws_are_selected():
