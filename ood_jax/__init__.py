@@ -4,7 +4,17 @@ import importlib
 from types import ModuleType
 
 __version__ = "0.1.0"
-__all__ = ["algorithms", "analysis", "data", "errors", "nets", "ops", "studies", "sweep"]
+__all__ = [
+    "algorithms",
+    "analysis",
+    "data",
+    "errors",
+    "nets",
+    "ops",
+    "pretrained",
+    "studies",
+    "sweep",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

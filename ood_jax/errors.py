@@ -1,8 +1,11 @@
 """Mistakes that the user can put right. The launchers print them without a traceback."""
 
 import difflib
+import math
 import numbers
+import operator
 from collections.abc import Collection
+from typing import SupportsFloat
 
 __all__ = ["InputError"]
 
@@ -29,7 +32,38 @@ def unknown(name: object, choices: Collection[str], what: str) -> InputError:
     return InputError(f"Unknown {what} {name!r}.{hint} Choices: {', '.join(choices)}.")
 
 
-def require_count(name: str, value: object, minimum: int = 1) -> None:
-    """Refuses anything but a whole number of at least `minimum`."""
+def require_count(name: str, value: object, minimum: int = 1, maximum: int | None = None) -> None:
+    """Refuses anything but a whole number from `minimum` to `maximum`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    if maximum is not None and int(value) > maximum:
+        raise InputError(f"{name} must be at most {maximum:,}, not {int(value):,}.")
+
+
+def require_number(
+    name: str,
+    value: object,
+    *,
+    above: float | None = None,
+    at_least: float | None = None,
+    below: float | None = None,
+    at_most: float | None = None,
+) -> None:
+    """Refuses anything but a finite number within the bounds that are given.
+
+    >>> require_number("dropout", 1.0, at_least=0, below=1)
+    Traceback (most recent call last):
+    ood_jax.errors.InputError: dropout must be at least 0 and below 1, not 1.0.
+    """
+    if not isinstance(value, SupportsFloat) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite number, not {value!r}.")
+    bounds = [
+        ("above", operator.gt, above),
+        ("at least", operator.ge, at_least),
+        ("below", operator.lt, below),
+        ("at most", operator.le, at_most),
+    ]
+    given = [(words, holds, bound) for words, holds, bound in bounds if bound is not None]
+    if not all(holds(float(value), bound) for _, holds, bound in given):
+        wanted = " and ".join(f"{words} {bound:g}" for words, _, bound in given)
+        raise InputError(f"{name} must be {wanted}, not {value}.")

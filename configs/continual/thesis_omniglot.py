@@ -10,7 +10,7 @@ def get_config() -> ConfigDict:
     config.data = "omniglot"
     config.image_size = 28
     config.classes = 200
-    config.test_share = 0.4
+    config.test_fraction = 0.4
     config.resplit = True
     config.tasks = (10, 20, 40)
     config.samples_per_task = (0,)

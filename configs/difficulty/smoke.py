@@ -5,7 +5,7 @@ from ml_collections import ConfigDict
 
 def get_config() -> ConfigDict:
     config = ConfigDict()
-    config.made_up_images = True
+    config.made_up_digits = True
     config.backbone = "random"
     config.image_size = 32
     config.max_images = 100

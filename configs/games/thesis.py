@@ -6,7 +6,7 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.properties = (10, 6, 8, 9, 10)
-    config.held_out = 0.0
+    config.ood_fraction = 0.0
     config.vocab_size = (50,)
     config.distractors = (19, 29, 49)
     config.eval_objects = 43200

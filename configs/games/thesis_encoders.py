@@ -7,6 +7,6 @@ def get_config() -> ConfigDict:
     config = ConfigDict()
     config.encoders = ("gcn", "sage", "sage_pool", "sage_gcn")
     config.pooling = ("sum", "mean", "max")
-    config.held_out = 0.0
+    config.ood_fraction = 0.0
     config.steps = 10000
     return config

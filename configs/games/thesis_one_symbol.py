@@ -7,7 +7,7 @@ def get_config() -> ConfigDict:
     config = ConfigDict()
     config.encoders = ("gcn",)
     config.properties = (4, 4, 4)
-    config.held_out = 0.0
+    config.ood_fraction = 0.0
     config.vocab_size = (5, 10, 25, 50)
     config.message_length = (1,)
     config.distractors = (2, 4, 9)

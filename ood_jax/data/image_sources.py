@@ -154,11 +154,11 @@ class GaussianBlobs:
         return _hashes((b"blob %d %d" % (row, self.size) for row in range(self.count)), self.count)
 
 
-def require_colour_or_grey(x: Any) -> None:
+def require_colour_or_grey(x: Any, reader: str = "A backbone") -> None:
     """Refuses inputs that are not uint8 [N, H, W, 3] or [N, H, W, 1]."""
     if x.dtype != np.uint8 or x.ndim != 4 or x.shape[-1] not in (1, 3):
         raise InputError(
-            "A backbone needs colour or grey images, as uint8 [N, height, width, 3 or 1], and "
+            f"{reader} needs colour or grey images, as uint8 [N, height, width, 3 or 1], and "
             f"these inputs are {x.dtype} {list(x.shape)}."
         )
 

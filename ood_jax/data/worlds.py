@@ -14,7 +14,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from ood_jax import ops
-from ood_jax.errors import InputError, require_count
+from ood_jax.errors import InputError, require_count, require_number
 from ood_jax.nets.graphs import Graphs
 from ood_jax.pytree import Node
 
@@ -54,18 +54,17 @@ class HoldOut(Node):
     `ood` is the held-out objects, if any. `test` is the training objects, to be met in new rounds.
 
     Attributes:
-        share: Of the objects that are held out, rounded to the nearest number. Static.
+        fraction: The share of objects that are held out, rounded to the nearest number. Static.
         most: How many objects of each part are evaluated, at most. Static.
     """
 
-    share: float = struct.field(pytree_node=False, default=0.2)
+    fraction: float = struct.field(pytree_node=False, default=0.2)
     most: int = struct.field(pytree_node=False, default=2000)
 
     def sizes(self, objects: int) -> tuple[int, int]:
         """How many objects train, and how many are held out."""
-        if not 0 <= self.share < 1:
-            raise InputError(f"held_out is a share from 0 to below 1, not {self.share}.")
-        held_out = round(self.share * objects)
+        require_number("fraction", self.fraction, at_least=0, below=1)
+        held_out = round(self.fraction * objects)
         return objects - held_out, held_out
 
     def __call__(self, key: Array, world: World) -> WorldSplit:

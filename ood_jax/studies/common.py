@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -29,6 +29,30 @@ def listed(name: str, value: Any, minimum: int = 1) -> list[Any]:
     if len(values) < minimum:
         raise InputError(f"{name} needs at least one value.")
     return values
+
+
+def distinct_names(config: Any, *fields: str) -> dict[str, Any]:
+    """By field, its names as a tuple of text, without repeats."""
+    return {
+        name: tuple(dict.fromkeys(map(str, listed(name, getattr(config, name), minimum=0))))
+        for name in fields
+    }
+
+
+def settle(config: Any, **values: Any) -> None:
+    """For a frozen config's `__post_init__`: gives fields the form in which they are read."""
+    for name, value in values.items():
+        object.__setattr__(config, name, value)
+
+
+def require_counts(config: Any, ranges: Mapping[str, tuple[int, int | None]]) -> None:
+    """Holds each field's whole numbers to a least and a most. A default of None passes."""
+    for name, (least, most) in ranges.items():
+        given, default = getattr(config, name), getattr(type(config), name)
+        if given is None and default is None:
+            continue
+        for value in given if isinstance(default, tuple) else [given]:
+            require_count(name, value, least, most)
 
 
 def seed_table(

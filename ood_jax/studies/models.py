@@ -7,7 +7,7 @@ import jax
 
 from ood_jax import nets
 from ood_jax.algorithms.stateful import as_stateful
-from ood_jax.errors import InputError, choose, require_count
+from ood_jax.errors import InputError, choose, require_count, require_number
 from ood_jax.studies.loading import named_object
 
 MODELS: dict[str, Any] = {
@@ -75,6 +75,5 @@ def _built_in(name: str, inputs: jax.ShapeDtypeStruct, outputs: int, options: di
         raise InputError(f"The linear model has no {next(iter(options))}. Use mlp.")
     for width in options.get("hidden", ()):
         require_count("A hidden width", width)
-    if not 0 <= options.get("dropout", 0) < 1:
-        raise InputError(f"dropout must be from 0 to below 1, not {options['dropout']}.")
+    require_number("dropout", options.get("dropout", 0), at_least=0, below=1)
     return MODELS[name](outputs, **options)

@@ -1,5 +1,6 @@
 """A `Dataset`, from wherever a config's `data` points."""
 
+import os
 import pathlib
 import re
 from typing import Any, NamedTuple
@@ -38,15 +39,54 @@ class Columns(NamedTuple):
                 raise InputError(f"{name} names a column, so it does not apply to {kind}.")
 
 
+def as_path(value: Any) -> Any:
+    """A path as text, or None if it is empty. Any other value is kept."""
+    return (os.fspath(value) or None) if isinstance(value, str | os.PathLike) else value
+
+
+def as_source(value: Any, task: str, *, needs_env: bool = True) -> Any:
+    """A config's `data` for `read_source`: as `as_path`, and a tuple of arrays as a `Dataset`."""
+    if not isinstance(value, tuple | list):
+        return as_path(value)
+    if len(value) != 3 and (needs_env or len(value) != 2):
+        forms = "(x, y, env)" if needs_env else "(x, y) or (x, y, env)"
+        raise InputError(f"Arrays are given as {forms}, not {len(value)} of them.")
+    return data.Dataset.from_arrays(*value, task=task)
+
+
+def is_tabular(source: Any) -> bool:
+    """Whether it is a table, in a file or in memory."""
+    return is_table(source) if isinstance(source, str) else isinstance(source, pd.DataFrame)
+
+
 def read_source(
-    source: Any, columns: Columns, *, size: int, task: str = "auto", lazy: bool = False
+    source: Any,
+    columns: Columns,
+    *,
+    size: int,
+    task: str = "auto",
+    lazy: bool = False,
+    needs_env: bool = True,
 ) -> data.Dataset:
-    """Image files are resized to `size`, and with `lazy` they are left as an `ImageFiles`."""
+    """Image files are resized to `size`, and with `lazy` they are left as an `ImageFiles`.
+
+    With `needs_env`, a table must name its environments or mark its test rows.
+    """
+
+    def from_table(frame: pd.DataFrame, folder: pathlib.Path) -> data.Dataset:
+        dataset = _table_dataset(frame, folder, columns, size, task, lazy)
+        if needs_env and not columns.env and not columns.split:
+            raise InputError(
+                "Set env to the column that names each row's environment, or split to one that "
+                f"marks the test rows. The columns are {', '.join(map(str, frame.columns))}."
+            )
+        return dataset
+
     if isinstance(source, data.Dataset):
         columns.refuse("arrays")
         return source
     if isinstance(source, pd.DataFrame):
-        return _from_table(source, pathlib.Path(), columns, size, task, lazy)
+        return from_table(source, pathlib.Path())
     if not isinstance(source, str):
         raise InputError(
             "data must be a path, a TFDS name, a Dataset, a DataFrame or (x, y, env), not a "
@@ -58,7 +98,7 @@ def read_source(
         columns.refuse("an .npz", but=("label", "env"))
         return data.read_npz(path, **keys, task=task)
     if is_table(path) or path.is_file():
-        return _from_table(data.read_table(path), path.parent, columns, size, task, lazy)
+        return from_table(data.read_table(path), path.parent)
     if wilds_name(path):
         columns.refuse("a WILDS folder", but=("split",))
         splits = convert("split", columns.split or "", tuple[str, ...])
@@ -74,11 +114,9 @@ def read_source(
 
 def read_classes(source: Any, columns: Columns, size: int) -> data.Dataset:
     """As `read_source`, for a study that needs no environments. Image files stay unread."""
-    path = pathlib.Path(source).expanduser() if isinstance(source, str) else None
-    if not isinstance(source, pd.DataFrame) and not (path and is_table(path)):
-        return read_source(source, columns, size=size, task="classification", lazy=True)
-    frame, folder = (data.read_table(path), path.parent) if path else (source, pathlib.Path())
-    return _table_source(frame, folder, columns, size, "classification", True)
+    return read_source(
+        source, columns, size=size, task="classification", lazy=True, needs_env=False
+    )
 
 
 def read_labelled_images(source: str, size: int) -> data.Dataset:
@@ -100,7 +138,7 @@ def source_name(source: Any, dataset: data.Dataset) -> str:
     return path.parent.name if name.casefold() == "metadata" else name
 
 
-def _table_source(
+def _table_dataset(
     frame: pd.DataFrame, folder: pathlib.Path, columns: Columns, size: int, task: str, lazy: bool
 ) -> data.Dataset:
     """A table's rows. Its paths of images start at the folder."""
@@ -112,15 +150,3 @@ def _table_source(
     named = columns._asdict()
     images = (column, read) if (column := named.pop("image_column")) else None
     return data.table_dataset(frame, **named, task=task, images=images)
-
-
-def _from_table(
-    frame: pd.DataFrame, folder: pathlib.Path, columns: Columns, size: int, task: str, lazy: bool
-) -> data.Dataset:
-    dataset = _table_source(frame, folder, columns, size, task, lazy)
-    if not columns.env and not columns.split:
-        raise InputError(
-            "Set env to the column that names each row's environment, or split to one that marks "
-            f"the test rows. The columns are {', '.join(map(str, frame.columns))}."
-        )
-    return dataset

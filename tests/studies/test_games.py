@@ -28,7 +28,7 @@ def means(report, **where):
 
 
 def test_one_symbol_on_64_trees_passes_80_percent_and_stays_below_the_ceiling(tmp_path, capsys):
-    flags = {"properties": "4,4,4", "held_out": 0, "message_length": 1, "vocab_size": 25}
+    flags = {"properties": "4,4,4", "ood_fraction": 0, "message_length": 1, "vocab_size": 25}
     flags |= {"distractors": 4, "encoders": "GCN", "seeds": 2}
     launcher.main(
         ["games", f"--workdir={tmp_path}", *(f"--config.{k}={v}" for k, v in flags.items())]
@@ -116,9 +116,9 @@ def test_reinforce_learns_a_users_objects_with_their_encoder_and_draws_are_selec
 
     world = data.World({"id": np.arange(12)}, labels=np.repeat(list("abc"), 4))
     config = games.Config(
-        **{"data": world, "encoders": Lookup, "channel": "reinforce", "held_out": 0, "hidden": 16},
+        **{"data": world, "encoders": Lookup, "channel": "reinforce", "ood_fraction": 0},
         **{"distractors": 3, "message_length": 1, "learning_rate": 3e-3, "steps": 500},
-        **{"seeds": 2, "draws": 2},
+        **{"hidden": 16, "seeds": 2, "draws": 2},
     )
     report = games.STUDY.run(config, progress=False)
     found = means(report, encoder="Lookup")
@@ -141,7 +141,7 @@ def test_a_table_of_attributes_gives_the_same_trees_however_it_is_saved(tmp_path
     clean.write_text("colour,shape\n" + "".join(f"{c},{s}\n" for c, s, _ in rows[:12]))
     lines = "".join(f"{c} ;{s};{n}\r\n\r\n" for c, s, n in rows)
     messy.write_text(f"\ufeffMy objects\r\ncolour;shape;ID\r\n{lines}")
-    options = {"held_out": "0", "encoders": "bow_sum"}
+    options = {"ood_fraction": "0", "encoders": "bow_sum"}
     configs = smoke(data=str(clean), **options), smoke(data=str(messy), ignore="id", **options)
     worlds = [games.STUDY.trials(config)[0].data.arrays for config in configs]
     jax.tree.map(np.testing.assert_array_equal, *worlds)
@@ -186,9 +186,9 @@ def test_graphs_come_from_an_npz_or_from_jraph(tmp_path):
     [
         ({"properties": "2,2"}, "need 5 different objects, and the world holds 4"),
         ({"properties": "4,4,4", "distractors": "4,13"}, "the ood split holds 13"),
-        ({"properties": "4,4", "held_out": "0.8"}, "training has 3"),
-        ({"held_out": "0.0001"}, "the ood split holds 0"),
-        ({"held_out": "20"}, "share from 0 to below 1"),
+        ({"properties": "4,4", "ood_fraction": "0.8"}, "training has 3"),
+        ({"ood_fraction": "0.0001"}, "the ood split holds 0"),
+        ({"ood_fraction": "20"}, "ood_fraction must be at least 0 and below 1"),
         ({"eval_objects": "4"}, "eval_objects is 4"),
         ({"game": "graph", "nodes": "4", "objects": "50"}, "only 11 different ones"),
         ({"vocab_size": "1"}, "vocab_size must be a whole number of at least 2"),

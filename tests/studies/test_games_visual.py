@@ -125,7 +125,7 @@ def test_every_layout_of_images_gives_splits_that_share_none(tmp_path):
         ({"ood_classes": "10"}, "Unknown class '10'"),
         ({"augment": "true"}, "cannot be augmented"),
         ({"encoders": "gcn"}, "encoder for game=visual"),
-        ({"made_up_images": "false"}, "needs images"),
+        ({"made_up_digits": "false"}, "needs images"),
         ({"data": "no/such folder"}, "There is no file or folder"),
     ],
 )

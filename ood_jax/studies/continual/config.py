@@ -1,16 +1,21 @@
 """The continual study's settings."""
 
 import dataclasses
-import math
-import os
 from typing import Any
 
-from ood_jax.data import Dataset
 from ood_jax.data.streams import PERMUTATIONS, SCENARIOS
-from ood_jax.errors import InputError, choose, require_count
+from ood_jax.errors import InputError, choose, require_number
 from ood_jax.ops.neurons import FEATURES
-from ood_jax.studies.common import StudyConfig, listed, option
+from ood_jax.studies.common import (
+    StudyConfig,
+    distinct_names,
+    listed,
+    option,
+    require_counts,
+    settle,
+)
 from ood_jax.studies.continual.experiment import AUGMENTATIONS
+from ood_jax.studies.sources import as_source
 
 LEARNERS = (
     *("gls", "gls_tent", "gls_block", "nearest_mean", "threshold"),
@@ -43,32 +48,34 @@ _MAX_NEURONS = 10_000
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(StudyConfig):
-    """The defaults are the thesis's for MNIST.
+    """The continual study's settings. The defaults are the thesis's for MNIST.
 
     In Python, `data` may also be a `Dataset`, a DataFrame or a tuple of arrays `(x, y)`.
     """
 
     seeds: int = option(5, "How many seeds, counting from 0. Each draws its own stream.")
-    draws: int = option(1, "Must be 1. Lists of q, b and epsilon are searched instead.")
-    steps: int | None = option(None, "Not used: the stream sets a run's length.")  # type: ignore[assignment]
+    draws: int = option(1, "Must be 1: lists of q, b and epsilon are searched instead.")
+    steps: int | None = option(None, "Must be unset: the stream sets a run's length.")  # type: ignore[assignment]
     eval_every: int = option(1, "Must be 1: every task is evaluated after every task.")
 
     data: Any = option(None, "An .npz, a folder, a table or a TFDS name; by default, mnist.")
-    made_up_digits: bool = option(False, "Without data, use these instead of TFDS's mnist.")
+    made_up_digits: bool = option(False, "Without data, use made-up digits, not TFDS's mnist.")
     label: str | None = option(None, "The column or key of the classes.")
     env: tuple[str, ...] = option((), "The columns, or the key, of the domains.")
     split: str | None = option(None, "A column of train, validation, test.")
     ignore: tuple[str, ...] = option((), "Columns to leave out.")
     image_column: str | None = option(None, "A column of image paths, relative to the table.")
-    image_size: int | None = option(None, "The side to resize to; by default, 32 for files alone.")
+    image_size: int | None = option(
+        None, "The side, in pixels, to resize to; by default, 32 for files."
+    )
     scale: bool = option(False, "Scale each input to [0, 1] by training's range, as tables are.")
-    classes: int | None = option(None, "How many to keep, at random; by default, all.")
-    test_share: float = option(0.2, "Of each class, if the data has no test split.")
+    classes: int | None = option(None, "How many classes to keep, at random; by default, all.")
+    test_fraction: float = option(0.2, "The share of each class that tests, if no split says.")
     resplit: bool = option(False, "Whether to ignore the data's own splits.")
     data_seed: int = option(0, "The seed of those classes and splits.")
 
     scenario: str = option("class", "What is incremental: class, task or domain.")
-    tasks: tuple[int, ...] = option((), "How many; by default 5, or one for each domain.")
+    tasks: tuple[int, ...] = option((), "How many tasks; by default 5, or one for each domain.")
     samples_per_task: tuple[int, ...] = option((96,), "How many come in each task; 0 for all.")
     epochs: tuple[int, ...] = option((1,), "Passes over each task: 1 is a stream.")
     order: str = option("ordered", "ordered, task by task; or shuffled, with all tasks mixed.")
@@ -80,15 +87,19 @@ class Config(StudyConfig):
         tuple(name for name in LEARNERS if name != "gls_block"), f"Any of {', '.join(LEARNERS)}."
     )
     q: tuple[float, ...] = option((0.336,), "Where the orbit starts. Of several, one is selected.")
-    b: tuple[float, ...] = option((0.331,), "The map's skew and the firing threshold. Likewise.")
-    epsilon: tuple[float, ...] = option((0.01,), "How near a stimulus stops it. Likewise.")
+    b: tuple[float, ...] = option(
+        (0.331,), "The map's skew and the firing threshold. May be a list."
+    )
+    epsilon: tuple[float, ...] = option(
+        (0.01,), "How near a stimulus stops the orbit. May be a list."
+    )
     orbit_steps: int = option(20_000, "The longest orbit.")
     features: tuple[str, ...] = option(("rate",), f"Any of {', '.join(FEATURES)}.")
     block: int = option(4, "The side of gls_block's blocks.")
-    random_features: int = option(5000, "How many that learner has.")
+    random_features: int = option(5000, "How many features random_features has.")
     shrinkage: float | None = option(None, "Of both LDAs' covariance; by default, estimated.")
     batch_size: int = option(32, "Samples per step of cnn and replay.")
-    learning_rate: float = option(1e-3, "Their Adam's.")
+    learning_rate: float = option(1e-3, "Adam's learning rate, in cnn and replay.")
     buffer: int = option(500, "The samples that replay keeps.")
 
     def __post_init__(self) -> None:
@@ -100,15 +111,8 @@ class Config(StudyConfig):
             chosen = [choose(one, choices, name.removesuffix("s")) for one in given]
             settled[name] = chosen if name in _LISTS else chosen[0]
         settled |= {name: tuple(dict.fromkeys(settled[name])) for name in _LISTS}
-        settled |= {k: tuple(listed(k, getattr(self, k), minimum=0)) for k in ("env", "ignore")}
-        if isinstance(self.data, str | os.PathLike):
-            settled["data"] = os.fspath(self.data) or None
-        if isinstance(self.data, tuple | list):
-            if len(self.data) not in (2, 3):
-                raise InputError("Arrays are given as (x, y) or (x, y, env).")
-            settled["data"] = Dataset.from_arrays(*self.data, task="classification")
-        for name, value in settled.items():
-            object.__setattr__(self, name, value)
+        settled["data"] = as_source(self.data, "classification", needs_env=False)
+        settle(self, **settled, **distinct_names(self, "env", "ignore"))
         self._check_numbers()
 
     @property
@@ -118,12 +122,7 @@ class Config(StudyConfig):
         return len(self.q) * len(self.b) * len(self.epsilon) if has_gls else 0
 
     def _check_numbers(self) -> None:
-        for name, (least, most) in _COUNTS.items():
-            values = getattr(self, name)
-            for value in () if values is None else listed(name, values, minimum=0):
-                require_count(name, value, minimum=least)
-                if value > most:
-                    raise InputError(f"{name} must be at most {most:,}, not {value:,}.")
+        require_counts(self, _COUNTS)
         if (self.draws, self.steps, self.eval_every) != (1, None, 1):
             raise InputError(
                 "This study has no draws, steps or eval_every. Set samples_per_task and epochs, or "
@@ -131,11 +130,9 @@ class Config(StudyConfig):
             )
         if self.neurons > _MAX_NEURONS:
             raise InputError(f"q, b and epsilon make over {_MAX_NEURONS:,} settings.")
-        if not 0 < self.learning_rate < math.inf:
-            raise InputError(f"learning_rate must be above 0, not {self.learning_rate}.")
-        if not 0 < self.test_share < 1:
-            raise InputError(f"test_share must be between 0 and 1, not {self.test_share}.")
-        if self.shrinkage is not None and not 0 < self.shrinkage <= 1:
-            raise InputError(f"shrinkage must be above 0 and at most 1, not {self.shrinkage}.")
+        require_number("learning_rate", self.learning_rate, above=0)
+        require_number("test_fraction", self.test_fraction, above=0, below=1)
+        if self.shrinkage is not None:
+            require_number("shrinkage", self.shrinkage, above=0, at_most=1)
         if self.augment != "none" and max(self.epochs) == 1:
             raise InputError("augment maps the images from the second epoch on. Set epochs too.")

@@ -12,7 +12,7 @@ from ood_jax.errors import InputError
 from ood_jax.studies.continual.config import Config
 from ood_jax.studies.sources import Columns, read_classes
 
-_VALIDATION_SHARE, _FILE_SIZE, _DARK = 0.1, 32, 32
+_VALIDATION_FRACTION, _FILE_SIZE, _DARK = 0.1, 32, 32
 
 
 def load(config: Config) -> tuple[data.Labelled, list[str]]:
@@ -40,10 +40,10 @@ def load(config: Config) -> tuple[data.Labelled, list[str]]:
         split[split == 1] = 2
         notes.append("The data has no test split, so its validation split is used as one.")
     if not (split == 2).any():
-        split[_share_of_each(cells, split == 0, config.test_share, random)] = 2
-        notes.append(f"{config.test_share:.0%} of each class, at random, are the test split.")
+        split[_share_of_each(cells, split == 0, config.test_fraction, random)] = 2
+        notes.append(f"{config.test_fraction:.0%} of each class, at random, are the test split.")
     if config.neurons > 1 and not (split == 1).any():
-        split[_share_of_each(cells, split == 0, _VALIDATION_SHARE, random)] = 1
+        split[_share_of_each(cells, split == 0, _VALIDATION_FRACTION, random)] = 1
         notes.append("A tenth of each class's training rows validate, and no learner sees them.")
     train, validation, test = (np.flatnonzero(split == code).astype(np.int32) for code in range(3))
     if len(validation) and config.neurons < 2:

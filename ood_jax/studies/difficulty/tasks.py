@@ -57,7 +57,7 @@ def load(config: Config) -> Tasks:
 
 
 def _read(config: Config) -> data.Dataset:
-    if config.data is None and not config.made_up_images:
+    if config.data is None and not config.made_up_digits:
         wanted = f"the WILDS folder of {config.expects}" if config.expects else "your images"
         raise InputError(
             f"Set data to {wanted}, as in --config.data=FOLDER. It may hold DOMAIN/CLASS/image, "

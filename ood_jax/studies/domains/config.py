@@ -8,13 +8,14 @@ from typing import Any
 from ood_jax.data import Dataset
 from ood_jax.data.dataset import TASKS
 from ood_jax.data.samplers import SAMPLERS
-from ood_jax.errors import InputError, choose, require_count
+from ood_jax.errors import InputError, choose, require_count, require_number
 from ood_jax.studies.backbones import BACKBONE_HELP, CACHE_HELP
-from ood_jax.studies.common import StudyConfig, listed, option
+from ood_jax.studies.common import StudyConfig, distinct_names, listed, option, settle
 from ood_jax.studies.domains.methods import ALGORITHMS, Method, resolve_methods
 from ood_jax.studies.domains.selection import RULES
 from ood_jax.studies.domains.sources import RECIPES, load
 from ood_jax.studies.models import MODELS
+from ood_jax.studies.sources import as_source
 
 _CHOICES = {
     "task": TASKS,
@@ -26,7 +27,7 @@ _CHOICES = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(StudyConfig):
-    """The defaults are DomainBed's protocol.
+    """The domains study's settings. The defaults are DomainBed's protocol.
 
     In Python, `data` may also be a `Dataset`, a DataFrame or a tuple of arrays `(x, y, env)`.
     `model` may be a model, or a function from the number of outputs to one. An algorithm may be a
@@ -49,7 +50,9 @@ class Config(StudyConfig):
     groups: tuple[str, ...] = option((), "Columns to group metrics by; by default, the class.")
     ignore: tuple[str, ...] = option((), "Columns that are no features.")
     image_column: str | None = option(None, "A column of image paths, relative to the table.")
-    image_size: int | None = option(None, "The side of resized images: 64, or with a backbone 224.")
+    image_size: int | None = option(
+        None, "The side, in pixels, to resize to; by default 64, or with a backbone 224."
+    )
     task: str = option("auto", f"One of {', '.join(TASKS)}.")
     recipe: str | None = option(None, f"A shift to make from MNIST: {', '.join(RECIPES)}.")
     data_seed: int = option(0, "The seed of the recipe, or of the made-up table.")
@@ -79,10 +82,7 @@ class Config(StudyConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        settled: dict[str, Any] = {
-            name: tuple(dict.fromkeys(map(str, listed(name, getattr(self, name), minimum=0))))
-            for name in ("env", "groups", "ignore", "test_envs")
-        }
+        settled = distinct_names(self, "env", "groups", "ignore", "test_envs")
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) is not None:
                 settled[name] = choose(value, choices, name)
@@ -90,26 +90,17 @@ class Config(StudyConfig):
         settled["selection"] = tuple(dict.fromkeys(rules))
         settled["algorithms"] = tuple(listed("algorithms", self.algorithms))
         settled["hidden"] = tuple(listed("hidden", self.hidden, minimum=0))
-        if isinstance(self.data, str | os.PathLike):
-            settled["data"] = os.fspath(self.data) or None
+        settled["data"] = as_source(self.data, settled["task"])
         if isinstance(self.backbone, str | os.PathLike):
             name = os.fspath(self.backbone)
             settled["backbone"] = None if name.strip().casefold() in ("", "none") else name
-        if isinstance(self.data, tuple | list):
-            if len(self.data) != 3:
-                raise InputError(f"Arrays are given as (x, y, env), not {len(self.data)} of them.")
-            settled["data"] = Dataset.from_arrays(*self.data, task=settled["task"])
         if hasattr(self.hyperparameters, "to_dict"):
             settled["hyperparameters"] = self.hyperparameters.to_dict()
-        for name, value in settled.items():
-            object.__setattr__(self, name, value)
+        settle(self, **settled)
         require_count("image_size", self.side)
         self._check_backbone()
         require_count("data_seed", self.data_seed, minimum=0)
-        if not 0 <= self.validation_fraction < 1:
-            raise InputError(
-                f"validation_fraction must be from 0 to below 1, not {self.validation_fraction}."
-            )
+        require_number("validation_fraction", self.validation_fraction, at_least=0, below=1)
         self.methods  # noqa: B018  # Checked now, before data that may take minutes to load.
 
     def _check_backbone(self) -> None:

@@ -10,7 +10,7 @@ from jax import Array
 
 from ood_jax.algorithms import Learner, LearnerState
 from ood_jax.data import Rows, Sampler, Split, Splitter
-from ood_jax.errors import InputError
+from ood_jax.errors import InputError, require_number
 from ood_jax.pretrained import Backbone, FineTuned
 from ood_jax.pytree import Node
 from ood_jax.studies.backbones import features_of, load_backbone
@@ -100,8 +100,7 @@ class Inputs:
                 raise InputError(
                     "A fine-tuned backbone has a linear head, so hidden must be unset."
                 )
-            if not 0 <= options["dropout"] < 1:
-                raise InputError(f"dropout must be from 0 to below 1, not {options['dropout']}.")
+            require_number("dropout", options["dropout"], at_least=0, below=1)
             weightless = self._backbone.replace(variables=None)
             return FineTuned(weightless, outputs, size=config.side, **options)
         if config.is_frozen:

@@ -2,16 +2,16 @@
 
 import dataclasses
 import functools
-import os
 from typing import Any
 
 from ood_jax.algorithms.calibrated.problem import LOSSES
 from ood_jax.algorithms.calibrated.rounds import UPDATES
 from ood_jax.data.dataset import TASKS
-from ood_jax.errors import InputError, choose, require_count
-from ood_jax.studies.common import StudyConfig, listed, option
+from ood_jax.errors import InputError, choose, require_count, require_number
+from ood_jax.studies.common import StudyConfig, distinct_names, listed, option, settle
 from ood_jax.studies.dro.audit import AUDITS
 from ood_jax.studies.dro.table import GroupedTable, load
+from ood_jax.studies.sources import as_path
 from ood_jax.studies.values import convert
 
 MODELS = ("linear", "mlp")
@@ -20,12 +20,14 @@ _AT_LEAST_ZERO = ("l2", "size_adjustment", "epsilon", "max_gap", "tie_tolerance"
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(StudyConfig):
-    """In Python, `data` may also be a DataFrame, `model` a model or a function from the number of
+    """The dro study's settings.
+
+    In Python, `data` may also be a DataFrame, `model` a model or a function from the number of
     outputs to one, and `calibration` a dict by group or a list in the groups' sorted order.
     """
 
     seeds: int = option(2, "How many seeds, counting from 0. Each draws its own split.")
-    draws: int = option(1, "Must be 1, as nothing is searched.")
+    draws: int = option(1, "Must be 1: nothing is searched.")
     steps: int = option(2000, "The most rounds.")
     eval_every: int = option(200, "Rounds between records and chances to checkpoint.")
 
@@ -54,10 +56,7 @@ class Config(StudyConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        settled: dict[str, Any] = {
-            name: tuple(dict.fromkeys(map(str, listed(name, getattr(self, name), minimum=0))))
-            for name in ("groups", "ignore")
-        }
+        settled = distinct_names(self, "groups", "ignore")
         for name, choices in {"task": TASKS, "update": UPDATES, "audit": AUDITS}.items():
             settled[name] = choose(getattr(self, name), choices, name)
         settled["hidden"] = tuple(listed("hidden", self.hidden, minimum=0))
@@ -68,24 +67,18 @@ class Config(StudyConfig):
                 if settled["loss"] not in (None, name):
                     raise InputError(f"The {name} model cannot have the {self.loss} loss.")
                 settled |= {"model": "linear", "loss": name}
-        if isinstance(self.data, str | os.PathLike):
-            settled["data"] = os.fspath(self.data) or None
+        settled["data"] = as_path(self.data)
         if hasattr(self.calibration, "to_dict"):
             settled["calibration"] = self.calibration.to_dict()
-        for name, value in settled.items():
-            object.__setattr__(self, name, value)
+        settled |= {name: convert(name, getattr(self, name), float) for name in _AT_LEAST_ZERO}
+        settle(self, **settled)
 
         if self.draws != 1:
-            raise InputError(f"The dro study searches nothing, so draws is 1, not {self.draws}.")
+            raise InputError(f"This study searches nothing, so draws is 1, not {self.draws}.")
         require_count("data_seed", self.data_seed, minimum=0)
-        if not 0 <= self.test_fraction < 1:
-            raise InputError(f"test_fraction must be from 0 to below 1, not {self.test_fraction}.")
+        require_number("test_fraction", self.test_fraction, at_least=0, below=1)
         for name in _AT_LEAST_ZERO:
-            object.__setattr__(self, name, convert(name, getattr(self, name), float))
-            if not 0 <= getattr(self, name) < 1e30:
-                raise InputError(
-                    f"{name} must be at least 0 and finite, not {getattr(self, name)}."
-                )
+            require_number(name, getattr(self, name), at_least=0, below=1e30)
 
     @functools.cached_property
     def table(self) -> GroupedTable:

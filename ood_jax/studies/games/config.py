@@ -1,18 +1,16 @@
 """The games study's settings."""
 
 import dataclasses
-import math
-import os
 from typing import Any
 
 from ood_jax.algorithms.games.channels import BASELINES
 from ood_jax.algorithms.games.population import OPTIMISERS
-from ood_jax.errors import InputError, choose, require_count
+from ood_jax.errors import InputError, choose, require_number
 from ood_jax.nets.graphs import POOLINGS
 from ood_jax.nets.recurrent import CELLS
 from ood_jax.pretrained.loading import DEFAULT
 from ood_jax.studies.backbones import BACKBONE_HELP, CACHE_HELP
-from ood_jax.studies.common import StudyConfig, listed, option
+from ood_jax.studies.common import StudyConfig, listed, option, require_counts, settle
 from ood_jax.studies.games.protocols import (
     CHANNELS,
     LEARNING_RATES,
@@ -20,6 +18,7 @@ from ood_jax.studies.games.protocols import (
     SYMBOLIC_ENCODERS,
     VISUAL_ENCODERS,
 )
+from ood_jax.studies.sources import as_path
 from ood_jax.studies.values import convert
 
 # Fields that may hold several values, of which every combination is run.
@@ -57,7 +56,9 @@ _ONLY_FOR = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(StudyConfig):
-    """A field that is None or empty takes the game's own value, from docs/games.md.
+    """The games study's settings.
+
+    A field that is None or empty takes the game's own value, from docs/games.md.
 
     In Python, `data` may also be a `World`, a DataFrame, `Graphs` or jraph's graphs, or for the
     visual game a `Dataset` or an array of images. An encoder may be a module that is called as
@@ -74,21 +75,21 @@ class Config(StudyConfig):
         None, "tree: a table of attributes. graph: an .npz of adjacency. visual: any images."
     )
     data_seed: int = option(0, "The seed of the random graphs, or of the images' splits.")
-    held_out: float = option(0.2, "The share of objects, or of the images' classes, that is ood.")
+    ood_fraction: float = option(0.2, "The share of objects, or of image classes, to hold out.")
     eval_objects: int = option(2000, "The most objects of each split to evaluate.")
     properties: tuple[int, ...] = option((), "tree: how many values each concept has.")
     ignore: tuple[str, ...] = option((), "tree: the table's columns to leave out.")
-    nodes: int | None = option(None, "graph: how many each graph has.")
+    nodes: int | None = option(None, "graph: how many nodes each graph has.")
     objects: int | None = option(None, "graph: how many different graphs there are.")
-    edge_probability: float | None = option(None, "graph: that of each edge.")
+    edge_probability: float | None = option(None, "graph: the probability of each edge.")
 
-    made_up_images: bool = option(False, "visual: without data, use tinted digits.")
+    made_up_digits: bool = option(False, "visual: without data, use made-up digits in five tints.")
     ood_data: Any = option(None, "visual: other images to be the ood split.")
     ood_classes: tuple[str, ...] = option((), "visual: the classes to hold out, by name.")
     label: str | None = option(None, "visual: the column or key of the classes.")
     split: str | None = option(None, "visual: a column of train, validation, test.")
     image_column: str | None = option(None, "visual: a column of paths, relative to the table.")
-    image_size: int = option(96, "visual: the side, in pixels, that image files are resized to.")
+    image_size: int = option(96, "visual: the side, in pixels, to resize image files to.")
     max_images: int = option(5000, "visual: the most images to train on; 0 for all.")
     blobs: int = option(500, "visual: how many images of Gaussian noise to play with; 0 for none.")
     backbone: tuple[Any, ...] = option((DEFAULT,), f"frozen: {BACKBONE_HELP}")
@@ -100,7 +101,7 @@ class Config(StudyConfig):
         (), f"{', '.join(SYMBOLIC_ENCODERS)}; visual: {', '.join(VISUAL_ENCODERS)}; FILE.py:NAME."
     )
     pooling: tuple[str, ...] = option(("sum",), "Over a graph's nodes: sum, mean or max.")
-    layers: int = option(2, "Of a graph encoder.")
+    layers: int = option(2, "The layers of a graph encoder.")
     hidden: int | None = option(None, "The width of the encoders and of the agents.")
     embedding: int = option(32, "The size of a symbol's vector in a recurrent agent.")
     cell: str = option("gru", "Of the agents and of the sequence encoder: gru, lstm or rnn.")
@@ -112,7 +113,7 @@ class Config(StudyConfig):
     length_cost: float = option(0.0, "With end_symbol: the cost of each symbol.")
     distractors: tuple[int, ...] = option((), "How many objects are shown beside the target.")
     channel: tuple[str, ...] = option((), "straight_through, gumbel (soft) or reinforce.")
-    temperature: float | None = option(None, "Gumbel-softmax's, at the start.")
+    temperature: float | None = option(None, "The Gumbel-softmax's first temperature.")
     temperature_decay: float = option(1.0, "Its factor after each anneal_every steps.")
     anneal_every: int = option(200, "Steps between decays.")
     min_temperature: float = option(0.1, "Where the decay stops.")
@@ -123,38 +124,35 @@ class Config(StudyConfig):
     batch_size: int = option(128, "Rounds per step.")
     independent_rounds: bool = option(False, "If not, a step's targets are its distractors too.")
     optimiser: str | None = option(None, "adam, lars or sgd.")
-    learning_rate: float | None = option(None, "At the start; by default, the optimiser's.")
-    weight_decay: float | None = option(None, "Added to the gradient.")
+    learning_rate: float | None = option(
+        None, "The first learning rate; by default, the optimiser's own."
+    )
+    weight_decay: float | None = option(None, "Weight decay that joins the gradient.")
     clip_norm: float = option(0.0, "The largest norm of an agent's gradient; 0 for no limit.")
     cosine: bool | None = option(None, "Whether the rate falls to 0 along a cosine.")
 
     def __post_init__(self) -> None:
-        self._set("game", choose(self.game, PROTOCOLS, "game"))
+        settle(self, game=choose(self.game, PROTOCOLS, "game"))
         for name in _LISTS:
             value = getattr(self, name)
-            self._set(name, () if value is None else tuple(listed(name, value, minimum=0)))
-        for name in ("data", "ood_data"):
-            if isinstance(value := getattr(self, name), str | os.PathLike):
-                self._set(name, os.fspath(value) or None)
+            settle(self, **{name: () if value is None else tuple(listed(name, value, minimum=0))})
+        settle(self, data=as_path(self.data), ood_data=as_path(self.ood_data))
         self._check_sources()
         if self.steps is not None and self.epochs is not None:
             raise InputError(
                 f"Give steps ({self.steps}) or epochs ({self.epochs}), and set the other to none."
             )
         if self.game == "visual" and (self.end_symbol or {*self.message_length} - {1}):
-            self._set("optimiser", self.optimiser or "adam")  # Recurrent agents fail with LARS.
+            settle(self, optimiser=self.optimiser or "adam")  # Recurrent agents fail with LARS.
         for name, value in PROTOCOLS[self.game].items():
             is_replaced = self.data is not None and name in _ONLY_FOR[self.game]
             is_replaced |= name == "steps" and self.epochs is not None
             if getattr(self, name) in (None, ()) and not is_replaced:
-                self._set(name, value)
+                settle(self, **{name: value})
         self._settle_names()
         if self.learning_rate is None:
-            self._set("learning_rate", LEARNING_RATES[str(self.optimiser)])
+            settle(self, learning_rate=LEARNING_RATES[str(self.optimiser)])
         self._check_numbers()
-
-    def _set(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, value)
 
     def _check_sources(self) -> None:
         for game, names in _ONLY_FOR.items():
@@ -172,19 +170,20 @@ class Config(StudyConfig):
         for name, choices in _CHOICES.items():
             value = getattr(self, name)
             chosen = tuple(choose(one, choices, name) for one in listed(name, value))
-            self._set(name, chosen if name in SWEPT else chosen[0])
+            settle(self, **{name: chosen if name in SWEPT else chosen[0]})
         known = VISUAL_ENCODERS if self.game == "visual" else SYMBOLIC_ENCODERS
         what = f"encoder for game={self.game}:"
         encoders = [
             choose(one, known, what) if isinstance(one, str) and ":" not in one else one
             for one in self.encoders
         ]
-        self._set(
-            "encoders", tuple({e if isinstance(e, str) else id(e): e for e in encoders}.values())
-        )
-        self._set("backbone", tuple(map(_as_text, listed("backbone", self.backbone))))
+        distinct = {one if isinstance(one, str) else id(one): one for one in encoders}
+        settle(self, encoders=tuple(distinct.values()))
+        settle(self, backbone=tuple(map(as_path, listed("backbone", self.backbone))))
         for name in ("shared", "augment"):
-            self._set(name, convert(name, listed(name, getattr(self, name)), tuple[bool, ...]))
+            settle(
+                self, **{name: convert(name, listed(name, getattr(self, name)), tuple[bool, ...])}
+            )
         if self.encoders == ("frozen",) and (all(self.augment) or not any(self.shared)):
             raise InputError(
                 "The frozen encoder's features are computed once, so they are shared and cannot be "
@@ -192,30 +191,16 @@ class Config(StudyConfig):
             )
 
     def _check_numbers(self) -> None:
-        for name, (least, most) in _COUNTS.items():
-            for value in () if getattr(self, name) is None else listed(name, getattr(self, name)):
-                require_count(name, value, minimum=least)
-                if value > most:
-                    raise InputError(f"{name} must be at most {most:,}, not {value:,}.")
+        require_counts(self, _COUNTS)
         for name in ("temperature", "min_temperature", "learning_rate"):
-            if not 0 < getattr(self, name) < math.inf:
-                raise InputError(f"{name} must be above 0, not {getattr(self, name)}.")
+            require_number(name, getattr(self, name), above=0)
         for name in ("length_cost", "entropy_weight", "weight_decay", "clip_norm"):
-            if not 0 <= getattr(self, name) < math.inf:
-                raise InputError(f"{name} must be at least 0, not {getattr(self, name)}.")
-        if not 0 < self.temperature_decay <= 1:
-            raise InputError(
-                f"temperature_decay must be above 0 and at most 1, not {self.temperature_decay}."
-            )
-        if not 0 <= self.held_out < 1:
-            raise InputError(f"held_out is a share from 0 to below 1, not {self.held_out}.")
+            require_number(name, getattr(self, name), at_least=0)
+        require_number("temperature_decay", self.temperature_decay, above=0, at_most=1)
+        require_number("ood_fraction", self.ood_fraction, at_least=0, below=1)
         if self.length_cost and not self.end_symbol:
             raise InputError("length_cost needs end_symbol=true, or all messages are as long.")
 
 
 def _is_set(value: Any) -> bool:
     return value is not None and not (isinstance(value, tuple) and not value)
-
-
-def _as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -4,14 +4,12 @@ import os
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ood_jax import data
 from ood_jax.data.image_sources import ImageArray, require_colour_or_grey
 from ood_jax.data.shallow_folders import Photos, read_shallow_folder
-from ood_jax.data.tables import is_table
 from ood_jax.errors import InputError
-from ood_jax.studies.sources import Columns, read_classes
+from ood_jax.studies.sources import Columns, is_tabular, read_classes
 
 
 def read_photos(source: Any, columns: Columns, size: int) -> Photos:
@@ -32,16 +30,8 @@ def read_photos(source: Any, columns: Columns, size: int) -> Photos:
         dataset = read_classes(source, columns, size)
         labels = dataset.y if dataset.class_names else None
         found = Photos(dataset.x, labels, dataset.class_names or (), dataset.split, dataset.notes)
-    try:
-        require_colour_or_grey(found.x)
-    except InputError as error:
-        raise InputError(str(error).replace("A backbone", "The visual game")) from None
+    require_colour_or_grey(found.x, "The visual game")
     return found
-
-
-def is_tabular(source: Any) -> bool:
-    """Whether it is a table, in a file or in memory."""
-    return is_table(source) if isinstance(source, str) else isinstance(source, pd.DataFrame)
 
 
 def is_among(images: Any, others: Any) -> np.ndarray:

@@ -31,13 +31,13 @@ class Symbolic:
 
 def load(config: Config) -> tuple[SharedData, dict[str, Any]]:
     """A sweep's data, and what the report needs to know of it."""
-    found, split = _world(config), data.HoldOut(config.held_out, config.eval_objects)
+    found, split = _world(config), data.HoldOut(config.ood_fraction, config.eval_objects)
     train, held_out = split.sizes(found.world.size)
     distractors, fewer = max(config.distractors), "Use fewer distractors or more objects"
     require_enough(found.world.size, distractors, "the world holds", f"{fewer}.")
-    require_enough(train, distractors, "training has", f"{fewer}, or lower held_out.")
-    if config.held_out:
-        fix = f"{fewer}, raise held_out, or set it to 0."
+    require_enough(train, distractors, "training has", f"{fewer}, or lower ood_fraction.")
+    if config.ood_fraction:
+        fix = f"{fewer}, raise ood_fraction, or set it to 0."
         require_enough(held_out, distractors, "the ood split holds", fix)
     require_enough(config.eval_objects, distractors, "eval_objects is")
     sizes = {"test": train} | ({"ood": held_out} if held_out else {})

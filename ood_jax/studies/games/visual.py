@@ -14,11 +14,11 @@ from ood_jax.errors import InputError, choose
 from ood_jax.ops.rounds import require_enough
 from ood_jax.studies.backbones import features_of, load_backbone
 from ood_jax.studies.games.config import Config
-from ood_jax.studies.games.photos import Photos, is_among, is_tabular, read_photos
-from ood_jax.studies.sources import Columns
+from ood_jax.studies.games.photos import Photos, is_among, read_photos
+from ood_jax.studies.sources import Columns, is_tabular
 
 THUMBNAIL, _THUMBNAILS = 48, 1000
-_TEST_SHARE, _VALIDATION_SHARE = 0.2, 0.1
+_TEST_FRACTION, _VALIDATION_FRACTION = 0.2, 0.1
 
 Data = tuple[data.World, data.WorldSplit]
 
@@ -32,7 +32,7 @@ class Visual:
 
     def __init__(self, config: Config) -> None:
         self.config, self.random = config, np.random.default_rng(config.data_seed)
-        if config.data is None and not config.made_up_images:
+        if config.data is None and not config.made_up_digits:
             raise InputError(
                 "The visual game needs images. Set data to a folder, an .npz, a table of paths or "
                 "a TFDS name."
@@ -116,12 +116,14 @@ class Visual:
         if not len(test):
             validation, test = test, validation
         if not len(test):
-            test, train = np.split(train, [round(_TEST_SHARE * len(train))])
-            self.notes.append(f"A random {_TEST_SHARE:.0%} of the images are the test split.")
+            test, train = np.split(train, [round(_TEST_FRACTION * len(train))])
+            self.notes.append(f"A random {_TEST_FRACTION:.0%} of the images are the test split.")
         parts = {"test": test, "ood": order[is_ood]}
         if self.config.draws > 1:
             if not len(validation):
-                count = max(round(_VALIDATION_SHARE * len(train)), max(self.config.distractors) + 1)
+                count = max(
+                    round(_VALIDATION_FRACTION * len(train)), max(self.config.distractors) + 1
+                )
                 validation, train = np.split(train, [count])
             parts["validation"] = validation
         return {"train": train} | {k: v for k, v in parts.items() if len(v) or k != "ood"}
@@ -131,10 +133,12 @@ class Visual:
         if config.ood_classes and not names:
             raise InputError("ood_classes needs images with classes, and these have none.")
         chosen = [names.index(choose(str(n), names, "class")) for n in config.ood_classes]
-        if not chosen and config.ood_data is None and config.held_out:
-            chosen = [*self.random.permutation(len(names))[: round(config.held_out * len(names))]]
+        if not chosen and config.ood_data is None and config.ood_fraction:
+            chosen = [
+                *self.random.permutation(len(names))[: round(config.ood_fraction * len(names))]
+            ]
             if not chosen:
-                cause = f"{config.held_out:.0%} of {len(names)} classes is none"
+                cause = f"{config.ood_fraction:.0%} of {len(names)} classes is none"
                 cause = cause if names else "the images have no classes"
                 self.notes.append(f"There is no ood split, as {cause}. ood_data can give one.")
         if not chosen or photos.labels is None:

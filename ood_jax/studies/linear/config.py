@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ood_jax import algorithms
 from ood_jax.data import LINEAR_PROBLEMS, LinearProblem, linear_problem
 from ood_jax.errors import InputError, choose
-from ood_jax.studies.common import StudyConfig, listed, option
+from ood_jax.studies.common import StudyConfig, listed, option, settle
 from ood_jax.sweep.plan import require_run_count
 
 _IRM: dict[str, Any] = {"form": "scale_offset", "irm_weight": 0.9}
@@ -57,7 +57,10 @@ class Cell(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(StudyConfig):
-    """The defaults are the published protocol. A size may be one number, or several to sweep."""
+    """The linear study's settings.
+
+    The defaults are the published protocol. A size may be one number, or several to sweep.
+    """
 
     problems: tuple[str, ...] = option(LINEAR_PROBLEMS, f"Any of {', '.join(LINEAR_PROBLEMS)}.")
     algorithms: tuple[str, ...] = option(tuple(ALGORITHMS), f"Any of {', '.join(ALGORITHMS)}.")
@@ -77,9 +80,8 @@ class Config(StudyConfig):
         lists["algorithms"] = [
             choose(name, ALGORITHMS, "algorithm") for name in lists["algorithms"]
         ]
-        for name, values in lists.items():
-            object.__setattr__(self, name, tuple(dict.fromkeys(values)))
-        object.__setattr__(self, "selection", choose(self.selection, SELECTIONS, "selection"))
+        settle(self, **{name: tuple(dict.fromkeys(values)) for name, values in lists.items()})
+        settle(self, selection=choose(self.selection, SELECTIONS, "selection"))
         settings = math.prod(len(getattr(self, name)) for name in lists) * self.draws
         require_run_count(settings, self.seeds)
         reasons = [cell.inapplicable() for cell in self.cells]

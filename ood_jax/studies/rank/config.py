@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ood_jax.errors import InputError, choose, require_count
-from ood_jax.studies.common import listed, option
+from ood_jax.studies.common import listed, option, settle
 from ood_jax.studies.values import convert
 
 MAX_RESAMPLES = 100_000
@@ -26,7 +26,9 @@ _CHOICES = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
-    """In Python, a table may also be a DataFrame or a dict of columns, and `difficulty` a dict from
+    """The rank study's settings.
+
+    In Python, a table may also be a DataFrame or a dict of columns, and `difficulty` a dict from
     each task to its difficulty.
     """
 
@@ -53,13 +55,8 @@ class Config:
             settled[name] = tuple(map(str, listed(name, getattr(self, name), minimum=0)))
         for name in ("results", "difficulty"):
             settled[name] = _sources(name, getattr(self, name))
-        for name, value in settled.items():
-            object.__setattr__(self, name, value)
-        require_count("resamples", self.resamples)
-        if self.resamples > MAX_RESAMPLES:
-            raise InputError(
-                f"resamples must be at most {MAX_RESAMPLES:,}, not {self.resamples:,}."
-            )
+        settle(self, **settled)
+        require_count("resamples", self.resamples, maximum=MAX_RESAMPLES)
 
 
 def _sources(name: str, given: Any) -> tuple[Any, ...]:

@@ -1,26 +1,35 @@
 """The vision study's settings."""
 
 import dataclasses
-import math
 import os
 from typing import Any
 
 from ood_jax.data.synbols import SYNBOLS_KINDS
-from ood_jax.errors import InputError, choose, require_count
-from ood_jax.studies.common import StudyConfig, listed, option
+from ood_jax.errors import InputError, choose, require_number
+from ood_jax.studies.common import StudyConfig, listed, option, require_counts, settle
+from ood_jax.studies.sources import as_path
 from ood_jax.studies.vision.models import MODELS
 from ood_jax.studies.vision.protocols import PROTOCOLS, WRN_ON_SYNBOLS, resolve_variants
 
-_LIMITS = {"passes": 8, "widths": 4096, "width_factor": 16, "heads": 64, "head_size": 256}
-_COUNTS = (
-    *("seeds", "draws", "steps", "epochs", "batch_size", "images", "validation_images"),
-    *("test_images", "image_size", "grid", "hidden", "passes", "heads", "head_size"),
-)
+# The least and the most of each whole number.
+_COUNTS = {
+    "passes": (1, 8),
+    "widths": (1, 4096),
+    "heads": (1, 64),
+    "head_size": (1, 256),
+    **dict.fromkeys(("seeds", "draws", "steps", "epochs", "batch_size", "hidden"), (1, None)),
+    **dict.fromkeys(
+        ("images", "validation_images", "test_images", "image_size", "grid"), (1, None)
+    ),
+    **dict.fromkeys(("eval_every", "top_k", "data_seed", "settling_batches"), (0, None)),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(StudyConfig):
-    """A field that is None takes the value of the task's table in the thesis.
+    """The vision study's settings.
+
+    A field that is None takes the value of the task's table in the thesis.
 
     In Python, `data` may also be a `Dataset` of digits or a `Synbols`. A model may be a function
     from the number of outputs to a module, which is called as `module(images, questions, train)`.
@@ -36,23 +45,23 @@ class Config(StudyConfig):
         ("all",), "all, example, or such as 2; red_square, red_square_strict; 1+3; rotation."
     )
     data: Any = option(None, "multi_mnist: an .npz, folder or TFDS name. synbols: an HDF5 file.")
-    made_up_digits: bool = option(False, "Without data, use these instead of TFDS's mnist.")
+    made_up_digits: bool = option(False, "Without data, use made-up digits, not TFDS's mnist.")
     kind: str = option("default", f"For synbols: {' or '.join(SYNBOLS_KINDS)}.")
     fonts: tuple[str, ...] = option(
         (), "For synbols: font files or folders; by default, installed."
     )
     data_seed: int = option(0, "For synbols: the seed of the images and of the splits.")
     images: int | None = option(None, "Training images; for synbols, all, before the split.")
-    validation_images: int | None = option(None, "Drawn as the training ones. Not for synbols.")
-    test_images: int | None = option(None, "Not for synbols.")
-    image_size: int | None = option(None, "The side in pixels.")
+    validation_images: int | None = option(None, "Validation images. Not for synbols.")
+    test_images: int | None = option(None, "Test images. Not for synbols.")
+    image_size: int | None = option(None, "The images' side, in pixels.")
 
     models: tuple[Any, ...] = option((), f"Any of {', '.join(MODELS)}, or FILE.py:NAME.")
     widths: tuple[int, ...] = option((), "The layers of cnn and of relation_network's trunk.")
     width_factor: float = option(1.0, "Scales the channels of every backbone.")
     hidden: int = option(256, "The width of the layers that answer a question.")
     grid: int | None = option(None, "The cells a side that the last map is averaged in.")
-    dropout: float | None = option(None, "By default 0.1, and 0.2 within the DenseNets.")
+    dropout: float | None = option(None, "The dropout rate; by default 0.1, or 0.2 in DenseNets.")
     passes: int = option(2, "NFM's passes.")
     heads: int = option(4, "NFM's attention heads.")
     head_size: int = option(16, "The size of each head's key and value.")
@@ -64,8 +73,8 @@ class Config(StudyConfig):
 
     epochs: int | None = option(None, "Passes over the training images.")
     batch_size: int | None = option(None, "Images per step, each with all of its questions.")
-    learning_rate: float | None = option(None, "Adam's.")
-    weight_decay: float | None = option(None, "Decoupled, as in AdamW.")
+    learning_rate: float | None = option(None, "Adam's learning rate.")
+    weight_decay: float | None = option(None, "Decoupled weight decay, as in AdamW.")
     l2: float | None = option(None, "Weight decay that joins the gradient.")
     cosine: bool | None = option(None, "Whether the rate falls to 0 along a cosine.")
     settling_batches: int = option(
@@ -75,18 +84,16 @@ class Config(StudyConfig):
     def __post_init__(self) -> None:
         task, kind = choose(self.task, PROTOCOLS, "task"), choose(self.kind, SYNBOLS_KINDS, "kind")
         models = listed("models", self.models, minimum=0) or PROTOCOLS[task]["models"]
-        settled: dict[str, Any] = {
-            "task": task,
-            "kind": kind,
-            "variants": resolve_variants(task, kind, listed("variants", self.variants)),
-            "models": tuple(dict.fromkeys(map(_model, models))),
-            "widths": tuple(listed("widths", self.widths, minimum=0)),
-            "fonts": tuple(map(os.fspath, listed("fonts", self.fonts, minimum=0))),
-        }
-        if isinstance(self.data, str | os.PathLike):
-            settled["data"] = os.fspath(self.data) or None
-        for name, value in settled.items():
-            object.__setattr__(self, name, value)
+        settle(
+            self,
+            task=task,
+            kind=kind,
+            variants=resolve_variants(task, kind, listed("variants", self.variants)),
+            models=tuple(dict.fromkeys(map(_model, models))),
+            widths=tuple(listed("widths", self.widths, minimum=0)),
+            fonts=tuple(map(os.fspath, listed("fonts", self.fonts, minimum=0))),
+            data=as_path(self.data),
+        )
         self._check_numbers()
         self._check_sources()
 
@@ -97,20 +104,12 @@ class Config(StudyConfig):
         return usual[name] if getattr(self, name) is None else getattr(self, name)
 
     def _check_numbers(self) -> None:
-        for name in (*_COUNTS, "eval_every", "top_k", "data_seed", "settling_batches"):
-            if (value := getattr(self, name)) is not None:
-                require_count(name, value, minimum=int(name in _COUNTS))
-        for width in self.widths:
-            require_count("A width", width)
-        for name, limit in _LIMITS.items():
-            if (value := max(listed(name, getattr(self, name), minimum=0), default=0)) > limit:
-                raise InputError(f"{name} must be at most {limit:,}, not {value:,}.")
-        for name in ("learning_rate", "width_factor"):
-            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
-                raise InputError(f"{name} must be above 0, not {value}.")
+        require_counts(self, _COUNTS)
+        require_number("width_factor", self.width_factor, above=0, at_most=16)
+        if self.learning_rate is not None:
+            require_number("learning_rate", self.learning_rate, above=0)
         for name in ("weight_decay", "l2", "dropout"):
-            if not 0 <= (value := getattr(self, name) or 0) < 1:
-                raise InputError(f"{name} must be from 0 to below 1, not {value}.")
+            require_number(name, getattr(self, name) or 0, at_least=0, below=1)
 
     def _check_sources(self) -> None:
         if self.data is not None and self.task.endswith("clevr"):
