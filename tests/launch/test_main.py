@@ -1,4 +1,5 @@
 import dataclasses
+import runpy
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from commands import TESTS, python
 
 from ood_jax.data import Dataset, tinted_digits
 from ood_jax.launch import main as launcher
+from ood_jax.launch import runtime
 from ood_jax.launch.flags import FLAGS, parse
 from ood_jax.launch.settings import named_configs, resolve
 from ood_jax.studies import STUDIES, linear
@@ -15,7 +17,7 @@ from ood_jax.studies import STUDIES, linear
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # JAX may have started in this process, after which its devices are fixed.
-    monkeypatch.setattr(launcher.runtime, "configure", launcher.runtime._join_hosts)
+    monkeypatch.setattr(runtime, "configure", runtime._join_hosts)
 
 
 def config_of(*arguments):
@@ -134,6 +136,24 @@ def test_help_lists_studies_configs_and_fields(capsys):
     for study in STUDIES.values():
         fields = [field.name for field in dataclasses.fields(study.config_type)]
         assert all(name in text for name in [study.name, *named_configs(study), *fields])
+
+
+def test_help_is_current():
+    written = (TESTS.parent / "launch/help.txt").read_text()
+    generator = runpy.run_path(str(TESTS.parent / "tools/help_text.py"))
+    assert written == generator["help_text"](), "Run `make docs`."
+
+
+def test_a_studys_help_leaves_out_the_others_and_loads_no_jax():
+    script = """
+import sys
+from ood_jax.launch.main import main
+main(["Games", "--help"])
+assert not {"jax", "numpy"} & set(sys.modules)
+"""
+    text = python("-c", script)
+    assert all(part in text for part in ("Usage:", "--workdir", "--config.vocab_size"))
+    assert "Study linear" not in text
 
 
 @pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)

@@ -1,0 +1,81 @@
+"""What the `ood-jax` command does."""
+
+import dataclasses
+import pathlib
+
+import jax
+
+from ood_jax import sweep
+from ood_jax.analysis import Report, sweep_report, write_report
+from ood_jax.analysis.text import to_csv
+from ood_jax.errors import InputError, choose
+from ood_jax.launch import runtime
+from ood_jax.launch.flags import FLAGS, parse, parse_shard
+from ood_jax.launch.settings import resolve
+from ood_jax.studies import STUDIES, Study, dro
+
+
+def execute(arguments: list[str]) -> None:
+    """Runs a study, a report or a prediction."""
+    fields = {f.name for study in STUDIES.values() for f in dataclasses.fields(study.config_type)}
+    words, overrides = parse(arguments, fields)
+    command = choose(words[0] if words else "", [*STUDIES, "report", "predict"], "study or command")
+    if command == "report":
+        _report(words[1:], overrides)
+    elif command == "predict":
+        _predict(words[1:], overrides)
+    elif FLAGS["method"].present:
+        raise InputError("--method is for `ood-jax predict`.")
+    elif len(words) > 1:
+        raise InputError(f"Unexpected {words[1]!r}. Flags look like --config.algorithms=erm,iga.")
+    else:
+        _run(STUDIES[command], overrides)
+
+
+def _run(study: Study, overrides: dict[str, str]) -> None:
+    shard = parse_shard(FLAGS.shard)
+    workdir = FLAGS.workdir or f"results/{study.name}-{pathlib.Path(FLAGS.config).stem.casefold()}"
+    runtime.configure()  # First, as a config file may start JAX.
+    config = resolve(study, FLAGS.config, overrides)
+    if FLAGS.dry_run:
+        print(study.dry_run(config, workdir, shard=shard))
+        return
+    report = study.run(config, workdir, shard=shard)
+    if jax.process_index() == 0:
+        _show(report, workdir)
+    effort = report.results.effort
+    if report.results.trials:
+        print(
+            f"Trained {effort.runs:,} runs here in {effort.train_seconds:.1f} s, after "
+            f"{effort.compile_seconds:.1f} s of compiling."
+        )
+
+
+def _report(words: list[str], overrides: dict[str, str]) -> None:
+    folders = [*words, *([FLAGS.workdir] if FLAGS.workdir else [])]
+    if len(folders) != 1 or overrides or FLAGS["config"].present or FLAGS.dry_run:
+        raise InputError(
+            "`ood-jax report` takes one workdir and nothing else. To change a setting, run the "
+            "study again: it repeats no finished run."
+        )
+    results = sweep.load(folders[0])
+    study = STUDIES.get(str(results.about.get("study"))) if "config" in results.about else None
+    report = study.report(results) if study else sweep_report(results)
+    write_report(report, folders[0])
+    _show(report, folders[0])
+
+
+def _predict(words: list[str], overrides: dict[str, str]) -> None:
+    paths = [*([FLAGS.workdir] if FLAGS.workdir else []), *words]
+    if len(paths) != 2 or overrides.keys() - {"model"} or FLAGS["config"].present or FLAGS.dry_run:
+        raise InputError(
+            "`ood-jax predict` takes a dro workdir and a table, and for your own model "
+            "--config.model=FILE.py:NAME."
+        )
+    model = dro.load_model(paths[0], overrides.get("model"))
+    print(to_csv(model.predict(paths[1], FLAGS.method)), end="")
+
+
+def _show(report: Report, workdir: str) -> None:
+    print(report.to_markdown(tables=report.headlines))
+    print(f"Tables and plots: {workdir.rstrip('/')}/report.html")
