@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(abspath $(VENV))/bin
 INSTALL = "$(BIN)/python" -m pip install --disable-pip-version-check -c requirements.txt
 
-.PHONY: install quickstart test test-weights lint
+.PHONY: install quickstart test test-weights lint docs benchmarks
 
 install: $(VENV)/.installed
 
@@ -16,6 +16,16 @@ test: $(VENV)/.installed-dev
 # Downloads 150 MB of published weights from the Hugging Face hub.
 test-weights: $(VENV)/.installed-dev
 	"$(BIN)/pytest" -q -m weights tests/pretrained
+
+# Installs PyTorch as the baseline. OPTIONS are those of benchmarks/run.py.
+benchmarks: install
+	$(INSTALL) -e '.[benchmark]'
+	"$(BIN)/python" benchmarks/run.py $(OPTIONS)
+
+# Writes the API reference and the text of --help, both of which tests hold to the source.
+docs: $(VENV)/.installed-dev
+	"$(BIN)/python" tools/api_reference.py
+	"$(BIN)/python" tools/help_text.py
 
 # mypy and import-linter need launch/ and configs/ where an installation puts them.
 lint: $(VENV)/.installed-dev

@@ -1,29 +1,24 @@
 """The GLS learner's speed and memory: python benchmarks/continual.py mnist.npz"""
 
-import concurrent.futures
-import multiprocessing
-import os
-import resource
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
 
 import numpy as np
+from common import LAUNCHER, peak_gigabytes, report_cost, report_ratio, timed_python
 
 SETTING = {"q": 0.336, "b": 0.331, "epsilon": 0.01}
 
 
-def seconds(function) -> tuple[float, float]:
-    """The medians of wall and CPU time, after a first call."""
+def seconds(function) -> np.ndarray:
+    """Wall and CPU times, [2, rounds], after a first call."""
     function()
     rounds = []
     for _ in range(7):
         began = time.perf_counter(), time.process_time()
         function()
         rounds.append((time.perf_counter() - began[0], time.process_time() - began[1]))
-    return tuple(map(statistics.median, zip(*rounds, strict=True)))
+    return np.transpose(rounds)
 
 
 def time_encoding(path: str) -> None:
@@ -37,25 +32,19 @@ def time_encoding(path: str) -> None:
     assert np.array_equal(encode(), table[images])
     ours, theirs = seconds(encode), seconds(lambda: table[images])
     for index, clock in enumerate(("wall", "CPU")):
-        print(
-            f"Encoding {len(images):,} images, {clock} time: NumPy {1e3 * theirs[index]:.0f} ms, "
-            f"ood_jax {1e3 * ours[index]:.0f} ms; {ours[index] / theirs[index]:.2f} times its time "
-            "(target 2)"
-        )
+        name = f"continual: encoding {len(images):,} images, {clock} time"
+        report_ratio(name, theirs[index], ours[index], 1 / 2, baseline="NumPy")
 
 
 def time_command(path: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        flags = {"data": path, "learners": "gls", "seeds": 100}
-        command = [sys.executable, "-m", "ood_jax.launch", "continual", f"--workdir={folder}/work"]
-        command += [f"--config.{name}={value}" for name, value in flags.items()]
-        began, variables = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": folder}
-        done = subprocess.run(command, env=variables, check=True, capture_output=True, text=True)
-        print(f"100 seeds, with nothing cached: {time.perf_counter() - began:.1f} s (target 30)")
-        print(*(line for line in done.stdout.splitlines() if line.startswith(("| gls", "Trained"))))
+        flags = f"--config.data={path}", "--config.learners=gls", "--config.seeds=100"
+        command = *LAUNCHER, "continual", *flags, f"--workdir={folder}/work"
+        seconds = timed_python(*command, cache=f"{folder}/cache").seconds
+    report_cost("continual: Split-MNIST with 100 seeds, wall time", seconds, "s", 30)
 
 
-def peak_megabytes(samples: int) -> float:
+def learn_stream(samples: int) -> None:
     import jax
 
     from ood_jax import algorithms, ops
@@ -67,17 +56,12 @@ def peak_megabytes(samples: int) -> float:
         batch = rng.integers(0, 256, (1000, 784), np.uint8), rng.integers(0, 10, 1000)
         state = jax.block_until_ready(update(learner, key, state, algorithms.Samples(*batch)))
     assert state.counts.sum() == samples
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
 
 
 def main(path: str) -> None:
-    context = multiprocessing.get_context("spawn")
-    # First, as a child's peak starts from its parent's.
-    with concurrent.futures.ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        for count in (20_000, 2_000_000):
-            print(
-                f"Peak for {count:,} samples: {pool.submit(peak_megabytes, count).result():.0f} MB"
-            )
+    for count in (20_000, 2_000_000):
+        peak = peak_gigabytes(learn_stream, count)
+        report_cost(f"continual: peak memory for {count:,} samples", peak, "GB")
     time_command(path)
     time_encoding(path)
 

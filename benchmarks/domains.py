@@ -2,33 +2,22 @@
 
 Names after the table, such as erm or cnn, choose among the comparisons.
 
-Needs the `benchmark` extra. Each side keeps every core busy, PyTorch with one process per core, and
-they take turns so that a busy machine slows both. Our time includes splitting the data, a last
-evaluation and writing the records; PyTorch's is its sampling and updates alone.
+Our time includes splitting the data, a last evaluation and writing the records; PyTorch's is its
+sampling and updates alone.
 """
 
-import concurrent.futures
 import dataclasses
-import multiprocessing
-import os
-import statistics
 import sys
 
 import numpy as np
+from common import CORES, report_ratio, torch_seconds, use_cpu
 
-CORES = len(os.sched_getaffinity(0))
 ROUNDS = 3
 # The model's widths and strides, an image's shape, rows per environment and step, and steps.
 CONVOLUTIONAL = {
     "mnist_cnn": ((64, 128, 128, 128), (1, 2, 1, 1), (28, 28, 2), 64, 15),
     "cnn": ((32, 64, 128), (2, 2, 2), (64, 64, 3), 32, 100),
 }
-
-
-def torch_seconds(*arguments) -> float:
-    import torch_domains
-
-    return torch_domains.cpu_seconds_per_step(*arguments)
 
 
 def training_rows(trial) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -44,7 +33,7 @@ def training_rows(trial) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(x[env][mask[env]], y[env][mask[env]]) for env in range(len(x))]
 
 
-def compare(name: str, config, model, target: str, pool: concurrent.futures.Executor) -> None:
+def compare(name: str, config, model, target: float) -> None:
     from ood_jax.studies import domains
     from ood_jax.sweep import sweep
 
@@ -52,56 +41,41 @@ def compare(name: str, config, model, target: str, pool: concurrent.futures.Exec
     environments = training_rows(trials[0])
     inputs = environments[0][0].shape[1]
     job = config.algorithms[0], (model[0], inputs, *model[1:], 2), environments
-    theirs, efforts = [], []
+    theirs, ours = [], []
     for _ in range(ROUNDS):
-        arguments = *job, config.batch_size, config.steps
-        workers = [pool.submit(torch_seconds, *arguments) for _ in range(CORES)]
-        theirs.append(statistics.mean(worker.result() for worker in workers))
-        efforts.append(sweep(trials, config.seeds, progress=False).effort)
-    ours = [effort.cpu_seconds / (effort.runs * config.steps) for effort in efforts]
-    ratios = np.divide(theirs, ours)
-    busy = statistics.median(effort.cpu_seconds / effort.train_seconds for effort in efforts)
-    print(
-        f"{name}: PyTorch {1e6 * np.median(theirs):,.0f} µs, ood_jax {1e6 * np.median(ours):,.0f}"
-        f" µs a step; {np.median(ratios):.2f} times as fast (rounds {ratios.min():.2f} to "
-        f"{ratios.max():.2f}; target {target}); {busy:.2f} of {CORES} cores busy; compiling "
-        f"{efforts[0].compile_seconds:.1f} s",
-        flush=True,
-    )
+        theirs.append(torch_seconds("torch_domains", *job, config.batch_size, config.steps))
+        effort = sweep(trials, config.seeds, progress=False).effort
+        ours.append(effort.cpu_seconds / (effort.runs * config.steps))
+    report_ratio(f"domains: a step of `{config.algorithms[0]}` on `{name}`", theirs, ours, target)
 
 
 def main(table: str, *chosen: str) -> None:
-    import jax
-
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_num_cpu_devices", CORES)
+    use_cpu()
     from ood_jax.studies import domains
 
     adult = {"data": table, "label": "income", "env": "race", "test_envs": "Black"}
     base = domains.Config(**adult, draws=20, seeds=3, steps=1000, eval_every=0)
-    context, rng = multiprocessing.get_context("spawn"), np.random.default_rng(0)
-    with concurrent.futures.ProcessPoolExecutor(CORES, mp_context=context) as pool:
-        for name in ("erm", "irm_v1", "group_dro"):
-            if chosen and name not in chosen:
-                continue
-            compare(name, dataclasses.replace(base, algorithms=name), ("mlp", (64, 64)), "3", pool)
-        for name, (hidden, strides, shape, batch_size, steps) in CONVOLUTIONAL.items():
-            if chosen and name not in chosen:
-                continue
-            # Few images, so that evaluating them is a small part of so short a run.
-            x = rng.integers(0, 256, (120, *shape), np.uint8)
-            config = domains.Config(
-                data=(x, rng.integers(0, 2, 120), np.arange(120) % 3),
-                test_envs="0",
-                model=name,
-                algorithms="erm",
-                batch_size=batch_size,
-                draws=1,
-                seeds=CORES,
-                steps=steps,
-                eval_every=0,
-            )
-            compare(name, config, ("cnn", hidden, strides), "1 / 1.5 = 0.67", pool)
+    for name in ("erm", "irm_v1", "group_dro"):
+        if not chosen or name in chosen:
+            compare("mlp", dataclasses.replace(base, algorithms=name), ("mlp", (64, 64)), 3)
+    rng = np.random.default_rng(0)
+    for name, (hidden, strides, shape, batch_size, steps) in CONVOLUTIONAL.items():
+        if chosen and name not in chosen:
+            continue
+        # Few images, so that evaluating them is a small part of so short a run.
+        x = rng.integers(0, 256, (120, *shape), np.uint8)
+        config = domains.Config(
+            data=(x, rng.integers(0, 2, 120), np.arange(120) % 3),
+            test_envs="0",
+            model=name,
+            algorithms="erm",
+            batch_size=batch_size,
+            draws=1,
+            seeds=CORES,
+            steps=steps,
+            eval_every=0,
+        )
+        compare(name, config, ("cnn", hidden, strides), 1 / 1.5)
 
 
 if __name__ == "__main__":

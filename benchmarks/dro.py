@@ -3,33 +3,28 @@
 Every command starts with an empty compilation cache.
 """
 
-import os
 import pathlib
-import subprocess
 import sys
 import tempfile
-import time
 
 import numpy as np
 import pandas as pd
+from common import LAUNCHER, report_cost, timed_python
 from scipy import optimize, special
 
 LABEL, GROUPS, L2 = "income", ["race", "sex"], 0.005
 
 
-def command(name: str, table: pathlib.Path, *flags: str) -> pd.DataFrame:
+def command(name: str, table: pathlib.Path, *flags: str, limits=(None, None)) -> pd.DataFrame:
     """Prints what the command cost, and returns its summary."""
     settings = {"data": table, "label": LABEL, "groups": ",".join(GROUPS)}
     with tempfile.TemporaryDirectory() as folder:
-        arguments = [sys.executable, "-m", "ood_jax.launch", "dro", f"--workdir={folder}/out"]
-        arguments += [*(f"--config.{field}={value}" for field, value in settings.items()), *flags]
-        variables, began = os.environ | {"XDG_CACHE_HOME": folder}, time.perf_counter()
-        with subprocess.Popen(arguments, env=variables, stdout=subprocess.PIPE, text=True) as child:
-            last_line = child.stdout.read().splitlines()[-1]
-            _, _, usage = os.wait4(child.pid, 0)
-        seconds, stops = time.perf_counter() - began, pd.read_csv(f"{folder}/out/stops.csv")
-        print(f"{name}: {seconds:.1f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB. {last_line}")
-        print(stops.to_string(index=False), flush=True)
+        arguments = [f"--config.{field}={value}" for field, value in settings.items()]
+        arguments += [*flags, f"--workdir={folder}/out"]
+        done = timed_python(*LAUNCHER, "dro", *arguments, cache=f"{folder}/cache")
+        report_cost(f"dro: {name}, wall time", done.seconds, "s", limits[0])
+        report_cost(f"dro: {name}, peak memory", done.gigabytes, "GB", limits[1])
+        print(done.lines[-1], pd.read_csv(f"{folder}/out/stops.csv").to_string(), sep="\n")
         return pd.read_csv(f"{folder}/out/summary.csv")
 
 
@@ -72,11 +67,11 @@ def scipy_worst_excess(frame: pd.DataFrame) -> dict[str, float]:
 
 def main(table: pathlib.Path) -> None:
     frame = pd.read_csv(table)
-    command("The table", table)
+    command("the table", table, limits=(60, 2))
     with tempfile.TemporaryDirectory() as folder:
         pd.concat([frame] * 10).to_csv(longer := pathlib.Path(folder, "ten.csv"), index=False)
-        command("Ten times its rows", longer)
-    summary = command("All rows", table, "--config.test_fraction=0", "--config.seeds=1")
+        command("ten times its rows", longer)
+    summary = command("one seed on all rows", table, "--config.test_fraction=0", "--config.seeds=1")
     ours = summary.query("group == 'worst' and metric == 'train_excess_risk'").set_index("method")
     for method, value in scipy_worst_excess(frame).items():
         print(f"Worst excess of {method}: {ours['mean'][method]:.5f}; SciPy {value:.5f}")

@@ -1,31 +1,20 @@
 """Feature extraction's speed, memory and accuracy: python benchmarks/features.py PHOTOS
 
-PHOTOS is a folder of JPEG files whose names start with their ImageNet class, such as 001_fish.jpg.
-Needs the `benchmark` extra, and downloads the weights. PyTorch runs in a process per core, at its
-best batch size. Both sides decode the files, and ours also writes its cache.
+PHOTOS is a folder of JPEG files. Those whose names start with their ImageNet class, such as
+001_fish.jpg, are scored. It downloads the weights. PyTorch runs at its best batch size. Both sides
+decode the files, and ours also writes its cache.
 """
 
-import concurrent.futures
-import multiprocessing
-import os
 import pathlib
 import re
-import resource
-import statistics
 import sys
 import tempfile
 import time
 
 import numpy as np
+from common import CORES, peak_gigabytes, report_cost, report_ratio, torch_seconds, use_cpu
 
-CORES = len(os.sched_getaffinity(0))
 ROUNDS, IMAGES, SIZE, TORCH_BATCHES = 3, 96, 224, (2, 16)
-
-
-def torch_seconds(*arguments) -> float:
-    import torch_resnet
-
-    return torch_resnet.cpu_seconds_per_image(*arguments)
 
 
 def extract(backbone, images, size: int = SIZE) -> np.ndarray:
@@ -35,7 +24,7 @@ def extract(backbone, images, size: int = SIZE) -> np.ndarray:
         return extract_features(backbone, images, size=size, cache=cache).read()
 
 
-def compare(name: str, paths: list[str], pool: concurrent.futures.Executor) -> None:
+def compare(name: str, paths: list[str]) -> None:
     from ood_jax.pretrained import load_resnet
 
     backbone = load_resnet(name)
@@ -43,34 +32,24 @@ def compare(name: str, paths: list[str], pool: concurrent.futures.Executor) -> N
     extract(backbone, paths[:1])
 
     def theirs(batch: int) -> float:
-        shares = (paths[core::CORES] for core in range(CORES))
-        workers = [pool.submit(torch_seconds, shape, share, SIZE, batch) for share in shares]
-        return statistics.mean(worker.result() for worker in workers)
+        return torch_seconds("torch_resnet", shape, paths[::CORES], SIZE, batch)
 
-    rounds = []
+    ours, other = [], []
     for _ in range(ROUNDS):
-        began = time.process_time(), time.perf_counter()
+        began = time.process_time()
         extract(backbone, paths)
-        ours = np.subtract((time.process_time(), time.perf_counter()), began) / len(paths)
-        rounds.append((*ours, min(map(theirs, TORCH_BATCHES))))
-    cpu, wall, other = np.transpose(rounds)
-    print(
-        f"{name}: PyTorch {1e3 * np.median(other):.0f} ms of CPU an image, ood_jax "
-        f"{1e3 * np.median(cpu):.0f}; {np.median(cpu / other):.2f} times its time (rounds "
-        f"{min(cpu / other):.2f} to {max(cpu / other):.2f}; target 1.5); "
-        f"{1 / np.median(wall):.1f} images a second on {CORES} cores",
-        flush=True,
-    )
+        ours.append((time.process_time() - began) / len(paths))
+        other.append(min(map(theirs, TORCH_BATCHES)))
+    report_ratio(f"features: an image through `{name}`", other, ours, 1 / 1.5)
 
 
-def peak_megabytes(count: int) -> float:
-    """Of a process that extracts from so many tiny images, and does not read the result."""
+def extract_tiny(count: int) -> None:
+    """Extracts from so many tiny images, and does not read the result."""
     from ood_jax.pretrained import extract_features, load_resnet
 
     images = np.random.default_rng(0).integers(0, 256, (count, 4, 4, 3), np.uint8)
     with tempfile.TemporaryDirectory() as cache:
         extract_features(load_resnet(), images, size=32, cache=cache)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
 
 
 def score(paths: list[str]) -> None:
@@ -87,22 +66,15 @@ def score(paths: list[str]) -> None:
 
 
 def main(folder: str) -> None:
-    import jax
-
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_num_cpu_devices", CORES)
+    for count in (2000, 20_000):
+        peak = peak_gigabytes(extract_tiny, count)
+        report_cost(f"features: peak memory for {count:,} images", peak, "GB")
+    use_cpu()
     paths = sorted(map(str, pathlib.Path(folder).glob("*.jpg")))
-    context = multiprocessing.get_context("spawn")
-    # First, as a child's peak starts from its parent's.
-    with concurrent.futures.ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        for count in (2000, 20_000):
-            print(
-                f"Peak for {count:,} images: {pool.submit(peak_megabytes, count).result():.0f} MB"
-            )
-    with concurrent.futures.ProcessPoolExecutor(CORES, context) as pool:
-        for name in ("resnet50", "resnet18"):
-            compare(name, paths[:IMAGES], pool)
-    score(paths)
+    for name in ("resnet50", "resnet18"):
+        compare(name, paths[:IMAGES])
+    if labelled := [path for path in paths if pathlib.Path(path).name[0].isdecimal()]:
+        score(labelled)
 
 
 if __name__ == "__main__":

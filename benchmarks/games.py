@@ -1,30 +1,18 @@
 """Referential games against PyTorch on the same cores: python benchmarks/games.py
 
-Needs the `benchmark` extra. The game is EGG's objects game: 480 objects of three raw integers, 9
-distractors, GRUs of 128, and up to 3 soft symbols out of 10. The method is that of
-benchmarks/domains.py.
+The game is EGG's objects game: 480 objects of three raw integers, 9 distractors, GRUs of 128, and
+up to 3 soft symbols out of 10.
 """
 
-import concurrent.futures
-import multiprocessing
-import os
-import resource
-import statistics
 import time
 
 import numpy as np
+from common import CORES, peak_gigabytes, report_cost, report_ratio, torch_seconds, use_cpu
 
-CORES = len(os.sched_getaffinity(0))
 ROUNDS, STEPS = 3, 2000
 
 
-def torch_seconds(*arguments) -> float:
-    import torch_games
-
-    return torch_games.cpu_seconds_per_step(*arguments)
-
-
-def compare(pool: concurrent.futures.Executor) -> None:
+def compare() -> None:
     from ood_jax import data
     from ood_jax.studies import games
     from ood_jax.sweep import sweep
@@ -40,20 +28,13 @@ def compare(pool: concurrent.futures.Executor) -> None:
         return results.effort.cpu_seconds / (CORES * STEPS)
 
     def theirs(once: bool) -> float:
-        workers = [pool.submit(torch_seconds, objects, once, STEPS // 4) for _ in range(CORES)]
-        return statistics.mean(worker.result() for worker in workers)
+        return torch_seconds("torch_games", objects, once, STEPS // 4)
 
     rounds = [(ours(True), ours(False), theirs(False), theirs(True)) for _ in range(ROUNDS)]
-    independent, shared, as_egg, once = 1e3 * np.transpose(rounds)
-    print(f"PyTorch: {np.median(as_egg):.2f} ms a step; {np.median(once):.2f} ms encoding once")
-    for name, mine in (("independent rounds", independent), ("shared objects", shared)):
-        ratios = as_egg / mine
-        print(
-            f"ood_jax, {name}: {np.median(mine):.2f} ms; {np.median(ratios):.2f} times as fast "
-            f"(rounds {ratios.min():.2f} to {ratios.max():.2f}; target 3), or "
-            f"{np.median(once / mine):.2f}",
-            flush=True,
-        )
+    independent, shared, as_egg, once = np.transpose(rounds)
+    report_ratio("games: a step, with `independent_rounds`", as_egg, independent, 3)
+    report_ratio("games: a step, by default", as_egg, shared, 3)
+    report_ratio("games: the same, and PyTorch encodes once", once, shared, None)
 
 
 def time_topsim() -> None:
@@ -63,11 +44,7 @@ def time_topsim() -> None:
     messages = np.random.default_rng(0).integers(0, 50, (len(meanings), 3))
     began = time.perf_counter()
     analysis.topsim(meanings, messages, progress=False)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
-    print(
-        f"topsim over all pairs of {len(meanings):,} objects: {time.perf_counter() - began:.1f} s "
-        f"(target 60), in a process of {peak:.0f} MB"
-    )
+    report_cost("games: topsim of 43,200 objects, wall time", time.perf_counter() - began, "s", 60)
 
 
 def time_encoders() -> None:
@@ -84,21 +61,14 @@ def time_encoders() -> None:
         began = time.process_time()
         for _ in range(20):
             jax.block_until_ready(gradient(weights, given))
-        print(
-            f"GCN's gradient on 128 graphs, as {name}: {50 * (time.process_time() - began):.1f} ms"
-        )
+        report_cost(f"games: a GCN's gradient on {name}", 50 * (time.process_time() - began), "ms")
 
 
 def main() -> None:
-    import jax
-
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_num_cpu_devices", CORES)
-    time_topsim()
+    report_cost("games: peak memory of that topsim", peak_gigabytes(time_topsim), "GB", 2)
+    use_cpu()
     time_encoders()
-    context = multiprocessing.get_context("spawn")
-    with concurrent.futures.ProcessPoolExecutor(CORES, mp_context=context) as pool:
-        compare(pool)
+    compare()
 
 
 if __name__ == "__main__":

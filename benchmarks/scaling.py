@@ -5,11 +5,10 @@ A run is 1,000 steps on a regression problem of 3 environments by 100 rows.
 
 import dataclasses
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
+
+from common import report_cost, timed_python
 
 STUDY = [
     *("linear", "--config=thesis", "--config.problems=example1"),
@@ -38,22 +37,10 @@ def launch_and_print_effort() -> None:
 
 def measure(runs: int, workdir: str, cache: str) -> dict[str, float]:
     flags = [f"--config.seeds={runs // RUNS_PER_SEED}", f"--workdir={workdir}"]
-    environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": cache}
-    began = time.perf_counter()
-    with subprocess.Popen(
-        [sys.executable, __file__, *STUDY, *flags], env=environment, stdout=subprocess.PIPE
-    ) as process:
-        effort = json.loads(process.stdout.read().splitlines()[-1])
-        _, _, usage = os.wait4(process.pid, 0)
-    total = time.perf_counter() - began
-    own = total - effort["compile_seconds"] - effort["device_seconds"]
-    print(
-        f"{runs:,} runs, {effort['runs']:,} trained: {total:.1f} s, of which compiling "
-        f"{effort['compile_seconds']:.1f}, on the devices {effort['device_seconds']:.1f} and all "
-        f"else {own:.1f}; peak memory {usage.ru_maxrss * 1024 / 1e9:.2f} GB",
-        flush=True,
-    )
-    return {**effort, "total": total, "own": own}
+    done = timed_python(__file__, *STUDY, *flags, cache=cache)
+    effort = json.loads(done.lines[-1])
+    own = done.seconds - effort["compile_seconds"] - effort["device_seconds"]
+    return {**effort, "total": done.seconds, "own": own, "peak": done.gigabytes}
 
 
 def main() -> None:
@@ -61,12 +48,14 @@ def main() -> None:
         small = measure(10_000, f"{folder}/small", f"{folder}/small-cache")
         large = measure(100_000, f"{folder}/large", f"{folder}/large-cache")
         resumed = measure(100_000, f"{folder}/large", f"{folder}/large-cache")
-    print(f"Start-up, planning, writing and reporting: {large['own']:.1f} s (target 20)")
-    print(
-        f"Ten times the runs: {large['total'] / small['total']:.1f} times the time, or "
-        f"{large['train_seconds'] / small['train_seconds']:.1f} for training alone (target 11)"
-    )
-    print(f"Resuming the finished sweep: {resumed['total']:.1f} s (target 15)")
+    report_cost("engine: 10,000 runs, wall time", small["total"], "s")
+    report_cost("engine: 100,000 runs, wall time", large["total"], "s")
+    report_cost("engine: of that, compiling", large["compile_seconds"], "s")
+    report_cost("engine: of that, starting, planning, writing and reporting", large["own"], "s", 20)
+    report_cost("engine: peak memory for 100,000 runs", large["peak"], "GB")
+    growth = large["train_seconds"] / small["train_seconds"]
+    report_cost("engine: training time for ten times the runs", growth, "times", 11)
+    report_cost("engine: running the finished 100,000 again", resumed["total"], "s", 15)
 
 
 if __name__ == "__main__":

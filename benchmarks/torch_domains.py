@@ -56,7 +56,7 @@ def make_objective(algorithm: str, network: nn.Module, n_envs: int):
     return {"erm": erm, "irm_v1": irm_v1, "group_dro": group_dro}[algorithm]
 
 
-def cpu_seconds_per_step(
+def cpu_seconds(
     algorithm: str,
     model: tuple,
     environments: list[tuple[np.ndarray, np.ndarray]],

@@ -45,7 +45,7 @@ class Pair(nn.Module):
         return loss.mean()
 
 
-def cpu_seconds_per_step(objects, once: bool, steps: int) -> float:
+def cpu_seconds(objects, once: bool, steps: int) -> float:
     """On one thread. The rounds are drawn beforehand, and nothing is logged."""
     torch.set_num_threads(1)
     pair, objects = Pair(once), torch.tensor(objects)

@@ -60,7 +60,7 @@ def make_step(algorithm: str, loss: str, x: np.ndarray, y: np.ndarray, layer: to
     return adam_step
 
 
-def cpu_seconds_per_step(algorithm: str, loss: str, x: np.ndarray, y: np.ndarray, steps: int):
+def cpu_seconds(algorithm: str, loss: str, x: np.ndarray, y: np.ndarray, steps: int):
     """The CPU time of one update, after a warm-up."""
     torch.set_num_threads(1)
     step = make_step(algorithm, loss, x, y, torch.nn.Linear(x.shape[-1], 1))

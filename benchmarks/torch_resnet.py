@@ -28,7 +28,7 @@ class Block(nn.Module):
         return self.body(x).add_(self.shortcut(x)).relu_()
 
 
-def cpu_seconds_per_image(
+def cpu_seconds(
     shape: tuple[tuple[int, ...], tuple[int, ...], bool], paths: list[str], size: int, batch: int
 ) -> float:
     """Decoding and the four stages' means, on one thread, with channels last."""

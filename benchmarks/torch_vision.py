@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 
-def cpu_seconds_per_step(
+def cpu_seconds(
     widths: tuple[int, ...], task: tuple[np.ndarray, ...], per_image: bool, size: int, steps: int
 ) -> float:
     """On one thread, with channels last, which is its faster layout.
