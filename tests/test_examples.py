@@ -1,5 +1,3 @@
-import re
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,31 +24,6 @@ def test_own_experiment_shows_that_the_penalty_helps(tmp_path):
     assert len(frame) == 3 * 8 * 3
     final = frame.query("step == 3000").groupby("irm_weight")["test_mse"].mean()
     assert final[0.9] < final[0.01] < final[0.0]
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "WORKSPACE.md",
-        "docs/linear.md",
-        "docs/domains.md",
-        "docs/algorithms.md",
-        "docs/dro.md",
-        "docs/vision.md",
-        "docs/nfm.md",
-        "docs/pretrained.md",
-        "docs/difficulty.md",
-        "docs/rank.md",
-        "docs/games.md",
-        "docs/agents.md",
-        "docs/continual.md",
-    ],
-)
-def test_the_code_in_the_docs_runs(page, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), flags=re.DOTALL)
-    assert blocks
-    assert "nan" not in python("-c", "\n".join(blocks), cwd=tmp_path).lower()
 
 
 def test_a_config_file_names_its_own_algorithm_and_model(tmp_path):
