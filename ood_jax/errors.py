@@ -4,7 +4,7 @@ import difflib
 import math
 import numbers
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import SupportsFloat
 
 __all__ = ["InputError"]
@@ -30,6 +30,13 @@ def unknown(name: object, choices: Collection[str], what: str) -> InputError:
     nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1, cutoff=0.5)
     hint = f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
     return InputError(f"Unknown {what} {name!r}.{hint} Choices: {', '.join(choices)}.")
+
+
+def some(names: Iterable[str], shown: int = 5) -> str:
+    """For a message: the first few names, and how many more there are."""
+    names = list(names)
+    rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + rest
 
 
 def require_count(name: str, value: object, minimum: int = 1, maximum: int | None = None) -> None:

@@ -1,7 +1,6 @@
 """The shape that every method has."""
 
 import abc
-import random
 from typing import ClassVar, Self
 
 from flax import struct
@@ -10,7 +9,7 @@ from jax import Array
 from ood_jax.algorithms.models import Model, Params
 from ood_jax.algorithms.risks import Loss, PreparedBatch, Risks, prepare, risks_at
 from ood_jax.algorithms.risks.autodiff import LOSSES
-from ood_jax.algorithms.search import SearchSpace
+from ood_jax.algorithms.search import SearchSpace, generator_of
 from ood_jax.algorithms.state import LearnerState
 from ood_jax.algorithms.stateful import Forward, StatefulModel, as_stateful
 from ood_jax.data import Batch
@@ -96,7 +95,7 @@ class Learner(Node, abc.ABC):
         """
         if index == 0:
             return self
-        generator, space = random.Random(1000 + index), self.searched() if space is None else space
+        generator, space = generator_of(index), self.searched() if space is None else space
         return self.replace(**{name: draw(generator) for name, draw in space.items()})
 
     def inapplicable(self, n_envs: int) -> str | None:

@@ -25,11 +25,13 @@ class LinearModel:
     """f(x) = x . weight + bias: [..., D] -> [...]. Both start from U(-1/sqrt(D), 1/sqrt(D))."""
 
     def init(self, key: Array, x: Array) -> Params:
+        """The `weight[D]` and `bias` for inputs like x[..., D]."""
         dim = x.shape[-1]
         theta = jax.random.uniform(key, (dim + 1,), minval=-(dim**-0.5), maxval=dim**-0.5)
         return {"weight": theta[:-1], "bias": theta[-1]}
 
     def apply(self, params: Params, x: Array) -> Array:
+        """The outputs [...] for x[..., D], at full precision on every device."""
         return jnp.matmul(x, params["weight"], precision="highest") + params["bias"]
 
 

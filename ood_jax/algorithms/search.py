@@ -8,6 +8,11 @@ from collections.abc import Callable, Mapping
 SearchSpace = Mapping[str, Callable[[random.Random], float]]
 
 
+def generator_of(draw: int) -> random.Random:
+    """The source of a draw's values. Its seed reproduces the linear unit tests' search."""
+    return random.Random(1000 + draw)
+
+
 @dataclasses.dataclass(frozen=True)
 class Uniform:
     """U(low, high)."""
@@ -30,7 +35,7 @@ class LogUniform(Uniform):
 
 
 class OneMinusLogUniform(LogUniform):
-    """1 - 10^U(low, high), for weights whose useful values crowd towards 1."""
+    """1 - base^U(low, high), for weights whose useful values crowd towards 1."""
 
     def __call__(self, generator: random.Random) -> float:
         return 1 - super().__call__(generator)

@@ -14,7 +14,9 @@ from ood_jax.errors import InputError
 
 
 def mean_gap(accuracies: ArrayLike) -> float:
-    """mean_k mean_{i < j} |A_ik - A_jk|, in the accuracies' unit.
+    """mean_k mean_{i < j} |A_ik - A_jk|, in the unit of the accuracies A[E, blocks].
+
+    It is the numerator of `difficulty_ratio`, and keeps the size of the spread.
 
     >>> mean_gap([[10], [30], [50], [70]])
     33.333333333333336
@@ -24,6 +26,10 @@ def mean_gap(accuracies: ArrayLike) -> float:
 
 def difficulty_ratio(accuracies: ArrayLike) -> float:
     """Equation 3.2.1 over unordered pairs: mean_k mean_{i < j} |A_ik - A_jk| / range_i A_ik.
+
+    A[E, blocks] has the accuracies of each training environment's probes.
+    Laleh, "Rethinking Continual Learning Approach and Study Out-Of-distribution Generalization
+    Algorithms", 2023.
 
     It is always 1 for two environments and 2/3 for three, and is the same for any size of spread.
     A block whose accuracies are equal has 0/0, and is left out with a warning. If all are, the

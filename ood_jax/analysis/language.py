@@ -57,16 +57,20 @@ def topsim(
 def posdis(meanings: ArrayLike, messages: ArrayLike, *, end_symbol: bool = False) -> float:
     """The mean over positions j of (I(s_j; a_1) - I(s_j; a_2)) / H(s_j).
 
-    a_1 and a_2 are the two attributes that the symbol s_j says most about. Constant positions are
-    left out, and with none left or one attribute it is NaN. Chaabouni et al., "Compositionality and
-    Generalization in Emergent Languages", 2020.
+    a_1 and a_2 are the two attributes of meanings[N, A] that the symbol s_j of messages[N, L] says
+    most about. Constant positions are left out, and with none left or one attribute it is NaN.
+    Chaabouni et al., "Compositionality and Generalization in Emergent Languages", 2020.
     """
     meanings, messages = _coded(meanings, messages, end_symbol)
     return _mean_gap(meanings, messages.T)
 
 
 def bosdis(meanings: ArrayLike, messages: ArrayLike, *, end_symbol: bool = False) -> float:
-    """`posdis`, with how often a message has each symbol in place of what is at each position."""
+    """`posdis`, with how often a message has each symbol in place of what is at each position.
+
+    For meanings[N, A] and messages[N, L]. Chaabouni et al., "Compositionality and Generalization in
+    Emergent Languages", 2020.
+    """
     meanings, messages = _coded(meanings, messages, end_symbol)
     symbols = np.unique(messages[messages > 0])
     return _mean_gap(meanings, ((messages == symbol).sum(axis=1) for symbol in symbols))
@@ -114,7 +118,7 @@ def nmi(labels: ArrayLike, symbols: ArrayLike, *, permutations: int = 999) -> NM
 
 
 def symbols_used(messages: ArrayLike, *, end_symbol: bool = False) -> int:
-    """How many different symbols the messages hold, without the end symbol."""
+    """How many different symbols messages[N, L] hold, without the end symbol."""
     _, messages = _coded(messages, messages, end_symbol)
     return len(np.unique(messages[messages > 0]))
 
@@ -131,7 +135,10 @@ def vocabulary_overlap(messages: ArrayLike, *, end_symbol: bool = False) -> floa
 
 
 def speaker_agreement(messages: ArrayLike, *, end_symbol: bool = False) -> float:
-    """The share of objects for which two speakers send the same message, averaged likewise."""
+    """The share of objects for which two speakers send the same message.
+
+    It is the mean over the pairs of speakers in messages[speakers, N, L], and NaN for one speaker.
+    """
     spoken = [*_by_speaker(messages, end_symbol)]
     return _over_pairs((a == b).all(axis=1).mean() for a, b in itertools.combinations(spoken, 2))
 

@@ -1,6 +1,5 @@
 """Figures of images and of attention."""
 
-import math
 import textwrap
 from collections.abc import Mapping, Sequence
 
@@ -8,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from ood_jax.analysis.plots import MAX_PANELS, literal
+from ood_jax.analysis.plots import MAX_PANELS, literal, panel_grid, shaded_table
 from ood_jax.errors import InputError
 
 
@@ -55,21 +54,14 @@ def plot_attention(maps: Mapping[str, ArrayLike], index: int = 0) -> Figure:
 def attention_tables(panels: Mapping[str, Mapping[str, np.ndarray]]) -> Figure:
     """For each named model, the mean weights [slots] of its reads, as a shaded table."""
     shown = [*panels.items()][:MAX_PANELS]
-    columns = min(len(shown), 2)
-    rows = math.ceil(len(shown) / columns)
-    figure = Figure(figsize=(6 * columns, 3 * rows), layout="constrained")
-    for place, (title, reads) in enumerate(shown, start=1):
+    figure, grid = panel_grid(len(shown), columns=2, size=(6, 3))
+    for axes, (title, reads) in zip(grid, shown, strict=True):
         names, slots = _by_slots(reads), _slot_names(reads)
         table = np.full((len(names), len(slots)), np.nan)
-        axes = figure.add_subplot(rows, columns, place, title=literal(title), frame_on=False)
         for row, name in enumerate(names):
             table[row, : len(reads[name])] = reads[name]
-            for column, weight in enumerate(reads[name]):
-                axes.text(column, row, f"{weight:.2f}", ha="center", va="center", fontsize="small")
-        axes.imshow(table, vmin=0, vmax=1.3, cmap="Blues", aspect="auto")
-        axes.set_xticks(range(len(slots)), slots, fontsize="x-small")
-        axes.set_yticks(range(len(names)), map(_site, names), fontsize="x-small")
-        axes.set(xlabel="attends to", ylabel="reader")
+        shaded_table(axes, table, [*map(_site, names)], slots, full=1, spec=".2f")
+        axes.set(title=literal(title), xlabel="attends to", ylabel="reader")
     return figure
 
 

@@ -1,7 +1,7 @@
 """Figures with a panel per task. They use no pyplot, so they need no screen and leave no state."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import matplotlib as mpl
 import numpy as np
@@ -85,6 +85,40 @@ def line_panels(frame: pd.DataFrame, x_label: str, y_label: str) -> Figure:
         figure.legend(handles, labels, loc="outside right upper", frameon=False)
         figure.set_figheight(max(figure.get_figheight(), 0.3 + 0.22 * len(shown)))
     return figure
+
+
+def panel_grid(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
+    """So many panels, row by row, each of this width and height in inches."""
+    columns = min(count, columns)
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
+def shaded_table(
+    axes: Axes,
+    values: np.ndarray,
+    rows: Sequence[object],
+    columns: Sequence[object],
+    full: float,
+    spec: str,
+    room: int = 100,
+) -> None:
+    """values[rows, columns], from 0 to `full`, as shades and as numbers. A NaN is left blank.
+
+    With more columns than there is `room` for, the numbers go, and the names are thinned.
+    """
+    # Short of the darkest blue, on which the numbers could not be read.
+    axes.imshow(values, vmin=0, vmax=1.5 * full, cmap="Blues", aspect="auto")
+    if values.shape[1] <= room:
+        for (row, column), value in np.ndenumerate(values):
+            text = "" if np.isnan(value) else format(value, spec)
+            axes.text(column, row, text, ha="center", va="center", fontsize="x-small")
+    for axis, names in ((axes.xaxis, columns), (axes.yaxis, rows)):
+        stride = math.ceil(len(names) / room)
+        shown = [literal(name) for name in names[::stride]]
+        axis.set_ticks(range(0, len(names), stride), shown, fontsize="x-small")
+    axes.set_frame_on(False)
 
 
 def _panels(

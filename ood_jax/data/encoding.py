@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -141,11 +141,16 @@ class TableEncoder:
 
     def one_hot(self, x: np.ndarray) -> np.ndarray:
         """`encode`'s x[N, D] with a 0/1 column for each category: float32 [N, feature_names]."""
-        wide, at = np.empty((len(x), len(self.feature_names)), np.float32), 0
-        for column, count in zip(x.T[..., None], self.categories, strict=True):
-            wide[:, at : at + max(count, 1)] = column == np.arange(count) if count else column
-            at += max(count, 1)
-        return wide
+        return one_hot_columns(x, self.categories)
+
+
+def one_hot_columns(x: np.ndarray, categories: Sequence[int]) -> np.ndarray:
+    """x[N, D] as float32, with a 0/1 column for each of a column's categories, if it has any."""
+    wide, at = np.empty((len(x), sum(max(count, 1) for count in categories)), np.float32), 0
+    for column, count in zip(x.T[..., None], categories, strict=True):
+        wide[:, at : at + max(count, 1)] = column == np.arange(count) if count else column
+        at += max(count, 1)
+    return wide
 
 
 def _width(feature: Feature) -> int:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ood_jax.data import pixels
-from ood_jax.errors import InputError, require_count
+from ood_jax.errors import InputError, require_count, some
 from ood_jax.progress import progress_bar
 
 _FINGERPRINT = np.dtype("S16")
@@ -52,6 +52,7 @@ class ImageFiles:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """That of the decoded images."""
         return len(self), self.size, self.size, 3
 
     def __len__(self) -> int:
@@ -161,13 +162,6 @@ def require_colour_or_grey(x: Any, reader: str = "A backbone") -> None:
             f"{reader} needs colour or grey images, as uint8 [N, height, width, 3 or 1], and "
             f"these inputs are {x.dtype} {list(x.shape)}."
         )
-
-
-def some(names: Iterable[str], shown: int = 5) -> str:
-    """The first few names, and how many more there are."""
-    names = list(names)
-    rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    return ", ".join(names[:shown]) + rest
 
 
 def _hashes(contents: Iterable[bytes], count: int) -> np.ndarray:

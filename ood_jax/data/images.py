@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ood_jax.data.dataset import Dataset
-from ood_jax.data.image_sources import ImageFiles, some
+from ood_jax.data.image_sources import ImageFiles
 from ood_jax.data.names import SPLITS
-from ood_jax.errors import InputError
+from ood_jax.errors import InputError, some
 
 SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp"}
 SUFFIXES |= {"ppm", "pgm", "pbm", "pnm"}
@@ -44,7 +44,7 @@ def read_image_folder(path: str | os.PathLike, *, size: int = 64, lazy: bool = F
     root = pathlib.Path(path).expanduser()
     if not root.is_dir():
         raise InputError(f"There is no folder {root}.")
-    files = sorted(_walk(root, (), frozenset()), key=lambda parts: tuple(map(_composed, parts)))
+    files = _list_files(root)
     found = [parts for parts in files if _is_image(parts[-1])]
     rows = [parts for parts in found if len(parts) >= 3]
     tops = [_composed(parts[0]) for parts in rows]
@@ -72,8 +72,11 @@ def read_image_folder(path: str | os.PathLike, *, size: int = 64, lazy: bool = F
 
 def list_images(root: pathlib.Path) -> list[Parts]:
     """The image files at any depth below a folder, in the order of their names."""
-    found = (parts for parts in _walk(root, (), frozenset()) if _is_image(parts[-1]))
-    return sorted(found, key=lambda parts: tuple(map(_composed, parts)))
+    return [parts for parts in _list_files(root) if _is_image(parts[-1])]
+
+
+def _list_files(root: pathlib.Path) -> list[Parts]:
+    return sorted(_walk(root, (), frozenset()), key=lambda parts: tuple(map(_composed, parts)))
 
 
 def _walk(folder: pathlib.Path, below: Parts, ancestors: frozenset[str]) -> Iterator[Parts]:

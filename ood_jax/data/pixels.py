@@ -1,7 +1,9 @@
 """From encoded images to one uint8 array."""
 
+import base64
 import concurrent.futures
 import contextlib
+import io
 import math
 import os
 import pathlib
@@ -63,6 +65,22 @@ def decode(
         box = left, top, image.width - left, image.height - top
         image = image.resize((size, size), Image.Resampling.BILINEAR, box)
     return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+def to_base64(image: np.ndarray, kind: str, **options: int) -> str:
+    """uint8 [H, W] or [H, W, 3] as a png or jpeg in text, which a workdir's JSON can hold."""
+    from PIL import Image
+
+    file = io.BytesIO()
+    Image.fromarray(image).save(file, kind, **options)
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def from_base64(text: str) -> np.ndarray:
+    """The image that `to_base64` wrote."""
+    from PIL import Image
+
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(text))))
 
 
 def fill(

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ood_jax.data.image_sources import ImageFiles, some
+from ood_jax.data.image_sources import ImageFiles
 from ood_jax.data.images import SPLIT_WORDS, list_images
 from ood_jax.data.names import name_values
 from ood_jax.data.wilds import wilds_name
-from ood_jax.errors import InputError
+from ood_jax.errors import InputError, some
 
 
 class Photos(NamedTuple):

@@ -38,6 +38,7 @@ class World(NamedTuple):
 
     @property
     def size(self) -> int:
+        """How many objects there are."""
         return len(jax.tree.leaves(self.objects)[0])
 
 
@@ -116,7 +117,7 @@ def random_graphs(key: Array, count: int, nodes: int, edge_probability: Any = 0.
 
 
 def graph_world(key: Array, count: int, nodes: int, edge_probability: float = 0.5) -> World:
-    """Game-2: `random_graphs` until so many are different. See `adjacency_world`."""
+    """Game-2: a world of `count` different `random_graphs`. See `adjacency_world`."""
     require_count("objects", count)
     require_count("nodes", nodes)
     _require_room(count, nodes, nodes)

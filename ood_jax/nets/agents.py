@@ -86,12 +86,14 @@ class Listener(nn.Module):
 
     @nn.compact
     def hear(self, symbols: Array) -> Array:
+        """The state after each of symbols[R, T, V], [R, T, H]."""
         cell = Cell.within(self, self.cell, self.embedding, self.hidden)
         embed = _layer(self, "embedding", symbols.shape[-1], self.embedding, _DISTINCT)
         return cell.read(cell.project(embed(symbols.swapaxes(0, 1)))).swapaxes(0, 1)
 
     @nn.compact
     def see(self, objects: Any, train: bool = False) -> Array:
+        """The N candidates' vectors, [N, H]."""
         features = _encoded(self.encoder, objects, None, train)
         return jnp.tanh(_dense(self, "head", features, self.hidden))
 
@@ -123,10 +125,12 @@ class SymbolListener(nn.Module):
 
     @nn.compact
     def hear(self, symbols: Array) -> Array:
+        """The unit vector of each of symbols[R, T, V], over the temperature: [R, T, H]."""
         return _unit(_linear(self, "embedding", symbols, self.hidden)) / self.temperature
 
     @nn.compact
     def see(self, objects: Any, train: bool = False) -> Array:
+        """The N candidates' vectors, [N, H]."""
         x = _linear(self, "hidden", _encoded(self.encoder, objects, None, train), self.hidden)
         return _unit(_linear(self, "head", nn.relu(batch_norm(x, train)), self.hidden))
 

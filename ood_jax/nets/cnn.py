@@ -5,6 +5,8 @@ import math
 import flax.linen as nn
 from jax import Array, lax
 
+from ood_jax.nets.layers import batch_norm, conv, dense
+
 
 class GroupNorm(nn.Module):
     """`nn.GroupNorm` for x[N, H, W, C]. Summing over the pixels first is faster on CPU."""
@@ -42,13 +44,9 @@ class CNN(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
-        initial = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")  # PyTorch's.
         for index, width in enumerate(self.hidden):
             stride = self.strides[index] if index < len(self.strides) else 2
-            x = nn.relu(nn.Conv(width, (3, 3), stride, padding=1, kernel_init=initial)(x))
-            if self.batch_norm:
-                x = nn.BatchNorm(use_running_average=not train, momentum=0.9)(x)
-            else:
-                x = GroupNorm(math.gcd(width, 8))(x)
+            x = nn.relu(conv(width, stride)(x))
+            x = batch_norm(x, train) if self.batch_norm else GroupNorm(math.gcd(width, 8))(x)
         x = nn.Dropout(self.dropout, deterministic=not train)(x.mean(axis=(1, 2)))
-        return nn.Dense(self.outputs, kernel_init=initial)(x)
+        return dense(self.outputs)(x)

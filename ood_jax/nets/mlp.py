@@ -3,6 +3,8 @@
 import flax.linen as nn
 from jax import Array
 
+from ood_jax.nets.layers import batch_norm
+
 
 class MLP(nn.Module):
     """x[N, ...] -> [N, outputs], through a ReLU layer of each `hidden` width, if there are any.
@@ -22,6 +24,6 @@ class MLP(nn.Module):
         for width in self.hidden:
             x = nn.Dense(width, kernel_init=initial)(x)
             if self.batch_norm:
-                x = nn.BatchNorm(use_running_average=not train, momentum=0.9)(x)
+                x = batch_norm(x, train)
             x = nn.Dropout(self.dropout, deterministic=not train)(nn.relu(x))
         return nn.Dense(self.outputs, kernel_init=initial)(x)

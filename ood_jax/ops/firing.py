@@ -65,11 +65,16 @@ def block_features(neuron: Neuron, images: Any, size: int = 4, stride: int | Non
     return series / jnp.maximum(jnp.linalg.norm(series, axis=-1, keepdims=True), 1)
 
 
+def reaches_all(neuron: Neuron) -> bool:
+    """Whether every stimulus from 0 to 1 has features, on the host."""
+    return not any(is_gap.any() for is_gap in _gaps(neuron))
+
+
 def require_stimuli(neuron: Neuron, x: Any) -> None:
     """Refuses inputs that have no features, on the host."""
-    x = np.asarray(x)
+    x, (is_unreached, is_gap) = np.asarray(x), _gaps(neuron)
     if x.dtype == np.uint8:
-        unreached = np.flatnonzero(np.isnan(np.asarray(neuron.table)[:, 0]))
+        unreached = np.flatnonzero(is_unreached)
         if len(unreached) and len(found := np.intersect1d(unreached, x)):
             raise never_reached(f"grey level {found[0]}")
         return
@@ -80,11 +85,17 @@ def require_stimuli(neuron: Neuron, x: Any) -> None:
             f"Stimuli must be uint8 or from 0 to 1, and these are {x.dtype} from {x.min():g} to "
             f"{x.max():g}."
         )
-    breaks = np.asarray(neuron.breaks)
-    if (is_gap := np.isnan(np.asarray(neuron.pieces)[:, 0]) & (breaks <= 1)).any():
+    if is_gap.any():
+        breaks = np.asarray(neuron.breaks)
         falls_in = is_gap[np.searchsorted(breaks, x.astype(np.float32), side="right") - 1]
         if falls_in.any():
             raise never_reached(f"the stimulus {x[falls_in].flat[0]:g}")
+
+
+def _gaps(neuron: Neuron) -> tuple[np.ndarray, np.ndarray]:
+    """Which grey levels [256] and which pieces [K] the orbit never reaches."""
+    table, breaks, pieces = map(np.asarray, (neuron.table, neuron.breaks, neuron.pieces))
+    return np.isnan(table[:, 0]), np.isnan(pieces[:, 0]) & (breaks <= 1)
 
 
 @jax.jit

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 
 def skew_tent(x: ArrayLike, b: ArrayLike) -> Array:
-    """x / b where x < b, and otherwise (1 - x) / (1 - b).
+    """The skew tent map of [0, 1]: x / b where x < b, and otherwise (1 - x) / (1 - b).
 
     >>> skew_tent(jnp.array([0.125, 0.625]), 0.25).tolist()
     [0.5, 0.5]
@@ -23,7 +23,7 @@ def skew_tent(x: ArrayLike, b: ArrayLike) -> Array:
 
 
 def skew_binary(x: ArrayLike, b: ArrayLike) -> Array:
-    """x / b where x < b, and otherwise (x - b) / (1 - b)."""
+    """The skew binary map of [0, 1]: x / b where x < b, and otherwise (x - b) / (1 - b)."""
     x = jnp.asarray(x)
     return jnp.where(x < b, x / b, (x - b) / (1 - jnp.asarray(b)))
 
@@ -50,7 +50,10 @@ def baker_image(image: Array, squeeze: ArrayLike = 0.5) -> Array:
 
 
 def henon_image(image: Array, a: ArrayLike = 1.4, b: ArrayLike = 0.3) -> Array:
-    """The same for Hénon's map (u, v) -> (v + 1 - a u^2, b u), on the square [-1.5, 1.5]^2."""
+    """An image [H, W, C] after Hénon's map (u, v) -> (v + 1 - a u^2, b u) of [-1.5, 1.5]^2.
+
+    Pixels are moved as in `baker_image`.
+    """
     u, v = (3 * centres - 1.5 for centres in _centres(image))
     before = v / b
     return _at(image, before / 3 + 0.5, (u - 1 + a * before**2) / 3 + 0.5)

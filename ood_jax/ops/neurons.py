@@ -1,11 +1,5 @@
 """A GLS neuron's response to every stimulus, computed exactly on the host.
 
-From z_0 = q, the orbit of a skew map runs until it first comes within epsilon of the stimulus, at
-the firing time N. Over z_0 to z_{N-1}, the rate is the share above b, the energy the sum of
-squares, and the entropy that of the rate in bits. All are 0 if N is. For skew-binary, z = b counts
-as above. Balakrishnan et al., "ChaosNet: A chaos based artificial neural network architecture for
-classification", 2019; and for skew-tent, the authors' later ChaosFEX.
-
 A float32 orbit, or a compiler's reciprocal in place of a division, changes a quarter or more of the
 responses. So Python's floats run the orbit, and a device only looks the results up.
 """
@@ -50,6 +44,8 @@ def gls_table(
 ) -> np.ndarray:
     """A feature of each grey level over 255, as float64 [256]. It runs on the host.
 
+    `gls_neuron` defines the features.
+
     >>> gls_table(q=0.336, b=0.331, epsilon=0.01, feature="time")[[0, 32, 85]].tolist()
     [1.0, 37.0, 0.0]
     """
@@ -63,6 +59,12 @@ def gls_neuron(
     *, q: ArrayLike, b: ArrayLike, epsilon: ArrayLike, kind: str = "binary", steps: int = 30_000
 ) -> Neuron:
     """A neuron for `gls_features`, from an orbit of up to so many steps. It runs on the host.
+
+    From z_0 = q, the orbit of a skew map runs until it first comes within epsilon of the stimulus,
+    at the firing time N. Over z_0 to z_{N-1}, the rate is the share above b, the energy the sum of
+    squares, and the entropy that of the rate in bits. All are 0 if N is. For skew-binary, z = b
+    counts as above. Balakrishnan et al., "ChaosNet: A chaos based artificial neural network
+    architecture for classification", 2019; and for skew-tent, the authors' later ChaosFEX.
 
     Lists of settings are broadcast together, and give the neuron leading axes to `vmap` over. Give
     them as Python floats or float64: a float32 q is another orbit.

@@ -10,6 +10,7 @@ from flax import struct
 from jax import Array
 
 from ood_jax.nets import ResNet
+from ood_jax.nets.layers import FAN_IN_UNIFORM
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -80,5 +81,4 @@ class FineTuned(nn.Module):
         else:
             x = network.apply(variables, x)
         x = nn.Dropout(self.dropout, deterministic=not train)(x)
-        initial = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")  # PyTorch's.
-        return nn.Dense(self.outputs, kernel_init=initial, name="head")(x)
+        return nn.Dense(self.outputs, kernel_init=FAN_IN_UNIFORM, name="head")(x)

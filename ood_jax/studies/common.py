@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -16,6 +16,7 @@ from ood_jax.errors import InputError, require_count
 from ood_jax.sweep.workdir import Workdir, write_atomically
 
 _LOGGER = logging.getLogger(__name__)
+Kept = TypeVar("Kept")
 
 
 def option(default: Any, description: str) -> Any:
@@ -68,7 +69,19 @@ def seed_table(
     return pd.DataFrame(rows, columns=columns)
 
 
-def kept_plan(config: Any, make: Callable[[Any], Any]) -> Any:
+def evaluation_interval(eval_every: int, steps: int) -> int:
+    """An interval as long as the run evaluates at its end alone, so it takes the id of 0."""
+    return eval_every if eval_every < steps else 0
+
+
+class Plan(NamedTuple):
+    """What a study's `trials` and `describe` give, where one pass over the data makes both."""
+
+    trials: list[sweep.Trial]
+    about: dict[str, Any]
+
+
+def kept_plan(config: Any, make: Callable[[Any], Kept]) -> Kept:
     """`make(config)`, made once and kept with the config, as its data is."""
     if "_plan" not in vars(config):
         vars(config)["_plan"] = make(config)

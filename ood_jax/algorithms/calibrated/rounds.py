@@ -194,7 +194,7 @@ class CalibratedDRO(Node):
 
     def _reweighted(self, state: RoundState, excess: Array) -> tuple[Array, Array]:
         weights, step_size = state.weights, state.step_size
-        if self.update == "worst_group" or (self.update == "auto" and self.problem.loss != "hinge"):
+        if resolved_update(self.update, self.problem.loss) == "worst_group":
             return ops.worst_group_update(weights, excess, state.solution.rounds), step_size
         excess -= jnp.sum(weights * excess)
         slope = jnp.sum(state.last_move * excess)
@@ -208,3 +208,10 @@ class CalibratedDRO(Node):
         spaced = jnp.ceil(share * (_SNAPSHOTS - 1)).astype(int)
         is_short = self.max_rounds <= _SNAPSHOTS
         return rounds - 1 if is_short else jnp.minimum(spaced, _SNAPSHOTS - 1)
+
+
+def resolved_update(update: str, loss: object) -> str:
+    """`CalibratedDRO.update`, with "auto" written out for this loss."""
+    if update != "auto":
+        return update
+    return "exponentiated" if loss == "hinge" else "worst_group"

@@ -38,6 +38,7 @@ class Samples(NamedTuple):
 
     @property
     def weights(self) -> Array:
+        """1 for a real row and 0 for padding, [N]."""
         return jnp.ones(len(self.y)) if self.mask is None else jnp.asarray(self.mask, float)
 
 

@@ -66,6 +66,7 @@ class GumbelSoftmax(Channel):
                 raise InputError(f"{name} must be above 0, not {value}.")
 
     def temperature_at(self, step: ArrayLike) -> Array:
+        """The temperature after so many steps."""
         if isinstance(self.temperature, numbers.Real) and not self.temperature > 0:
             raise InputError(f"temperature must be above 0, not {self.temperature}.")
         decayed = self.temperature * jnp.power(self.decay, jnp.asarray(step) // self.every)

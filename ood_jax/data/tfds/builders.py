@@ -3,6 +3,7 @@
 # TFDS has no type annotations, so mypy does not know of skip_registration.
 # mypy: disable-error-code="call-arg"
 
+import abc
 import contextlib
 import io
 import pathlib
@@ -25,12 +26,13 @@ class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
     VERSION = tfds.core.Version("1.0.0")
     DESCRIPTION: ClassVar[str]
 
+    @abc.abstractmethod
     def _features(self) -> dict[str, Any]:
-        raise NotImplementedError
+        """TFDS's feature for each key of an example."""
 
+    @abc.abstractmethod
     def _splits(self, files: Files) -> dict[str, Iterable[Example]]:
         """Parses the files at once, since TFDS rewords an error that comes while it iterates."""
-        raise NotImplementedError
 
     def _info(self) -> tfds.core.DatasetInfo:
         return tfds.core.DatasetInfo(

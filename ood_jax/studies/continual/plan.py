@@ -2,15 +2,15 @@
 
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ood_jax import algorithms, nets, ops
 from ood_jax.data import Labelled, Streamer
 from ood_jax.errors import InputError
-from ood_jax.ops.firing import require_stimuli
-from ood_jax.studies.common import kept_plan
+from ood_jax.ops.firing import reaches_all, require_stimuli
+from ood_jax.studies.common import Plan, kept_plan
 from ood_jax.studies.continual import sources
 from ood_jax.studies.continual.config import SWEPT, Config
 from ood_jax.studies.continual.experiment import ContinualExperiment
@@ -20,11 +20,6 @@ from ood_jax.sweep.plan import require_run_count
 _USUAL_TASKS, _MAX_LDA_INPUTS = 5, 30_000
 
 Settings = list[tuple[dict[str, float], Any]]  # Each with its neuron.
-
-
-class _Plan(NamedTuple):
-    trials: list[Trial]
-    about: dict[str, Any]
 
 
 def trials(config: Config) -> list[Trial]:
@@ -37,7 +32,7 @@ def describe(config: Config) -> dict[str, Any]:
     return kept_plan(config, _plan).about
 
 
-def _plan(config: Config) -> _Plan:
+def _plan(config: Config) -> Plan:
     counts = (len(getattr(config, name)) or 1 for name in (*SWEPT, "learners"))
     require_run_count(math.prod(counts) * (config.neurons or 1), config.seeds)
     kinds = {name: _kind(name) for name in config.learners if name.startswith("gls")}
@@ -75,7 +70,7 @@ def _plan(config: Config) -> _Plan:
         "swept": [name for name in SWEPT if len(getattr(config, name)) > 1],
         "notes": notes,
     }
-    return _Plan(made, about)
+    return Plan(made, about)
 
 
 def _kind(learner: str) -> str:
@@ -106,7 +101,7 @@ def _check(config: Config, data: Labelled, neurons: dict[str, Settings]) -> None
     stimuli = None
     for kind, settings in neurons.items():
         for setting, neuron in settings:
-            if not np.isnan(neuron.pieces[neuron.breaks <= 1]).any() + np.isnan(neuron.table).any():
+            if reaches_all(neuron):
                 continue
             stimuli = np.unique(data.x) if stimuli is None else stimuli
             try:

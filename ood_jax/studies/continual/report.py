@@ -1,6 +1,5 @@
 """The continual study's tables, figures and notes."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +8,12 @@ from matplotlib.figure import Figure
 
 from ood_jax import analysis
 from ood_jax.analysis import Plot, Report, Table, summarise
-from ood_jax.analysis.plots import MAX_PANELS, line_panels
+from ood_jax.analysis.draws import Draw, best_draws
+from ood_jax.analysis.plots import MAX_PANELS, line_panels, panel_grid, shaded_table
 from ood_jax.analysis.text import format_interval, format_summary
 from ood_jax.studies.common import seed_table
 from ood_jax.studies.continual.config import SWEPT
 from ood_jax.sweep import Results
-from ood_jax.sweep.identity import run_id
 
 _METRICS = ("final_accuracy", "average_accuracy", "forgetting", "backward_transfer")
 _NEURON = ("q", "b", "epsilon")
@@ -22,8 +21,7 @@ _DEFINITIONS = (
     "Percent: mean ± standard deviation over seeds. Final accuracy is over all test rows after the "
     "last task. Average accuracy is the mean, over tasks, of that on the tasks so far. Forgetting "
     "is an earlier task's best accuracy since it came, less its last, as in Mammoth, and "
-    "backward transfer its "
-    "last less that just after it was learnt."
+    "backward transfer its last less that just after it was learnt."
 )
 
 
@@ -41,10 +39,9 @@ class _Outcome(NamedTuple):
 
 def report(results: Results) -> Report:
     """Each learner's accuracy and forgetting, and what the chaotic features add."""
-    rows: dict[tuple, list[int]] = {}
-    for row, trial in enumerate(results.trials):
-        rows.setdefault(tuple(map(trial.labels.get, ("learner", *SWEPT))), []).append(row)
-    found = [_outcome(results, own) for own in rows.values()]
+    names = ("learner", *SWEPT)
+    draws = best_draws(results, lambda labels: tuple(map(labels.get, names)), "validation_accuracy")
+    found = [_outcome(results, draw) for draw in draws.values()]
     seeds, config = len(results.seeds), results.about["config"]
 
     def cell(outcome: _Outcome, metric: str) -> str:
@@ -65,18 +62,8 @@ def report(results: Results) -> Report:
     return Report(title, results, data, tables, figures, _notes(results, found), len(tables))
 
 
-def _outcome(results: Results, rows: list[int]) -> _Outcome:
-    def runs(row: int) -> list[Any]:
-        records = (results.records.get(run_id(results.trials[row].id, s)) for s in results.seeds)
-        return [run.metrics if run and run.status == "ok" else None for run in records]
-
-    row = rows[0]
-    if len(rows) > 1:
-        errors = [
-            [1 - r["validation_accuracy"][-1] if r else np.nan for r in runs(n)] for n in rows
-        ]
-        row = rows[max(int(analysis.select_draws(np.array(errors)).max()), 0)]
-    labels, own = results.trials[row].labels, runs(row)
+def _outcome(results: Results, draw: Draw) -> _Outcome:
+    labels, own = draw.labels, [run.metrics if run else None for run in draw.runs]
     blank = np.full((labels["tasks"],) * 2, np.nan)
     correct, asked = (np.array([r[k] if r else blank for r in own]) for k in ("correct", "asked"))
     swept = {name: labels[name] for name in results.about["data"]["swept"]}
@@ -86,7 +73,7 @@ def _outcome(results: Results, rows: list[int]) -> _Outcome:
         ", ".join(f"{name}={value}" for name, value in swept.items()),
         correct / asked,
         analysis.continual_metrics(correct / asked, asked[:, 0]),
-        int((results.status[row] == "diverged").sum()),
+        draw.diverged,
         [count for run in own if run for count in run["samples"][-1]],
     )
 
@@ -154,16 +141,11 @@ def _plots(config: dict[str, Any], found: list[_Outcome]) -> list[Plot]:
 
 
 def _matrices(found: list[_Outcome]) -> Figure:
-    columns = min(len(found), 4)
-    rows = math.ceil(len(found) / columns)
-    figure = Figure(figsize=(3 * columns, 2.9 * rows), layout="constrained")
-    for place, outcome in enumerate(found, start=1):
+    figure, grid = panel_grid(len(found), columns=4, size=(3, 2.9))
+    for axes, outcome in zip(grid, found, strict=True):
         percent = 100 * np.nanmean(outcome.matrices, axis=0)
-        axes, edges = figure.add_subplot(rows, columns, place), (0.5, len(percent) + 0.5)
-        axes.imshow(percent, vmin=0, vmax=150, cmap="Blues", extent=(*edges, *edges[::-1]))
-        for (i, j), value in np.ndenumerate(percent) if len(percent) <= 10 else ():
-            axes.text(j + 1, i + 1, f"{value:.0f}", ha="center", va="center", fontsize="x-small")
-        axes.locator_params(integer=True)
+        tasks = range(1, len(percent) + 1)
+        shaded_table(axes, percent, tasks, tasks, full=100, spec=".0f", room=10)
         axes.set(xlabel="tested on task", ylabel="after task")
         axes.set_title(f"{outcome.labels['learner']}\n{outcome.stream}".strip(), fontsize="medium")
     return figure

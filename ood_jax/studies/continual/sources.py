@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from ood_jax import data
-from ood_jax.data.image_sources import ImageArray, some
+from ood_jax.data.encoding import one_hot_columns
+from ood_jax.data.image_sources import ImageArray
 from ood_jax.data.pixels import channels_last
 from ood_jax.data.shallow_folders import read_shallow_folder
-from ood_jax.errors import InputError
+from ood_jax.data.splits import TEST, TRAIN, VALIDATION
+from ood_jax.errors import InputError, some
 from ood_jax.studies.continual.config import Config
 from ood_jax.studies.sources import Columns, read_classes
 
@@ -36,16 +38,18 @@ def load(config: Config) -> tuple[data.Labelled, list[str]]:
     if dataset.split is not None and not config.resplit:
         split += dataset.split
     is_given = split.any()
-    if is_given and not (split == 2).any():
-        split[split == 1] = 2
+    if is_given and not (split == TEST).any():
+        split[split == VALIDATION] = TEST
         notes.append("The data has no test split, so its validation split is used as one.")
-    if not (split == 2).any():
-        split[_share_of_each(cells, split == 0, config.test_fraction, random)] = 2
+    if not (split == TEST).any():
+        split[_share_of_each(cells, split == TRAIN, config.test_fraction, random)] = TEST
         notes.append(f"{config.test_fraction:.0%} of each class, at random, are the test split.")
-    if config.neurons > 1 and not (split == 1).any():
-        split[_share_of_each(cells, split == 0, _VALIDATION_FRACTION, random)] = 1
+    if config.neurons > 1 and not (split == VALIDATION).any():
+        split[_share_of_each(cells, split == TRAIN, _VALIDATION_FRACTION, random)] = VALIDATION
         notes.append("A tenth of each class's training rows validate, and no learner sees them.")
-    train, validation, test = (np.flatnonzero(split == code).astype(np.int32) for code in range(3))
+    train, validation, test = (
+        np.flatnonzero(split == part).astype(np.int32) for part in (TRAIN, VALIDATION, TEST)
+    )
     if len(validation) and config.neurons < 2:
         notes.append(f"Nothing is selected, so the {len(validation):,} validation rows are unused.")
         validation = validation[:0]
@@ -113,12 +117,7 @@ def _inputs(config: Config, dataset: data.Dataset, train: np.ndarray, notes: lis
         return x
     x = x.astype(np.float32, copy=False)
     if dataset.categories is not None:
-        x = np.hstack(
-            [
-                column[:, None] == np.arange(count) if count else column[:, None]
-                for column, count in zip(x.T, dataset.categories, strict=True)
-            ]
-        ).astype(np.float32)
+        x = one_hot_columns(x, dataset.categories)
     if (is_missing := np.isnan(x).reshape(len(x), -1).any(axis=1)).any():
         raise InputError(
             f"{is_missing.sum():,} of {len(x):,} rows hold NaN or a missing number. Fill or remove "

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ood_jax.studies.backbones import features_of, load_backbone
-from ood_jax.studies.common import kept_plan
+from ood_jax.studies.common import evaluation_interval, kept_plan
 from ood_jax.studies.difficulty import tasks
 from ood_jax.studies.difficulty.config import Config
 from ood_jax.studies.difficulty.experiment import Environments, FeatureRows, ProbeExperiment
@@ -64,7 +64,7 @@ class _Plan:
             classes=len(self._dataset.class_names or ()),
             groups=self._groups,
             steps=steps,
-            eval_every=config.eval_every if config.eval_every < steps else 0,
+            eval_every=evaluation_interval(config.eval_every, steps),
         )
         return [
             Trial(

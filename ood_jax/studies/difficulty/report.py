@@ -10,7 +10,7 @@ import pandas as pd
 from ood_jax.analysis import Plot, Report, Summary, Table, summarise, t_interval
 from ood_jax.analysis.plots import line_panels, paired_bars
 from ood_jax.analysis.text import format_interval, format_summary
-from ood_jax.data.image_sources import some
+from ood_jax.errors import some
 from ood_jax.studies.difficulty.outcomes import Outcome
 from ood_jax.sweep import Results
 

@@ -14,6 +14,7 @@ from ood_jax.errors import InputError, require_number
 from ood_jax.pretrained import Backbone, FineTuned
 from ood_jax.pytree import Node
 from ood_jax.studies.backbones import features_of, load_backbone
+from ood_jax.studies.common import evaluation_interval
 from ood_jax.studies.domains.config import Config
 from ood_jax.studies.domains.experiment import DomainExperiment
 from ood_jax.studies.models import build_model
@@ -113,7 +114,6 @@ class Inputs:
     def experiment(self, learner: Learner, sampler: Sampler) -> Experiment:
         """One run of the config's length."""
         steps, every = self._config.steps, self._config.eval_every
-        # An interval longer than the run is the same run, and should have the same id.
-        length = {"steps": steps, "eval_every": every if every < steps else 0}
+        length = {"steps": steps, "eval_every": evaluation_interval(every, steps)}
         run = DomainExperiment(learner, sampler, **length)
         return FineTuningExperiment(run, **length) if self._config.fine_tune else run

@@ -26,16 +26,12 @@ MAX_CELLS = 4096
 
 def trials(config: Config) -> list[Trial]:
     """Every draw of every method that applies, on each set of held-out environments."""
-    return _plan(config).trials
+    return kept_plan(config, _Plan).trials
 
 
 def describe(config: Config) -> dict[str, Any]:
     """What the report needs to know of the data and the plan."""
-    return _plan(config).about
-
-
-def _plan(config: Config) -> "_Plan":
-    return kept_plan(config, _Plan)
+    return kept_plan(config, _Plan).about
 
 
 class _Plan:

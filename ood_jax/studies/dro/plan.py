@@ -10,7 +10,7 @@ from ood_jax import algorithms as alg
 from ood_jax import ops
 from ood_jax.data import Rows, Splitter
 from ood_jax.errors import InputError
-from ood_jax.studies.common import kept_plan
+from ood_jax.studies.common import evaluation_interval, kept_plan
 from ood_jax.studies.dro import audit
 from ood_jax.studies.dro.calibration import read_calibration
 from ood_jax.studies.dro.config import Config
@@ -33,9 +33,9 @@ def describe(config: Config) -> dict[str, Any]:
     return plan_of(config).about
 
 
-def plan_of(config: Config) -> "Plan":
+def plan_of(config: Config) -> "_Plan":
     """The config's plan, which is kept with it as its table is."""
-    return kept_plan(config, Plan)
+    return kept_plan(config, _Plan)
 
 
 def make_problem(
@@ -47,7 +47,7 @@ def make_problem(
     return alg.GroupProblem(built, loss, convex=isinstance(model, str) and model == "linear")
 
 
-class Plan:
+class _Plan:
     """The trial, its problem, and the description for the report."""
 
     def __init__(self, config: Config) -> None:
@@ -81,7 +81,7 @@ class Plan:
             from_alone,
             config.audit == "surprise",
             steps=config.steps,
-            eval_every=config.eval_every if config.eval_every < config.steps else 0,
+            eval_every=evaluation_interval(config.eval_every, config.steps),
         )
         rows = Rows.of(dataset, np.zeros_like(dataset.env), 1)
         self.trial = Trial(experiment, SharedData(rows, Holdout.of(splitter, counts)))

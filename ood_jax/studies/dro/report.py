@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from ood_jax.algorithms.calibrated.rounds import resolved_update
 from ood_jax.analysis import Report, Table, summarise
 from ood_jax.analysis.text import format_number, format_summary
+from ood_jax.errors import some
 from ood_jax.studies.dro.audit import MARGIN
 from ood_jax.studies.dro.experiment import ALONE
 from ood_jax.studies.dro.outcomes import METHODS, Outcomes
@@ -162,12 +164,10 @@ class _Page:
 
         def warn(is_chosen: np.ndarray, text: str) -> None:
             if names := [setting.groups[index] for index in np.flatnonzero(is_chosen)]:
-                more = f" and {len(names) - _NAMES_SHOWN:,} more" * (len(names) > _NAMES_SHOWN)
-                notes.append(f"{text}: {', '.join(names[:_NAMES_SHOWN])}{more}.")
+                notes.append(f"{text}: {some(names, _NAMES_SHOWN)}.")
 
         if capped := np.count_nonzero(outcomes.stops()["stop"] == "rounds"):
-            usual = "exponentiated" if setting.loss == "hinge" else "worst_group"
-            update = usual if config["update"] == "auto" else config["update"]
+            update = resolved_update(config["update"], setting.loss)
             other = ", or use update=exponentiated" * (update != "exponentiated")
             notes.append(
                 f"Not converged: the cap ended the rounds on {capped:,} of {len(outcomes.seeds):,} "

@@ -12,6 +12,7 @@ from jax import Array, lax
 from ood_jax import ops
 from ood_jax.algorithms import Population, PopulationState
 from ood_jax.data import World, WorldSplit
+from ood_jax.data.epochs import Epochs
 from ood_jax.studies.games.evaluation import Conversation
 from ood_jax.sweep import Experiment
 from ood_jax.sweep.experiment import Metrics, Step
@@ -66,10 +67,8 @@ class GameExperiment(Experiment):
         world, train = data[0], jnp.asarray(data[1].train)
         order_key, step_key = jax.random.split(key)
         pool = max(self.batch_size, self.distractors + 1)
-        is_drawn, per_epoch = self.independent_rounds or len(train) <= pool, len(train) // pool
-
-        def shuffled(step: Step) -> Array:
-            return jax.random.permutation(jax.random.fold_in(order_key, step // per_epoch), train)
+        is_drawn = self.independent_rounds or len(train) <= pool
+        epochs = Epochs(order_key, train, pool)
 
         def one(step: Array, carry: tuple[GameState, Array]) -> tuple[GameState, Array]:
             (old, totals), order = carry
@@ -77,9 +76,8 @@ class GameExperiment(Experiment):
             if is_drawn:
                 rows, candidates = self._drawn(rounds_key, train)
             else:
-                is_new = (step % per_epoch == 0) | (step == start)
-                order = lax.cond(is_new, lambda: shuffled(step), lambda: order)
-                rows = lax.dynamic_slice_in_dim(order, step % per_epoch * pool, pool)
+                order = epochs.order(step, start, order)
+                rows = epochs.batch(step, order)
                 places = np.arange(self.batch_size)[:, None] + np.arange(self.distractors + 1)
                 candidates = jnp.asarray(places % pool)
             new, metrics = self.population.step(key, old, _objects(world, rows), candidates)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ood_jax import analysis
+from ood_jax.analysis.draws import best_draws
 from ood_jax.progress import progress_bar
 from ood_jax.sweep import Record, Results
-from ood_jax.sweep.identity import run_id
 
 SPLITS = ("test", "ood", "blobs", "validation", "train")
 
@@ -40,10 +40,7 @@ class Setting:
 
 def settings(results: Results) -> tuple[list[Setting], list[str]]:
     """Each setting's results, and what the measures said of themselves."""
-    rows: dict[tuple, list[int]] = {}
-    for row, trial in enumerate(results.trials):
-        rows.setdefault(tuple(v for k, v in trial.labels.items() if k != "draw"), []).append(row)
-    found = [_selected(results, own) for own in rows.values()]
+    found = _selected(results)
     total = len(found) * len(results.seeds)
     with (
         progress_bar("Measuring languages", total, "runs", True) as bar,
@@ -80,24 +77,19 @@ def _size(results: Results, split: str) -> int:
     return results.about["data"]["sizes"].get(split, 0)
 
 
-def _selected(results: Results, rows: list[int]) -> Setting:
-    """Of a setting's draws, the best on validation images, or else on the training objects."""
+def _selected(results: Results) -> list[Setting]:
+    """Of each setting's draws, the best on validation images, or else on the training objects."""
 
-    def runs(row: int) -> list[Record | None]:
-        records = (results.records.get(run_id(results.trials[row].id, s)) for s in results.seeds)
-        return [run if run and run.status == "ok" else None for run in records]
+    def setting(labels: dict[str, Any]) -> tuple[Any, ...]:
+        return tuple(value for field, value in labels.items() if field != "draw")
 
-    row = rows[0]
-    if len(rows) > 1:
-        metric = "validation/accuracy" if _size(results, "validation") else "test/accuracy"
-        errors = [
-            [1 - np.mean(run.metrics[metric][-1]) if run else np.nan for run in runs(row)]
-            for row in rows
-        ]
-        row = rows[max(int(analysis.select_draws(np.array(errors)).max()), 0)]
-    labels, swept = results.trials[row].labels, results.about["data"]["swept"]
-    name = ", ".join([labels["encoder"], *(f"{field}={labels[field]}" for field in swept)])
-    return Setting(labels, name, runs(row), int((results.status[row] == "diverged").sum()))
+    def name(labels: dict[str, Any]) -> str:
+        swept = results.about["data"]["swept"]
+        return ", ".join([labels["encoder"], *(f"{field}={labels[field]}" for field in swept)])
+
+    accuracy = "validation/accuracy" if _size(results, "validation") else "test/accuracy"
+    draws = best_draws(results, setting, accuracy).values()
+    return [Setting(draw.labels, name(draw.labels), draw.runs, draw.diverged) for draw in draws]
 
 
 def _last(run: Record) -> dict[str, np.ndarray]:

@@ -2,14 +2,14 @@
 
 import itertools
 import math
-import random
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 
 from ood_jax.algorithms import GumbelSoftmax, LogUniform, Population
+from ood_jax.algorithms.search import generator_of
 from ood_jax.errors import InputError
-from ood_jax.studies.common import kept_plan
+from ood_jax.studies.common import Plan, kept_plan
 from ood_jax.studies.games import symbolic
 from ood_jax.studies.games.agents import build_game, name_of
 from ood_jax.studies.games.config import SWEPT, Config
@@ -25,11 +25,6 @@ _FACTOR = LogUniform(-1, 1)  # Of the given rate, and in its square root of the 
 _EVALUATIONS = 10
 
 
-class _Plan(NamedTuple):
-    trials: list[Trial]
-    about: dict[str, Any]
-
-
 def trials(config: Config) -> list[Trial]:
     """One for each encoder, combination of the swept fields, and draw."""
     return kept_plan(config, _plan).trials
@@ -40,7 +35,7 @@ def describe(config: Config) -> dict[str, Any]:
     return kept_plan(config, _plan).about
 
 
-def _plan(config: Config) -> _Plan:
+def _plan(config: Config) -> Plan:
     counts = [len(getattr(config, name)) for name in ("encoders", *SWEPT)]
     require_run_count(math.prod(counts) * config.draws, config.seeds)
     names = [*map(name_of, config.encoders)]
@@ -73,7 +68,7 @@ def _plan(config: Config) -> _Plan:
         if labels["encoder"] not in parameters:
             parameters[labels["encoder"]] = _parameters(made[-1])
     swept = [name for name in SWEPT if len({*map(_label, getattr(config, name))}) > 1]
-    return _Plan(made, about | {"parameters": parameters, "swept": swept})
+    return Plan(made, about | {"parameters": parameters, "swept": swept})
 
 
 def _settings(config: Config, encoder: Any) -> list[dict[str, Any]]:
@@ -110,7 +105,7 @@ def _sources(config: Config, backbones: set[str]) -> tuple[dict[str, Any], dict[
 def _population(config: Any, game: Any, size: int, steps: int, draw: int) -> Population:
     rate = float(config.learning_rate)
     if draw:
-        generator = random.Random(1000 + draw)
+        generator = generator_of(draw)
         rate *= _FACTOR(generator)
         if isinstance(game.channel, GumbelSoftmax):
             temperature = game.channel.temperature * _FACTOR(generator) ** 0.5

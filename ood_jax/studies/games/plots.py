@@ -1,17 +1,14 @@
 """The games study's figures."""
 
-import base64
 import collections
-import io
-import math
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from PIL import Image
 
 from ood_jax.analysis import Plot, summarise
-from ood_jax.analysis.plots import bar_panels, line_panels, literal
+from ood_jax.analysis.plots import bar_panels, line_panels, literal, panel_grid, shaded_table
+from ood_jax.data.pixels import from_base64
 from ood_jax.studies.games.outcomes import Setting
 from ood_jax.sweep import Results
 
@@ -68,26 +65,19 @@ def _curves(settings: list[Setting]) -> pd.DataFrame:
 
 
 def _substitutions(settings: list[Setting]) -> Figure:
-    columns = 2 if len(settings) == 4 else min(len(settings), 3)
-    rows = math.ceil(len(settings) / columns)
-    figure = Figure(figsize=(4.4 * columns, 4 * rows), layout="constrained")
-    for place, setting in enumerate(settings, start=1):
+    figure, grid = panel_grid(len(settings), columns=2 if len(settings) == 4 else 3, size=(4.4, 4))
+    for axes, setting in zip(grid, settings, strict=True):
         last = setting.first or {}
         symbols, is_sent = last["substitution/symbols"], last["substitution/sent"] > 0
         percent = 100 * last["substitution/accuracy"][is_sent]
-        axes = figure.add_subplot(rows, columns, place, frame_on=False)
-        axes.imshow(percent, vmin=0, vmax=150, cmap="Blues", aspect="auto")
-        for (row, column), value in np.ndenumerate(percent):
-            axes.text(column, row, f"{value:.0f}", ha="center", va="center", fontsize="x-small")
-        axes.set_xticks(range(len(symbols)), symbols, fontsize="x-small")
-        axes.set_yticks(range(len(percent)), symbols[is_sent], fontsize="x-small")
+        shaded_table(axes, percent, [*symbols[is_sent]], [*symbols], full=100, spec=".0f")
         axes.set(xlabel="symbol heard", ylabel="symbol sent")
         axes.set_title(literal(setting.name), fontsize="medium", wrap=True)
     return figure
 
 
 def _symbols(data: dict, setting: Setting) -> Figure:
-    sheet = np.asarray(Image.open(io.BytesIO(base64.b64decode(data["thumbnails"]))))
+    sheet = from_base64(data["thumbnails"])
     side = sheet.shape[1]
     images, behind = sheet.reshape(-1, side, side, 3), collections.defaultdict(list)
     said = (setting.first or {})["test/messages"][0]

@@ -1,16 +1,14 @@
 """The splits of a visual game, and its worlds: one of pixels, and one for each backbone."""
 
-import base64
-import io
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from ood_jax import data, pretrained
 from ood_jax.data import pixels
-from ood_jax.data.image_sources import GaussianBlobs, ImageArray, some
-from ood_jax.errors import InputError, choose
+from ood_jax.data.image_sources import GaussianBlobs, ImageArray
+from ood_jax.data.splits import TEST, TRAIN, VALIDATION
+from ood_jax.errors import InputError, choose, some
 from ood_jax.ops.rounds import require_enough
 from ood_jax.studies.backbones import features_of, load_backbone
 from ood_jax.studies.games.config import Config
@@ -112,7 +110,7 @@ class Visual:
         is_ood = self._is_held_out(photos)[order]
         kept = order[~is_ood & ~is_left_out[order]]
         split = np.zeros(len(kept), int) if photos.split is None else photos.split[kept]
-        train, validation, test = (kept[split == code] for code in range(3))
+        train, validation, test = (kept[split == code] for code in (TRAIN, VALIDATION, TEST))
         if not len(test):
             validation, test = test, validation
         if not len(test):
@@ -164,6 +162,4 @@ def _thumbnails(images: Any) -> str:
         small = data.ImageFiles(images.paths, THUMBNAIL, images.crop).read()
     else:
         small = ImageArray(images, THUMBNAIL).read(np.arange(len(images)))
-    file = io.BytesIO()
-    Image.fromarray(np.concatenate(small)).save(file, "jpeg", quality=80)
-    return base64.b64encode(file.getvalue()).decode()
+    return pixels.to_base64(np.concatenate(small), "jpeg", quality=80)

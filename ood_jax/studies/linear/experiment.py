@@ -8,6 +8,7 @@ from ood_jax import ops
 from ood_jax.algorithms import Learner, LearnerState
 from ood_jax.data import Batch, LinearData
 from ood_jax.errors import InputError
+from ood_jax.studies.common import evaluation_interval
 from ood_jax.studies.linear.config import Config
 from ood_jax.sweep import Experiment, Trial, repeat
 from ood_jax.sweep.experiment import Metrics, Step
@@ -68,8 +69,7 @@ class LinearExperiment(Experiment):
 
 def trials(config: Config) -> list[Trial]:
     """Every draw of every cell that applies."""
-    # An interval longer than the run is the same run, and should have the same id.
-    eval_every = config.eval_every if config.eval_every < config.steps else 0
+    eval_every = evaluation_interval(config.eval_every, config.steps)
     listed = []
     for cell in config.cells:
         if cell.inapplicable():

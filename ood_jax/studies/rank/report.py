@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from ood_jax.analysis import Plot, Report, Summary, Table, rank_agreement
 from ood_jax.analysis.plots import colour, literal
 from ood_jax.analysis.text import format_number
-from ood_jax.data.image_sources import some
+from ood_jax.errors import some
 from ood_jax.sweep import Results
 
 _MAX_PLOTTED = 40

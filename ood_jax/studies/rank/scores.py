@@ -6,8 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from ood_jax.data.image_sources import some
-from ood_jax.errors import InputError
+from ood_jax.errors import InputError, some
 from ood_jax.studies.rank.config import Config
 from ood_jax.studies.rank.names import find, folded
 from ood_jax.studies.rank.sources import read_all

@@ -9,8 +9,7 @@ from etils import epath
 
 from ood_jax import sweep
 from ood_jax.data import read_table
-from ood_jax.data.image_sources import some
-from ood_jax.errors import InputError
+from ood_jax.errors import InputError, some
 from ood_jax.studies.rank import domainbed, tables
 from ood_jax.studies.rank.config import Config
 from ood_jax.studies.rank.names import find

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from ood_jax import nets
 from ood_jax.data import ImageTask
+from ood_jax.data.epochs import Epochs
 from ood_jax.sweep import Experiment
 from ood_jax.sweep.experiment import Metrics, Step
 
@@ -64,29 +65,20 @@ class VisionExperiment(Experiment):
         self, key: Array, state: VisionState, data: ImageTask, start: Step, stop: Step
     ) -> VisionState:
         order_key, dropout_key, settling_key = jax.random.split(key, 3)
-        size = min(self.batch_size, len(data.train))
-        per_epoch = len(data.train) // size
-
-        def shuffled(step: Step) -> Array:
-            epoch_key = jax.random.fold_in(order_key, step // per_epoch)
-            return jax.random.permutation(epoch_key, data.train)
+        epochs = Epochs(order_key, data.train, min(self.batch_size, len(data.train)))
 
         def one(step: Array, carry: tuple[VisionState, Array]) -> tuple[VisionState, Array]:
             old, order = carry
-            is_new = (step % per_epoch == 0) | (step == start)
-            order = lax.cond(is_new, lambda: shuffled(step), lambda: order)
-            rows = lax.dynamic_slice_in_dim(order, step % per_epoch * size, size)
+            order = epochs.order(step, start, order)
+            rows = epochs.batch(step, order)
             return self.step(jax.random.fold_in(dropout_key, step), old, data, rows), order
 
         fresh = state._replace(training=jnp.zeros_like(state.training))
         state, order = lax.fori_loop(start, stop, one, (fresh, jnp.asarray(data.train)))
 
         def settle(turn: Array, variables: Variables) -> Variables:
-            rows = lax.dynamic_slice_in_dim(order, turn % per_epoch * size, size)
-            changed = self._forward(jax.random.fold_in(settling_key, turn), variables, data, rows)[
-                1
-            ]
-            return variables | changed
+            turn_key, rows = jax.random.fold_in(settling_key, turn), epochs.batch(turn, order)
+            return variables | self._forward(turn_key, variables, data, rows)[1]
 
         if self.settling_batches and "batch_stats" in state.variables:
             settled = lax.fori_loop(0, self.settling_batches, settle, state.variables)

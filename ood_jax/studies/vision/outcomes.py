@@ -1,12 +1,13 @@
 """From records to accuracies by variant, model and seed."""
 
+import operator
+
 import numpy as np
 
-from ood_jax.analysis import select_draws
+from ood_jax.analysis.draws import best_draws
 from ood_jax.data.not_so_clevr import OBJECTS
 from ood_jax.studies.vision.protocols import STRICT
-from ood_jax.sweep import Record, Results
-from ood_jax.sweep.identity import run_id
+from ood_jax.sweep import Results
 
 # Values [seeds] by variant, model or rule, and metric. NaN stands for no result.
 Scores = dict[tuple[str, str, str], np.ndarray]
@@ -30,24 +31,16 @@ class Outcomes:
 
     def __init__(self, results: Results) -> None:
         self.seeds = len(results.seeds)
-        rows: dict[tuple[str, str], list[int]] = {}
-        for row, trial in enumerate(results.trials):
-            rows.setdefault((trial.labels["variant"], trial.labels["model"]), []).append(row)
-        self.variants = [*dict.fromkeys(variant for variant, _ in rows)]
-        self.models = [*dict.fromkeys(model for _, model in rows)]
-        self.runs: dict[tuple[str, str], list[Record | None]] = {}
-        self.draws: dict[tuple[str, str], int] = {}
-        self.diverged: dict[tuple[str, str], int] = {}
+        best = best_draws(results, operator.itemgetter("variant", "model"), "validation_accuracy")
+        self.variants = [*dict.fromkeys(variant for variant, _ in best)]
+        self.models = [*dict.fromkeys(model for _, model in best)]
+        self.runs = {key: draw.runs for key, draw in best.items()}
+        self.draws = {key: draw.labels["draw"] for key, draw in best.items()}
+        self.diverged = {key: draw.diverged for key, draw in best.items()}
         self.scores: Scores = {}
         self.baselines: Scores = {}
-        errors = 1 - results.final("validation_accuracy")
-        for key, own in rows.items():
-            self.draws[key] = max(int(select_draws(errors[own]).max()), 0)
-            row = own[self.draws[key]]
-            found = (results.records.get(run_id(results.trials[row].id, s)) for s in results.seeds)
-            self.runs[key] = [run if run and run.status == "ok" else None for run in found]
-            self.diverged[key] = int((results.status[row] == "diverged").sum())
-            self._score(*key)
+        for variant, model in best:
+            self._score(variant, model)
         for suffix in ("", STRICT):
             self._average([name + suffix for name in OBJECTS], "all" + suffix)
 

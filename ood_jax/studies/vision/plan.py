@@ -1,19 +1,17 @@
 """The trials of a config, and what the report needs to know of them."""
 
-import base64
 import dataclasses
-import io
 import math
-import random
 from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
-from PIL import Image
 
 from ood_jax.algorithms import LogUniform
+from ood_jax.algorithms.search import generator_of
 from ood_jax.data import ImageTask
+from ood_jax.data.pixels import to_base64
 from ood_jax.errors import InputError
 from ood_jax.studies.common import kept_plan
 from ood_jax.studies.vision import models, tasks
@@ -88,7 +86,7 @@ def _experiment(
 ) -> VisionExperiment:
     rates = {k: float(config.setting(k, name)) for k in ("learning_rate", "weight_decay", "l2")}
     if draw:
-        generator = random.Random(1000 + draw)
+        generator = generator_of(draw)
         rates |= {k: distribution(generator) for k, distribution in SEARCH_SPACE.items()}
     batch_size = min(config.setting("batch_size", name), images)
     per_epoch = images // batch_size
@@ -115,10 +113,10 @@ def _samples(task: tasks.Task, variant: str) -> dict[str, list[dict[str, str]]]:
     def sample(place: int, row: int) -> dict[str, str]:
         asked = 7 * place % source.answers.shape[1]
         question = None if source.questions is None else source.questions[row, asked]
-        image, png = source.images[row], io.BytesIO()
-        Image.fromarray(image[..., :3] if image.shape[-1] > 2 else image[..., 0]).save(png, "png")
+        image = source.images[row]
+        png = to_base64(image[..., :3] if image.shape[-1] > 2 else image[..., 0], "png")
         caption = task.caption(question, source.answers[row, asked])
-        return {"png": base64.b64encode(png.getvalue()).decode(), "caption": caption}
+        return {"png": png, "caption": caption}
 
     return {
         f"{part} ({variant})": [sample(*pair) for pair in enumerate(rows[:_SAMPLES])]

@@ -1,15 +1,12 @@
 """The vision study's figures."""
 
-import base64
-import io
-
 import numpy as np
 import pandas as pd
-from PIL import Image
 
 from ood_jax.analysis import Plot, summarise
 from ood_jax.analysis.pictures import attention_tables, image_rows
 from ood_jax.analysis.plots import line_panels
+from ood_jax.data.pixels import from_base64
 from ood_jax.studies.vision.outcomes import Outcomes
 from ood_jax.sweep import Results
 
@@ -26,7 +23,7 @@ def plots(results: Results, found: Outcomes) -> list[Plot]:
     """Sample images, learning curves, and where each NFM attends."""
     data = results.about["data"]
     rows = {
-        part: [(_decoded(sample["png"]), sample["caption"]) for sample in samples]
+        part: [(from_base64(sample["png"]), sample["caption"]) for sample in samples]
         for part, samples in data["samples"].items()
     }
     figures = [Plot("samples", "Images as the task draws them, with answers.", image_rows(rows))]
@@ -41,10 +38,6 @@ def plots(results: Results, found: Outcomes) -> list[Plot]:
         caption = "The last step's attention, as a mean over test images, places, heads and seeds."
         figures.append(Plot("attention", caption, attention_tables(attention)))
     return figures
-
-
-def _decoded(png: str) -> np.ndarray:
-    return np.asarray(Image.open(io.BytesIO(base64.b64decode(png))))
 
 
 def _curves(found: Outcomes, data: dict) -> pd.DataFrame:
