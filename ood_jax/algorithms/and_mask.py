@@ -63,9 +63,9 @@ class ANDMask(_GradientRule):
         gradients = jax.vmap(_normalise_weights)(gradients)
         return jax.tree.map(lambda g: ops.and_mask(g, self.tau), gradients)
 
-    def optimizer(self, step: Array) -> optax.GradientTransformation:
+    def optimiser(self, step: Array) -> optax.GradientTransformation:
         if self.form == "adam":
-            return super().optimizer(step)
+            return super().optimiser(step)
         return optax.chain(optax.add_decayed_weights(self.weight_decay), optax.sgd(self.lr))
 
     def searched(self) -> SearchSpace:

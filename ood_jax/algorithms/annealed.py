@@ -42,7 +42,7 @@ class Annealed(ERM):
     def restarts(self) -> tuple[ArrayLike, ...]:
         return () if self.rescale else (self.anneal_step,)
 
-    def optimizer(self, step: Array) -> optax.GradientTransformation:
+    def optimiser(self, step: Array) -> optax.GradientTransformation:
         return adam(self.lr, self.weight_decay / self.divisor(step))
 
     def _weight(self, step: ArrayLike) -> Array:

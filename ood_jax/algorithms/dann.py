@@ -51,7 +51,7 @@ class DANN(ERM):
     }
     compares_environments: ClassVar[bool] = True
 
-    def optimizer(self, step: Array) -> optax.GradientTransformation:
+    def optimiser(self, step: Array) -> optax.GradientTransformation:
         return adam(self.lr, self.weight_decay, b1=self.beta1, b2=0.9)
 
     def first_extra(self, key: Array, state: LearnerState, batch: Batch) -> tuple[Layers, Any]:
@@ -63,7 +63,7 @@ class DANN(ERM):
         )
         shapes = zip(keys, itertools.pairwise(sizes), strict=True)
         critic = [(initial(key, shape), jnp.zeros(shape[1])) for key, shape in shapes]
-        return critic, self._critic_optimizer().init(critic)
+        return critic, self._critic_optimiser().init(critic)
 
     def critic_loss(self, critic: Layers, features: Array, mask: Array | None) -> Array:
         """D, for features[E, N, D]."""
@@ -91,11 +91,11 @@ class DANN(ERM):
 
         critic, moments = state.extra
         slopes, (model_state, metrics) = jax.grad(both, (0, 1), has_aux=True)(state.params, critic)
-        updates, moments = self._critic_optimizer().update(slopes[1], moments, critic)
+        updates, moments = self._critic_optimiser().update(slopes[1], moments, critic)
         critics_move = state.replace(extra=(optax.apply_updates(critic, updates), moments))
         is_critics_turn = (state.step + 1) % (self.critic_steps + 1) < self.critic_steps
         after = select(is_critics_turn, critics_move, self.update(state, slopes[0]))
         return after.replace(step=state.step + 1, model_state=model_state), metrics
 
-    def _critic_optimizer(self) -> optax.GradientTransformation:
+    def _critic_optimiser(self) -> optax.GradientTransformation:
         return adam(self.critic_lr, self.critic_weight_decay, b1=self.beta1, b2=0.9)

@@ -42,5 +42,5 @@ class EQRM(ERM):
     def restarts(self) -> tuple[ArrayLike, ...]:
         return (self.burn_in,)
 
-    def optimizer(self, step: Array) -> optax.GradientTransformation:
+    def optimiser(self, step: Array) -> optax.GradientTransformation:
         return adam(jnp.where(step >= self.burn_in, self.lr_after, self.lr), self.weight_decay)

@@ -50,7 +50,7 @@ class ERM(Learner):
         return self.mean_risk(risks)
 
     def mean_risk(self, risks: Risks) -> Array:
-        """R."""
+        """R: the mean of the environments' risks, weighted by their sizes if `pooled`."""
         return jnp.average(risks.values, weights=risks.batch.totals if self.pooled else None)
 
     def first_extra(self, key: Array, state: LearnerState, batch: Batch) -> Any:
@@ -65,7 +65,7 @@ class ERM(Learner):
         """The steps whose update starts from a fresh optimiser."""
         return ()
 
-    def optimizer(self, step: Array) -> optax.GradientTransformation:
+    def optimiser(self, step: Array) -> optax.GradientTransformation:
         """The optimiser of update number `step`."""
         return adam(self.lr, self.weight_decay)
 
@@ -74,7 +74,7 @@ class ERM(Learner):
             raise InputError(f"{type(self).__name__} does not apply here: {reason}.")
         params, model_state = as_stateful(self.model).init(key, batch.x[0])
         step = jnp.zeros((), jnp.int32)
-        state = LearnerState(params, step, self.optimizer(step).init(params), None, model_state)
+        state = LearnerState(params, step, self.optimiser(step).init(params), None, model_state)
         return state.replace(extra=self.first_extra(jax.random.fold_in(key, 1), state, batch))
 
     def direction(
@@ -100,10 +100,10 @@ class ERM(Learner):
 
     def update(self, state: LearnerState, gradient: Params) -> LearnerState:
         """The state after one step of the optimiser."""
-        optimizer, moments = self.optimizer(state.step), state.opt_state
+        optimiser, moments = self.optimiser(state.step), state.opt_state
         for start in self.restarts():
-            moments = select(is_first(state.step, start), optimizer.init(state.params), moments)
-        updates, moments = optimizer.update(gradient, moments, state.params)
+            moments = select(is_first(state.step, start), optimiser.init(state.params), moments)
+        updates, moments = optimiser.update(gradient, moments, state.params)
         params = optax.apply_updates(state.params, updates)
         return state.replace(params=params, step=state.step + 1, opt_state=moments)
 

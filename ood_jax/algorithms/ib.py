@@ -1,10 +1,4 @@
-"""Information-bottleneck penalties on a variance (ddof 1).
-
-Ahuja et al., "Invariance Principle Meets Information Bottleneck for Out-of-Distribution
-Generalization", 2021. With `on="features"` (static) the penalty is `ops.bottleneck_penalty` of the
-features, and starts with a fresh Adam at `ib_step`, as in DomainBed. With `on="outputs"` it is on
-the outputs from the first step, as in the authors' linear unit tests.
-"""
+"""Information-bottleneck penalties on a variance (ddof 1)."""
 
 from typing import ClassVar
 
@@ -25,7 +19,15 @@ _IB_SEARCH: SearchSpace = {"ib_weight": LogUniform(-1, 5), "ib_step": Floor(LogU
 
 
 class IBERM(ERM):
-    """Adam on R + ib_weight Var z; or + ib_weight Var f, over all rows (Ahuja et al., 2021)."""
+    """Adam on R + ib_weight times a variance, of what `on` (static) names.
+
+    - "features": `ops.bottleneck_penalty`, from a fresh Adam at `ib_step`, as in DomainBed.
+    - "outputs": their variance over all rows (ddof 1), from the first step, as in the authors'
+      linear unit tests.
+
+    Ahuja et al., "Invariance Principle Meets Information Bottleneck for Out-of-Distribution
+    Generalization", 2021.
+    """
 
     ib_weight: float = struct.field(default=100.0, kw_only=True)
     ib_step: int = struct.field(default=500, kw_only=True)
@@ -68,7 +70,7 @@ class IBERM(ERM):
 
 
 class IBIRM(IBERM, IRMv1):
-    """`IRMv1`'s objective + ib_weight mean_e Var_e of z or f (Ahuja et al., 2021).
+    """`IRMv1`'s objective + ib_weight mean_e Var_e of the features or outputs, as in `IBERM`.
 
     At DomainBed's default weight of 100, the two penalties drive a network to a constant output.
     """

@@ -51,7 +51,7 @@ class MLDG(ERM):
 
         def pair(keys: Array, place: Array) -> Params:
             first = gradient(keys[0], state, order[place])
-            fresh = state.replace(opt_state=self.optimizer(state.step).init(state.params))
+            fresh = state.replace(opt_state=self.optimiser(state.step).init(state.params))
             second = gradient(keys[1], self.update(fresh, first), order[-n_test + place % n_test])
             share = (place < n_envs - n_test) / n_envs
             return jax.tree.map(lambda a, b: share * (a + self.beta * b), first, second)

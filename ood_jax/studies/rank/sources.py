@@ -77,8 +77,8 @@ def _read(
     elif workdir := workdir_table(source, "seeds.csv", notes):
         if (frame := workdir[1]) is None:
             raise InputError(
-                f"{source} has no seeds.csv. The linear, domains and vision studies write one, as "
-                "does `ood-jax report` for their workdirs."
+                f"{source} has no seeds.csv. The linear, domains, vision, games and continual "
+                "studies write one, as does `ood-jax report` for their workdirs."
             )
         return tables.read_results(frame, notes, is_ours=True) if len(frame) else [], True
     elif files := domainbed.find_files(path := pathlib.Path(source).expanduser()):
