@@ -19,7 +19,7 @@ def compare() -> None:
 
     objects = (data.tree_world([10, 6, 8]).meanings + 1).astype(np.float32)
     channel = {"channel": "gumbel", "temperature_decay": 0.9, "end_symbol": True}
-    common = {"data": data.World(objects), "encoders": "linear", "held_out": 0, "eval_every": 0}
+    common = {"data": data.World(objects), "encoders": "linear", "ood_fraction": 0, "eval_every": 0}
 
     def ours(independent: bool) -> float:
         config = games.Config(**common, **channel, steps=STEPS, independent_rounds=independent)

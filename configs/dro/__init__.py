@@ -1,1 +1,1 @@
-"""Domain generalisation."""
+"""Calibrated DRO."""

@@ -2,7 +2,7 @@
 
 From Słowik, "Out-of-distribution generalisation in machine learning" (2022), section 3.3, with the
 constants of the code behind its tables: Aubin et al., "Linear unit-tests for invariance
-discovery" (2021). docs/linear.md lists where the two differ.
+discovery" (2021). docs/departures.md lists where the two differ.
 """
 
 import functools
@@ -18,6 +18,7 @@ from ood_jax.data.batch import Batch
 from ood_jax.errors import InputError, choose, require_count
 
 LINEAR_PROBLEMS = ("example1", "example1s", "example2", "example2s", "example3", "example3s")
+"""The names that `linear_problem` takes."""
 MAX_VALUES_PER_SEED = 2**31 - 1
 
 _matmul = functools.partial(jnp.matmul, precision="highest")

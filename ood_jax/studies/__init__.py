@@ -7,6 +7,7 @@ STUDIES: dict[str, Study] = {
     study.STUDY.name: study.STUDY
     for study in (linear, domains, dro, vision, games, continual, difficulty, rank)
 }
+"""Each study, by its name on the command line."""
 
 __all__ = [
     "STUDIES",

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1
+"""The format of the workdirs and checkpoints that this release writes."""
 
 
 class Record(NamedTuple):

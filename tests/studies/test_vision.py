@@ -77,7 +77,7 @@ def test_batch_statistics_are_those_of_the_last_weights():
 
 
 def test_the_launcher_reports_nfm_on_digits_from_a_path_with_spaces(tmp_path, monkeypatch):
-    monkeypatch.setattr(launcher.runtime, "configure", lambda: None)
+    monkeypatch.setattr("ood_jax.launch.runtime.configure", lambda: None)
     digits, path, workdir = data.segment_digits(), tmp_path / "my digits.npz", tmp_path / "a run"
     np.savez(path, images=digits.x, labels=[f"<b>${label}$" for label in digits.y])
     fields = {"task": "Multi_MNIST", "data": path, "variants": "1&2,3+1", "widths": 4}

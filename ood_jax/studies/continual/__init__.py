@@ -15,5 +15,6 @@ STUDY = Study(
     describe,
     files=("matrix.csv",),
 )
+"""What `ood-jax continual` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 
 __all__ = ["LEARNERS", "STUDY", "Config", "ContinualExperiment"]

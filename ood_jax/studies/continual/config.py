@@ -21,6 +21,7 @@ LEARNERS = (
     *("gls", "gls_tent", "gls_block", "nearest_mean", "threshold"),
     *("slda", "random_features", "cnn", "replay"),
 )
+"""The learners that `Config.learners` can name."""
 SWEPT = ("tasks", "samples_per_task", "epochs")
 ORDERS = ("ordered", "shuffled")
 _CHOICES = {

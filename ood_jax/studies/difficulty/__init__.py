@@ -14,5 +14,6 @@ STUDY = Study(
     describe,
     files=("probes.csv", "intervals.csv"),
 )
+"""What `ood-jax difficulty` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 
 __all__ = ["STUDY", "Config"]

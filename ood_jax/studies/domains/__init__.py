@@ -10,5 +10,6 @@ from ood_jax.studies.domains.report import report
 STUDY = Study(
     "domains", "Domain generalisation on your data and model.", Config, trials, report, describe
 )
+"""What `ood-jax domains` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 
 __all__ = ["ALGORITHMS", "STUDY", "Config", "DomainExperiment"]

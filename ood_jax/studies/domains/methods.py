@@ -49,6 +49,7 @@ ALGORITHMS: dict[str, tuple[type[alg.Learner], dict[str, Any]]] = {
     "jtt": (alg.JTT, _POOLED),
     "dfr": (alg.DFR, _POOLED),
 }
+"""The methods that `Config.algorithms` can name."""
 
 # Past these a method has no meaning, or learns nothing. The flag says if the bound itself is fine.
 _UPPER_BOUNDS = {

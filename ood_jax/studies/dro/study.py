@@ -25,6 +25,7 @@ STUDY = Study(
     export,
     files=("stops.csv", "rounds.csv", "audit.csv", "sample_weights.csv", "model.json"),
 )
+"""What `ood-jax dro` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 
 
 class Result(NamedTuple):

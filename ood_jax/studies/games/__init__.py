@@ -9,5 +9,6 @@ from ood_jax.studies.games.report import report
 STUDY = Study(
     "games", "Referential games on trees, graphs and images.", Config, trials, report, describe
 )
+"""What `ood-jax games` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 
 __all__ = ["STUDY", "Config", "GameExperiment"]

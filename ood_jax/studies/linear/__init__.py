@@ -6,5 +6,6 @@ from ood_jax.studies.linear.experiment import LinearExperiment, trials
 from ood_jax.studies.linear.report import report
 
 STUDY = Study("linear", "The six linear unit tests of invariance.", Config, trials, report)
+"""What `ood-jax linear` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 
 __all__ = ["ALGORITHMS", "STUDY", "Config", "LinearExperiment"]

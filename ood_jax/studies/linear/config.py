@@ -28,6 +28,7 @@ ALGORITHMS: dict[str, Callable[..., algorithms.Learner]] = {
     "isr_mean": algorithms.ISRMean,
     "oracle": algorithms.ERM,  # On data whose spurious features are shuffled in training too.
 }
+"""The methods that `Config.algorithms` can name."""
 SIZES = ("n_envs", "dim_inv", "dim_spu", "n_samples")
 SELECTIONS = ("all_seeds", "per_seed")
 

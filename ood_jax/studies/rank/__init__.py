@@ -14,5 +14,6 @@ STUDY = RankStudy(
     describe,
     files=("ranks.csv", "agreement.csv"),
 )
+"""What `ood-jax rank` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 
 __all__ = ["STUDY", "Config"]

@@ -16,5 +16,6 @@ STUDY = Study(
     describe,
     files=("baselines.csv",),
 )
+"""What `ood-jax vision` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 
 __all__ = ["MODELS", "STUDY", "Config", "VisionExperiment"]

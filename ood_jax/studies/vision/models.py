@@ -20,6 +20,7 @@ MODELS = (
     *("cnn", "cnn_nfm", "cnn_matched", "resnet12", "resnet12_nfm", "wrn28", "wrn28_nfm"),
     *("relation_network", "relation_network_nfm", "densenet", "dilated_densenet"),
 )
+"""The models that `Config.models` can name."""
 _WIDTHS = {
     "cnn": (32, 64, 128, 256),
     "relation_network": (24, 24, 24, 24),
