@@ -4,8 +4,10 @@ Those take only channels-last operands. XLA transposes others to fit, but not in
 the gradient of a convolution then runs 30 times slower. So the transposes are written out here.
 A kernel's gradient sums over all images at once, and is up to three times as fast in parts.
 An odd number of channels, such as an image's three, is up to nine times as slow as one more.
+The gradient of a strided layer's input multiplies mostly by zeros, unless it is split into phases.
 """
 
+import itertools
 import math
 from typing import Any
 
@@ -18,6 +20,8 @@ from jax import Array, lax
 _MAX_SPLIT_GROUPS = 16
 # Products to sum at once in a kernel's gradient, so that their operands stay in the cache.
 _TERMS_AT_ONCE = 512
+# Each phase is compiled apart.
+_MAX_PHASES = 9
 
 
 def rule(mlir: Any) -> Any:
@@ -28,6 +32,7 @@ def rule(mlir: Any) -> Any:
         given = params["dimension_numbers"]
         x, kernel = (operand.shape for operand in context.avals_in)
         is_changed = _is_split(params) or _is_padded(x[given.lhs_spec[1]], params)
+        is_changed |= _has_phases(params) or _is_cropped(params)
         is_changed |= math.prod(kernel[:-2]) > math.prod(x[1:-1])
         if given == _channels_last(given) and not is_changed:
             usual = mlir._platform_specific_lowerings["cpu"][primitive].rule
@@ -49,16 +54,51 @@ def _convolve(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
         inputs = jnp.split(x, groups, axis=0 if by_batch > 1 else -1)
         pieces = list(zip(inputs, jnp.split(kernel, groups, axis=-1), strict=True))
         params |= {"batch_group_count": 1, "feature_group_count": 1}
-    results = [_in_parts(*piece, params) for piece in pieces]
+    results = [(_by_phase if _has_phases(params) else _in_parts)(*two, params) for two in pieces]
     order = np.argsort([of_result[0], *of_result[2:], of_result[1]])
     return jnp.concatenate(results, axis=-1).transpose(order.tolist())
+
+
+def _by_phase(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
+    """A channels-last convolution of x with d - 1 zeros between its pixels.
+
+    Every d-th output meets x with every d-th tap only, which is a plain convolution.
+    """
+    whole = jax.eval_shape(lambda: lax.conv_general_dilated_p.bind(x, kernel, **params))
+    spreads, sizes = params["lhs_dilation"], whole.shape[1:-1]
+    counts = [-(-size // spread) for size, spread in zip(sizes, spreads, strict=True)]
+    phases = []
+    for phase in itertools.product(*map(range, spreads)):
+        taps, padding = kernel, []
+        for axis, spread in enumerate(spreads):
+            before, first = divmod(params["padding"][axis][0] - phase[axis], spread)
+            taps = taps[(slice(None),) * axis + (slice(first, None, spread),)]
+            after = counts[axis] + taps.shape[axis] - 1 - x.shape[axis + 1] - before
+            padding.append((before, after))
+        plain = params | {"padding": tuple(padding), "lhs_dilation": (1,) * len(spreads)}
+        shape = len(x), *counts, whole.shape[-1]
+        phases.append(_in_parts(x, taps, plain) if taps.size else jnp.zeros(shape, whole.dtype))
+    for axis in reversed(range(len(spreads))):
+        runs = range(0, len(phases), spreads[axis])
+        phases = [_interleaved(phases[i : i + spreads[axis]], axis + 1) for i in runs]
+    return phases[0][(slice(None), *map(slice, sizes))]
+
+
+def _interleaved(parts: list[Array], axis: int) -> Array:
+    return lax.collapse(jnp.stack(parts, axis + 1), axis, axis + 2)
+
+
+def _has_phases(params: dict[str, Any]) -> bool:
+    is_plain = math.prod((*params["window_strides"], *params["rhs_dilation"])) == 1
+    is_plain &= params["batch_group_count"] == 1
+    return is_plain and 1 < math.prod(params["lhs_dilation"]) <= _MAX_PHASES
 
 
 def _in_parts(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
     """A channels-last convolution, summed over a few channels at a time if its window is large."""
     window, channels = math.prod(kernel.shape[:-2]), kernel.shape[-2]
-    if window > math.prod(x.shape[1:-1]):
-        # XLA would swap the operands, as for a 3x3 layer on a 2x2 map, and lose the layout.
+    # With a 3x3 layer on a 2x2 map, XLA would swap the operands and lose the layout.
+    if window > math.prod(x.shape[1:-1]) or _is_cropped(params):
         spaces = zip(params["padding"], params["lhs_dilation"], strict=True)
         gaps = [(0, 0, 0), *((*ends, spread - 1) for ends, spread in spaces), (0, 0, 0)]
         x = lax.optimization_barrier(lax.pad(x, jnp.zeros((), x.dtype), gaps))
@@ -84,6 +124,11 @@ def _in_parts(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
     pairs = blocks(x.swapaxes(0, -1)), blocks(jnp.moveaxis(kernel, -2, 0))
     zeros = jnp.zeros_like(jax.eval_shape(part, pairs[0][0], pairs[1][0]))
     return lax.scan(lambda total, pair: (total + part(*pair), None), zeros, pairs)[0]
+
+
+def _is_cropped(params: dict[str, Any]) -> bool:
+    """Whether padding cuts off the start, for which jaxlib 0.10.2 can give wrong values."""
+    return any(before < 0 for before, _ in params["padding"])
 
 
 def _is_padded(channels: int, params: dict[str, Any]) -> bool:
