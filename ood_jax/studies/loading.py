@@ -1,12 +1,14 @@
 """A user's own code, named on the command line."""
 
 import importlib
+import inspect
 import pathlib
 import runpy
 import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from ood_jax.algorithms import Learner
 from ood_jax.errors import InputError, choose
 
 Result = TypeVar("Result")
@@ -37,3 +39,11 @@ def named_object(reference: str) -> Any:
         except (ImportError, TypeError, ValueError) as error:
             raise InputError(f"Cannot import {place!r} for {reference}: {error}.") from error
     return names[choose(name, [n for n in names if not n.startswith("_")], f"name in {place}:")]
+
+
+def learner_class(given: Any) -> type[Learner]:
+    """A user's algorithm, from its class, FILE.py:CLASS or MODULE:CLASS."""
+    kind = named_object(given) if isinstance(given, str) else given
+    if not (isinstance(kind, type) and issubclass(kind, Learner)) or inspect.isabstract(kind):
+        raise InputError(f"An algorithm must be a name or a Learner class, not {kind!r:.80}.")
+    return kind

@@ -1,4 +1,5 @@
 import dataclasses
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
@@ -6,11 +7,13 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+from flax import struct
 from numpy.testing import assert_allclose
 
 from ood_jax import algorithms
 from ood_jax.analysis import write_report
 from ood_jax.data import linear_problem
+from ood_jax.errors import InputError
 from ood_jax.studies import linear
 from ood_jax.sweep import load, run, sweep
 from ood_jax.sweep.plan import Plan
@@ -248,3 +251,48 @@ def test_a_changed_config_leaves_no_stale_report(workdir, tmp_path):
         (tmp_path / name).write_bytes((workdir / name).read_bytes())
     sweep(lambda key: 1.0, 1, workdir=tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"config.json", "runs"}
+
+
+class Paired(algorithms.ERM):
+    tag: str = struct.field(pytree_node=False, default="plain")
+    search_space: ClassVar = {"tag": algorithms.Choice(("plain",))}
+
+    def inapplicable(self, n_envs):
+        return "it needs two environments" if n_envs < 2 else None
+
+
+def test_a_users_algorithm_is_compared_with_erm_and_reported_without_its_file(tmp_path):
+    file = tmp_path / "mine.py"
+    file.write_text("from ood_jax.algorithms import ERM\nclass Same(ERM): pass\n")
+    config = dataclasses.replace(
+        SMALL, problems="example1", algorithms=("erm", f"{file}:Same"), draws=2, eval_every=0
+    )
+    report = linear.STUDY.run(dataclasses.replace(config, steps=20), tmp_path / "work")
+    comparisons = report.data["comparisons"]
+    assert list(comparisons["algorithm"]) == ["Same"]
+    assert_allclose(comparisons[["low", "high"]], 0, atol=1e-4)
+    file.unlink()
+    assert linear.STUDY.report(load(tmp_path / "work")).to_markdown() == report.to_markdown()
+
+
+def test_a_users_algorithm_may_search_words_and_leave_out_sizes():
+    sizes = {"n_envs": (1, 2), "n_samples": 20, "seeds": 1, "draws": 1, "steps": 2}
+    config = linear.Config(problems="example1", algorithms=(Paired,), **sizes)
+    text = linear.STUDY.run(config).to_markdown()
+    assert "n/a: Paired does not apply, as n_envs is 1." in text
+    assert "plain" in text
+    assert "best of 1" not in text
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ((int,), "a name or a Learner class"),
+        ((algorithms.DFR,), "DFR fits on validation rows"),
+        ((type("oracle", (algorithms.ERM,), {}),), "named oracle too"),
+        ((Paired, type("Paired", (algorithms.ERM,), {})), "Two different algorithms"),
+    ],
+)
+def test_an_algorithm_that_would_be_misreported_is_refused(given, message):
+    with pytest.raises(InputError, match=message):
+        linear.Config(algorithms=given)

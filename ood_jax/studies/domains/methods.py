@@ -1,7 +1,6 @@
 """The algorithms by name, with the settings that a config gives them."""
 
 import dataclasses
-import inspect
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
@@ -10,7 +9,7 @@ from ood_jax import algorithms as alg
 from ood_jax.data.samplers import SAMPLERS
 from ood_jax.errors import InputError, choose, require_count, unknown
 from ood_jax.pytree import fields_of
-from ood_jax.studies.loading import named_object
+from ood_jax.studies.loading import learner_class
 from ood_jax.studies.values import convert
 
 # The length of run that the learners' default schedules suit.
@@ -169,9 +168,7 @@ def _entries(item: Any) -> dict[str, tuple[type[alg.Learner], dict[str, Any]]]:
     if isinstance(item, str) and ":" not in item:
         name = choose(item, [*ALGORITHMS, "all"], "algorithm")
         return ALGORITHMS if name == "all" else {name: ALGORITHMS[name]}
-    kind = named_object(item) if isinstance(item, str) else item
-    if not (isinstance(kind, type) and issubclass(kind, alg.Learner)) or inspect.isabstract(kind):
-        raise InputError(f"An algorithm must be a name or a Learner class, not {kind!r:.80}.")
+    kind = learner_class(item)
     return {kind.__name__: (kind, {})}
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from ood_jax import algorithms
 from ood_jax.data import LINEAR_PROBLEMS, LinearProblem, linear_problem
 from ood_jax.errors import InputError, choose
 from ood_jax.studies.common import StudyConfig, listed, option, settle
+from ood_jax.studies.loading import learner_class
 from ood_jax.sweep.plan import require_run_count
 
 _IRM: dict[str, Any] = {"form": "scale_offset", "irm_weight": 0.9}
@@ -33,6 +34,36 @@ SIZES = ("n_envs", "dim_inv", "dim_spu", "n_samples")
 SELECTIONS = ("all_seeds", "per_seed")
 
 
+class OwnAlgorithm(str):
+    """The name of a user's algorithm. A workdir keeps the name alone, so a report runs no code."""
+
+    kind: type[algorithms.Learner] | None = None
+
+
+def _algorithm(given: Any) -> str:
+    if isinstance(given, OwnAlgorithm):
+        return given
+    if isinstance(given, str) and ":" not in given:
+        return choose(given, ALGORITHMS, "algorithm")
+    kind = learner_class(given)
+    name = OwnAlgorithm(kind.__name__)
+    name.kind = kind
+    if name in ALGORITHMS:
+        raise InputError(f"A built-in algorithm is named {name} too. Rename yours.")
+    if kind.fits_validation:
+        raise InputError(f"{name} fits on validation rows, which only the domains study allows.")
+    return name
+
+
+def _algorithms(given: Iterable[Any]) -> list[str]:
+    names = [_algorithm(item) for item in given]
+    kinds: dict[str, Any] = {}
+    for name in names:
+        if isinstance(name, OwnAlgorithm) and kinds.setdefault(name, name.kind) is not name.kind:
+            raise InputError(f"Two different algorithms are named {name}. Rename one.")
+    return names
+
+
 class Cell(NamedTuple):
     """A method on a problem of one size."""
 
@@ -50,9 +81,12 @@ class Cell(NamedTuple):
 
     def learner(self) -> algorithms.Learner:
         told = {"dim_inv": self.dim_inv} if self.algorithm == "isr_mean" else {}
-        return ALGORITHMS[self.algorithm](algorithms.LinearModel(), self.generator().loss, **told)
+        make = getattr(self.algorithm, "kind", None) or ALGORITHMS[self.algorithm]
+        return make(algorithms.LinearModel(), self.generator().loss, **told)
 
     def inapplicable(self) -> str | None:
+        if isinstance(self.algorithm, OwnAlgorithm) and self.algorithm.kind is None:
+            return None
         return self.learner().inapplicable(self.n_envs)
 
 
@@ -64,7 +98,9 @@ class Config(StudyConfig):
     """
 
     problems: tuple[str, ...] = option(LINEAR_PROBLEMS, f"Any of {', '.join(LINEAR_PROBLEMS)}.")
-    algorithms: tuple[str, ...] = option(tuple(ALGORITHMS), f"Any of {', '.join(ALGORITHMS)}.")
+    algorithms: tuple[Any, ...] = option(
+        tuple(ALGORITHMS), f"Any of {', '.join(ALGORITHMS)}, or FILE.py:CLASS."
+    )
     n_envs: tuple[int, ...] = option((3,), "Environments. A list of sizes is swept.")
     dim_inv: tuple[int, ...] = option((5,), "Invariant features.")
     dim_spu: tuple[int, ...] = option((5,), "Spurious features; may be 0.")
@@ -78,9 +114,7 @@ class Config(StudyConfig):
             name: listed(name, getattr(self, name)) for name in ("problems", "algorithms", *SIZES)
         }
         lists["problems"] = [choose(name, LINEAR_PROBLEMS, "problem") for name in lists["problems"]]
-        lists["algorithms"] = [
-            choose(name, ALGORITHMS, "algorithm") for name in lists["algorithms"]
-        ]
+        lists["algorithms"] = _algorithms(lists["algorithms"])
         settle(self, **{name: tuple(dict.fromkeys(values)) for name, values in lists.items()})
         settle(self, selection=choose(self.selection, SELECTIONS, "selection"))
         settings = math.prod(len(getattr(self, name)) for name in lists) * self.draws

@@ -79,6 +79,7 @@ def trials(config: Config) -> list[Trial]:
             learner = defaults.draw(draw)
             values = {name: getattr(learner, name) for name in learner.searched()}
             labels = {**cell._asdict(), "draw": draw, "hyperparameters": values}
+            labels["algorithm"] = str(cell.algorithm)
             experiment = LinearExperiment(learner, steps=config.steps, eval_every=eval_every)
             listed.append(Trial(experiment, generator, labels))
     return listed

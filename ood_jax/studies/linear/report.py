@@ -8,7 +8,7 @@ import pandas as pd
 from ood_jax.analysis import Interval, Plot, Report, Table, summarise
 from ood_jax.analysis.plots import bar_panels, line_panels
 from ood_jax.analysis.text import format_interval, format_summary
-from ood_jax.studies.linear.config import SIZES, Cell, Config
+from ood_jax.studies.linear.config import ALGORITHMS, SIZES, Cell, Config, OwnAlgorithm
 from ood_jax.studies.linear.outcomes import (
     Outcome,
     by_environment,
@@ -25,7 +25,9 @@ _ERROR = "Mean squared error on example1 and 1s, and the share of wrong labels o
 
 def report(results: Results) -> Report:
     """The report of a linear sweep, finished or not."""
-    config = Config(**results.about["config"])
+    settings = results.about["config"]
+    names = [name if name in ALGORITHMS else OwnAlgorithm(name) for name in settings["algorithms"]]
+    config = Config(**{**settings, "algorithms": names})
     outcomes = select(results, config)
     comparisons = compare_with_erm(outcomes)
     return Report(
@@ -81,7 +83,7 @@ def _tables(
             return dict.fromkeys(["draw", *names], "none")
         draw, seeds, values = choices[0]
         share = f" ({seeds} of {config.seeds} seeds)" if seeds < config.seeds else ""
-        return {"draw": f"{draw}{share}", **{name: f"{values[name]:.4g}" for name in names}}
+        return {"draw": f"{draw}{share}", **{name: _setting(values[name]) for name in names}}
 
     scale = _scale(config)
     tables = [
@@ -108,6 +110,10 @@ def _tables(
     ]
 
 
+def _setting(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
 def _share(config: Config) -> str:
     caption = "The share of the weights' squared norm that lies on spurious features"
     if not {"example2", "example2s"} & set(config.problems):
@@ -125,15 +131,14 @@ def _scale(config: Config) -> str:
         f"Mean ± standard deviation over {config.seeds:,} seeds" if config.seeds > 1 else "One seed"
     )
     rule = "for each seed" if config.selection == "per_seed" else "once for all seeds"
-    return (
-        f"{seeds}; {', '.join([f'{config.steps:,} steps', *fixed])}. The best of {config.draws:,} "
-        f"draws is chosen {rule}, by validation error."
-    )
+    choice = f"The best of {config.draws:,} draws is chosen {rule}, by validation error."
+    choice = choice if config.draws > 1 else "Hyperparameters are the defaults."
+    return f"{seeds}; {', '.join([f'{config.steps:,} steps', *fixed])}. {choice}"
 
 
 def _notes(config: Config, outcomes: dict[Cell, Outcome]) -> list[str]:
     notes = [
-        f"n/a: {c.algorithm} does not apply, as {c.inapplicable()}."
+        f"n/a: {c.algorithm} does not apply, as {c.inapplicable() or f'n_envs is {c.n_envs}'}."
         for c in config.cells
         if c not in outcomes
     ]
