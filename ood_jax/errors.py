@@ -9,6 +9,9 @@ from typing import SupportsFloat
 
 __all__ = ["InputError"]
 
+# Learners use DomainBed's name and configs optax's, and the two are spelt too differently to match.
+_SYNONYMS = {"lr": "learning_rate", "learning_rate": "lr"}
+
 
 class InputError(ValueError):
     """A setting, name, file or folder that cannot be used. The message names the cause."""
@@ -27,7 +30,9 @@ def choose(name: object, choices: Collection[str], what: str) -> str:
 def unknown(name: object, choices: Collection[str], what: str) -> InputError:
     """The error for a name that is not among the choices."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1, cutoff=0.5)
+    folded = str(name).casefold()
+    wanted = _SYNONYMS[folded] if _SYNONYMS.get(folded) in by_folded else folded
+    nearest = difflib.get_close_matches(wanted, by_folded, n=1, cutoff=0.5)
     hint = f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
     return InputError(f"Unknown {what} {name!r}.{hint} Choices: {', '.join(choices)}.")
 

@@ -23,7 +23,7 @@ from ood_jax.data.table_cells import (
     scale_note,
 )
 from ood_jax.data.table_dates import seconds
-from ood_jax.errors import InputError
+from ood_jax.errors import InputError, some
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,9 +81,15 @@ class TableEncoder:
         """Decides from all the rows, in any order, what each column holds."""
         features: list[Feature] = []
         notes: list[str] = []
+        faults: dict[str, InputError] = {}
         width = 0
         for name, column in named_columns(frame).items():
-            if (feature := _fit(name, column, notes)) is None:
+            try:
+                feature = _fit(name, column, notes)
+            except InputError as error:  # Go on, so that one edit of the file can mend them all.
+                faults[name] = error
+                continue
+            if feature is None:
                 continue
             features.append(feature)
             width += _width(feature)
@@ -94,6 +100,10 @@ class TableEncoder:
                     "which is the limit. Ignore some columns. Among the widest are "
                     f"{', '.join(f'{f.name!r} ({_width(f)})' for f in widest)}."
                 )
+        if faults:
+            first, *others = faults
+            also = f" Check {some(map(repr, others))} too." if others else ""
+            raise InputError(f"{faults[first]}{also}")
         if not features:
             raise InputError(" ".join(["No column is left to learn from.", *notes]))
         return cls(tuple(features), tuple(notes))

@@ -204,7 +204,10 @@ def _not_a_number(cells: Cells, stray: np.ndarray) -> InputError:
     rows = stray[cells.codes]
     value = cells.texts[cells.codes[rows.argmax()]]
     if re.fullmatch(_FORMATTED, value) and re.search(r"\d", value):
-        fix = "Write numbers as -1234.5: a decimal point, no separator of thousands and no symbol"
+        fix = (
+            "Write numbers as -1234.5: a decimal point, no separator of thousands and no symbol "
+            "(in a spreadsheet, give the column the format General and save it again)"
+        )
     else:
         fix = "Write a plain number, or leave the cell empty if it is missing"
     return InputError(

@@ -144,3 +144,12 @@ def test_the_order_of_rows_does_not_matter(rows, data):
     letters = sorted({letter.lower() for _, letter in rows})
     expected = [(n, letters.index(letter.lower())) for n, letter in shuffled]
     assert_array_equal(encoder.encode(pd.DataFrame(shuffled)), expected)
+
+
+def test_one_refusal_names_every_column_that_needs_mending():
+    rows = range(40)
+    frame = pd.DataFrame(
+        {"pay": [f"{n},50 €" for n in rows], "age": rows, "rate": [f"{n}.5%" for n in rows]}
+    )
+    with pytest.raises(InputError, match=r"'pay' should hold.*format General.*Check 'rate' too\.$"):
+        TableEncoder.fit(frame)

@@ -273,6 +273,7 @@ FRAME = pd.DataFrame({"age": X[:, 0], "site": ENV, "ill": Y})
         ({"validation_fraction": 0}, "training_domain rule needs validation rows"),
         ({"validation_fraction": 1}, "validation_fraction must"),
         ({"hyperparameters": "erm.lrr=1"}, "Did you mean 'lr'"),
+        ({"hyperparameters": "learning_rate=1"}, "Did you mean 'lr'"),
         ({"hyperparameters": "irm_weight=1"}, "Unknown hyperparameter"),
         ({"hyperparameters": "lr=fast"}, "must be a number"),
         ({"hyperparameters": "lr=-1"}, "at least 0"),
