@@ -132,7 +132,8 @@ def _panels(
     figure = Figure(figsize=(2 + 3.4 * n_columns, height * n_rows), layout="constrained")
     if len(shown) < len(groups):
         figure.suptitle(f"The first {len(shown)} of {len(groups)} panels")
-    grid = figure.add_gridspec(n_rows, n_columns)
+    # The gaps show which panel a title, or a number beside a bar, belongs to.
+    grid = figure.add_gridspec(n_rows, n_columns, wspace=0.08, hspace=0.08)
 
     def panel(index: int, title: str) -> Axes:
         axes = figure.add_subplot(grid[index % n_rows, index // n_rows])

@@ -58,3 +58,11 @@ def test_a_users_text_stays_text(tmp_path):
     assert markdown in (tmp_path / "table.md").read_text()
     latex = r"b\textgreater{}\textbar{}\$\textbackslash{}frac\{\$ \& 5\% \_a\_ {[}x{]}(y) next"
     assert latex in (tmp_path / "table.tex").read_text()
+
+
+def test_the_page_keeps_plots_legible_and_counts_one_run(tmp_path):
+    report = sweep_report(sweep(grid(lambda key: {"a": 1.0, "b": 2.0, "c": 3.0}), 1))
+    write_report(report, tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert f"min-width: {int(65 * report.plots[0].figure.get_figwidth())}px" in page
+    assert "1 run on" in page
