@@ -157,6 +157,18 @@ def shapes_of(tree: Any) -> Any:
     )
 
 
+def state_shapes(experiment: Experiment, data: Data) -> State:
+    """The shapes of one run's state, given those of its data."""
+    arguments = shapes_of(experiment), key_shape(), data
+    # A new function each time, so that JAX keeps no trace of code whose globals may change.
+    shapes = jax.eval_shape(lambda *given: initial_state(*given), *arguments)
+    is_carried = len(experiment.evaluation_steps) > 1
+    if is_carried and any(leaf.weak_type for leaf in jax.tree.leaves(shapes)):
+        # A Python number takes the type that training gives it: 0 may become a float.
+        return jax.eval_shape(lambda *given: run(*given)[0], *arguments)
+    return shapes
+
+
 def _checked(metrics: Any) -> Metrics:
     if not isinstance(metrics, Mapping) or not all(map(_is_metric, metrics.items())):
         raise InputError("Metrics must be a flat dict from names to real numbers or arrays.")

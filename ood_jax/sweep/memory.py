@@ -11,14 +11,7 @@ from ood_jax.errors import InputError, require_count
 from ood_jax.progress import progress_bar
 from ood_jax.sweep.layout import Layout, lay_out
 from ood_jax.sweep.plan import Family, Work
-from ood_jax.sweep.programs import (
-    Compiler,
-    Job,
-    SlowWhenBatched,
-    on_cpu,
-    size_in_bytes,
-    state_shapes,
-)
+from ood_jax.sweep.programs import Compiler, Job, SlowWhenBatched, on_cpu, size_in_bytes
 
 # A CPU is fastest on chunks that stay in its caches, whatever the budget allows.
 _CPU_DATA_BYTES = 4 * 2**20
@@ -83,7 +76,7 @@ class Fitter:
         """Devices, runs per device and rows per device, from the sizes of data and state alone."""
         shapes = family.data_shapes
         programs = {program for trials in work.values() for program, _ in trials}
-        state = max(size_in_bytes(state_shapes(program.example, shapes)) for program in programs)
+        state = max(size_in_bytes(family.state_shapes(program)) for program in programs)
         data = size_in_bytes(shapes)
         if data + state > self.budget:
             sizes = f"{format_bytes(data)} for its data and {format_bytes(state)} for its state"

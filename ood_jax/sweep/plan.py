@@ -10,7 +10,16 @@ import jax
 import numpy as np
 
 from ood_jax.errors import InputError, require_count
-from ood_jax.sweep.experiment import Data, Experiment, SharedData, generate, key_shape, shapes_of
+from ood_jax.sweep.experiment import (
+    Data,
+    Experiment,
+    SharedData,
+    State,
+    generate,
+    key_shape,
+    shapes_of,
+    state_shapes,
+)
 from ood_jax.sweep.identity import Describer, digest, jax_settings, run_id
 from ood_jax.sweep.records import PlannedTrial
 from ood_jax.sweep.signature import flatten, stack
@@ -59,6 +68,7 @@ class Family:
 
     example: Data
     programs: dict[Any, Program] = dataclasses.field(default_factory=dict)
+    _states: dict[Program, State] = dataclasses.field(default_factory=dict)
 
     @property
     def is_generated(self) -> bool:
@@ -74,6 +84,12 @@ class Family:
         if self.is_generated:
             return jax.eval_shape(lambda *given: generate(*given), self.shapes, key_shape())
         return self.shapes
+
+    def state_shapes(self, program: Program) -> State:
+        """The shapes of one run's state, traced once."""
+        if program not in self._states:
+            self._states[program] = state_shapes(program.example, self.data_shapes)
+        return self._states[program]
 
     def divide(self, data: Data) -> tuple[Any, Any]:
         """A source or a run's data, as the part that a chunk's rows share and each row's own."""

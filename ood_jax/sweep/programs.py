@@ -24,8 +24,6 @@ from ood_jax.sweep.experiment import (
     conclusions,
     generate,
     initial_state,
-    key_shape,
-    run,
     run_interval,
     shapes_of,
 )
@@ -44,18 +42,6 @@ class SlowWhenBatched(Exception):
     """On CPU, convolutions are fastest with one run per device at a time."""
 
 
-def state_shapes(experiment: Experiment, data: Data) -> State:
-    """The shapes of one run's state, given those of its data."""
-    arguments = shapes_of(experiment), key_shape(), data
-    # A new function each time, so that JAX keeps no trace of code whose globals may change.
-    shapes = jax.eval_shape(lambda *given: initial_state(*given), *arguments)
-    is_carried = len(experiment.evaluation_steps) > 1
-    if is_carried and any(leaf.weak_type for leaf in jax.tree.leaves(shapes)):
-        # A Python number takes the type that training gives it: 0 may become a float.
-        return jax.eval_shape(lambda *given: run(*given)[0], *arguments)
-    return shapes
-
-
 def size_in_bytes(shapes: Any) -> int:
     """The bytes of all leaves."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
@@ -70,9 +56,10 @@ def _pack(state: State) -> list[Array]:
 
 
 def _unpack(arrays: list[Array], like: State) -> State:
-    def restore(array: Array, leaf: Any) -> Array:
-        is_key = _is_key(jnp.asarray(leaf))
-        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf)) if is_key else array
+    def restore(array: Array, shape: jax.ShapeDtypeStruct) -> Array:
+        if not _is_key(shape):
+            return array
+        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(jnp.zeros_like(shape)))
 
     return jax.tree.map(restore, jax.tree.unflatten(jax.tree.structure(like), arrays), like)
 
@@ -114,18 +101,16 @@ def _interval(
     """One interval of a run: its packed state, metrics and conclusions, and whether it diverged."""
     key, (experiment, data) = jax.random.key(seed), _retyped((experiment, data), shapes[:2])
     is_whole_run = len(experiment.evaluation_steps) == 1
-    fresh = initial_state(experiment, key, data)
     if is_whole_run:
         # What all trials share, such as a step count, then stays one value under vmap.
-        state, start, stop = fresh, 0, experiment.steps
+        state, start, stop = initial_state(experiment, key, data), 0, experiment.steps
     else:
-        # `fresh` lends only its structure here, so XLA drops it.
         packed = jax.lax.cond(
             start == 0,
             lambda: _pack(_retyped(initial_state(experiment, key, data), shapes[2])),
             lambda: saved,
         )
-        state = _retyped(_unpack(packed, like=fresh), shapes[2])
+        state = _retyped(_unpack(packed, like=shapes[2]), shapes[2])
     state, metrics = run_interval(experiment, key, state, data, start, stop)
     arrays = _pack(state)
     last = _if_last(
@@ -166,8 +151,26 @@ def _chunk_function(
 
         return jax.vmap(jax.vmap(lane))(experiments, seeds, saved, own)
 
-    row = jax.vmap(one, (0, None, 0, None, None, None), axis_size=width)
-    return with_copies if copies else jax.vmap(row, (0, 0, 0, (None, 0), None, None))
+    def sharing(experiments: Any, seeds: Array, *others: Any) -> Any:
+        row = _mapped(one, (0, None, 0, None, None, None), width)
+        return _mapped(row, (0, 0, 0, (None, 0), None, None), len(seeds))(
+            experiments, seeds, *others
+        )
+
+    return with_copies if copies else sharing
+
+
+def _mapped(function: Callable[..., Any], axes: tuple[Any, ...], size: int) -> Any:
+    """`vmap`, or for one element a plain call, as batching a loop costs more than tracing it."""
+
+    def first(axis: int | None, part: Any) -> Any:
+        return part if axis is None else jax.tree.map(lambda leaf: leaf[0], part)
+
+    def alone(*arguments: Any) -> Any:
+        firsts = jax.tree.map(first, axes, arguments, is_leaf=lambda axis: axis is None)
+        return jax.tree.map(lambda leaf: leaf[None], function(*firsts))
+
+    return alone if size == 1 else jax.vmap(function, axes, axis_size=size)
 
 
 def _generated(family: Family, shared: Any, generator: Any, seed: Array) -> Data:
@@ -242,7 +245,7 @@ class Compiler:
             leaves, treedef = jax.tree.flatten((experiment, seeds, data, one_run))
             # Families whose data has the same shapes share their programs.
             if (key := (static_key(treedef), width, *leaves)) not in self._programs:
-                shapes = *one_run, state_shapes(program.example, family.data_shapes)
+                shapes = *one_run, family.state_shapes(program)
                 is_carried = len(program.example.evaluation_steps) > 1
                 carried = jax.eval_shape(_pack, shapes[2]) if is_carried else []
                 state = _placed(carried, mesh, layout.rows, width)
