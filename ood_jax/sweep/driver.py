@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -87,6 +88,8 @@ def sweep(
         _warn_of_other_code(plan, folder, checkpoints)
         work = plan.work(folder.records, checkpoints.steps, share)
         runs = _count_runs(work)
+        if progress and (finished := sum(run in folder.records for run in plan.run_ids)):
+            print(f"Runs already finished: {finished:,} of {len(plan.run_ids):,}", file=sys.stderr)
 
         began = time.perf_counter()
         jobs = fitter.jobs(work, progress)
@@ -146,9 +149,9 @@ def dry_run(
     for job in jobs:
         layout = job.layout
         lines.append(
-            f"  {sum(len(block[0].trials) for block in layout.blocks):,} chunks of up to "
-            f"{layout.devices * layout.runs_per_device:,} runs on {layout.devices} "
-            f"{jax.local_devices()[0].device_kind} devices: {format_bytes(bytes_needed(job))}"
+            f"  Chunks: {sum(len(block[0].trials) for block in layout.blocks):,}; runs in each: up "
+            f"to {layout.devices * layout.runs_per_device:,}; {jax.local_devices()[0].device_kind} "
+            f"devices: {layout.devices}; memory: {format_bytes(bytes_needed(job))}"
         )
     return "\n".join(lines)
 

@@ -17,10 +17,11 @@ from ood_jax.errors import InputError
 from ood_jax.sweep import Interrupted, execute, grid, load, records, sweep
 
 
-def test_more_seeds_and_trials_reuse_finished_runs(tmp_path):
+def test_more_seeds_and_trials_reuse_finished_runs(tmp_path, capsys):
     workdir = tmp_path / "a [b]"
     assert sweep(TRIALS[:2], 2, data=points, workdir=workdir).effort.runs == 4
     assert sweep(TRIALS, 3, data=points, workdir=workdir, chunk_size=2).effort.runs == 5
+    assert "Runs already finished: 4 of 9" in capsys.readouterr().err
     assert sweep(TRIALS, 3, data=points, workdir=workdir).effort.runs == 0
     assert_each_equals_the_run_alone(load(workdir))
 

@@ -1,0 +1,77 @@
+"""Workdirs, checkpoints and saved models of every released format still open, whole."""
+
+import json
+import pathlib
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import TESTS, assert_same_summary
+
+from ood_jax import algorithms, ops, sweep
+from ood_jax.launch.main import main
+from ood_jax.launch.settings import resolve
+from ood_jax.studies import STUDIES, dro
+from ood_jax.sweep.checkpoints import Checkpoints
+
+STUDIES_OF_FORMAT_1 = "linear domains dro vision games continual difficulty rank"
+
+
+@pytest.fixture(params=range(1, sweep.FORMAT_VERSION + 1), ids="format_{}".format)
+def written(request, tmp_path, monkeypatch):
+    """The format's files. The test works in a copy."""
+    folder = TESTS / f"fixtures/format_{request.param}"
+    monkeypatch.chdir(shutil.copytree(folder, tmp_path / "copy"))
+    return folder
+
+
+def run_again(workdir):
+    about = json.loads(pathlib.Path(workdir, "config.json").read_text())["about"]
+    study = STUDIES[about["study"]]
+    return study.run(resolve(study, "smoke", about["config"]), workdir, progress=False).results
+
+
+@pytest.mark.parametrize("study", STUDIES_OF_FORMAT_1.split())
+def test_a_workdir_gives_its_summary_again(written, study):
+    pathlib.Path(study, "summary.csv").unlink()
+    main(["report", study])
+    assert sweep.load(study).missing == 0
+    assert_same_summary(pathlib.Path(study), written / study)
+
+
+@pytest.mark.parametrize("study", ["linear", "domains", "dro", "vision", "games"])
+def test_no_finished_run_is_trained_again(written, study):
+    results = run_again(study)
+    assert (results.effort.runs, results.missing) == (0, 0)
+
+
+@pytest.mark.parametrize("study", ["linear", "domains"])
+def test_a_checkpoint_resumes_to_the_result_of_an_unbroken_run(written, study, monkeypatch):
+    restore, restored = Checkpoints.restore, []
+
+    def watched(self, run_ids):
+        snapshot = restore(self, run_ids)
+        restored.extend(run_ids if snapshot else [])
+        return snapshot
+
+    monkeypatch.setattr(Checkpoints, "restore", watched)
+    resumed, unbroken = run_again(f"{study}_stopped"), sweep.load(study)
+    assert set(restored) == set(unbroken.records)
+    for run_id, record in unbroken.records.items():
+        for name, values in record.metrics.items():
+            np.testing.assert_allclose(resumed.records[run_id].metrics[name], values, 1e-4, 1e-5)
+
+
+def test_a_dro_model_predicts_as_it_did(written):
+    predictions = dro.load_model("dro").predict("table.csv")
+    expected = pd.read_csv("predictions.csv")
+    pd.testing.assert_frame_equal(predictions, expected, check_dtype=False, atol=1e-5)
+
+
+def test_a_stream_learner_knows_the_two_samples_that_it_saw(written):
+    learner = algorithms.GLS(2, ops.gls_neuron(q=0.336, b=0.331, epsilon=0.01))
+    x = np.array([[0, 10, 250], [240, 90, 5]], np.uint8)
+    state = learner.load("gls.npz", x)
+    assert state.counts.tolist() == [[1, 1]]
+    assert learner.predict(state, x).tolist() == [1, 0]
