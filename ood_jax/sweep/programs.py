@@ -56,10 +56,9 @@ def _pack(state: State) -> list[Array]:
 
 
 def _unpack(arrays: list[Array], like: State) -> State:
-    def restore(array: Array, shape: jax.ShapeDtypeStruct) -> Array:
-        if not _is_key(shape):
-            return array
-        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(jnp.zeros_like(shape)))
+    def restore(array: Array, leaf: Any) -> Array:
+        is_key = _is_key(jnp.asarray(leaf))
+        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf)) if is_key else array
 
     return jax.tree.map(restore, jax.tree.unflatten(jax.tree.structure(like), arrays), like)
 
@@ -101,16 +100,19 @@ def _interval(
     """One interval of a run: its packed state, metrics and conclusions, and whether it diverged."""
     key, (experiment, data) = jax.random.key(seed), _retyped((experiment, data), shapes[:2])
     is_whole_run = len(experiment.evaluation_steps) == 1
+    fresh = initial_state(experiment, key, data)
     if is_whole_run:
         # What all trials share, such as a step count, then stays one value under vmap.
-        state, start, stop = initial_state(experiment, key, data), 0, experiment.steps
+        state, start, stop = fresh, 0, experiment.steps
     else:
+        # `fresh` lends only its structure, so XLA drops it. That of `shapes` is from an ended
+        # trace, and a static field, such as a TrainState's optimiser, may hold a traced value.
         packed = jax.lax.cond(
             start == 0,
             lambda: _pack(_retyped(initial_state(experiment, key, data), shapes[2])),
             lambda: saved,
         )
-        state = _retyped(_unpack(packed, like=shapes[2]), shapes[2])
+        state = _retyped(_unpack(packed, like=fresh), shapes[2])
     state, metrics = run_interval(experiment, key, state, data, start, stop)
     arrays = _pack(state)
     last = _if_last(

@@ -284,6 +284,15 @@ def test_a_users_algorithm_may_search_words_and_leave_out_sizes():
     assert "best of 1" not in text
 
 
+def test_a_users_kind_of_isr_is_told_the_invariant_size():
+    config = linear.Config(algorithms=(type("Mine", (algorithms.ISRMean,), {}),), dim_inv=3)
+    assert config.cells[0].learner().dim_inv == 3
+
+
+class Unset(algorithms.ERM):
+    weight: float = dataclasses.field(kw_only=True)
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [
@@ -291,6 +300,8 @@ def test_a_users_algorithm_may_search_words_and_leave_out_sizes():
         ((algorithms.DFR,), "DFR fits on validation rows"),
         ((type("oracle", (algorithms.ERM,), {}),), "named oracle too"),
         ((Paired, type("Paired", (algorithms.ERM,), {})), "Two different algorithms"),
+        (("irm_v1", algorithms.IRMv1), "Two different algorithms"),
+        ((Unset,), "Give Unset's field weight a default"),
     ],
 )
 def test_an_algorithm_that_would_be_misreported_is_refused(given, message):

@@ -5,14 +5,16 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from commands import python
+from flax.training.train_state import TrainState
 from hypothesis import given
 from hypothesis import strategies as st
 from toys import TRIALS, NoisyDescent, assert_each_equals_the_run_alone, points
 
 from ood_jax.errors import InputError
-from ood_jax.sweep import Trial, dry_run, grid, load, memory, sweep
+from ood_jax.sweep import Experiment, Trial, dry_run, grid, load, memory, repeat, sweep
 from ood_jax.sweep.layout import lay_out
 from ood_jax.sweep.plan import Plan
 
@@ -20,6 +22,27 @@ from ood_jax.sweep.plan import Plan
 @pytest.mark.parametrize("chunk_size", [None, 1, 4, 7])
 def test_chunk_size(chunk_size):
     assert_each_equals_the_run_alone(sweep(TRIALS, 5, data=points, chunk_size=chunk_size))
+
+
+class Decay(Experiment):
+    lr: float = 0.1
+
+    def init(self, key, data):
+        return TrainState.create(apply_fn=None, params={"w": jnp.ones(())}, tx=optax.sgd(self.lr))
+
+    def advance(self, key, state, data, start, stop):
+        return repeat(lambda _, old: old.apply_gradients(grads=old.params), key, state, start, stop)
+
+    def evaluate(self, key, state, data):
+        return state.params
+
+
+@pytest.mark.parametrize("chunk_size", [None, 1])
+@pytest.mark.parametrize("eval_every", [0, 2])
+def test_a_flax_train_state_may_hold_a_swept_rate(eval_every, chunk_size):
+    trials = grid(Decay(steps=4, eval_every=eval_every), lr=[0.1, 0.5])
+    found = sweep(trials, 2, chunk_size=chunk_size).final("w")
+    np.testing.assert_allclose(found, [[0.9**4] * 2, [0.5**4] * 2], rtol=1e-6)
 
 
 def test_order():

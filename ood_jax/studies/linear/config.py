@@ -52,14 +52,27 @@ def _algorithm(given: Any) -> str:
         raise InputError(f"A built-in algorithm is named {name} too. Rename yours.")
     if kind.fits_validation:
         raise InputError(f"{name} fits on validation rows, which only the domains study allows.")
+    for field in dataclasses.fields(kind):
+        has_default = (field.default, field.default_factory) != (dataclasses.MISSING,) * 2
+        if not has_default and field.name not in ("model", "loss", *_told(kind)):
+            raise InputError(
+                f"Give {name}'s field {field.name} a default, which is its first draw."
+            )
     return name
+
+
+def _told(kind: Any) -> tuple[str, ...]:
+    """The sizes of the problem that a method is given."""
+    return ("dim_inv",) if isinstance(kind, type) and issubclass(kind, algorithms.ISRMean) else ()
 
 
 def _algorithms(given: Iterable[Any]) -> list[str]:
     names = [_algorithm(item) for item in given]
     kinds: dict[str, Any] = {}
     for name in names:
-        if isinstance(name, OwnAlgorithm) and kinds.setdefault(name, name.kind) is not name.kind:
+        # A ranking takes IRMv1 and irm_v1 for one name.
+        kind = getattr(name, "kind", None)
+        if kinds.setdefault(name.casefold().replace("_", ""), kind) is not kind:
             raise InputError(f"Two different algorithms are named {name}. Rename one.")
     return names
 
@@ -80,8 +93,8 @@ class Cell(NamedTuple):
         return linear_problem(self.problem, **sizes, effects_per_env=effects_per_env, oracle=oracle)
 
     def learner(self) -> algorithms.Learner:
-        told = {"dim_inv": self.dim_inv} if self.algorithm == "isr_mean" else {}
         make = getattr(self.algorithm, "kind", None) or ALGORITHMS[self.algorithm]
+        told = {name: getattr(self, name) for name in _told(make)}
         return make(algorithms.LinearModel(), self.generator().loss, **told)
 
     def inapplicable(self) -> str | None:
