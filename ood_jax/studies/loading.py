@@ -1,11 +1,12 @@
 """A user's own code, named on the command line."""
 
+import dataclasses
 import importlib
 import inspect
 import pathlib
 import runpy
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from ood_jax.algorithms import Learner
@@ -47,3 +48,11 @@ def learner_class(given: Any) -> type[Learner]:
     if not (isinstance(kind, type) and issubclass(kind, Learner)) or inspect.isabstract(kind):
         raise InputError(f"An algorithm must be a name or a Learner class, not {kind!r:.80}.")
     return kind
+
+
+def require_defaults(kind: type[Learner], given: Collection[str]) -> None:
+    """Refuses a user's algorithm with a field that neither it nor the study fills."""
+    for field in dataclasses.fields(kind):
+        has_default = (field.default, field.default_factory) != (dataclasses.MISSING,) * 2
+        if not has_default and field.name not in ("model", "loss", *given):
+            raise InputError(f"Give {kind.__name__}'s field {field.name} a default.")

@@ -296,3 +296,11 @@ def test_a_mistake_is_refused_before_any_training(fields, message, tmp_path):
     with pytest.raises(InputError, match=message):
         run(tmp_path / "workdir", **fields)
     assert not (tmp_path / "workdir").exists()
+
+
+def test_an_own_algorithms_field_needs_a_default():
+    class Unset(alg.ERM):
+        weight: float = dataclasses.field(kw_only=True)
+
+    with pytest.raises(InputError, match="Give Unset's field weight a default"):
+        domains.STUDY.trials(domains.Config(algorithms=(Unset,)))

@@ -58,7 +58,7 @@ from toys import TRIALS, points
 print(dry_run(TRIALS, 11, data=points))
 sweep(TRIALS, 11, data=points, workdir={str(tmp_path)!r})
 """
-    assert f"on {devices} cpu devices" in python("-c", script, JAX_NUM_CPU_DEVICES=str(devices))
+    assert f"cpu devices: {devices};" in python("-c", script, JAX_NUM_CPU_DEVICES=str(devices))
     results = load(tmp_path)
     assert results.trials == Plan(TRIALS, 1, points).trials
     assert_each_equals_the_run_alone(results)

@@ -9,7 +9,7 @@ from ood_jax import algorithms as alg
 from ood_jax.data.samplers import SAMPLERS
 from ood_jax.errors import InputError, choose, require_count, unknown
 from ood_jax.pytree import fields_of
-from ood_jax.studies.loading import learner_class
+from ood_jax.studies.loading import learner_class, require_defaults
 from ood_jax.studies.values import convert
 
 # The length of run that the learners' default schedules suit.
@@ -96,6 +96,7 @@ class Method:
         # A method with a rate of its own keeps it.
         rates = [n for n in ("lr", "critic_lr") if getattr(self.kind, n, None) == alg.ERM.lr]
         gentle = dict.fromkeys(rates * fine_tuning, _FINE_TUNING_RATE)
+        require_defaults(self.kind, self.defaults | values)
         first = self.kind(model, loss, **(gentle | self.defaults | values))
         space = dict(first.searched())
         if space.get("lr") == alg.ERM.search_space["lr"]:

@@ -11,7 +11,7 @@ from ood_jax import algorithms
 from ood_jax.data import LINEAR_PROBLEMS, LinearProblem, linear_problem
 from ood_jax.errors import InputError, choose
 from ood_jax.studies.common import StudyConfig, listed, option, settle
-from ood_jax.studies.loading import learner_class
+from ood_jax.studies.loading import learner_class, require_defaults
 from ood_jax.sweep.plan import require_run_count
 
 _IRM: dict[str, Any] = {"form": "scale_offset", "irm_weight": 0.9}
@@ -52,12 +52,7 @@ def _algorithm(given: Any) -> str:
         raise InputError(f"A built-in algorithm is named {name} too. Rename yours.")
     if kind.fits_validation:
         raise InputError(f"{name} fits on validation rows, which only the domains study allows.")
-    for field in dataclasses.fields(kind):
-        has_default = (field.default, field.default_factory) != (dataclasses.MISSING,) * 2
-        if not has_default and field.name not in ("model", "loss", *_told(kind)):
-            raise InputError(
-                f"Give {name}'s field {field.name} a default, which is its first draw."
-            )
+    require_defaults(kind, _told(kind))
     return name
 
 
