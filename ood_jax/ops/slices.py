@@ -52,10 +52,16 @@ def peer_means(values: Array, scores: Array, group: Array, n_groups: int, bins: 
     counts = jnp.bincount(group, length=n_groups)
     starts = (jnp.cumsum(counts) - counts)[owners]
     ranks = lax.cummax(jnp.where(is_new, places, 0)) - starts
-    cells = starts + ranks * jnp.minimum(bins, counts)[owners] // counts[owners]
+    cells = starts + _scaled(ranks, jnp.minimum(bins, counts)[owners], counts[owners])
     cells = jnp.zeros_like(cells).at[order].set(cells)
     totals = jax.ops.segment_sum(values, cells, len(cells))
     return totals[cells] / jnp.bincount(cells, length=len(cells))[cells]
+
+
+def _scaled(values: Array, factors: Array, divisors: Array) -> Array:
+    """values * factors // divisors. The product may wrap round, but its small remainder cannot."""
+    guesses = (values * (factors / divisors)).astype(values.dtype)
+    return guesses + (values * factors - guesses * divisors) // divisors
 
 
 def worst_slices(

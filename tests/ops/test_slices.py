@@ -27,6 +27,13 @@ def test_peer_means_equal_those_of_pandas(seed):
     assert_allclose(PEERS(values, scores, group, 5, 5), expected, rtol=1e-5)
 
 
+def test_peer_means_stay_right_where_rows_times_bins_pass_32_bits():
+    scores, bins = np.random.default_rng(0).permutation(100_003), 77_777
+    expected = pd.Series(scores).groupby(scores * bins // len(scores)).transform("mean")
+    rows = scores.astype(np.float32)
+    assert_allclose(PEERS(rows, rows, np.zeros_like(scores), 1, bins), expected, rtol=1e-6)
+
+
 @given(SEEDS)
 def test_the_slices_equal_those_of_a_loop_over_all_pairs(seed):
     rng = np.random.default_rng(seed)
