@@ -1,4 +1,7 @@
-"""Spread and uncertainty over seeds. A NaN stands for a seed without a result."""
+"""Spread and uncertainty over seeds. A NaN stands for a seed without a result.
+
+It does without `scipy.stats`, whose import would add up to two seconds to a command.
+"""
 
 import math
 from typing import NamedTuple
@@ -57,17 +60,11 @@ def paired_bootstrap(
     mean, _, n = summarise(differences)
     if n < 2:
         return Interval(mean, math.nan, math.nan, n)
-    from scipy import stats  # It takes most of a second to load.
-
-    low, high = stats.bootstrap(
-        (differences[~np.isnan(differences)],),
-        np.mean,
-        n_resamples=resamples,
-        batch=max(_VALUES_PER_BATCH // n, 1),
-        confidence_level=confidence,
-        method="percentile",
-        rng=0,
-    ).confidence_interval
+    rng, batch = np.random.default_rng(0), max(_VALUES_PER_BATCH // n, 1)
+    present = differences[~np.isnan(differences)]
+    sizes = (min(batch, resamples - done) for done in range(0, resamples, batch))
+    means = np.concatenate([rng.choice(present, (size, n)).mean(axis=1) for size in sizes])
+    low, high = np.quantile(means, [(1 - confidence) / 2, (1 + confidence) / 2])
     return Interval(mean, float(low), float(high), n)
 
 
@@ -80,7 +77,7 @@ def t_interval(values: ArrayLike, *, confidence: float = 0.95) -> Interval:
     mean, deviation, n = summarise(values)
     if n < 2:
         return Interval(mean, math.nan, math.nan, n)
-    from scipy import stats
+    from scipy import special
 
-    half = float(stats.t.ppf((1 + confidence) / 2, n - 1)) * deviation / math.sqrt(n - 1)
+    half = float(special.stdtrit(n - 1, (1 + confidence) / 2)) * deviation / math.sqrt(n - 1)
     return Interval(mean, mean - half, mean + half, n)

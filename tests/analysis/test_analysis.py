@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy import stats
 
 from ood_jax.analysis import paired_bootstrap, select_draws, sweep_report, write_report
 from ood_jax.sweep import Trial, grid, load, sweep
@@ -31,6 +32,14 @@ def test_the_bootstrap_is_paired_and_agrees_with_the_normal_interval():
     assert interval == pytest.approx(
         (gaps.mean(), gaps.mean() - half, gaps.mean() + half, 400), abs=0.005
     )
+
+
+@pytest.mark.parametrize("seeds", [3, 20, 1000])
+def test_the_bootstrap_equals_that_of_scipy(seeds):
+    gaps = np.random.default_rng(seeds).exponential(size=seeds)
+    expected = stats.bootstrap((gaps,), np.mean, confidence_level=0.9, method="percentile", rng=0)
+    interval = paired_bootstrap(gaps, np.zeros(seeds), confidence=0.9)
+    assert interval[1:3] == pytest.approx(expected.confidence_interval)
 
 
 def test_a_users_sweep_gets_a_summary(tmp_path):

@@ -108,7 +108,7 @@ def _expected(losses: Array, scores: Array, group: Array, n_groups: int) -> Arra
 
 def checked_slices(metrics: Mapping[str, Any], names: list[str], held_out: int) -> list[Slice]:
     """The candidates in `audit`'s results. Their 95% intervals hold together, by Bonferroni."""
-    from scipy import stats  # It takes most of a second to load.
+    from scipy import special
 
     found = np.flatnonzero(np.asarray(metrics["audit_scores"]) > 0)
     slices = []
@@ -118,7 +118,7 @@ def checked_slices(metrics: Mapping[str, Any], names: list[str], held_out: int) 
             for name in ("pairs", "rows", "means", "errors")
         )
         means = means if rows else means * np.nan
-        width = stats.t.isf(0.025 / len(found), rows - 1) if rows >= MIN_ROWS else np.nan
+        width = -special.stdtrit(rows - 1, 0.025 / len(found)) if rows >= MIN_ROWS else np.nan
         low, high = means - width * errors, means + width * errors
         name = " and ".join(names[int(i)] for i in dict.fromkeys(pair.tolist()))
         loss, expected, excess = means[:3].tolist()
