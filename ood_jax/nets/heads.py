@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from ood_jax.nets.layers import dense
 
@@ -91,7 +92,7 @@ class RelationNetwork(nn.Module):
 def _part(width: int, fan_in: int, bias: bool = False) -> nn.Dense:
     """Some rows of a dense layer with `fan_in` inputs, which start as that layer's would."""
 
-    def initial(key: Array, shape: tuple[int, ...], dtype: type = jnp.float32) -> Array:
+    def initial(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> Array:
         return jax.random.uniform(key, shape, dtype, -1, 1) / fan_in**0.5
 
     return nn.Dense(width, use_bias=bias, kernel_init=initial)
