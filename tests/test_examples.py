@@ -37,6 +37,8 @@ def test_a_config_file_names_its_own_algorithm_and_model(tmp_path):
 
 
 def test_the_nnx_model_explains_most_of_the_variance(tmp_path):
+    # Flax 0.12.12 cannot import it beside JAX 0.12.2.
+    pytest.importorskip("flax.nnx", exc_type=ImportError)
     python(ROOT / "examples" / "nnx_model.py", cwd=tmp_path)
     summary = pd.read_csv(tmp_path / "results/nnx/summary.csv")
     assert 1 < summary.query("metric == 'test_mse'")["mean"].max() < 0.1 * (10**2 + 5**2)

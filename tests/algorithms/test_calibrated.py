@@ -141,7 +141,7 @@ def test_the_rounds_follow_the_thesis_and_each_stop_is_named():
     rows = stack_environments(
         [(np.zeros((n, 1)), np.full(n, y)) for n, y in [(3, 0.0), (1, 2.0), (2, 1.0)]]
     )
-    problem, calibration = alg.GroupProblem(loss="squared", l2=0.0), np.array([0, 0.7, 0])
+    problem, calibration = alg.GroupProblem(loss="squared", l2=0.0), np.array([0, 0.71, 0])
     start, fit = problem.init(KEY, rows), jax.jit(alg.CalibratedDRO.fit)
     dro = alg.CalibratedDRO(problem, max_rounds=40)
     capped, weights = fit(dro, start, rows, calibration), np.ones(3) / 3
@@ -149,6 +149,7 @@ def test_the_rounds_follow_the_thesis_and_each_stop_is_named():
         assert_allclose(capped.history[done], weights, atol=1e-5)
         excess = (weights @ [0, 2, 1] - np.array([0, 2, 1])) ** 2 - calibration
         assert_allclose(capped.history_worst[done], excess.max(), atol=1e-4)
+        assert np.diff(np.sort(excess))[-1] > 1e-3  # Rounding would decide a tie.
         weights *= (done + 3) / (done + 4)
         weights[excess.argmax()] += 1 - weights.sum()
     assert_allclose(max(capped.risks - calibration), capped.history_worst[:40].min(), rtol=1e-6)

@@ -3,7 +3,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 from numpy.testing import assert_allclose
 
 from ood_jax import algorithms as alg
@@ -47,18 +46,24 @@ class WithoutFlag(nn.Module):
         return layers(x)
 
 
-class InNNX(nnx.Module):
-    def __init__(self, x, rngs):
-        self.norm = nnx.BatchNorm(x.shape[-1], momentum=0.5, rngs=rngs)
-        self.dropout = nnx.Dropout(0.5, rngs=rngs)
-        self.head = nnx.Linear(x.shape[-1], 2, rngs=rngs)
+def in_nnx(x, rngs):
+    # Flax 0.12.12 cannot import it beside JAX 0.12.2.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
 
-    def __call__(self, x, mask=None):
-        z = self.dropout(self.norm(x, mask=None if mask is None else mask[:, None]))
-        return self.head(z), z
+    class InNNX(nnx.Module):
+        def __init__(self):
+            self.norm = nnx.BatchNorm(x.shape[-1], momentum=0.5, rngs=rngs)
+            self.dropout = nnx.Dropout(0.5, rngs=rngs)
+            self.head = nnx.Linear(x.shape[-1], 2, rngs=rngs)
+
+        def __call__(self, x, mask=None):
+            z = self.dropout(self.norm(x, mask=None if mask is None else mask[:, None]))
+            return self.head(z), z
+
+    return InNNX()
 
 
-MODELS = [ByArgument(), ByInverseArgument(), ByField(), WithoutFlag(), alg.NNXModel(InNNX)]
+MODELS = [ByArgument(), ByInverseArgument(), ByField(), WithoutFlag(), alg.NNXModel(in_nnx)]
 
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
