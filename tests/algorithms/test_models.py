@@ -47,8 +47,7 @@ class WithoutFlag(nn.Module):
 
 
 def in_nnx(x, rngs):
-    # Flax 0.12.12 cannot import it beside JAX 0.12.2.
-    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    from flax import nnx
 
     class InNNX(nnx.Module):
         def __init__(self):
@@ -66,7 +65,15 @@ def in_nnx(x, rngs):
 MODELS = [ByArgument(), ByInverseArgument(), ByField(), WithoutFlag(), alg.NNXModel(in_nnx)]
 
 
-@pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
+@pytest.fixture
+def model(request):
+    if isinstance(request.param, alg.NNXModel):
+        # Flax 0.12.12 cannot import it beside JAX 0.12.2.
+        pytest.importorskip("flax.nnx", exc_type=ImportError)
+    return request.param
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__, indirect=True)
 def test_dropout_and_batch_norm_follow_the_mode_and_ignore_padding(model):
     network = as_stateful(model)
     params, state = network.init(KEY, X)
@@ -84,7 +91,7 @@ def test_dropout_and_batch_norm_follow_the_mode_and_ignore_padding(model):
     jax.tree.map(assert_allclose, evaluated.state, first.state)
 
 
-@pytest.mark.parametrize("model", [MODELS[0], MODELS[-1]], ids=["linen", "nnx"])
+@pytest.mark.parametrize("model", [MODELS[0], MODELS[-1]], ids=["linen", "nnx"], indirect=True)
 def test_vmapped_steps_carry_their_own_statistics_and_masks(model):
     learner, batch = alg.CORAL(model, "softmax"), Batch(X.reshape(2, 6, 4), np.eye(2, 6, dtype=int))
 
