@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ood_jax.nets.layers import affine, batch_norm
+from ood_jax.nets.layers import affine, batch_norm, weights
 from ood_jax.nets.recurrent import Cell, scan
 
 Send = Callable[[Array, Array], Array]
@@ -54,7 +54,7 @@ class Speaker(nn.Module):
             _dense(self, "head", _encoded(self.encoder, objects, rows, train), self.hidden)
         )
         cell = Cell.within(self, self.cell, self.embedding, self.hidden)
-        start = self.param("start", nn.initializers.normal(0.01), (self.embedding,))
+        start = weights(self, "start", nn.initializers.normal(0.01), (self.embedding,))
         embed = _layer(self, "embedding", self.vocab_size, self.embedding)
         to_logits = _layer(self, "logits", self.hidden, self.vocab_size)
 
@@ -148,8 +148,8 @@ def _layer(
     module: nn.Module, name: str, inputs: int, outputs: int, initial: Any = _UNIFORM
 ) -> Callable[[Array], Array]:
     """A dense layer as a plain function, which `lax.scan` can call."""
-    kernel = module.param(f"{name}_kernel", initial, (outputs, inputs))
-    bias = module.param(f"{name}_bias", nn.initializers.zeros, (outputs,))
+    kernel = weights(module, f"{name}_kernel", initial, (outputs, inputs))
+    bias = weights(module, f"{name}_bias", nn.initializers.zeros, (outputs,))
     return lambda x: affine(x, kernel, bias)
 
 
@@ -158,7 +158,7 @@ def _dense(module: nn.Module, name: str, x: Array, outputs: int) -> Array:
 
 
 def _linear(module: nn.Module, name: str, x: Array, outputs: int) -> Array:
-    return affine(x, module.param(f"{name}_kernel", _UNIFORM, (outputs, x.shape[-1])))
+    return affine(x, weights(module, f"{name}_kernel", _UNIFORM, (outputs, x.shape[-1])))
 
 
 def _unit(x: Array) -> Array:

@@ -1,6 +1,9 @@
 """Layers with PyTorch's defaults, which the published networks were trained with."""
 
+from typing import Any
+
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -12,6 +15,15 @@ def dense(width: int, name: str | None = None, bias: bool = True) -> nn.Dense:
     return nn.Dense(width, use_bias=bias, kernel_init=FAN_IN_UNIFORM, name=name)
 
 
+def weights(module: nn.Module, name: str, initial: Any, shape: tuple[int, ...]) -> Array:
+    """`module.param`, which to check an existing array's shape would trace `initial` again."""
+    found: Any = module.get_variable("params", name)
+    if isinstance(found, Array) and found.shape == shape:
+        return found
+    return module.param(name, initial, shape)
+
+
+@jax.jit  # Traced once for each shape, however many layers and steps have it.
 def affine(x: Array, kernel: Array, bias: Array | float = 0.0) -> Array:
     """x[..., I] times kernel[O, I].
 

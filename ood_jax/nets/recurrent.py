@@ -1,5 +1,6 @@
 """Recurrent cells with PyTorch's equations and initial weights, whose gates share one product."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ood_jax.errors import choose
-from ood_jax.nets.layers import affine
+from ood_jax.nets.layers import affine, weights
 
 CELLS = {"gru": 3, "lstm": 4, "rnn": 1}  # Their numbers of gates.
 _UNROLLED_STEPS = 4
@@ -33,9 +34,8 @@ class Cell(NamedTuple):
         gates, bound = CELLS[kind] * hidden, hidden**-0.5
 
         def uniform(name: str, *shape: int) -> Array:
-            return module.param(
-                name, lambda key: jax.random.uniform(key, shape, minval=-bound, maxval=bound)
-            )
+            initial = functools.partial(jax.random.uniform, minval=-bound, maxval=bound)
+            return weights(module, name, initial, shape)
 
         given = uniform("input_kernel", gates, inputs), uniform("input_bias", gates)
         return cls(kind, *given, uniform("kernel", gates, hidden), uniform("bias", gates))
@@ -49,16 +49,7 @@ class Cell(NamedTuple):
     def step(self, state: State | None, projected: Array) -> State:
         """None is the state of zeros, which saves a product."""
         own = self.bias if state is None else affine(state[0], self.kernel, self.bias)
-        if self.kind == "rnn":
-            return (jnp.tanh(projected + own),)
-        kept = 0.0 if state is None else state[-1]
-        if self.kind == "lstm":
-            write, forget, new, show = jnp.split(projected + own, 4, axis=-1)
-            c = nn.sigmoid(forget) * kept + nn.sigmoid(write) * jnp.tanh(new)
-            return nn.sigmoid(show) * jnp.tanh(c), c
-        x, h = jnp.split(projected, 3, axis=-1), jnp.split(own, 3, axis=-1)
-        new = jnp.tanh(x[2] + nn.sigmoid(x[0] + h[0]) * h[2])
-        return (new + nn.sigmoid(x[1] + h[1]) * (kept - new),)
+        return _gated(self.kind, projected, own, 0.0 if state is None else state[-1])
 
     def read(self, projected: Array) -> Array:
         """h after each step of a sequence [T, N, gates], from zeros: [T, N, H]."""
@@ -71,6 +62,19 @@ class Cell(NamedTuple):
         if len(projected) == 1:
             return first[0][None]
         return jnp.concatenate([first[0][None], scan(one, first, projected[1:])[1]])
+
+
+@functools.partial(jax.jit, static_argnums=0)  # Traced once for all steps of a message.
+def _gated(kind: str, projected: Array, own: Array, kept: Array | float) -> State:
+    if kind == "rnn":
+        return (jnp.tanh(projected + own),)
+    if kind == "lstm":
+        write, forget, new, show = jnp.split(projected + own, 4, axis=-1)
+        c = nn.sigmoid(forget) * kept + nn.sigmoid(write) * jnp.tanh(new)
+        return nn.sigmoid(show) * jnp.tanh(c), c
+    x, h = jnp.split(projected, 3, axis=-1), jnp.split(own, 3, axis=-1)
+    new = jnp.tanh(x[2] + nn.sigmoid(x[0] + h[0]) * h[2])
+    return (new + nn.sigmoid(x[1] + h[1]) * (kept - new),)
 
 
 def scan(step: Callable[[Any, Any], Any], state: Any, steps: Any) -> Any:

@@ -241,7 +241,10 @@ class Compiler:
             generator = Executable(self._compile(_trace(rows, mesh, (data[0], sources, seeds))))
 
         programs = {}
-        for program, width in layout.widths.items():
+        # The most intricate first, so that it compiles while the others are traced.
+        arrays = {p: len(jax.tree.leaves(family.state_shapes(p))) for p in layout.widths}
+        for program in sorted(arrays, key=arrays.__getitem__, reverse=True):
+            width = layout.widths[program]
             experiment = _placed(program.example, mesh, layout.rows, width)
             one_run = shapes_of(program.example), family.data_shapes
             leaves, treedef = jax.tree.flatten((experiment, seeds, data, one_run))

@@ -2,6 +2,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from flax.errors import ScopeParamShapeError
 from scipy.special import expit
 
 from ood_jax import nets
@@ -108,3 +109,10 @@ def test_cells_follow_pytorchs_equations(kind, steps):
         else:
             h = np.tanh(a[0] + b[0])
         np.testing.assert_allclose(found[step, 0], h, atol=1e-5)
+
+
+def test_weights_of_another_width_are_refused():
+    sequences = np.ones((2, 3, 4))
+    variables = nets.SequenceEncoder(width=8).init(jax.random.key(0), sequences)
+    with pytest.raises(ScopeParamShapeError, match="input_kernel"):
+        nets.SequenceEncoder(width=6).apply(variables, sequences)

@@ -12,6 +12,7 @@ from ood_jax.algorithms import Agents, ReferentialGame
 
 SUBSTITUTES, _SUBSTITUTED_ROWS, _SHUFFLED_ROUNDS = 12, 2000, 4096
 _BLOCK, _IMAGE_BLOCK = 512, 64
+_expected_accuracy = jax.jit(ops.expected_accuracy, static_argnums=2)  # Traced once for all uses.
 
 
 class Conversation:
@@ -98,7 +99,7 @@ class Conversation:
 
         def block(rows: Array) -> Array:
             scores = self.game.hear(listener, said[rows]) @ seen.T
-            return ops.expected_accuracy(scores, targets[rows], self.distractors)
+            return _expected_accuracy(scores, targets[rows], self.distractors)
 
         return _in_blocks(block, jnp.arange(len(said)), _BLOCK)
 
