@@ -113,7 +113,8 @@ def shaded_table(
     if values.shape[1] <= room:
         for (row, column), value in np.ndenumerate(values):
             text = "" if np.isnan(value) else format(value, spec)
-            axes.text(column, row, text, ha="center", va="center", fontsize="x-small")
+            # The layout need not measure what lies within the panel.
+            axes.text(column, row, text, ha="center", va="center", size="x-small", in_layout=False)
     for axis, names in ((axes.xaxis, columns), (axes.yaxis, rows)):
         stride = math.ceil(len(names) / room)
         shown = [literal(name) for name in names[::stride]]
