@@ -289,7 +289,20 @@ def on_cpu() -> bool:
 
 def _trace(function: Any, mesh: Mesh, arguments: tuple[Any, ...], **jit: Any) -> jax.stages.Traced:
     specs = jax.tree.map(lambda shape: shape.sharding.spec, arguments)
-    split = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=BY_ROW, check_vma=False)
+
+    # jaxlib 0.11.2 crashes on an empty input to shard_map. So empty arguments are made anew inside
+    # it, and `jit` keeps the function's constants from becoming inputs.
+    def or_empty(shape: Any, array: Array | None) -> Array:
+        own_shape = shape.sharding.shard_shape(shape.shape)
+        return jnp.zeros(own_shape, shape.dtype) if array is None else array
+
+    @functools.partial(jax.shard_map, mesh=mesh, in_specs=specs, out_specs=BY_ROW, check_vma=False)
+    def on_device(*given: Any) -> Any:
+        return jax.jit(function)(*jax.tree.map(or_empty, arguments, given))
+
+    def split(*given: Any) -> Any:
+        return on_device(*jax.tree.map(lambda array: array if array.size else None, given))
+
     # Left to XLA, an empty output comes back unsplit, and the next call refuses it.
     return jax.jit(split, out_shardings=NamedSharding(mesh, BY_ROW), **jit).trace(*arguments)
 

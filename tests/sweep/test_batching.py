@@ -45,6 +45,20 @@ def test_a_flax_train_state_may_hold_a_swept_rate(eval_every, chunk_size):
     np.testing.assert_allclose(found, [[0.9**4] * 2, [0.5**4] * 2], rtol=1e-6)
 
 
+@pytest.mark.parametrize("is_generated", [False, True])
+def test_data_and_constants_may_be_empty(is_generated):
+    def made(key):
+        return jnp.ones((0, 2)), jnp.ones((3, 2))
+
+    def total(key, data, rate):
+        return {
+            "total": jnp.concatenate([rate + jnp.asarray(np.zeros((0, 2))), *data]).sum() * rate
+        }
+
+    results = sweep(grid(total, rate=[1.0, 2.0]), 2, data=made if is_generated else made(None))
+    assert results.final("total").tolist() == [[6, 6], [12, 12]]
+
+
 def test_order():
     results = sweep(TRIALS[::-1], [2**32 - 1, 0, 3], data=points)
     assert_each_equals_the_run_alone(results, TRIALS[::-1])
