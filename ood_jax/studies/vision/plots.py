@@ -27,14 +27,15 @@ def plots(results: Results, found: Outcomes) -> list[Plot]:
         for part, samples in data["samples"].items()
     }
     figures = [Plot("samples", "Images as the task draws them, with answers.", image_rows(rows))]
+    title = _PANELS[results.about["config"]["task"]]
     if len(curves := _curves(found, data)):
-        curves["panel"] = curves["panel"].map(_PANELS[results.about["config"]["task"]].format)
+        curves["panel"] = curves["panel"].map(title.format)
         for part in ("test", "training"):
             figure = line_panels(curves[curves["part"] == part], "epoch", f"{part} accuracy")
             caption = f"Accuracy on the {part} images, with the deviation over seeds."
             caption += " It is the mean since the last point, with dropout on." * (part != "test")
             figures.append(Plot(f"{part}-curves", caption, figure))
-    if attention := _attention(found):
+    if attention := _attention(found, title):
         caption = "The last step's attention, as a mean over test images, places, heads and seeds."
         figures.append(Plot("attention", caption, attention_tables(attention)))
     return figures
@@ -58,12 +59,12 @@ def _curves(found: Outcomes, data: dict) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["part", "panel", "series", "x", "mean", "std"])
 
 
-def _attention(found: Outcomes) -> dict[str, dict[str, np.ndarray]]:
+def _attention(found: Outcomes, title: str) -> dict[str, dict[str, np.ndarray]]:
     panels: dict[str, dict[str, np.ndarray]] = {}
     for (variant, model), runs in found.runs.items():
         finished = [run.metrics for run in runs if run]
         for name in finished[0] if finished else ():
             if name.startswith(_ATTENTION):
                 mean = np.mean([metrics[name][-1] for metrics in finished], axis=0)
-                panels.setdefault(f"{model} on {variant}", {})[name] = mean
+                panels.setdefault(f"{model}, {title.format(variant)}", {})[name] = mean
     return panels
