@@ -2,6 +2,7 @@
 
 import dataclasses
 import pathlib
+from contextlib import nullcontext
 
 import jax
 
@@ -13,10 +14,11 @@ from ood_jax.launch import runtime
 from ood_jax.launch.flags import FLAGS, parse, parse_shard
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import STUDIES, Study, dro
+from ood_jax.sweep import program_cache
 
 
-def execute(arguments: list[str]) -> None:
-    """Runs a study, a report or a prediction."""
+def execute(arguments: list[str], imported_after: float | None = None) -> None:
+    """Runs a study, a report or a prediction. With the time, a study caches its traces."""
     fields = {f.name for study in STUDIES.values() for f in dataclasses.fields(study.config_type)}
     words, overrides = parse(arguments, fields)
     command = choose(words[0] if words else "", [*STUDIES, "report", "predict"], "study or command")
@@ -29,13 +31,14 @@ def execute(arguments: list[str]) -> None:
     elif len(words) > 1:
         raise InputError(f"Unexpected {words[1]!r}. Flags look like --config.algorithms=erm,iga.")
     else:
-        _run(STUDIES[command], overrides)
+        shard = parse_shard(FLAGS.shard)
+        runtime.configure()  # First, as a config file may start JAX.
+        with program_cache.turned_on(imported_after) if imported_after else nullcontext():
+            _run(STUDIES[command], overrides, shard)
 
 
-def _run(study: Study, overrides: dict[str, str]) -> None:
-    shard = parse_shard(FLAGS.shard)
+def _run(study: Study, overrides: dict[str, str], shard: tuple[int, int]) -> None:
     workdir = FLAGS.workdir or f"results/{study.name}-{pathlib.Path(FLAGS.config).stem.casefold()}"
-    runtime.configure()  # First, as a config file may start JAX.
     config = resolve(study, FLAGS.config, overrides)
     if FLAGS.dry_run:
         print(study.dry_run(config, workdir, shard=shard))

@@ -15,8 +15,9 @@ from ood_jax.sweep.checkpoints import Checkpoints, Snapshot
 from ood_jax.sweep.experiment import Data
 from ood_jax.sweep.identity import run_id
 from ood_jax.sweep.layout import Row
+from ood_jax.sweep.lowering import EVERYWHERE
 from ood_jax.sweep.plan import Program
-from ood_jax.sweep.programs import EVERYWHERE, Job
+from ood_jax.sweep.programs import Job
 from ood_jax.sweep.records import Effort, Record, versions
 from ood_jax.sweep.signature import stack
 from ood_jax.sweep.workdir import RecordWriter, Workdir
@@ -83,7 +84,7 @@ class Executor:
                 shared = job.put(jax.tree.map(_as_array, arrays), EVERYWHERE)
             if job.generator:
                 own = None  # Frees the last block's data before the next is made.
-                own = self._timed(job.generator, shared, *job.put(_generators(job, block)))
+                own = self._timed(job.generate, shared, *_generators(job, block))
             for program, start in block[0].trials:
                 if self.stopping.is_set():
                     return

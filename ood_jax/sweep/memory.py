@@ -10,8 +10,9 @@ import psutil
 from ood_jax.errors import InputError, require_count
 from ood_jax.progress import progress_bar
 from ood_jax.sweep.layout import Layout, lay_out
+from ood_jax.sweep.lowering import SlowWhenBatched, on_cpu
 from ood_jax.sweep.plan import Family, Work
-from ood_jax.sweep.programs import Compiler, Job, SlowWhenBatched, on_cpu, size_in_bytes
+from ood_jax.sweep.programs import Compiler, Job, size_in_bytes
 
 # A CPU is fastest on chunks that stay in its caches, whatever the budget allows.
 _CPU_DATA_BYTES = 4 * 2**20

@@ -4,17 +4,15 @@ import concurrent.futures
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax._src.interpreters import mlir
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ood_jax.sweep import convolutions, lapack, threefry
 from ood_jax.sweep.experiment import (
     Data,
     Experiment,
@@ -28,18 +26,9 @@ from ood_jax.sweep.experiment import (
     shapes_of,
 )
 from ood_jax.sweep.layout import Layout
+from ood_jax.sweep.lowering import BY_ROW, EVERYWHERE, lower
 from ood_jax.sweep.plan import Family, Program
 from ood_jax.sweep.signature import static_key
-from ood_jax.sweep.traces import has_convolutions
-
-BY_ROW, EVERYWHERE = PartitionSpec("rows"), PartitionSpec()
-
-# XLA stops at 256-bit vectors unless asked. Processors without wider ones are not affected.
-_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-
-
-class SlowWhenBatched(Exception):
-    """On CPU, convolutions are fastest with one run per device at a time."""
 
 
 def size_in_bytes(shapes: Any) -> int:
@@ -175,11 +164,11 @@ def _mapped(function: Callable[..., Any], axes: tuple[Any, ...], size: int) -> A
     return alone if size == 1 else jax.vmap(function, axes, axis_size=size)
 
 
-def _generated(family: Family, shared: Any, generator: Any, seed: Array) -> Data:
-    """A row's own part of the data."""
+def _generated(family: Family, shared: Any, generator: Any, seed: Array) -> list[Array]:
+    """The leaves of a row's own part of the data."""
     source = SharedData(shared, generator) if isinstance(family.example, SharedData) else generator
     data = generate(_retyped(source, family.shapes), jax.random.key(seed))
-    return jax.tree.map(_strongly_typed, family.divide(data)[1])
+    return [_strongly_typed(leaf) for leaf in jax.tree.leaves(family.divide(data)[1])]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -215,6 +204,12 @@ class Job:
     def executables(self) -> list[Executable]:
         return [*self.programs.values(), *([self.generator] if self.generator else [])]
 
+    def generate(self, shared: Any, generators: Any, seeds: np.ndarray) -> Data:
+        """The rows' own parts of the data."""
+        assert self.generator
+        structure = jax.tree.structure(self.family.divide(self.family.data_shapes)[1])
+        return jax.tree.unflatten(structure, self.generator(shared, *self.put((generators, seeds))))
+
     def put(self, tree: Any, spec: PartitionSpec = BY_ROW) -> Any:
         """Moves arrays to the devices."""
         return jax.device_put(tree, NamedSharding(self.mesh, spec))
@@ -238,7 +233,9 @@ class Compiler:
         if family.is_generated:
             rows = jax.vmap(functools.partial(_generated, family), (None, 0, 0))
             sources = _placed(family.divide(family.example)[1], mesh, layout.rows)
-            generator = Executable(self._compile(_trace(rows, mesh, (data[0], sources, seeds))))
+            key = _key(mesh, seeds, family.shapes)
+            compiling = lower(rows, (data[0], sources, seeds), mesh, key=key)
+            generator = Executable(self._pool.submit(compiling))
 
         programs = {}
         # The most intricate first, so that it compiles while the others are traced.
@@ -247,64 +244,39 @@ class Compiler:
             width = layout.widths[program]
             experiment = _placed(program.example, mesh, layout.rows, width)
             one_run = shapes_of(program.example), family.data_shapes
-            leaves, treedef = jax.tree.flatten((experiment, seeds, data, one_run))
             # Families whose data has the same shapes share their programs.
-            if (key := (static_key(treedef), width, *leaves)) not in self._programs:
+            if (key := (width, _key(mesh, experiment, seeds, data, one_run))) not in self._programs:
                 shapes = *one_run, family.state_shapes(program)
                 is_carried = len(program.example.evaluation_steps) > 1
                 carried = jax.eval_shape(_pack, shapes[2]) if is_carried else []
                 state = _placed(carried, mesh, layout.rows, width)
                 step = _placed(np.int32(0), mesh)
-                arguments = experiment, seeds, state, data, step, step
                 chunk = functools.partial(_chunk_function, family, shapes, width)
+                lower_chunk = functools.partial(
+                    lower,
+                    arguments=(experiment, seeds, state, data, step, step),
+                    mesh=mesh,
+                    key=key,
+                    donated=(2,),
+                    is_batched=layout.runs_per_device > 1,
+                )
                 try:
-                    traced = _trace(chunk(), mesh, arguments, donate_argnums=2)
+                    compiling = lower_chunk(chunk())
                 except NotImplementedError:
                     # Inside shard_map, JAX cannot vmap the gradient of a grouped convolution over
                     # one operand alone. Any other error comes again.
-                    traced = _trace(chunk(copies=True), mesh, arguments, donate_argnums=2)
-                if on_cpu() and layout.runs_per_device > 1 and has_convolutions(traced):
-                    raise SlowWhenBatched
-                self._programs[key] = Executable(self._compile(traced), state)
+                    compiling = lower_chunk(chunk(copies=True))
+                self._programs[key] = Executable(self._pool.submit(compiling), state)
             programs[program] = self._programs[key]
             self._on_traced()
         return Job(family, layout, mesh, generator, programs)
 
-    def _compile(self, traced: jax.stages.Traced) -> Any:
-        if not on_cpu():
-            return self._pool.submit(traced.lower().compile)
-        rules: Any = (
-            *lapack.rules(mlir),
-            *threefry.rules(mlir),
-            (jax.lax.conv_general_dilated_p, convolutions.rule(mlir)),
-        )
-        parameters = mlir.LoweringParameters(override_lowering_rules=rules)
-        return self._pool.submit(traced.lower(_private_parameters=parameters).compile, _CPU_OPTIONS)
 
-
-def on_cpu() -> bool:
-    """Whether sweeps run on the CPU."""
-    return jax.local_devices()[0].platform == "cpu"
-
-
-def _trace(function: Any, mesh: Mesh, arguments: tuple[Any, ...], **jit: Any) -> jax.stages.Traced:
-    specs = jax.tree.map(lambda shape: shape.sharding.spec, arguments)
-
-    # jaxlib 0.11.2 crashes on an empty input to shard_map. So empty arguments are made anew inside
-    # it, and `jit` keeps the function's constants from becoming inputs.
-    def or_empty(shape: Any, array: Array | None) -> Array:
-        own_shape = shape.sharding.shard_shape(shape.shape)
-        return jnp.zeros(own_shape, shape.dtype) if array is None else array
-
-    @functools.partial(jax.shard_map, mesh=mesh, in_specs=specs, out_specs=BY_ROW, check_vma=False)
-    def on_device(*given: Any) -> Any:
-        return jax.jit(function)(*jax.tree.map(or_empty, arguments, given))
-
-    def split(*given: Any) -> Any:
-        return on_device(*jax.tree.map(lambda array: array if array.size else None, given))
-
-    # Left to XLA, an empty output comes back unsplit, and the next call refuses it.
-    return jax.jit(split, out_shardings=NamedSharding(mesh, BY_ROW), **jit).trace(*arguments)
+def _key(mesh: Mesh, *shapes: Any) -> Hashable:
+    """All that a trace can see of trees with these shapes."""
+    leaves, treedef = jax.tree.flatten(shapes)
+    types = [(leaf.shape, leaf.dtype, leaf.weak_type) for leaf in leaves]
+    return mesh.size, static_key(treedef), *types
 
 
 def _placed(tree: Any, mesh: Mesh, *leading: int) -> Any:

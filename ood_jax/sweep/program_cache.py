@@ -1,0 +1,100 @@
+"""Keeps lowered programs on disk, so that a launch need not trace them again.
+
+JAX's own cache is keyed by the lowered program, so it saves the compiling alone. This one is keyed
+by what is traced, which is sound only while nothing but unchanged files can affect a trace. So it
+is off unless a launcher turns it on, and goes off when any of the user's code runs.
+"""
+
+import contextlib
+import hashlib
+import io
+import logging
+import os
+import pathlib
+import pickle
+import sys
+import zlib
+from collections.abc import Callable, Hashable, Iterator
+
+import jax
+from etils import epath
+from jax import export
+
+import ood_jax
+from ood_jax.errors import InputError
+from ood_jax.sweep.workdir import write_atomically
+
+_LOGGER = logging.getLogger(__name__)
+_folder: epath.Path | None = None
+
+
+@contextlib.contextmanager
+def turned_on(imported_after: float) -> Iterator[None]:
+    """Keeps programs inside JAX's cache, in a folder for this state of the code and settings.
+
+    A file that has changed since the time `imported_after` may not be the code that is loaded, so
+    then nothing is kept.
+    """
+    global _folder
+    home = jax.config.values["jax_compilation_cache_dir"]
+    is_caching = home and jax.config.values["jax_enable_compilation_cache"]
+    if is_caching and (stamp := _stamp(imported_after)):
+        _folder = epath.Path(home) / "lowered" / stamp
+    try:
+        yield
+    finally:
+        turn_off()
+
+
+def turn_off() -> None:
+    """For code that may change what a trace does, in ways that no key would show."""
+    global _folder
+    _folder = None
+
+
+def kept(key: Hashable, lower: Callable[[], export.Exported]) -> export.Exported | None:
+    """The program with this key, which is lowered if it is new; or None if it cannot be kept."""
+    if _folder is None or (name := _name(key)) is None:
+        return None
+    path = _folder / name
+    # zlib's checksum makes a damaged file a missing one.
+    with contextlib.suppress(OSError, zlib.error):
+        return export.deserialize(bytearray(zlib.decompress(path.read_bytes())))
+    try:
+        content = lower().serialize()
+    except (NotImplementedError, ValueError):
+        # JAX cannot export every program. Any other error comes again when the caller lowers it.
+        return None
+    try:
+        write_atomically(path, zlib.compress(content, 1))
+    except InputError as error:
+        _LOGGER.info("The program is not cached. %s", error)
+    # As a later launch will have it, so that JAX's cache knows it then.
+    return export.deserialize(content)
+
+
+def _name(key: Hashable) -> str | None:
+    """None for a key that means nothing to another process, as one with a function in it."""
+    pickler = pickle.Pickler(buffer := io.BytesIO())
+    pickler.fast = True  # Equal values then give equal bytes, whichever are the same object.
+    try:
+        pickler.dump(key)
+    except (AttributeError, TypeError, ValueError, pickle.PicklingError):
+        return None
+    return hashlib.sha256(buffer.getvalue()).hexdigest()
+
+
+def _stamp(imported_after: float) -> str | None:
+    """A hash of JAX's settings, and of the sizes and times of our files and all loaded ones."""
+    loaded = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
+    ours = map(str, pathlib.Path(ood_jax.__file__).parent.rglob("*.py"))
+    files = {}
+    for name in sorted({*filter(None, loaded), *ours}):
+        with contextlib.suppress(OSError):
+            status = os.stat(name)
+            files[name] = status.st_size, status.st_mtime, status.st_ctime
+    if any(changed >= imported_after for *_, changed in files.values()):
+        return None
+    variables = {k: v for k, v in os.environ.items() if k.startswith(("JAX", "XLA", "FLAX"))}
+    settings = sorted(jax.config.values.items()), sorted(variables.items())
+    return hashlib.sha256(repr((files, settings)).encode()).hexdigest()[:32]
