@@ -86,7 +86,9 @@ def _name(key: Hashable) -> str | None:
 
 def _stamp(imported_after: float) -> str | None:
     """A hash of JAX's settings, and of the sizes and times of our files and all loaded ones."""
-    loaded = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
+    # Matplotlib loads one more codec the first time, when it lists the fonts.
+    modules = [m for name, m in [*sys.modules.items()] if not name.startswith("encodings.")]
+    loaded = (getattr(module, "__dict__", {}).get("__file__") for module in modules)
     ours = map(str, pathlib.Path(ood_jax.__file__).parent.rglob("*.py"))
     files = {}
     for name in sorted({*filter(None, loaded), *ours}):

@@ -168,6 +168,7 @@ def test_the_command_keeps_programs_and_a_script_that_has_loaded_jax_does_not(tm
     script = "import sys, jax; from ood_jax.launch.main import main; main(sys.argv[1:])"
     python("-c", script, *flags, "--workdir=plain", **options)
     assert not files(tmp_path)
+    options["MPLCONFIGDIR"] = str(tmp_path / "fonts")  # As on a new machine.
     times = []
     for workdir in ("first", "second"):
         python("-m", "ood_jax.launch", *flags, f"--workdir={workdir}", **options)
