@@ -88,15 +88,23 @@ def _stamp(imported_after: float) -> str | None:
     """A hash of JAX's settings, and of the sizes and times of our files and all loaded ones."""
     # Matplotlib loads one more codec the first time, when it lists the fonts.
     modules = [m for name, m in [*sys.modules.items()] if not name.startswith("encodings.")]
-    loaded = (getattr(module, "__dict__", {}).get("__file__") for module in modules)
+    loaded = [getattr(module, "__dict__", {}) for module in modules]
+    archives = (getattr(names.get("__loader__"), "archive", None) for names in loaded)
     ours = map(str, pathlib.Path(ood_jax.__file__).parent.rglob("*.py"))
-    files = {}
-    for name in sorted({*filter(None, loaded), *ours}):
-        with contextlib.suppress(OSError):
-            status = os.stat(name)
-            files[name] = status.st_size, status.st_mtime, status.st_ctime
+    files = _statuses(*(names.get("__file__") for names in loaded), *archives, *ours)
     if any(changed >= imported_after for *_, changed in files.values()):
         return None
+    # Python runs old bytecode after an edit that keeps a file's size and time.
+    files |= _statuses(*(getattr(names.get("__spec__"), "cached", None) for names in loaded))
     variables = {k: v for k, v in os.environ.items() if k.startswith(("JAX", "XLA", "FLAX"))}
     settings = sorted(jax.config.values.items()), sorted(variables.items())
     return hashlib.sha256(repr((files, settings)).encode()).hexdigest()[:32]
+
+
+def _statuses(*paths: str | None) -> dict[str, tuple[int, float, float]]:
+    statuses = {}
+    for path in sorted({*filter(None, paths)}):
+        with contextlib.suppress(OSError):
+            status = os.stat(path)
+            statuses[path] = status.st_size, status.st_mtime, status.st_ctime
+    return statuses

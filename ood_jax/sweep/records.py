@@ -4,9 +4,10 @@ import dataclasses
 import functools
 import hashlib
 import importlib.metadata
-import pathlib
+import importlib.resources
 import platform
 from collections.abc import Iterator
+from importlib.resources.abc import Traversable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -185,13 +186,18 @@ class Results:
 @functools.cache
 def versions() -> dict[str, str]:
     """The versions in use. Ours ends in a hash of the code that computes runs."""
-    package = pathlib.Path(ood_jax.__file__).parent
-    source = hashlib.sha256()
-    for path in sorted(package.rglob("*.py")):
-        if path.relative_to(package).parts[0] not in ("analysis", "configs", "launch"):
-            source.update(path.read_bytes())
+    package = importlib.resources.files(ood_jax)
+    source = hashlib.sha256(_source(package, without=("analysis", "configs", "launch")))
     return {
         "ood_jax": f"{ood_jax.__version__}+{source.hexdigest()[:8]}",
         **{name: importlib.metadata.version(name) for name in ("jax", "flax", "optax")},
         "python": platform.python_version(),
     }
+
+
+def _source(entry: Traversable, without: tuple[str, ...] = ()) -> bytes:
+    """The Python files under a folder, which may be inside a zip."""
+    if not entry.is_dir():
+        return entry.read_bytes() if entry.name.endswith(".py") else b""
+    children = sorted(entry.iterdir(), key=lambda child: child.name)
+    return b"".join(_source(child) for child in children if child.name not in without)

@@ -1,7 +1,11 @@
 import contextlib
+import importlib.util
+import os
 import sys
 import time
 import types
+import zipfile
+import zipimport
 
 import jax
 import jax.numpy as jnp
@@ -130,6 +134,29 @@ def test_an_edited_module_or_another_setting_starts_afresh(launch, tmp_path, mon
         assert count_after_a_launch() == 3
     monkeypatch.setenv("FLAX_ANY_SETTING", "1")
     assert count_after_a_launch() == 4
+
+
+def test_a_rebuilt_zip_or_new_bytecode_starts_afresh(launch, tmp_path, monkeypatch):
+    def count_after_a_launch_with(spec):
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        program_cache.sys.modules["library"] = module
+        with launch():
+            value_of(Scaled())
+        return len(files(tmp_path))
+
+    for count in (1, 2):
+        with zipfile.ZipFile(tmp_path / "library.zip", "w") as archive:
+            archive.writestr("library.py", f"a = {count}")
+        spec = zipimport.zipimporter(archive.filename).find_spec("library")
+        assert count_after_a_launch_with(spec) == count
+
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    (tmp_path / "library.py").write_text("a = 3")
+    spec = importlib.util.spec_from_file_location("library", tmp_path / "library.py")
+    assert [count_after_a_launch_with(spec) for _ in range(2)] == [3, 3]
+    os.remove(spec.cached)
+    assert count_after_a_launch_with(spec) == 4
 
 
 def test_nothing_is_kept_if_a_file_changed_during_the_imports(launch, tmp_path):

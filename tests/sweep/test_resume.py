@@ -1,14 +1,17 @@
 """Finished work is kept, and stale work is never used."""
 
 import errno
+import hashlib
 import json
 import os
+import pathlib
 import signal
 import time
+import zipfile
 
 import jax
 import pytest
-from commands import PATIENCE, started, wait_for
+from commands import PATIENCE, python, started, wait_for
 from etils import epath
 from fsspec.implementations.memory import MemoryFileSystem
 from toys import TRIALS, Concluding, assert_each_equals_the_run_alone, points
@@ -132,6 +135,20 @@ def test_a_run_resumed_under_another_version_names_both(stopped, caplog):
     assert "Reusing runs from ood_jax 0.0.1" in caplog.text
     for record in results.records.values():
         assert record.builds == ["0.0.1", records.versions()["ood_jax"]]
+
+
+def test_the_version_hashes_the_source_in_a_folder_or_a_zip(tmp_path):
+    package = pathlib.Path(records.__file__).parents[1]
+    paths = sorted(package.rglob("*.py"))
+    computing = b"".join(p.read_bytes() for p in paths if package / "analysis" not in p.parents)
+    assert records.versions()["ood_jax"].endswith(hashlib.sha256(computing).hexdigest()[:8])
+    with zipfile.ZipFile(tmp_path / "library.zip", "w") as archive:
+        for path in reversed(paths):
+            archive.write(path, path.relative_to(package.parent))
+    script = "from ood_jax.sweep import records; print(records.__file__, records.versions())"
+    output = python("-c", script, cwd=tmp_path, PYTHONPATH=archive.filename)
+    assert "library.zip" in output
+    assert records.versions()["ood_jax"] in output
 
 
 def test_a_second_signal_ends_a_chunk_that_never_would(tmp_path):
