@@ -1,7 +1,8 @@
 """The mathematics, as pure functions of arrays that work under `jit`, `vmap` and `grad`.
 
 E counts environments, N rows and D features. A `mask[E, N]` is true on real rows and false on
-padding; every environment needs at least one real row.
+padding; every environment needs at least one real row. Means, penalties, risks and mixtures
+compute and return float32 for inputs in half precision.
 """
 
 from ood_jax.ops.attention import layer_attention, rescale, sparsify_top_k

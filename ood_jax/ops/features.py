@@ -12,6 +12,7 @@ from ood_jax.ops.masked import (
     unbiased,
     zero_padding,
 )
+from ood_jax.ops.precision import widened
 
 
 def coral_penalty(features: Array, mask: Array | None = None) -> Array:
@@ -92,5 +93,5 @@ def sd_penalty(outputs: Array, mask: Array | None = None) -> Array:
     >>> float(sd_penalty(jnp.array([[1.0, 3.0, 99.0]]), jnp.array([[True, True, False]])))
     5.0
     """
-    squares = zero_padding(outputs, mask).reshape(*outputs.shape[:2], -1) ** 2
+    squares = zero_padding(widened(outputs), mask).reshape(*outputs.shape[:2], -1) ** 2
     return mean_where(squares.mean(axis=-1), real_rows(outputs, mask))

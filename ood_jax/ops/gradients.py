@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from ood_jax.ops.invariance import LossFn, row_losses
 from ood_jax.ops.masked import real_rows, zero_padding
+from ood_jax.ops.precision import widened
 
 
 def iga_penalty(gradients: chex.ArrayTree) -> Array:
@@ -19,7 +20,8 @@ def iga_penalty(gradients: chex.ArrayTree) -> Array:
     >>> float(iga_penalty(jnp.array([[1.0, 0.0], [3.0, 0.0]])))
     2.0
     """
-    spreads = [jnp.sum((leaf - leaf.mean(axis=0)) ** 2) for leaf in jax.tree.leaves(gradients)]
+    leaves = map(widened, jax.tree.leaves(gradients))
+    spreads = [jnp.sum((leaf - leaf.mean(axis=0)) ** 2) for leaf in leaves]
     return jnp.asarray(sum(spreads))
 
 
@@ -32,7 +34,7 @@ def and_mask(gradients: Array, tau: ArrayLike) -> Array:
     >>> and_mask(jnp.array([[1.0, 1.0], [3.0, -3.0]]), tau=0.9).tolist()
     [2.0, 0.0]
     """
-    agreed = jnp.abs(jnp.sign(gradients).sum(axis=0)) > tau * len(gradients)
+    agreed = jnp.abs(jnp.sign(widened(gradients)).sum(axis=0)) > tau * len(gradients)
     mean = gradients.mean(axis=0)
     # A NaN must stay visible, or a diverged run would pass for one that has settled.
     return jnp.where(agreed | jnp.isnan(mean), mean, 0)
@@ -47,7 +49,7 @@ def rescaled_and_mask(gradients: Array, tau: ArrayLike) -> Array:
     >>> rescaled_and_mask(jnp.array([[1.0, 1.0], [3.0, -1.0]]), tau=1.0).tolist()
     [4.0, 0.0]
     """
-    agreed = jnp.abs(jnp.sign(gradients).sum(axis=0)) >= tau * len(gradients)
+    agreed = jnp.abs(jnp.sign(widened(gradients)).sum(axis=0)) >= tau * len(gradients)
     return _masked_and_rescaled(gradients, agreed.astype(gradients.dtype))
 
 
@@ -61,14 +63,16 @@ def sand_mask(gradients: Array, tau: ArrayLike, sharpness: ArrayLike) -> Array:
     [2.0, 0.0]
     """
     chex.assert_axis_dimension_gt(gradients, 0, 1)
-    lead = sharpness * (jnp.abs(jnp.sign(gradients).sum(axis=0)) - tau * len(gradients))
-    variance = jnp.maximum(jnp.var(gradients, axis=0, ddof=1), 1e-18)
+    wide = widened(gradients)
+    lead = sharpness * (jnp.abs(jnp.sign(wide).sum(axis=0)) - tau * len(gradients))
+    variance = jnp.maximum(jnp.var(wide, axis=0, ddof=1), 1e-18)
     mask = jnp.maximum(jnp.tanh(lead / len(gradients) / variance), 0)
     return _masked_and_rescaled(gradients, mask)
 
 
 def _masked_and_rescaled(gradients: Array, mask: Array) -> Array:
-    return mask * gradients.mean(axis=0) / (1e-10 + mask.mean())
+    masked = mask * gradients.mean(axis=0) / (1e-10 + widened(mask).mean())
+    return masked.astype(jnp.result_type(gradients, 1.0))  # An optimiser's state keeps its type.
 
 
 def head_gradient_variances(
@@ -90,6 +94,7 @@ def head_gradient_variances(
     Returns:
         [E, D + 1, K].
     """
+    features, outputs = widened(features), widened(outputs)
     slopes = jax.grad(lambda f: row_losses(loss_fn, f, targets, mask).sum())(outputs)
     slopes = slopes.reshape(*slopes.shape[:2], -1)
     inputs = jnp.pad(zero_padding(features, mask), [(0, 0), (0, 0), (0, 1)], constant_values=1)
@@ -111,4 +116,4 @@ def fishr_penalty(variances: Array) -> Array:
     >>> float(fishr_penalty(jnp.array([[1.0, 0.0], [3.0, 0.0]])))
     0.5
     """
-    return jnp.var(variances, axis=0).mean()
+    return jnp.var(widened(variances), axis=0).mean()

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ood_jax.ops.masked import masked_mean, mean_where, real_rows, zero_padding
+from ood_jax.ops.precision import widened
 
 LossFn = Callable[[Array, Array], Array]
 
@@ -45,7 +46,7 @@ def irm_derivatives(
     >>> [d.tolist() for d in irm_derivatives(squared, jnp.array([[3.0]]), jnp.array([[1.0]]))]
     [[12.0], [4.0]]
     """
-    outputs = zero_padding(outputs, mask)
+    outputs = zero_padding(widened(outputs), mask)
 
     def risks(moved: Array) -> Array:
         return masked_mean(row_losses(loss_fn, moved, targets, mask), mask)
@@ -82,7 +83,7 @@ def split_irm_penalty(
     >>> float(split_irm_penalty(lambda f, y: (f - y) ** 2, f, y))
     48.0
     """
-    outputs, is_real = zero_padding(outputs, mask), real_rows(outputs, mask)
+    outputs, is_real = zero_padding(widened(outputs), mask), real_rows(outputs, mask)
     _, slopes = jax.jvp(lambda f: row_losses(loss_fn, f, targets, mask), (outputs,), (outputs,))
     is_odd = (jnp.arange(is_real.shape[1]) if mask is None else is_real.cumsum(axis=1) - 1) % 2 == 1
     even, odd = (jax.vmap(mean_where)(slopes, is_real & half) for half in (~is_odd, is_odd))
@@ -98,4 +99,4 @@ def vrex_penalty(risks: Array) -> Array:
     0.14
     """
     chex.assert_rank(risks, 1)
-    return jnp.var(risks)
+    return jnp.var(widened(risks))

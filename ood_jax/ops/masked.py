@@ -4,6 +4,8 @@ import chex
 import jax.numpy as jnp
 from jax import Array
 
+from ood_jax.ops.precision import widened
+
 
 def zero_padding(values: Array, mask: Array | None = None) -> Array:
     """Sets the padded rows of `values[E, N, ...]` to zero, whatever they hold, NaN included.
@@ -24,6 +26,7 @@ def masked_mean(values: Array, mask: Array | None = None) -> Array:
     >>> masked_mean(jnp.array([[1.0, 3.0, 99.0]]), jnp.array([[True, True, False]])).tolist()
     [2.0]
     """
+    values = widened(values)
     if mask is None:
         return jnp.mean(values, axis=1)
     totals = zero_padding(values, mask).sum(axis=1)

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from ood_jax.ops.precision import widened
+
 _ITERATIONS = 1000
 
 
@@ -19,7 +21,7 @@ def worst_group_update(weights: Array, risks: Array, rounds_done: ArrayLike) -> 
     [0.25, 0.5, 0.25]
     """
     chex.assert_rank([weights, risks], 1)
-    shares = (rounds_done + len(weights)) * weights
+    shares = (rounds_done + len(weights)) * widened(weights)
     shares += jnp.arange(len(weights)) == jnp.argmax(risks)
     return shares / shares.sum()
 
@@ -37,7 +39,7 @@ def min_norm_mixture(vectors: Array, allowed: Array | None = None) -> tuple[Arra
     """
     chex.assert_rank(vectors, 2)
     is_allowed = jnp.ones(len(vectors), bool) if allowed is None else jnp.asarray(allowed, bool)
-    vectors = jnp.where(is_allowed[:, None], vectors, 0)
+    vectors = jnp.where(is_allowed[:, None], widened(vectors), 0)
     largest = lax.stop_gradient(jnp.abs(vectors).max())
     vectors /= jnp.where(largest > 0, largest, 1)
     scaled = lax.stop_gradient(vectors)

@@ -7,6 +7,8 @@ from jax import Array, lax
 from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
+from ood_jax.ops.precision import widened
+
 
 def cvar(losses: Array, alpha: ArrayLike, mask: Array | None = None) -> Array:
     """The mean of the worst share `alpha` of losses[N], a scalar. `mask[N]` is true on real rows.
@@ -54,7 +56,7 @@ def _largest_first(losses: Array, mask: Array | None) -> tuple[Array, Array]:
     is_real = jnp.ones(len(losses), bool) if mask is None else jnp.asarray(mask, bool)
     chex.assert_equal_shape([losses, is_real])
     order = jnp.argsort(jnp.where(is_real, lax.stop_gradient(losses), -jnp.inf), descending=True)
-    return jnp.where(is_real, losses, 0.0)[order], is_real.sum()
+    return jnp.where(is_real, widened(losses), 0.0)[order], is_real.sum()
 
 
 def group_dro_update(log_weights: Array, risks: Array, step_size: ArrayLike) -> Array:
@@ -67,7 +69,7 @@ def group_dro_update(log_weights: Array, risks: Array, step_size: ArrayLike) -> 
     [0.208, 0.281, 0.511]
     """
     chex.assert_rank([log_weights, risks], 1)
-    return jax.nn.log_softmax(log_weights + step_size * risks)
+    return jax.nn.log_softmax(widened(log_weights) + step_size * widened(risks))
 
 
 def quantile_risk(risks: Array, alpha: ArrayLike) -> Array:
@@ -83,6 +85,7 @@ def quantile_risk(risks: Array, alpha: ArrayLike) -> Array:
     """
     chex.assert_rank(risks, 1)
     chex.assert_axis_dimension_gt(risks, 0, 1)
+    risks = widened(risks)
     # Measured from one of them, equal risks are exactly 0.
     offsets = risks - lax.stop_gradient(risks[0])
     variance = jnp.var(offsets, ddof=1)

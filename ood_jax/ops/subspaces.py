@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from ood_jax.ops.masked import masked_mean, zero_padding
+from ood_jax.ops.precision import widened
 
 
 def whitening(x: Array, mask: Array | None = None, floor: float = 1e-5) -> tuple[Array, Array]:
@@ -78,7 +79,7 @@ def isr_mean_basis(x: Array, y: Array, dim_inv: int, mask: Array | None = None) 
         raise ValueError(f"dim_inv must be between 1 and the {dim} input features, not {dim_inv}.")
     members = y == 1 if mask is None else jnp.logical_and(y == 1, mask)
     counts = jnp.count_nonzero(members, axis=1)[:, None]
-    means = zero_padding(x, members).sum(axis=1) / jnp.maximum(counts, 1)
+    means = zero_padding(widened(x), members).sum(axis=1) / jnp.maximum(counts, 1)
     centre = means.sum(axis=0) / jnp.maximum(jnp.count_nonzero(counts), 1)
     _, _, directions = jnp.linalg.svd((means - centre) * (counts > 0), full_matrices=False)
     varying = directions[: min(n_envs - 1, dim - dim_inv)]
