@@ -6,6 +6,8 @@ from typing import Any
 
 from flax import struct
 
+from ood_jax.errors import InputError
+
 _TYPE_FIELD = "_type"
 
 
@@ -18,7 +20,16 @@ class Node(struct.PyTreeNode):
     """
 
     def __init_subclass__(cls, **options: Any) -> None:
-        cls.__annotations__ = {**inspect.get_annotations(cls), _TYPE_FIELD: Any}
+        annotations = inspect.get_annotations(cls)
+        for field in fields_of(cls):
+            # A dataclass would ignore the value, and keep the inherited default.
+            if field.name in vars(cls) and field.name not in annotations:
+                kind = getattr(field.type, "__name__", field.type)
+                raise InputError(
+                    f"{cls.__name__} sets the field {field.name} without a type, which has no "
+                    f"effect. Write `{field.name}: {kind} = ...`."
+                )
+        cls.__annotations__ = {**annotations, _TYPE_FIELD: Any}
         hidden = struct.field(pytree_node=False, default=cls, kw_only=True, repr=False)
         setattr(cls, _TYPE_FIELD, hidden)
         super().__init_subclass__(**options)

@@ -1,7 +1,8 @@
 """Penalties whose weight rises at a set step."""
 
 import abc
-from typing import ClassVar
+import inspect
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import optax
@@ -11,6 +12,7 @@ from jax.typing import ArrayLike
 
 from ood_jax.algorithms.erm import ERM, adam
 from ood_jax.algorithms.risks import Risks
+from ood_jax.errors import InputError
 
 
 class Annealed(ERM):
@@ -25,6 +27,11 @@ class Annealed(ERM):
     rescale: bool = struct.field(pytree_node=False, default=False, kw_only=True)
 
     schedule: ClassVar[tuple[str, ...]] = ("anneal_step",)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        if inspect.isfunction(cls.penalty_weight):
+            raise InputError(f"{cls.__name__}'s penalty_weight must be a @property.")
+        super().__init_subclass__(**options)
 
     @property
     @abc.abstractmethod

@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from ood_jax.algorithms import Learner
-from ood_jax.errors import InputError, choose
+from ood_jax.errors import InputError, choose, unknown
+from ood_jax.pytree import fields_of
 from ood_jax.sweep import program_cache
 
 Result = TypeVar("Result")
@@ -42,14 +43,24 @@ def named_object(reference: str) -> Any:
             names = vars(importlib.import_module(place))
         except (ImportError, TypeError, ValueError) as error:
             raise InputError(f"Cannot import {place!r} for {reference}: {error}.") from error
-    return names[choose(name, [n for n in names if not n.startswith("_")], f"name in {place}:")]
+    public = [n for n, value in names.items() if not (n.startswith("_") or inspect.ismodule(value))]
+    return names[choose(name, public, f"name in {place}:")]
 
 
 def learner_class(given: Any) -> type[Learner]:
     """A user's algorithm, from its class, FILE.py:CLASS or MODULE:CLASS."""
     kind = named_object(given) if isinstance(given, str) else given
-    if not (isinstance(kind, type) and issubclass(kind, Learner)) or inspect.isabstract(kind):
+    if not (isinstance(kind, type) and issubclass(kind, Learner)):
         raise InputError(f"An algorithm must be a name or a Learner class, not {kind!r:.80}.")
+    if missing := sorted(kind.__abstractmethods__):
+        raise InputError(f"{kind.__name__} must define {' and '.join(missing)}.")
+    fields = [field.name for field in fields_of(kind)]
+    for name in (*kind.search_space, *kind.schedule):
+        if name in fields:
+            continue
+        if hasattr(kind, name):
+            raise InputError(f"Give {kind.__name__}'s {name} a type, as in `{name}: float = 1.0`.")
+        raise unknown(name, fields, f"field in {kind.__name__}'s search_space or schedule:")
     return kind
 
 

@@ -231,3 +231,24 @@ def test_the_tuned_squared_risk_survives_a_large_offset():
 def test_softmax_of_one_logit_is_refused():
     with pytest.raises(InputError, match="an output per class"):
         train(alg.ERM(nn.Dense(1), "softmax"), unequal_environments("logistic")[1], 1, False)
+
+
+@pytest.mark.parametrize(
+    ("base", "attributes", "message"),
+    [
+        (alg.VREx, {"vrex_weight": 0.0}, "without a type.*`vrex_weight: float = "),
+        (alg.VREx, {"rescale": True}, "without a type.*`rescale: bool = "),
+        (alg.Population, {"size": 2}, "without a type"),
+        (alg.Annealed, {"penalty_weight": lambda self: 1.0}, "must be a @property"),
+    ],
+)
+def test_a_subclass_whose_setting_would_not_count_is_refused(base, attributes, message):
+    with pytest.raises(InputError, match=message):
+        type("Mine", (base,), attributes)
+
+
+def test_a_subclass_may_change_a_default_with_its_type():
+    class Gentle(alg.VREx):
+        vrex_weight: float = 0.5
+
+    assert Gentle(alg.LinearModel(), "squared").penalty_weight == 0.5

@@ -293,6 +293,11 @@ class Unset(algorithms.ERM):
     weight: float = dataclasses.field(kw_only=True)
 
 
+def searching(name, **attributes):
+    space = {name: algorithms.Uniform(0, 1)}
+    return type("Mine", (algorithms.ERM,), {"search_space": space, **attributes})
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [
@@ -302,6 +307,10 @@ class Unset(algorithms.ERM):
         ((Paired, type("Paired", (algorithms.ERM,), {})), "Two different algorithms"),
         (("irm_v1", algorithms.IRMv1), "Two different algorithms"),
         ((Unset,), "Give Unset's field weight a default"),
+        ((type("Late", (algorithms.Annealed,), {}),), "must define penalty and penalty_weight"),
+        ((searching("rate"),), "Unknown field in Mine's search_space or schedule: 'rate'"),
+        ((searching("w", w=1.0),), "Give Mine's w a type"),
+        ((searching("lr", schedule=("start",)),), "schedule: 'start'"),
     ],
 )
 def test_an_algorithm_that_would_be_misreported_is_refused(given, message):
