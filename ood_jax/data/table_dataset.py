@@ -15,6 +15,7 @@ from ood_jax.data.image_sources import ImageFiles
 from ood_jax.data.names import name_splits
 from ood_jax.data.table_cells import SAVED_INDEX, Cells, find_column, named_columns
 from ood_jax.data.table_roles import name_combinations, read_filled, read_label
+from ood_jax.data.table_totals import refuse_totals
 from ood_jax.errors import InputError, choose
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def table_dataset(
     """The N rows that have a label, with x as float32 [N, D] from a `TableEncoder`.
 
     Names of columns match whatever their letter case. The label, env, split and ignored columns
-    are no features; group columns are.
+    are no features; group columns are. A row that totals others is refused.
 
     Args:
         frame: The table, from `read_table` or with any dtypes.
@@ -80,6 +81,7 @@ def table_dataset(
 
     notes = list(frame.attrs.get("notes", ()))
     kept, y, task = read_label(label, columns[label], task, images is not None, notes)
+    refuse_totals(columns, kept)
     if task == "regression" and label in (*env, *groups):
         raise InputError(
             f"The label {label!r} is a quantity, so it cannot name environments or groups. If its "

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 # Nat is a name, NA is North America or Namibia, and None is an answer.
 _NO_NAME = MISSING - {"na", "nat"}
+# These may be names too. The last are a spreadsheet's errors, such as #VALUE! and #NAME?.
+_DOUBTFUL = r"na|none|-|\.|#[a-z/0]+[!?]"
 
 
 def read_label(
@@ -135,7 +137,7 @@ def _name_column(cells: Cells, what: str, notes: list[str]) -> tuple[np.ndarray,
     if count := cells.counts()[cells.texts == ""].sum():
         notes.append(
             f"Column {cells.name!r} has no value in {count:,} of {len(cells.codes):,} rows. Their "
-            f"{what} is named 'missing'."
+            f"{what} is named 'missing', and counts like any other."
         )
         cells = cells.renamed(
             "missing" if text.casefold() in ("", "missing") else text for text in cells.texts
@@ -162,7 +164,7 @@ def _refuse_lookalikes(cells: Cells, what: str) -> None:
 
 
 def _note_doubtful(cells: Cells, what: str, notes: list[str]) -> None:
-    for text in sorted(cells.texts[cells.match("na|none")]):
+    for text in sorted(cells.texts[cells.match(_DOUBTFUL)]):
         notes.append(
             f"In column {cells.name!r}, {text!r} was taken as the name of one {what}. If it means "
             "a missing value, leave those cells empty."

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from ood_jax.data.table_cells import SAVED_INDEX
 from ood_jax.data.table_layout import Layout, find_layout
+from ood_jax.data.table_totals import LAST_ROWS
 from ood_jax.data.table_types import first_row, typed_frame
 from ood_jax.errors import InputError
 
@@ -166,9 +167,9 @@ def _check_rows(database: DuckDBPyConnection, layout: Layout) -> None:
     for i in range(len(layout.header), layout.width):
         if row := first_row(database, f"{select} WHERE c{i} != ''"):
             raise _too_long(describe(row), layout)
-    if row := first_row(database, f"{select} WHERE rowid = (SELECT max(rowid) FROM cells)"):
+    for row in database.execute(f"{select} ORDER BY rowid DESC LIMIT {LAST_ROWS}").fetchall():
         i, word = next((i, cell) for i, cell in enumerate(row[1:]) if cell)
         if re.fullmatch(r"(grand )?totals?:?|sum:?", word, re.IGNORECASE) and not first_row(
-            database, f"{select} WHERE c{i} = '{word}' AND rowid < {row[0]}"
+            database, f"{select} WHERE c{i} = '{word}' AND rowid != {row[0]}"
         ):
             raise InputError(f"{describe(row)} looks like a total of the others. Remove it.")

@@ -116,6 +116,7 @@ FAULTS = {
     "Column 2 .*'cook'.* no name": CLEAN.replace("job", ""),
     "no header: line 1": "\n".join(LINES[1:]),
     "looks like a total": CLEAN + "Total,,29.25,\n",
+    "'Sum,,1,' looks like a total": CLEAN + "Sum,,1,\n,,,\nExported today,,,\n",
     "column 'a', the point in '1.234'": "a;b\n1.234;x\n987;y\n",
     "It is empty": "\n \n",
     "no rows": LINES[0],

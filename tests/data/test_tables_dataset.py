@@ -94,6 +94,8 @@ def test_names_of_environments(values, names, codes, note):
         (pd.Categorical([0.5, 1.5]), ("0.5", "1.5"), None),
         (["1" * 19, "1" * 18 + "2"], ("1" * 19, "1" * 18 + "2"), None),
         (["None", "Mild"], ("Mild", "None"), "'None' was taken as"),
+        (["-", "yes"], ("-", "yes"), "'-' was taken as"),
+        (["#DIV/0!", "yes"], ("#DIV/0!", "yes"), "'#DIV/0!' was taken as"),
         (["NA", "EU", "AS"], ("AS", "EU", "NA"), "'NA' was taken as"),
         (["NA", "yes", "no"], ("no", "yes"), "Dropped 1 of 3"),
         (pd.array([None, 0, 1], "Int64"), ("0", "1"), "Dropped 1 of 3"),
