@@ -21,7 +21,7 @@ def extract(backbone, images, size: int = SIZE) -> np.ndarray:
     from ood_jax.pretrained import extract_features
 
     with tempfile.TemporaryDirectory() as cache:
-        return extract_features(backbone, images, size=size, cache=cache).read()
+        return extract_features(backbone, images, image_size=size, cache=cache).read()
 
 
 def compare(name: str, paths: list[str]) -> None:
@@ -49,7 +49,7 @@ def extract_tiny(count: int) -> None:
 
     images = np.random.default_rng(0).integers(0, 256, (count, 4, 4, 3), np.uint8)
     with tempfile.TemporaryDirectory() as cache:
-        extract_features(load_resnet(), images, size=32, cache=cache)
+        extract_features(load_resnet(), images, image_size=32, cache=cache)
 
 
 def score(paths: list[str]) -> None:

@@ -12,6 +12,6 @@ def get_config() -> ConfigDict:
     config.grid = 1
     config.batch_size = 32
     config.learning_rate = 5e-3
-    config.l2 = 0.0
+    config.weight_decay = 0.0
     config.epochs = 6
     return config

@@ -18,33 +18,33 @@ _FINGERPRINT = np.dtype("S16")
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class ImageFiles:
-    """Stands in for uint8 [N, size, size, 3]. `np.asarray` decodes it, and indexing selects files.
+    """Stands in for uint8 [N, S, S, 3]. `np.asarray` decodes it, and indexing selects files.
 
     Attributes:
         paths: As text, [N].
-        size: The side of the square that each is squashed to.
+        image_size: S, the side of the square that each is squashed to.
         crop: The share of the height and of the width that is kept, about the centre.
     """
 
     paths: np.ndarray
-    size: int
+    image_size: int
     crop: tuple[float, float] = (1.0, 1.0)
 
     dtype: ClassVar[np.dtype] = np.dtype(np.uint8)
     ndim: ClassVar[int] = 4
 
     def __post_init__(self) -> None:
-        require_count("image_size", self.size)
+        require_count("image_size", self.image_size)
 
     @classmethod
-    def of(cls, paths: Any, size: int, crop: tuple[float, float] = (1.0, 1.0)) -> Self:
+    def of(cls, paths: Any, image_size: int, crop: tuple[float, float] = (1.0, 1.0)) -> Self:
         """For a list of paths."""
         if isinstance(paths, str | os.PathLike):
             raise InputError(
                 f"Give a list of image files, not the single path {os.fspath(paths)!r}."
             )
         try:
-            return cls(np.array([os.fspath(path) for path in paths], object), size, crop)
+            return cls(np.array([os.fspath(path) for path in paths], object), image_size, crop)
         except TypeError as error:
             raise InputError(
                 f"Give a list of paths, or the images in one array: {error}."
@@ -53,7 +53,7 @@ class ImageFiles:
     @property
     def shape(self) -> tuple[int, ...]:
         """That of the decoded images."""
-        return len(self), self.size, self.size, 3
+        return len(self), self.image_size, self.image_size, 3
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -70,7 +70,7 @@ class ImageFiles:
         images = pixels.allocate(chosen.shape, "Lower image_size.")
 
         def decode(path: str) -> np.ndarray:
-            return pixels.decode(pathlib.Path(path), self.size, crop=self.crop)
+            return pixels.decode(pathlib.Path(path), self.image_size, crop=self.crop)
 
         with progress_bar("Reading images", len(chosen), "images", progress) as bar:
             failures = pixels.fill(images, chosen.paths.tolist(), decode, bar.update)
@@ -88,7 +88,8 @@ class ImageFiles:
                 status = os.stat(path)
             except OSError as error:
                 raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-            facts = os.path.abspath(path), status.st_size, status.st_mtime_ns, self.size, self.crop
+            file = os.path.abspath(path), status.st_size, status.st_mtime_ns
+            facts = *file, self.image_size, self.crop
             return ascii(facts).encode()
 
         return _hashes(map(describe, self.paths), len(self))
@@ -99,7 +100,7 @@ class ImageArray:
     """Grey or colour images in an array, which read as their files would."""
 
     images: np.ndarray
-    size: int
+    image_size: int
 
     dtype: ClassVar[np.dtype] = np.dtype(np.uint8)
 
@@ -108,24 +109,24 @@ class ImageArray:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self), self.size, self.size, 3
+        return len(self), self.image_size, self.image_size, 3
 
     def __len__(self) -> int:
         return len(self.images)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        """These rows as uint8 [len(rows), size, size, 3]."""
+        """These rows as uint8 [len(rows), image_size, image_size, 3]."""
         from PIL import Image
 
         def resized(image: np.ndarray) -> np.ndarray:
             colour = Image.fromarray(np.broadcast_to(image, (*image.shape[:2], 3)))
-            return np.asarray(colour.resize((self.size, self.size), Image.Resampling.BILINEAR))
+            return np.asarray(colour.resize([self.image_size] * 2, Image.Resampling.BILINEAR))
 
         return np.stack([resized(self.images[row]) for row in rows])
 
     def fingerprints(self) -> np.ndarray:
         """Hashes of each image's pixels and of the size, [N]."""
-        shapes = repr((self.images.shape[1:], self.size)).encode()
+        shapes = repr((self.images.shape[1:], self.image_size)).encode()
         return _hashes((shapes + image.tobytes() for image in self.images), len(self))
 
 
@@ -134,13 +135,13 @@ class GaussianBlobs:
     """So many images whose values are N(0, 1), where a photo's are from 0 to 1."""
 
     count: int
-    size: int
+    image_size: int
 
     dtype: ClassVar[np.dtype] = np.dtype(np.float32)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.count, self.size, self.size, 3
+        return self.count, self.image_size, self.image_size, 3
 
     def __len__(self) -> int:
         return self.count
@@ -152,7 +153,8 @@ class GaussianBlobs:
 
     def fingerprints(self) -> np.ndarray:
         """Hashes of each row's seed and of the size, [N]."""
-        return _hashes((b"blob %d %d" % (row, self.size) for row in range(self.count)), self.count)
+        names = (b"blob %d %d" % (row, self.image_size) for row in range(self.count))
+        return _hashes(names, self.count)
 
 
 def require_colour_or_grey(x: Any, reader: str = "A backbone") -> None:

@@ -24,17 +24,19 @@ SPLIT_WORDS = {word: code for word, code in SPLITS.items() if not word.isdigit()
 Parts = tuple[str, ...]  # A file's path below the root.
 
 
-def read_images(paths: Iterable[str | os.PathLike], size: int) -> np.ndarray:
-    """Decodes image files to RGB, as uint8 [N, size, size, 3] in the order given.
+def read_images(paths: Iterable[str | os.PathLike], image_size: int) -> np.ndarray:
+    """Decodes image files to RGB, as uint8 [N, image_size, image_size, 3] in the order given.
 
     Each is turned upright by its EXIF tag, laid on white where it is transparent, and squashed to
     a square by antialiased bilinear resizing, as in DomainBed (Gulrajani and Lopez-Paz, 2021).
     """
-    return np.asarray(ImageFiles.of(paths, size))
+    return np.asarray(ImageFiles.of(paths, image_size))
 
 
-def read_image_folder(path: str | os.PathLike, *, size: int = 64, lazy: bool = False) -> Dataset:
-    """Reads DomainBed's layout, `path/DOMAIN/CLASS/image`, with x as uint8 [N, size, size, 3].
+def read_image_folder(
+    path: str | os.PathLike, *, image_size: int = 64, lazy: bool = False
+) -> Dataset:
+    """Reads DomainBed's `path/DOMAIN/CLASS/image`, with x as uint8 [N, image_size, image_size, 3].
 
     All domains share one class list. Domains, classes and rows are in the order of their names as
     text. Images in folders below a class folder belong to that class. If the top folders are
@@ -65,7 +67,7 @@ def read_image_folder(path: str | os.PathLike, *, size: int = 64, lazy: bool = F
         )
     except InputError as error:
         raise InputError(f"In the folders of {root}: {error}") from None
-    images: Any = ImageFiles.of([root.joinpath(*parts) for parts in rows], size)
+    images: Any = ImageFiles.of([root.joinpath(*parts) for parts in rows], image_size)
     notes = (*_layout_notes(rows, classes_of, are_splits), *_skipped_notes(files))
     return dataclasses.replace(named, x=images if lazy else np.asarray(images), notes=notes)
 

@@ -32,24 +32,24 @@ class Scene(NamedTuple):
     shapes: Array
 
 
-def require_room(objects: int, size: int) -> None:
+def require_room(objects: int, image_size: int) -> None:
     """Refuses a canvas on which the first objects could leave no place for the last."""
     require_count("The number of objects", objects)
-    require_count("image_size", size)
+    require_count("image_size", image_size)
     needed = _SPACING + int(np.sqrt((objects - 1) * _BARRED)) + 1
-    if size < needed:
+    if image_size < needed:
         raise InputError(
-            f"{objects} objects may not fit on a canvas of {size} pixels; they need {needed}."
+            f"{objects} objects may not fit on a canvas of {image_size} pixels; they need {needed}."
         )
 
 
-def place_objects(key: Array, objects: int, size: int = 75) -> Array:
+def place_objects(key: Array, objects: int, image_size: int = 75) -> Array:
     """centres[objects, 2], each uniform on the pixels that are 10 or more from the earlier ones.
 
     Every object is whole on the canvas. It draws among the free pixels, so it never retries.
     """
-    require_room(objects, size)
-    axis = jnp.arange(size - 2 * RADIUS)
+    require_room(objects, image_size)
+    axis = jnp.arange(image_size - 2 * RADIUS)
 
     def place(is_free: Array, key: Array) -> tuple[Array, Array]:
         by_row = is_free.sum(axis=1)
@@ -63,11 +63,11 @@ def place_objects(key: Array, objects: int, size: int = 75) -> Array:
     return jax.lax.scan(place, jnp.ones(2 * axis.shape, bool), jax.random.split(key, objects))[1]
 
 
-def render_scene(scene: Scene, size: int = 75) -> Array:
-    """uint8 [size, size, 3]: objects 11 pixels across on white, the later over the earlier."""
+def render_scene(scene: Scene, image_size: int = 75) -> Array:
+    """uint8 [image_size, image_size, 3]: objects 11 pixels across on white, the last on top."""
     # A pixel's three bytes are painted as one number.
     palette = jnp.array([red | green << 8 | blue << 16 for red, green, blue in COLOURS.values()])
-    canvas, axis = jnp.full((size, size), 0xFFFFFF), jnp.arange(size)
+    canvas, axis = jnp.full((image_size, image_size), 0xFFFFFF), jnp.arange(image_size)
     for centre, colour, shape in zip(*scene, strict=True):
         across, down = (axis - centre[0]) ** 2, (axis[:, None] - centre[1]) ** 2
         reach = jnp.where(shape == 0, jnp.maximum(across, down), across + down)

@@ -160,7 +160,11 @@ def wilds_name(path: str | os.PathLike) -> str | None:
 
 
 def read_wilds(
-    path: str | os.PathLike, *, size: int = 224, splits: Iterable[str] = (), lazy: bool = False
+    path: str | os.PathLike,
+    *,
+    image_size: int = 224,
+    splits: Iterable[str] = (),
+    lazy: bool = False,
 ) -> Dataset:
     """Waterbirds, CelebA, Camelyon17 or FMoW, with its official splits, groups and metric.
 
@@ -169,7 +173,7 @@ def read_wilds(
 
     Args:
         path: A folder such as `waterbirds_v1.0`.
-        size: x is uint8 [N, size, size, 3], after the crop that WILDS makes.
+        image_size: x is uint8 [N, image_size, image_size, 3], after the crop that WILDS makes.
         splits: `id_val` or `id_test`, to use in place of `val` or `test`.
         lazy: Leaves x as an `ImageFiles`.
     """
@@ -199,7 +203,7 @@ def read_wilds(
     except InputError as error:
         raise InputError(f"In the tables of {root}: {error}") from None
     counted = [i for i, group in enumerate(dataset.group_names) if group != _OTHER_REGION]
-    files: Any = ImageFiles.of((root / file for file in rows.files[kept]), size, rows.crop)
+    files: Any = ImageFiles.of((root / file for file in rows.files[kept]), image_size, rows.crop)
     sizes = ", ".join(f"{(rows.splits == split).sum():,} {split}" for split in chosen.values())
     return dataclasses.replace(
         dataset,

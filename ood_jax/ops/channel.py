@@ -54,13 +54,13 @@ def stop_weights(ends: Array) -> Array:
     return jnp.stack([*weights, remaining], axis=-1)
 
 
-def message_lengths(messages: ArrayLike, end_symbol: bool = True) -> Array:
+def message_lengths(messages: ArrayLike, end_symbol: bool = False) -> Array:
     """The symbols that a listener reads of integer messages[..., L], [...].
 
     That is L without an end symbol. With one, it is 1 to L + 1: the end symbol counts, and follows
     a message that has none.
 
-    >>> message_lengths(jnp.array([[0, 3], [3, 0], [3, 3]])).tolist()
+    >>> message_lengths(jnp.array([[0, 3], [3, 0], [3, 3]]), end_symbol=True).tolist()
     [1, 2, 3]
     """
     messages = jnp.asarray(messages)

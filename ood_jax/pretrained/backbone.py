@@ -52,14 +52,14 @@ class FineTuned(nn.Module):
     """Images [N, H, W, C] -> [N, outputs]: a backbone that trains, under a new linear head.
 
     As in Gulrajani and Lopez-Paz, "In Search of Lost Domain Generalization", 2021, the batch
-    statistics stay as they were, unless `batch_norm`. With a `size`, images are resized to it.
+    statistics stay as they were, unless `batch_norm`. Images are resized to any `image_size`.
     """
 
     backbone: Backbone
     outputs: int
     dropout: float = 0.0
     batch_norm: bool = False
-    size: int | None = None
+    image_size: int | None = None
 
     @nn.compact
     def __call__(self, images: Array, train: bool = False) -> Array:
@@ -67,8 +67,8 @@ class FineTuned(nn.Module):
         body = {name: tree for name, tree in given["params"].items() if name != "head"}
         params = self.param("backbone", lambda _: jax.tree.map(jnp.asarray, body))
         x: Any = self.backbone.normalise(images)
-        if self.size and x.shape[1:3] != (self.size, self.size):
-            x = jax.image.resize(x, (len(x), self.size, self.size, 3), "bilinear")
+        if self.image_size and x.shape[1:3] != (self.image_size, self.image_size):
+            x = jax.image.resize(x, (len(x), self.image_size, self.image_size, 3), "bilinear")
         variables = {"params": params, "batch_stats": given["batch_stats"]}
         if self.batch_norm:
             kept = self.variable(

@@ -61,7 +61,7 @@ def extract_features(
     backbone: Backbone,
     images: Source | np.ndarray | Sequence[str | os.PathLike],
     *,
-    size: int | None = None,
+    image_size: int | None = None,
     cache: str | os.PathLike | None = None,
     batch_size: int | None = None,
     progress: bool = True,
@@ -71,19 +71,19 @@ def extract_features(
     Args:
         backbone: From `load_resnet`.
         images: Paths, an `ImageFiles`, or uint8 [N, H, W, C], which may be memory-mapped.
-        size: The side that they are squashed to: by default an `ImageFiles`' own, or else 224.
+        image_size: The side that they are squashed to: by default an `ImageFiles`' own, or 224.
         cache: A folder; by default, ood_jax_features under XDG_CACHE_HOME or ~/.cache.
         batch_size: Images per device and call; by default, what suits the device.
         progress: Whether to show a bar on standard error.
     """
-    source = _source(images, size)
-    if not MIN_SIZE <= source.size <= MAX_SIZE:
+    source = _source(images, image_size)
+    if not MIN_SIZE <= (side := source.image_size) <= MAX_SIZE:
         raise InputError(
-            f"A backbone needs an image_size from {MIN_SIZE} to {MAX_SIZE:,}, not {source.size}."
+            f"A backbone needs an image_size from {MIN_SIZE} to {MAX_SIZE:,}, not {side}."
         )
     if batch_size is None:
         on_cpu = jax.local_devices()[0].platform == "cpu"
-        batch_size = max((_CPU_PIXELS if on_cpu else _ACCELERATOR_PIXELS) // source.size**2, 1)
+        batch_size = max((_CPU_PIXELS if on_cpu else _ACCELERATOR_PIXELS) // side**2, 1)
     require_count("batch_size", batch_size)
     store = Store(_cache_folder(cache) / _model_id(backbone), source.fingerprints())
     missing = store.missing()
@@ -93,13 +93,13 @@ def extract_features(
     return Features(len(source), backbone.network.widths, len(missing), store)
 
 
-def _source(images: object, size: int | None) -> Source:
+def _source(images: object, image_size: int | None) -> Source:
     if isinstance(images, Source):
-        return images if size is None else dataclasses.replace(images, size=size)
-    size = 224 if size is None else size
+        return images if image_size is None else dataclasses.replace(images, image_size=image_size)
+    image_size = 224 if image_size is None else image_size
     if isinstance(images, np.ndarray | jax.Array) and images.dtype.kind not in "OU":
-        return ImageArray(np.asarray(images), size)
-    return ImageFiles.of(images, size)
+        return ImageArray(np.asarray(images), image_size)
+    return ImageFiles.of(images, image_size)
 
 
 def _cache_folder(cache: str | os.PathLike | None) -> pathlib.Path:

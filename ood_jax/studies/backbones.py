@@ -35,4 +35,5 @@ def features_of(
 ) -> np.ndarray:
     """These stages' features of every row, [N, D]."""
     own_size = None if isinstance(images, ImageFiles) else size
-    return pretrained.extract_features(backbone, images, size=own_size, cache=cache).read(stages)
+    features = pretrained.extract_features(backbone, images, image_size=own_size, cache=cache)
+    return features.read(stages)

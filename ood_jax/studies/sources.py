@@ -63,18 +63,18 @@ def read_source(
     source: Any,
     columns: Columns,
     *,
-    size: int,
+    image_size: int,
     task: str = "auto",
     lazy: bool = False,
     needs_env: bool = True,
 ) -> data.Dataset:
-    """Image files are resized to `size`, and with `lazy` they are left as an `ImageFiles`.
+    """Image files are resized to `image_size`, and with `lazy` they are left as an `ImageFiles`.
 
     With `needs_env`, a table must name its environments or mark its test rows.
     """
 
     def from_table(frame: pd.DataFrame, folder: pathlib.Path) -> data.Dataset:
-        dataset = _table_dataset(frame, folder, columns, size, task, lazy)
+        dataset = _table_dataset(frame, folder, columns, image_size, task, lazy)
         if needs_env and not columns.env and not columns.split:
             raise InputError(
                 "Set env to the column that names each row's environment, or split to one that "
@@ -102,29 +102,29 @@ def read_source(
     if wilds_name(path):
         columns.refuse("a WILDS folder", but=("split",))
         splits = convert("split", columns.split or "", tuple[str, ...])
-        return data.read_wilds(path, size=size, splits=splits, lazy=lazy)
+        return data.read_wilds(path, image_size=image_size, splits=splits, lazy=lazy)
     if path.is_dir() and not is_prepared_folder(path):
         columns.refuse("an image folder")
-        return data.read_image_folder(path, size=size, lazy=lazy)
+        return data.read_image_folder(path, image_size=image_size, lazy=lazy)
     if not path.is_dir() and not _TFDS_NAME.fullmatch(source):
         raise InputError(f"There is no file or folder {path}.")
     columns.refuse("TFDS", but=("label", "env"))
-    return data.read_tfds(source, **keys, size=size)
+    return data.read_tfds(source, **keys, image_size=image_size)
 
 
-def read_classes(source: Any, columns: Columns, size: int) -> data.Dataset:
+def read_classes(source: Any, columns: Columns, image_size: int) -> data.Dataset:
     """As `read_source`, for a study that needs no environments. Image files stay unread."""
     return read_source(
-        source, columns, size=size, task="classification", lazy=True, needs_env=False
+        source, columns, image_size=image_size, task="classification", lazy=True, needs_env=False
     )
 
 
-def read_labelled_images(source: str, size: int) -> data.Dataset:
+def read_labelled_images(source: str, image_size: int) -> data.Dataset:
     """For a study that names no columns: an .npz, an image or WILDS folder, or a TFDS set."""
     path = pathlib.Path(source).expanduser()
     if path.is_file() and path.suffix.casefold() != ".npz":
         raise InputError(f"{path} is not an .npz, an image folder or a TFDS name.")
-    return read_source(source, Columns(), size=size, task="classification")
+    return read_source(source, Columns(), image_size=image_size, task="classification")
 
 
 def source_name(source: Any, dataset: data.Dataset) -> str:
@@ -139,12 +139,17 @@ def source_name(source: Any, dataset: data.Dataset) -> str:
 
 
 def _table_dataset(
-    frame: pd.DataFrame, folder: pathlib.Path, columns: Columns, size: int, task: str, lazy: bool
+    frame: pd.DataFrame,
+    folder: pathlib.Path,
+    columns: Columns,
+    image_size: int,
+    task: str,
+    lazy: bool,
 ) -> data.Dataset:
     """A table's rows. Its paths of images start at the folder."""
 
     def read(paths: list[str]) -> Any:
-        files = data.ImageFiles.of([folder / path for path in paths], size)
+        files = data.ImageFiles.of([folder / path for path in paths], image_size)
         return files if lazy else np.asarray(files)
 
     named = columns._asdict()

@@ -28,7 +28,7 @@ def rows(dataset):
 
 def test_a_missing_class_folder_shifts_no_label(tmp_path):
     write(tmp_path, "b/dog/2.png", "b/dog/1.png", "a/dog/1.png", "a/cat/1.png")
-    dataset = read_image_folder(tmp_path, size=5)
+    dataset = read_image_folder(tmp_path, image_size=5)
     assert (dataset.x.shape, dataset.x.dtype, dataset.split) == ((4, 5, 5, 3), np.uint8, None)
     assert rows(dataset) == [("a", "cat", 3), ("a", "dog", 2), ("b", "dog", 1), ("b", "dog", 0)]
     assert dataset.notes == ("b has no images of cat. Labels keep their meaning.",)
@@ -41,7 +41,7 @@ def test_stray_files_are_ignored_and_nested_images_count(tmp_path):
         for name in ("README", ".DS_Store", "Thumbs.db", "._1.jpg"):
             (tmp_path / folder / name).write_text("stray")
     (tmp_path / "a/empty").mkdir()
-    dataset = read_image_folder(tmp_path, size=2)
+    dataset = read_image_folder(tmp_path, image_size=2)
     assert rows(dataset) == [("a", "cat", 0), ("a", "dog", 1), ("a", "dog", 2)]
     assert dataset.class_names == ("cat", "dog")
     assert all(name in " ".join(dataset.notes) for name in ("a/cover.png", "a/cat/README"))
@@ -58,14 +58,14 @@ def test_stray_files_are_ignored_and_nested_images_count(tmp_path):
 )
 def test_top_folders_are_splits_only_if_all_are_named_so(tmp_path, tops, env_names, split):
     write(tmp_path, *(f"{top}/{name}/1.png" for top in tops for name in ("cat", "dog")))
-    dataset = read_image_folder(tmp_path, size=2)
+    dataset = read_image_folder(tmp_path, image_size=2)
     assert dataset.env_names == env_names
     assert (None if dataset.split is None else dataset.split.tolist()) == split
 
 
 def test_both_spellings_of_an_accent_are_one_class(tmp_path):
     write(tmp_path, "a/caf\u00e9/1.png", "a/tea/1.png", "b/cafe\u0301/1.png", "b/tea/1.png")
-    assert read_image_folder(tmp_path, size=2).y.tolist() == [0, 1, 0, 1]
+    assert read_image_folder(tmp_path, image_size=2).y.tolist() == [0, 1, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_a_wrong_layout_is_explained(tmp_path, names, message):
 def test_links_are_followed_and_bad_ones_named(tmp_path):
     root = write(tmp_path / "data", "a/cat/1.png", "a/dog/1.png")
     (root / "b").symlink_to(write(tmp_path / "elsewhere", "cat/1.png"))
-    assert read_image_folder(root, size=2).env.tolist() == [0, 0, 1]
+    assert read_image_folder(root, image_size=2).env.tolist() == [0, 0, 1]
     shutil.rmtree(tmp_path / "elsewhere")
     with pytest.raises(InputError, match="b is a link to nothing"):
         read_image_folder(root)
@@ -104,7 +104,7 @@ def test_a_truncated_image_is_named(tmp_path, suffix, kept):
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)).save(bad)
     bad.write_bytes(bad.read_bytes()[: int(kept * bad.stat().st_size)])
     with pytest.raises(InputError, match=rf"1 of 3 images.*bad\.{suffix}"):
-        read_image_folder(tmp_path, size=8)
+        read_image_folder(tmp_path, image_size=8)
 
 
 def palette():

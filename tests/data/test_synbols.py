@@ -134,7 +134,7 @@ def test_draws_without_system_fonts_and_says_how_to_get_more():
     [("default", "letter", 0.6, 0.2, 0.3), ("Less_Variation", "font", 0.5, 0.1, 0.1)],
 )
 def test_attributes_follow_the_papers_distributions(bars, kind, target, median, spread, turn):
-    synbols = draw_synbols(1500, kind, fonts=[bars], size=8)
+    synbols = draw_synbols(1500, kind, fonts=[bars], image_size=8)
     assert synbols.target == target
     assert synbols.labels is getattr(synbols, target)
     assert len(synbols.class_names) == synbols.labels.max() + 1
@@ -152,7 +152,7 @@ def test_attributes_follow_the_papers_distributions(bars, kind, target, median, 
 
 @pytest.mark.usefixtures("masks")
 def test_pixels_show_the_recorded_attributes(bars):
-    synbols = draw_synbols(60, "less_variation", fonts=[bars], size=96)
+    synbols = draw_synbols(60, "less_variation", fonts=[bars], image_size=96)
     for row, mask in enumerate(synbols.images[..., 0]):
         # A bar of length L has variance L^2 / 12 along it.
         variances, axes = np.linalg.eigh(moments(mask))
@@ -175,7 +175,7 @@ def test_pixels_show_the_recorded_attributes(bars):
 @pytest.mark.parametrize(("style", "thickened"), [("Regular", 0.5), ("Bold", 0)])
 def test_half_are_slanted_and_half_are_made_bold(folder, style, thickened):
     file = build_font(folder / "bars.ttf", 0, style=style)
-    synbols = draw_synbols(200, fonts=file, size=64)
+    synbols = draw_synbols(200, fonts=file, image_size=64)
     slanted, bold = [], []
     for row in np.flatnonzero(synbols.scale < 0.8):
         covariance = moments(synbols.images[row, ..., 0])
@@ -306,9 +306,9 @@ def test_collections_are_opened_and_shared_glyphs_make_one_family(tmp_path, fold
     [
         ({"count": 0}, "count must be a whole number"),
         ({"count": 10**12}, "count must be at most"),
-        ({"size": 4}, "size must be a whole number of at least 8"),
-        ({"size": 10**6}, "size must be at most"),
-        ({"count": 10**7, "size": 512}, "GiB of memory"),
+        ({"image_size": 4}, "size must be a whole number of at least 8"),
+        ({"image_size": 10**6}, "size must be at most"),
+        ({"count": 10**7, "image_size": 512}, "GiB of memory"),
         ({"seed": -1}, "seed must be"),
         ({"kind": "less-variations"}, "Did you mean 'less_variation'"),
         ({"kind": "less_variation"}, r"at least 10 usable font faces, not 1\..*fonts-aenigma"),

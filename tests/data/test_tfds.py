@@ -328,7 +328,7 @@ def test_versions_configs_and_unknown_names(root):
 def test_only_mixed_sizes_are_resized_and_unusual_splits_are_environments(root):
     flat_images(root, [(4, 6), (9, 3)], splits=("photo", "sketch"))
     for size in (5, 7, 5):
-        dataset = read_tfds("toy", size=size)
+        dataset = read_tfds("toy", image_size=size)
         assert dataset.x.shape == (8, size, size, 3)
         assert dataset.x[:, 0, 0, 0].tolist() == (50 * dataset.y).tolist()
     assert (dataset.env_names, dataset.split) == (("photo", "sketch"), None)

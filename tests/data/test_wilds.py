@@ -18,7 +18,7 @@ def names(values, of):
 
 
 def test_waterbirds(tmp_path):
-    birds = read_wilds(made.waterbirds(tmp_path), size=4)
+    birds = read_wilds(made.waterbirds(tmp_path), image_size=4)
     assert birds.class_names == ("landbird", "waterbird")
     assert birds.env_names[1:3] == ("landbird on water", "waterbird on land")
     counts = np.bincount(4 * birds.split + birds.env).reshape(3, 4)
@@ -32,7 +32,7 @@ def test_celeba_is_coded_by_sign_and_cropped_to_its_centre(tmp_path):
     banded = np.zeros((218, 178, 3), np.uint8)
     banded[:19] = banded[-19:] = 255
     Image.fromarray(banded).save(root / "img_align_celeba" / "000001.jpg", format="PNG")
-    faces = read_wilds(root, size=178)
+    faces = read_wilds(root, image_size=178)
     expected = ["not blond female", "not blond male", "blond female", "blond male"]
     assert names(faces.group, faces.group_names) == 3 * expected
     assert (
@@ -45,12 +45,12 @@ def test_celeba_is_coded_by_sign_and_cropped_to_its_centre(tmp_path):
 
 def test_camelyon_splits_by_hospital(tmp_path):
     root = made.camelyon17(tmp_path)
-    patches = read_wilds(root, size=4)
+    patches = read_wilds(root, image_size=4)
     counts = np.bincount(3 * patches.env + patches.split, minlength=15).reshape(5, 3)
     assert counts.tolist() == [[4, 0, 0], [0, 6, 0], [0, 0, 6], [4, 0, 0], [4, 0, 0]]
     assert (patches.x[:, 0, 0, :2] == np.c_[200 * patches.y, 40 * patches.env]).all()
     assert patches.official.groups == ()
-    inside = read_wilds(root, size=4, splits=["ID_val"])
+    inside = read_wilds(root, image_size=4, splits=["ID_val"])
     assert names(inside.env[inside.split == 1], inside.env_names) == [
         f"hospital {number}" for number in (0, 0, 3, 3, 4, 4)
     ]
@@ -58,7 +58,7 @@ def test_camelyon_splits_by_hospital(tmp_path):
 
 def test_fmow_counts_sequestered_rows_and_reads_every_precision(tmp_path):
     root = made.fmow(tmp_path)
-    scenes = read_wilds(root, size=4)
+    scenes = read_wilds(root, image_size=4)
     assert scenes.x[:, 0, 0, 2].tolist() == [0, 2, 7, 8, 11, 12, 13]
     assert scenes.split.tolist() == [0, 0, 1, 1, 2, 2, 2]
     years = ["2002", "2012", "2013", "2015", "2016", "2017", "2017"]
@@ -66,14 +66,14 @@ def test_fmow_counts_sequestered_rows_and_reads_every_precision(tmp_path):
     assert names(scenes.y, scenes.class_names)[:2] == ["zoo", "airport"]
     assert names(scenes.group[:4], scenes.group_names) == ["Europe", "Africa", "Africa", "Other"]
     assert names(scenes.official.groups, scenes.group_names) == ["Africa", "Europe"]
-    inside = read_wilds(root, size=4, splits=["id_val", "id_test"])
+    inside = read_wilds(root, image_size=4, splits=["id_val", "id_test"])
     assert inside.x[:, 0, 0, 2].tolist() == [0, 2, 4, 5]
     assert inside.split.tolist() == [0, 0, 1, 2]
 
 
 @pytest.mark.parametrize("make", SETS)
 def test_a_renamed_folder_with_resaved_tables_reads_the_same(make, tmp_path):
-    clean = read_wilds(root := make(tmp_path), size=4)
+    clean = read_wilds(root := make(tmp_path), image_size=4)
     for table in root.glob("*.csv"):
         frame = pd.read_csv(table, keep_default_na=False).rename(columns=str.upper)
         frame.to_csv(table, sep=";", index=False, encoding="utf-8-sig", lineterminator="\r\n")

@@ -52,8 +52,8 @@ def test_a_temperature_that_is_not_positive_is_refused(temperature):
 def test_lengths_cuts_and_stop_weights_agree_with_a_loop_on_every_message(length):
     messages = np.array([*itertools.product(range(3), repeat=length)])
     lengths = np.array([[*message, 0].index(0) + 1 for message in messages.tolist()])
-    assert ops.message_lengths(messages).tolist() == lengths.tolist()
-    assert set(ops.message_lengths(messages, end_symbol=False).tolist()) == {length}
+    assert ops.message_lengths(messages, end_symbol=True).tolist() == lengths.tolist()
+    assert set(ops.message_lengths(messages).tolist()) == {length}
     cut = np.asarray(ops.cut_at_end(messages))
     np.testing.assert_array_equal(cut, messages * (np.arange(length) < lengths[:, None]))
     assert len(np.unique(cut, axis=0)) == sum(2**said for said in range(length + 1))

@@ -20,7 +20,7 @@ def backbone():
 
 @pytest.fixture
 def extract(backbone, tmp_path):
-    options = {"size": 32, "cache": tmp_path / "cache", "batch_size": 2, "progress": False}
+    options = {"image_size": 32, "cache": tmp_path / "cache", "batch_size": 2, "progress": False}
     return lambda images, model=backbone, **more: extract_features(model, images, **options | more)
 
 
@@ -54,7 +54,7 @@ def test_only_what_changed_is_computed_again(backbone, extract, files):
     assert_array_equal(again.read()[2], again.read()[4])
     Image.fromarray(IMAGES[1, :30]).save(files[0])
     assert extract(files[:20]).computed == 1
-    assert extract(files[:2], size=33).computed == 2
+    assert extract(files[:2], image_size=33).computed == 2
     other = backbone.replace(variables=jax.tree.map(lambda a: 1.01 * a, backbone.variables))
     assert extract(files[:2], other).computed == 2
 

@@ -127,7 +127,7 @@ def test_the_mean_of_twelve_variants_and_a_draw_chosen_without_test_accuracy():
 
 
 def test_synbols_splits_share_their_images():
-    letters = data.draw_synbols(300, size=8)
+    letters = data.draw_synbols(300, image_size=8)
     config = vision.Config(task="synbols", data=letters, variants=("iid", "Scale"), models="wrn28")
     iid, scale = vision.STUDY.trials(config)
     assert np.shares_memory(iid.data.images, scale.data.images)

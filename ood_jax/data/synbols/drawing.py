@@ -49,11 +49,11 @@ def draw_synbols(
     *,
     fonts: Paths = (),
     seed: int = 0,
-    size: int = 32,
+    image_size: int = 32,
     splits: Iterable[str] = (),
     progress: bool = False,
 ) -> Synbols:
-    """Draws uint8 images [count, size, size, 3] of one letter each, on random gradients.
+    """Draws uint8 [count, image_size, image_size, 3], each one letter on random gradients.
 
     The distributions are those of Lacoste et al., "Synbols: Probing Learning Algorithms with
     Synthetic Datasets", 2020. The fonts are not, so accuracies differ from the paper's. Faces that
@@ -65,19 +65,19 @@ def draw_synbols(
             The latter varies scale and rotation less, and adds no bold or slant.
         fonts: Font files, or folders to search. By default, the installed fonts and matplotlib's.
         seed: With the contents of the fonts, it decides the result. Their paths and order do not.
-        size: The side of an image in pixels.
+        image_size: The side of an image in pixels.
         splits: Those that will be made. One that the fonts cannot give is refused before drawing.
         progress: Whether to show progress bars.
     """
     kind = choose(kind, SYNBOLS_KINDS, "kind of Synbols")
     require_count("count", count)
-    require_count("size", size, MIN_SIZE)
+    require_count("image_size", image_size, MIN_SIZE)
     require_count("seed", seed, 0)
-    for name, value, limit in (("count", count, MAX_COUNT), ("size", size, MAX_SIZE)):
+    for name, value, limit in (("count", count, MAX_COUNT), ("image_size", image_size, MAX_SIZE)):
         if value > limit:
             raise InputError(f"{name} must be at most {limit:,} for Synbols, not {value:,}.")
-    count, size = int(count), int(size)
-    images = allocate((count, size, size, 3), "Draw fewer or smaller images.")
+    count, image_size = int(count), int(image_size)
+    images = allocate((count, image_size, image_size, 3), "Draw fewer or smaller images.")
     chosen = load_fonts(fonts, progress)
     if TARGETS[kind] == "font" and len(chosen.faces) < MIN_FACES:
         raise InputError(
@@ -103,13 +103,13 @@ def draw_synbols(
         for index, rows in _groups(font):
             maps = linear_maps(scale[rows], rotation[rows], slant[rows])
             for own, glyph in _glyphs(
-                chosen.faces[index], chosen.alphabet, letter[rows], bold[rows], size
+                chosen.faces[index], chosen.alphabet, letter[rows], bold[rows], image_size
             ):
-                masks = place(glyph, maps[own], translation[rows[own]], size)
+                masks = place(glyph, maps[own], translation[rows[own]], image_size)
                 for row, mask in zip(rows[own], masks, strict=True):
                     images[row, :, :, 0] = mask
                 bar.update(len(own))
-    step = max(PIXELS_PER_CHUNK // size**2, 1)
+    step = max(PIXELS_PER_CHUNK // image_size**2, 1)
     with progress_bar("Colouring letters", count, "images", progress) as bar:
         for start in range(0, count, step):
             chunk = images[start : start + step]

@@ -20,7 +20,7 @@ def read_tfds(
     data_dir: str | os.PathLike | None = None,
     label: str | None = None,
     env: str | None = None,
-    size: int = 64,
+    image_size: int = 64,
 ) -> Dataset:
     """Reads a TensorFlow Datasets set without TensorFlow. Images are uint8 [N, H, W, C].
 
@@ -34,15 +34,15 @@ def read_tfds(
         data_dir: Where names are looked up. By default `$TFDS_DATA_DIR` or ~/tensorflow_datasets.
         label: The feature to predict, if not the set's own target. A nested one is "outer/inner".
         env: The feature that gives the environments, or "split" for TFDS's splits.
-        size: The side to which images are resized if, and only if, they differ in size.
+        image_size: The side to which images are resized if, and only if, they differ in size.
     """
-    require_count("image_size", size)
+    require_count("image_size", image_size)
     folder, notes = _locate(name, data_dir)
-    contents = cache.load(folder, size)
+    contents = cache.load(folder, image_size)
     if contents is None:
         from ood_jax.data.tfds import records
 
-        contents = records.decode_folder(folder, size)
+        contents = records.decode_folder(folder, image_size)
         cache.save(folder, contents)
     try:
         return _dataset(contents, label, env, [*notes, *contents.notes])

@@ -65,7 +65,7 @@ def _read(config: Config) -> data.Dataset:
         )
     source = data.tinted_digits(config.data_seed) if config.data is None else config.data
     dataset = read_source(
-        source, Columns.of(config), size=config.image_size, task="classification", lazy=True
+        source, Columns.of(config), image_size=config.image_size, task="classification", lazy=True
     )
     if dataset.class_names is None:
         raise InputError(f"Probes need classes, and the data is {dataset}.")

@@ -103,7 +103,7 @@ class Inputs:
                 )
             require_number("dropout", options["dropout"], at_least=0, below=1)
             weightless = self._backbone.replace(variables=None)
-            return FineTuned(weightless, outputs, size=config.side, **options)
+            return FineTuned(weightless, outputs, image_size=config.side, **options)
         if config.is_frozen:
             shape = self._backbone.network.widths[-1:]
         else:

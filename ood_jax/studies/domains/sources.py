@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ood_jax.studies.domains.config import Config
 
 RECIPES: dict[str, Callable[[data.Dataset, int], data.Dataset]] = {
-    "colored": functools.partial(data.colored_mnist, recipe="domainbed"),
+    "colored_domainbed": functools.partial(data.colored_mnist, recipe="domainbed"),
     "colored_irm": functools.partial(data.colored_mnist, recipe="irm"),
     "greyscale_irm": functools.partial(data.colored_mnist, recipe="irm", greyscale=True),
     "rotated": data.rotated_mnist,
@@ -24,7 +24,9 @@ def load(config: "Config") -> data.Dataset:
     columns = Columns.of(config)
     if config.data is not None:
         lazy = config.is_frozen and not config.recipe
-        dataset = read_source(config.data, columns, size=config.side, task=config.task, lazy=lazy)
+        dataset = read_source(
+            config.data, columns, image_size=config.side, task=config.task, lazy=lazy
+        )
     elif config.recipe:
         raise InputError("A recipe needs data: mnist, for TFDS's, or an .npz of the digits.")
     elif config.backbone is not None:

@@ -74,8 +74,8 @@ class Config(StudyConfig):
     epochs: int | None = option(None, "Passes over the training images.")
     batch_size: int | None = option(None, "Images per step, each with all of its questions.")
     learning_rate: float | None = option(None, "Adam's learning rate.")
-    weight_decay: float | None = option(None, "Decoupled weight decay, as in AdamW.")
-    l2: float | None = option(None, "Weight decay that joins the gradient.")
+    decoupled_weight_decay: float | None = option(None, "Decoupled weight decay, as in AdamW.")
+    weight_decay: float | None = option(None, "Weight decay that joins the gradient.")
     cosine: bool | None = option(None, "Whether the rate falls to 0 along a cosine.")
     settling_batches: int = option(
         50, "Batches that refresh batch statistics before an evaluation."
@@ -108,7 +108,7 @@ class Config(StudyConfig):
         require_number("width_factor", self.width_factor, above=0, at_most=16)
         if self.learning_rate is not None:
             require_number("learning_rate", self.learning_rate, above=0)
-        for name in ("weight_decay", "l2", "dropout"):
+        for name in ("decoupled_weight_decay", "weight_decay", "dropout"):
             require_number(name, getattr(self, name) or 0, at_least=0, below=1)
 
     def _check_sources(self) -> None:

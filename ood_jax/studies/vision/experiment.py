@@ -41,8 +41,8 @@ class VisionExperiment(Experiment):
     Attributes:
         model: Called as `model(images, questions, train)`. Static.
         learning_rate: Adam's.
-        weight_decay: Decoupled, as in AdamW.
-        l2: The weights' multiple that joins the gradient.
+        decoupled_weight_decay: As in AdamW.
+        weight_decay: The weights' multiple that joins the gradient.
         batch_size: Images per step, with all of their questions. Static.
         cosine: Whether the rate falls to 0 along a cosine. Static.
         settling_batches: Training batches that pass, with the weights fixed, before an evaluation.
@@ -51,8 +51,8 @@ class VisionExperiment(Experiment):
 
     model: nn.Module = struct.field(pytree_node=False)
     learning_rate: float = 1e-3
+    decoupled_weight_decay: float = 0.0
     weight_decay: float = 0.0
-    l2: float = 0.0
     batch_size: int = struct.field(pytree_node=False, default=64)
     cosine: bool = struct.field(pytree_node=False, default=False)
     settling_batches: int = struct.field(pytree_node=False, default=50)
@@ -149,8 +149,10 @@ class VisionExperiment(Experiment):
     def _adam(self) -> optax.GradientTransformation:
         decay = optax.cosine_decay_schedule(1.0, self.steps, alpha=0.0 if self.cosine else 1.0)
         chain = optax.chain(
-            optax.add_decayed_weights(self.l2),
-            optax.adamw(lambda t: self.learning_rate * decay(t), weight_decay=self.weight_decay),
+            optax.add_decayed_weights(self.weight_decay),
+            optax.adamw(
+                lambda t: self.learning_rate * decay(t), weight_decay=self.decoupled_weight_decay
+            ),
         )
         return optax.flatten(chain)  # One vector compiles sooner than a hundred arrays.
 

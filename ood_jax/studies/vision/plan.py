@@ -21,7 +21,7 @@ from ood_jax.sweep import Trial
 from ood_jax.sweep.experiment import key_shape
 from ood_jax.sweep.plan import require_run_count
 
-SEARCH_SPACE = {"learning_rate": LogUniform(-4, -2), "weight_decay": LogUniform(-6, -1)}
+SEARCH_SPACE = {"learning_rate": LogUniform(-4, -2), "decoupled_weight_decay": LogUniform(-6, -1)}
 _EVALUATIONS = 25
 _SAMPLES = 6
 
@@ -84,7 +84,10 @@ def _plan(config: Config) -> _Plan:
 def _experiment(
     config: Config, name: str, model: nn.Module, images: int, draw: int
 ) -> VisionExperiment:
-    rates = {k: float(config.setting(k, name)) for k in ("learning_rate", "weight_decay", "l2")}
+    rates = {
+        k: float(config.setting(k, name))
+        for k in ("learning_rate", "decoupled_weight_decay", "weight_decay")
+    }
     if draw:
         generator = generator_of(draw)
         rates |= {k: distribution(generator) for k, distribution in SEARCH_SPACE.items()}

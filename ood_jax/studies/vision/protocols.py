@@ -14,8 +14,8 @@ _SORTING = {
     "image_size": 75,
     "batch_size": 64,
     "learning_rate": 1e-3,
-    "weight_decay": 1e-5,
-    "l2": 0.0,
+    "decoupled_weight_decay": 1e-5,
+    "weight_decay": 0.0,
     "cosine": False,
 }
 _FOUR_MODELS = ("cnn", "cnn_nfm", "densenet", "dilated_densenet")
@@ -36,8 +36,8 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
         "image_size": 32,
         "batch_size": 512,
         "learning_rate": 4e-4,
-        "weight_decay": 0.0,
-        "l2": 1e-4,
+        "decoupled_weight_decay": 0.0,
+        "weight_decay": 1e-4,
         "cosine": True,
     },
 }

@@ -76,7 +76,7 @@ def _synbols(config: Config) -> Task:
             config.kind,
             fonts=config.fonts,
             seed=config.data_seed,
-            size=config.setting("image_size"),
+            image_size=config.setting("image_size"),
             splits=config.variants,
             progress=True,
         )
