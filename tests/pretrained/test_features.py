@@ -103,7 +103,7 @@ def test_memory_holds_neither_all_images_nor_all_features(extract, tmp_path, mon
         (IMAGES / 255, {}, "uint8"),
         (IMAGES[..., :2], {}, "colour or grey"),
         (IMAGES[:0], {}, "no images"),
-        (IMAGES, {"size": 8}, "image_size from 32"),
+        (IMAGES, {"image_size": 8}, "image_size from 32"),
         (IMAGES, {"cache": "/dev/null/cache"}, "Cannot write features to /dev/null/cache"),
         (list(IMAGES), {}, "in one array"),
         ("one.png", {}, "a list of image files"),
