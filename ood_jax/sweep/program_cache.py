@@ -3,6 +3,9 @@
 JAX's own cache is keyed by the lowered program, so it saves the compiling alone. This one is keyed
 by what is traced, which is sound only while nothing but unchanged files can affect a trace. So it
 is off unless a launcher turns it on, and goes off when any of the user's code runs.
+
+Executables stay in JAX's cache. In jaxlib 0.10.2, one that came from there loses its kernels when
+it is serialised again.
 """
 
 import contextlib
