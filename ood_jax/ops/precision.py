@@ -6,5 +6,5 @@ from jax import Array
 
 def widened(values: Array) -> Array:
     """float16 and bfloat16 as float32. Any other type stays as it is."""
-    is_half = jnp.result_type(values) in (jnp.float16, jnp.bfloat16)
+    is_half = getattr(values, "dtype", None) in (jnp.float16, jnp.bfloat16)
     return values.astype(jnp.float32) if is_half else values

@@ -63,3 +63,7 @@ def test_half_precision_adds_no_error_to_that_of_the_inputs(name, half):
         assert np.isfinite(expected).all()
         tolerances = (0.01, 2e-7) if name in MASKS else (1e-5, 0)
         assert_allclose(np.asarray(actual, float), expected, *tolerances)
+
+
+def test_a_list_has_no_type_to_widen():
+    assert ops.masked_mean([[1.0, 3.0, 9.0]], np.array([[True, True, False]])).tolist() == [2]
