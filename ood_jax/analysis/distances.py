@@ -1,6 +1,7 @@
-"""How many pairs of objects lie at each distance in meaning and in message."""
+"""The edit distances of all pairs of messages, and how many pairs lie at each distance."""
 
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -18,27 +19,43 @@ def distance_counts(
     each message counts.
     """
     shape = meanings.shape[1] + 1, messages.shape[1] + 1
+    counts, kind = np.zeros(shape, np.int64), np.min_scalar_type(shape[0] * shape[1])
+    for one, other, edits in _blocks(messages, lengths, progress):
+        cells = np.zeros((len(one), len(other)), kind)
+        for own, theirs in zip(meanings[one].T.copy(), meanings[other].T.copy(), strict=True):
+            cells += own[:, None] != theirs
+        cells = cells * shape[1] + edits
+        cells = cells[np.triu_indices(len(cells), 1)] if one is other else cells.ravel()
+        counts += np.bincount(cells, minlength=counts.size).reshape(shape)
+    return counts
+
+
+def edit_distances(messages: np.ndarray, lengths: np.ndarray, progress: bool = False) -> np.ndarray:
+    """Between all unordered pairs of messages, in the order of SciPy's `pdist`."""
+    square = np.zeros((len(messages),) * 2, np.min_scalar_type(messages.shape[1]))
+    for one, other, edits in _blocks(messages, lengths, progress):
+        square[np.ix_(one, other)], square[np.ix_(other, one)] = edits, edits.T
+    return square[~np.tri(len(square), dtype=bool)]
+
+
+def _blocks(
+    messages: np.ndarray, lengths: np.ndarray, progress: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The rows of each two blocks of equally long messages, and the edit distances between them."""
     blocks = [
-        (np.ascontiguousarray(meanings[part].T), np.ascontiguousarray(messages[part, :length].T))
+        (part, np.ascontiguousarray(messages[part, :length].T))
         for length in np.unique(lengths)
         for rows in [np.flatnonzero(lengths == length)]
         for part in np.split(rows, range(_BLOCK, len(rows), _BLOCK))
     ]
-    counts, kind = np.zeros(shape, np.int64), np.min_scalar_type(shape[0] * shape[1])
     total = len(blocks) * (len(blocks) + 1) // 2
     with progress_bar("Comparing pairs", total, "blocks", progress) as bar:
-        for one, other in itertools.combinations_with_replacement(blocks, 2):
-            cells = np.zeros((one[0].shape[1], other[0].shape[1]), kind)
-            for own, theirs in zip(one[0], other[0], strict=True):
-                cells += own[:, None] != theirs
-            cells = cells * shape[1] + _edit_distances(one[1], other[1])
-            cells = cells[np.triu_indices(len(cells), 1)] if one is other else cells.ravel()
-            counts += np.bincount(cells, minlength=counts.size).reshape(shape)
+        for (one, said), (other, theirs) in itertools.combinations_with_replacement(blocks, 2):
+            yield one, other, _levenshtein(said, theirs)
             bar.update()
-    return counts
 
 
-def _edit_distances(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+def _levenshtein(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Levenshtein's recurrence for all pairs of the columns of one[a, M] and other[b, N]."""
     kind = np.min_scalar_type(max(len(one), len(other)) + 1)
     row = [np.full((1, 1), j, kind) for j in range(len(other) + 1)]

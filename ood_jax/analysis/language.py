@@ -1,7 +1,8 @@
 """Measures of an emergent language, on the host.
 
-N objects have meanings[N, A] and messages[N, L], as numbers or text of which only equality counts.
-With `end_symbol`, messages are whole numbers, and stop before their first 0.
+N objects have meanings[N, A] and messages[N, L]. An attribute of a meaning is a category or a
+quantity. Symbols are whole numbers or text, of which only equality counts. With `end_symbol`,
+messages are whole numbers, and stop before their first 0.
 """
 
 import itertools
@@ -12,68 +13,115 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ood_jax.analysis.distances import distance_counts
-from ood_jax.errors import InputError, require_count
+from ood_jax.analysis.distances import distance_counts, edit_distances
+from ood_jax.analysis.meanings import (
+    DISTANCES,
+    Attributes,
+    Distance,
+    pair_distances,
+    read_attributes,
+)
+from ood_jax.errors import InputError, choose, require_count
 
 _MAX_COMPARISONS = 3 * 10**10  # Of symbols or attributes: some tens of seconds.
+_MAX_RANKED = 5000  # Objects, whose pairs then take about a gigabyte to rank.
 
 
 def topsim(
     meanings: ArrayLike,
     messages: ArrayLike,
     *,
+    distance: Distance | None = None,
+    quantities: ArrayLike | None = None,
     end_symbol: bool = False,
     max_objects: int | None = None,
     progress: bool = True,
 ) -> float:
-    """Spearman's rho between Hamming distance in meaning and edit distance in message.
+    """Spearman's rho between distance in meaning and edit distance in message.
 
-    It is over all pairs, with average ranks for ties, and NaN if either distance is constant. Past
-    `max_objects` it takes a fixed random sample, and warns. By default that is 65,000 objects of 5
-    attributes with 3 symbols, and 9,600 with 25 of each. Brighton and Kirby, "Understanding
-    Linguistic Evolution by Visualizing the Emergence of Topographic Mappings", 2006.
+    It is over all pairs, with average ranks for ties, and NaN if either distance is constant.
+    Brighton and Kirby, "Understanding Linguistic Evolution by Visualizing the Emergence of
+    Topographic Mappings", 2006.
+
+    Args:
+        meanings: [N, A], as numbers or text.
+        messages: [N, L].
+        distance: Between meanings: SciPy's "hamming", "euclidean", "seuclidean", "cityblock" or
+            "cosine"; "gower", which adds 1 for each category that differs to each quantity's
+            difference over its range; or a function of two rows of numbers. By default it is
+            "hamming" for categories, "euclidean" for quantities and "gower" for a mixture.
+        quantities: Whether the attributes are quantities, as one bool or [A]. By default, those
+            with fractions are, and text and up to 20 different whole numbers are categories. Of
+            more whole numbers it makes a guess, and warns.
+        end_symbol: Whether a message stops before its first 0.
+        max_objects: Past so many it takes a fixed random sample, and warns. With "hamming", the
+            default is 65,000 objects of 5 attributes with 3 symbols, and 9,600 with 25 of each.
+            With another distance it is at most 5,000.
+        progress: Whether to show a progress bar.
 
     >>> topsim([[0, 0], [0, 1], [1, 1]], [[5, 7], [5, 8], [6, 8]])
     1.0
+    >>> round(topsim([0.1, 0.2, 0.9], ["low", "low", "high"]), 3)
+    0.866
     """
-    meanings, messages = _coded(meanings, messages, end_symbol)
+    messages = _symbols(messages, end_symbol, meanings)
+    if distance is not None and not callable(distance):
+        distance = choose(distance, DISTANCES, "distance")
+    if quantities is None and distance not in (None, "gower"):
+        quantities = False  # No other distance asks, so there is nothing to guess.
+    attributes = read_attributes(meanings, quantities)
+    distance = attributes.distance(distance)
     if max_objects is None:
-        max_objects = math.isqrt(2 * _MAX_COMPARISONS // (messages[0].size ** 2 + meanings[0].size))
+        work = messages[0].size ** 2 + len(attributes.quantities)
+        max_objects = math.isqrt(2 * _MAX_COMPARISONS // work)
+        max_objects = max_objects if distance == "hamming" else min(max_objects, _MAX_RANKED)
     require_count("max_objects", max_objects, minimum=2)
-    if len(meanings) > max_objects:
-        warnings.warn(f"topsim sampled {max_objects:,} of {len(meanings):,} objects.", stacklevel=2)
-        rows = np.random.default_rng(0).permutation(len(meanings))[:max_objects]
-        meanings, messages = meanings[rows], messages[rows]
+    if len(messages) > max_objects:
+        warnings.warn(f"topsim sampled {max_objects:,} of {len(messages):,} objects.", stacklevel=2)
+        rows = np.random.default_rng(0).permutation(len(messages))[:max_objects]
+        attributes = read_attributes(np.asarray(meanings)[rows], attributes.quantities)
+        messages = messages[rows]
     lengths = np.count_nonzero(messages, axis=1)
-    counts = distance_counts(meanings, messages, lengths, progress).astype(float)
-    margins = counts.sum(axis=1), counts.sum(axis=0)
-    if min(map(np.count_nonzero, margins)) < 2:
-        return math.nan
-    ranks = [np.cumsum(margin) - (margin + margin.sum()) / 2 for margin in margins]
-    spreads = [margin @ rank**2 for margin, rank in zip(margins, ranks, strict=True)]
-    return float(ranks[0] @ counts @ ranks[1] / math.sqrt(spreads[0] * spreads[1]))
+    if distance == "hamming":  # It has few values, so the pairs are counted and never stored.
+        counts = distance_counts(_compact(attributes.codes), messages, lengths, progress)
+        return _rho_of_counts(counts.astype(float))
+    return _rho(pair_distances(attributes, distance), edit_distances(messages, lengths, progress))
 
 
-def posdis(meanings: ArrayLike, messages: ArrayLike, *, end_symbol: bool = False) -> float:
+def posdis(
+    meanings: ArrayLike,
+    messages: ArrayLike,
+    *,
+    quantities: ArrayLike | None = None,
+    end_symbol: bool = False,
+) -> float:
     """The mean over positions j of (I(s_j; a_1) - I(s_j; a_2)) / H(s_j).
 
     a_1 and a_2 are the two attributes of meanings[N, A] that the symbol s_j of messages[N, L] says
-    most about. Constant positions are left out, and with none left or one attribute it is NaN.
-    Chaabouni et al., "Compositionality and Generalization in Emergent Languages", 2020.
+    most about. Constant positions are left out. It is defined for categories, so it is NaN if an
+    attribute is a quantity (see `topsim` for `quantities`) or differs for every object. It is also
+    NaN unless a position and two attributes vary. Chaabouni et al., "Compositionality and
+    Generalization in Emergent Languages", 2020.
     """
-    meanings, messages = _coded(meanings, messages, end_symbol)
-    return _mean_gap(meanings, messages.T)
+    messages = _symbols(messages, end_symbol, meanings)
+    return _mean_gap(read_attributes(meanings, quantities), messages.T)
 
 
-def bosdis(meanings: ArrayLike, messages: ArrayLike, *, end_symbol: bool = False) -> float:
+def bosdis(
+    meanings: ArrayLike,
+    messages: ArrayLike,
+    *,
+    quantities: ArrayLike | None = None,
+    end_symbol: bool = False,
+) -> float:
     """`posdis`, with how often a message has each symbol in place of what is at each position.
 
-    For meanings[N, A] and messages[N, L]. Chaabouni et al., "Compositionality and Generalization in
-    Emergent Languages", 2020.
+    For meanings[N, A] and messages[N, L], and NaN for the same meanings. Chaabouni et al.,
+    "Compositionality and Generalization in Emergent Languages", 2020.
     """
-    meanings, messages = _coded(meanings, messages, end_symbol)
-    symbols = np.unique(messages[messages > 0])
-    return _mean_gap(meanings, ((messages == symbol).sum(axis=1) for symbol in symbols))
+    messages = _symbols(messages, end_symbol, meanings)
+    counts = ((messages == symbol).sum(axis=1) for symbol in np.unique(messages[messages > 0]))
+    return _mean_gap(read_attributes(meanings, quantities), counts)
 
 
 class NMI(float):
@@ -97,29 +145,31 @@ class NMI(float):
 def nmi(labels: ArrayLike, symbols: ArrayLike, *, permutations: int = 999) -> NMI:
     """2 I(label; symbol) / (H(label) + H(symbol)), for labels[N] and symbols[N] or messages[N, L].
 
-    With many symbols, chance alone gives a high value, so read it beside its `null`. It is NaN if
-    both are constant. Dessì, Kharitonov and Baroni, "Interpretable agent communication from
-    scratch", 2021.
+    With many symbols, chance alone gives a high value, so read it beside its `null`. It is NaN for
+    labels that are no classes: those that have fractions, are all the same or are all different.
+    Dessì, Kharitonov and Baroni, "Interpretable agent communication from scratch", 2021.
 
     >>> nmi(["cat", "cat", "dog", "dog"], [1, 2, 3, 4])
     0.6667 (null 0.6667, p = 1)
     """
     require_count("permutations", permutations)
-    labels, symbols = (_row_codes(part) for part in _coded(labels, symbols, False))
+    symbols = _row_codes(_symbols(symbols, False, labels))
+    codes, numbers, _ = read_attributes(labels, quantities=False)
+    is_measured = _has_fractions(numbers) and not isinstance(np.asarray(labels).flat[0], str)
+    labels = _row_codes(codes)
+    if is_measured or not 0 < labels.max() < len(labels) - 1:
+        return _tested(math.nan, math.nan, math.nan)
     both, generator = _entropy(labels) + _entropy(symbols), np.random.default_rng(0)
     cells = labels * (symbols.max() + 1)
     joints = [_entropy(cells + symbols)]
     joints += [_entropy(cells + generator.permutation(symbols)) for _ in range(permutations)]
-    values = np.clip(2 - 2 * np.array(joints) / (both or math.nan), 0, 1)
-    result = NMI(values[0])
-    result.null = float(values[1:].mean())
-    result.p_value = float(np.mean(values >= values[0] - 1e-12)) if both else math.nan
-    return result
+    values = np.clip(2 - 2 * np.array(joints) / both, 0, 1)
+    return _tested(values[0], values[1:].mean(), np.mean(values >= values[0] - 1e-12))
 
 
 def symbols_used(messages: ArrayLike, *, end_symbol: bool = False) -> int:
     """How many different symbols messages[N, L] hold, without the end symbol."""
-    _, messages = _coded(messages, messages, end_symbol)
+    messages = _symbols(messages, end_symbol)
     return len(np.unique(messages[messages > 0]))
 
 
@@ -163,24 +213,52 @@ def accuracy_ceiling(objects: int, messages: int, distractors: int) -> float:
     return (messages * rounds - absent) / (shown * rounds)
 
 
-def _coded(
-    meanings: ArrayLike, messages: ArrayLike, end_symbol: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Both as small whole numbers from 1. A message has 0 from its end on."""
-    tables = [np.asarray(part) for part in (meanings, messages)]
-    if any(t.ndim not in (1, 2) or not t.size for t in tables) or len(tables[0]) != len(tables[1]):
+def _symbols(messages: ArrayLike, end_symbol: bool, about: ArrayLike | None = None) -> np.ndarray:
+    """Messages [N, L] as small whole numbers from 1, with 0 from each one's end on."""
+    tables = [np.asarray(part) for part in (about, messages) if part is not None]
+    if any(t.ndim not in (1, 2) or not t.size for t in tables) or len(tables[0]) != len(tables[-1]):
         shapes = " and ".join(str(list(table.shape)) for table in tables)
         raise InputError(
-            f"Expected a row for each object in both arrays, not shapes {shapes}. Take the argmax "
-            "of one-hot messages."
+            f"Expected a row for each object in every array, not {shapes}. Take the argmax of "
+            "one-hot messages."
         )
-    if any(table.dtype.kind == "f" and np.isnan(table).any() for table in tables):
-        raise InputError("The meanings, labels or messages hold NaN.")
-    tables = [table.reshape(len(table), -1) for table in tables]
-    codes = [np.unique(table, return_inverse=True)[1].reshape(table.shape) + 1 for table in tables]
-    if end_symbol:
-        codes[1] *= np.cumprod(tables[1] != 0, axis=1)
-    return tuple(part.astype(np.min_scalar_type(part.max())) for part in codes)  # type: ignore[return-value]
+    table = tables[-1].reshape(len(tables[-1]), -1)
+    if table.dtype.kind == "f" and (np.isnan(table).any() or _has_fractions(table)):
+        raise InputError("The messages hold NaN or fractions. Take the argmax of soft messages.")
+    codes = np.unique(table, return_inverse=True)[1].reshape(table.shape) + 1
+    return _compact(codes * np.cumprod(table != 0, axis=1) if end_symbol else codes)
+
+
+def _has_fractions(numbers: np.ndarray) -> bool:
+    return bool((numbers % 1 > 0).any())
+
+
+def _compact(codes: np.ndarray) -> np.ndarray:
+    return codes.astype(np.min_scalar_type(codes.max()))
+
+
+def _rho(one: np.ndarray, other: np.ndarray) -> float:
+    from scipy import stats  # It takes most of a second to load.
+
+    if not len(one) or not all(np.ptp(part) > 0 for part in (one, other)):
+        return math.nan
+    return float(stats.spearmanr(one, other).statistic)
+
+
+def _rho_of_counts(counts: np.ndarray) -> float:
+    """Spearman's rho, from how often each two values occur together."""
+    margins = counts.sum(axis=1), counts.sum(axis=0)
+    if min(map(np.count_nonzero, margins)) < 2:
+        return math.nan
+    ranks = [np.cumsum(margin) - (margin + margin.sum()) / 2 for margin in margins]
+    spreads = [margin @ rank**2 for margin, rank in zip(margins, ranks, strict=True)]
+    return float(ranks[0] @ counts @ ranks[1] / math.sqrt(spreads[0] * spreads[1]))
+
+
+def _tested(value: float, null: float, p_value: float) -> NMI:
+    result = NMI(value)
+    result.null, result.p_value = float(null), float(p_value)
+    return result
 
 
 def _row_codes(table: np.ndarray) -> np.ndarray:
@@ -192,8 +270,11 @@ def _entropy(codes: np.ndarray) -> float:
     return float(-shares @ np.log(shares))
 
 
-def _mean_gap(meanings: np.ndarray, variables: Iterable[np.ndarray]) -> float:
-    attributes = [(column, _entropy(column)) for column in meanings.T.astype(np.int64)]
+def _mean_gap(meanings: Attributes, variables: Iterable[np.ndarray]) -> float:
+    # An attribute that no two objects share explains every symbol, whatever the language.
+    if meanings.quantities.any() or meanings.codes.max() + 1 == len(meanings.codes):
+        return math.nan
+    attributes = [(column, _entropy(column)) for column in meanings.codes.T if column.any()]
     gaps = []
     for variable in variables if len(attributes) > 1 else ():
         if own := _entropy(variable):
@@ -208,7 +289,7 @@ def _by_speaker(messages: ArrayLike, end_symbol: bool) -> np.ndarray:
     if given.ndim not in (2, 3) or not given.size:
         raise InputError(f"Expected messages [speakers, objects, length], not {list(given.shape)}.")
     flat = given.reshape(given.shape[0] * given.shape[1], -1)
-    return _coded(flat, flat, end_symbol)[1].reshape(*given.shape[:2], -1)
+    return _symbols(flat, end_symbol).reshape(*given.shape[:2], -1)
 
 
 def _over_pairs(values: Iterable[float]) -> float:

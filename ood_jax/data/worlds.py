@@ -21,6 +21,7 @@ from ood_jax.pytree import Node
 MAX_OBJECTS, MAX_NODES, MAX_BYTES = 1_000_000, 200, 4 * 10**9
 _PAIRS_AT_ONCE = 2**21  # Of nodes, in the graphs that are drawn or hashed together.
 _DRAWS_PER_GRAPH = 50
+_FEATURE_NUMBERS = 256  # Of a graph's meaning, which every run records for each object.
 
 
 class World(NamedTuple):
@@ -28,7 +29,8 @@ class World(NamedTuple):
 
     Attributes:
         objects: Any pytree of arrays [N, ...] that the encoders take.
-        meanings: Their attributes as whole numbers [N, A], for topsim, posdis and bosdis.
+        meanings: Their attributes [N, A], for topsim, posdis and bosdis. `analysis.topsim` says
+            which count as categories, and which as quantities.
         labels: Their classes as whole numbers [N], for nMI.
     """
 
@@ -90,21 +92,32 @@ def tree_world(properties: Sequence[int]) -> World:
     return attribute_world(np.indices(properties).reshape(len(properties), -1).T)
 
 
-def attribute_world(attributes: ArrayLike) -> World:
-    """A star for each different row of attributes[N, A], which are whole numbers from 0.
+def attribute_world(attributes: ArrayLike, quantities: ArrayLike = False) -> World:
+    """A star for each different row of attributes[N, A], and those rows as the meanings.
 
-    Node 0 is an empty root. Leaf a holds one-hot(a) beside one-hot(its value).
+    Node 0 is an empty root. Leaf a holds one-hot(a) beside its value. A category is a whole number
+    from 0, and is one-hot. `quantities`, one bool or [A], marks the attributes that are any number
+    instead. Each of those is standardised, and has a feature of its own.
     """
-    given = np.asarray(attributes)
-    if given.ndim != 2 or given.dtype.kind not in "iu" or not given.size or given.min() < 0:
-        raise InputError("The attributes must be whole numbers from 0, as [objects, attributes].")
-    rows = np.unique(given, axis=0).astype(np.int32)
-    (count, concepts), values = rows.shape, int(rows.max()) + 1
-    _require_room(count, concepts + 1, concepts + values)
-    nodes = np.zeros((count, concepts + 1, concepts + values), bool)
-    leaves = np.arange(concepts)
-    nodes[:, leaves + 1, leaves] = True
-    nodes[np.arange(count)[:, None], leaves + 1, concepts + rows] = True
+    given, flags = np.asarray(attributes), np.asarray(quantities)
+    if given.ndim != 2 or given.dtype.kind not in "iuf" or not given.size:
+        raise InputError("The attributes must be numbers, as [objects, attributes].")
+    if flags.dtype != bool or flags.shape not in ((), given.shape[1:]):
+        raise InputError("quantities must be True or False, once or for each attribute.")
+    flags = np.broadcast_to(flags, given.shape[1:])
+    if not np.isfinite(given).all() or (given[:, ~flags] < 0).any() or (given[:, ~flags] % 1).any():
+        raise InputError("The attributes must be whole numbers from 0, or finite quantities.")
+    rows = np.unique(given.astype(np.float32 if flags.any() else np.int32), axis=0)
+    (count, concepts), codes, amounts = rows.shape, rows[:, ~flags].astype(int), rows[:, flags]
+    first = concepts + int(codes.max(initial=-1)) + 1  # The first feature of a quantity.
+    features, kind = first + int(flags.sum()), np.dtype(np.float32 if flags.any() else bool)
+    _require_room(count, concepts + 1, features * kind.itemsize)
+    nodes, leaves = np.zeros((count, concepts + 1, features), kind), np.arange(concepts)
+    nodes[:, leaves + 1, leaves] = 1
+    nodes[np.arange(count)[:, None], leaves[~flags] + 1, concepts + codes] = 1
+    centred = amounts - amounts.mean(axis=0, dtype=float)
+    spread = np.where(np.ptp(amounts, axis=0) > 0, centred.std(axis=0), np.inf)
+    nodes[:, leaves[flags] + 1, np.arange(first, features)] = centred / spread
     adjacency = np.zeros((count, concepts + 1, concepts + 1), bool)
     adjacency[:, 0, 1:] = adjacency[:, 1:, 0] = True
     return World(Graphs(nodes, adjacency), rows)  # type: ignore[arg-type]
@@ -144,8 +157,11 @@ def graph_world(key: Array, count: int, nodes: int, edge_probability: float = 0.
 def adjacency_world(graphs: Graphs | ArrayLike) -> World:
     """One of each group of isomorphic graphs, from `Graphs` or from adjacency[N, n, n] alone.
 
-    Without features, a node's is its degree, one-hot. The meanings are the degrees in the nodes'
-    order, or else a number for each different feature vector.
+    Without features, a node's is its degree, one-hot. A graph's meaning does not depend on the
+    order of its nodes. It is their degrees, sorted, and if edges have a direction, first those in
+    and then those out. Given features add the number of nodes, how many nodes have each 0/1
+    feature, and each other feature's sorted values, in standard deviations. Compare meanings with
+    `analysis.topsim(..., distance="cityblock")`, as the games study does.
     """
     adjacency = np.asarray(graphs.adjacency if isinstance(graphs, Graphs) else graphs)
     shape = adjacency.shape
@@ -168,9 +184,34 @@ def adjacency_world(graphs: Graphs | ArrayLike) -> World:
     _, kinds = np.unique(nodes.reshape(-1, nodes.shape[-1]), axis=0, return_inverse=True)
     colours = (kinds.reshape(shape[:2]) + 1).astype(np.int32)
     colours *= True if mask is None else mask
-    whole = World(Graphs(nodes, adjacency, mask), colours)  # type: ignore[arg-type]
     kept = _first_of_each(_hashes(adjacency, colours))
-    return jax.tree.map(lambda x: np.asarray(x)[kept], whole)
+    distinct = jax.tree.map(lambda x: x[kept], Graphs(nodes, adjacency, mask))  # type: ignore[arg-type]
+    return World(distinct, graph_meanings(distinct))
+
+
+def graph_meanings(graphs: Graphs) -> np.ndarray:
+    """The meanings [N, A] that `adjacency_world` describes, of graphs on the host.
+
+    Between two sorted lists, the sum of absolute differences is the cost of their best matching.
+    """
+    nodes, adjacency = np.asarray(graphs.nodes), np.asarray(graphs.adjacency)
+    is_directed = (adjacency != adjacency.swapaxes(1, 2)).any()
+    degrees = [adjacency.sum(axis=axis, dtype=np.int32) for axis in (2, 1)[: 1 + is_directed]]
+    parts = [np.sort(own, axis=1) for own in degrees]
+    if graphs.mask is None and np.array_equal(nodes, _one_hot(degrees[0])):
+        return np.hstack(parts)
+    is_real = np.ones(nodes.shape[:2], bool) if graphs.mask is None else np.asarray(graphs.mask)
+    parts.append(is_real.sum(axis=1, keepdims=True))
+    runs = np.clip(_FEATURE_NUMBERS // nodes.shape[2], 1, nodes.shape[1])
+    for feature in np.moveaxis(nodes, 2, 0):
+        values = np.sort(feature[is_real]).astype(float)
+        if np.isin(values, (0, 1)).all():
+            parts.append(np.count_nonzero(feature * is_real, axis=1, keepdims=True))
+        elif values[0] < values[-1]:
+            # A missing node counts as the lowest value. Many features keep sums of neighbours.
+            scaled = np.sort((feature - values[0]) * is_real / values.std(), axis=1)
+            parts.append(np.add.reduceat(scaled, np.arange(runs) * nodes.shape[1] // runs, axis=1))
+    return np.hstack(parts, dtype=np.float32)
 
 
 def _real_nodes_first(
@@ -191,9 +232,12 @@ def _real_nodes_first(
 
 
 def _with_degrees(adjacency: np.ndarray) -> World:
-    degrees = adjacency.sum(axis=-1, dtype=np.int32)
-    nodes = degrees[..., None] == np.arange(adjacency.shape[-1])
-    return World(Graphs(nodes, adjacency), degrees)  # type: ignore[arg-type]
+    graphs = Graphs(_one_hot(adjacency.sum(axis=-1)), adjacency)  # type: ignore[arg-type]
+    return World(graphs, graph_meanings(graphs))
+
+
+def _one_hot(degrees: np.ndarray) -> np.ndarray:
+    return degrees[..., None] == np.arange(degrees.shape[-1])
 
 
 _hash = jax.jit(ops.graph_hash)

@@ -3,10 +3,12 @@ import math
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.spatial.distance import pdist
 
 from ood_jax import analysis
 from ood_jax.errors import InputError
@@ -60,6 +62,80 @@ def test_topsim_counts_every_pair_across_blocks_and_says_when_it_samples():
     with pytest.warns(UserWarning, match="sampled 500 of 1,100 objects"):
         sampled = analysis.topsim(meanings, messages, max_objects=500)
     assert sampled == pytest.approx(expected.statistic, abs=0.02)
+
+
+def spearman(distances, messages, end_symbol=False):
+    said = [m[: [*m, 0].index(0)] if end_symbol else m for m in messages.tolist()]
+    pairs = itertools.combinations(said, 2)
+    return pytest.approx(stats.spearmanr(distances, [edits(*pair) for pair in pairs]).statistic)
+
+
+def measured(count=30):
+    """Two quantities, and messages that name each one's quarter."""
+    meanings = np.random.default_rng(0).random((count, 2))
+    return meanings, (4 * meanings).astype(int)
+
+
+@pytest.mark.parametrize("end_symbol", [False, True])
+@pytest.mark.parametrize(
+    "distance",
+    [None, "euclidean", "seuclidean", "cityblock", "cosine", lambda a, b: max(abs(a - b))],
+)
+def test_topsim_of_quantities_is_scipys_and_euclidean_by_default(distance, end_symbol):
+    meanings, messages = measured()
+    found = analysis.topsim(meanings, messages, distance=distance, end_symbol=end_symbol)
+    assert found == spearman(pdist(meanings, distance or "euclidean"), messages, end_symbol)
+
+
+def test_topsim_of_quantities_has_every_pair_across_blocks_or_a_sample():
+    meanings, messages = measured(600)
+    expected = stats.spearmanr(pdist(meanings), pdist(messages[:, :1], "hamming")).statistic
+    assert analysis.topsim(meanings, messages[:, 0]) == pytest.approx(expected)
+    with pytest.warns(UserWarning, match="sampled 300 of 600"):
+        sampled = analysis.topsim(meanings, messages[:, 0], max_objects=300)
+    assert sampled == pytest.approx(expected, abs=0.03)
+
+
+def test_a_mixture_takes_gowers_distance_however_it_is_stored():
+    meanings, messages = measured()
+    size, colour = 100 * meanings[:, 0], messages[:, 1]
+    gower = pdist(size[:, None] / np.ptp(size)) + pdist(colour[:, None], "hamming")
+    frame = pd.DataFrame({"size": size, "colour": np.array([*"rgby"])[colour], "same": 0.5})
+    for table in (np.c_[size, colour], frame, frame.to_numpy().tolist()):
+        assert analysis.topsim(table, messages) == spearman(gower, messages)
+        assert math.isnan(analysis.posdis(table, messages))
+    with pytest.raises(InputError, match="euclidean needs numbers"):
+        analysis.topsim(frame, messages, distance="euclidean")
+    with pytest.raises(InputError, match="Did you mean 'euclidean'"):
+        analysis.topsim(meanings, messages, distance="euclid")
+
+
+def test_few_whole_numbers_are_categories_and_a_guess_about_many_is_never_silent():
+    assert analysis.topsim(CUBE.astype(float), CUBE) == analysis.topsim(CUBE, CUBE)
+    assert analysis.topsim(CUBE, CUBE, quantities=True) == spearman(pdist(CUBE), CUBE)
+    meanings, messages = measured()
+    grams = (1000 * meanings).astype(int)
+    with pytest.warns(UserWarning, match="attribute 0 as a quantity"):
+        assert analysis.topsim(grams, messages) == spearman(pdist(grams), messages)
+    codes = np.indices((30, 2)).reshape(2, -1).T
+    with pytest.warns(UserWarning, match="attribute 0 as categories"):
+        assert analysis.posdis(codes, codes) == pytest.approx(1)
+    assert analysis.posdis(codes, codes, quantities=False) == pytest.approx(1)
+
+
+def test_measures_of_categories_have_no_value_for_anything_else():
+    meanings, messages = measured()
+    for measure in (analysis.posdis, analysis.bosdis):
+        assert math.isnan(measure(meanings, messages))
+        assert math.isnan(measure(meanings.round(1), messages))
+        assert math.isnan(measure(np.c_[range(64), CUBE], CUBE, quantities=False))
+        assert math.isnan(measure(CUBE * [1, 0, 0], CUBE))
+    for labels in (meanings[:, 0].round(1), range(30), [7] * 30):
+        assert math.isnan(analysis.nmi(labels, messages))
+    with pytest.raises(InputError, match="argmax of soft messages"):
+        analysis.symbols_used(meanings)
+    with pytest.raises(InputError, match="hold NaN"):
+        analysis.topsim(np.where(meanings > 0.9, np.nan, meanings), messages)
 
 
 def test_what_has_no_value_is_nan_and_what_has_no_meaning_is_refused():

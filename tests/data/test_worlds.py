@@ -57,10 +57,51 @@ def test_a_users_isomorphic_graphs_are_one_object_unless_their_features_differ()
     graphs = np.stack([path, path[[1, 0, 2]][:, [1, 0, 2]], path + np.eye(3, dtype=int)])
     assert data.adjacency_world(graphs).size == 1
     marked = np.array([[1, 0, 0], [0, 1, 0], [0, 1, 0]])[..., None]
-    assert data.adjacency_world(nets.Graphs(marked, graphs)).meanings.tolist() == [
-        [2, 1, 1],
-        [1, 2, 1],
-    ]
+    world = data.adjacency_world(nets.Graphs(marked, graphs))
+    assert world.objects.nodes.tolist() == marked[:2].tolist()
+
+
+@pytest.mark.parametrize("is_directed", [False, True])
+@pytest.mark.parametrize("features", ["degrees", "kinds", "amounts", "many", "padded"])
+def test_permuting_nodes_changes_no_meaning(features, is_directed):
+    rng = np.random.default_rng(0)
+    edges = rng.random((20, 6, 6)) < 0.4
+    edges = edges if is_directed else edges | edges.swapaxes(1, 2)
+    nodes = rng.normal(size=(20, 6, 100 if features == "many" else 2))
+    nodes = np.eye(3)[rng.integers(0, 3, (20, 6))] if features == "kinds" else nodes
+    mask = np.arange(6) < rng.integers(2, 7, (20, 1)) if features == "padded" else None
+
+    def meanings(order):
+        graph = np.arange(20)[:, None]
+        adjacency = edges[graph[..., None], order[..., None], order[:, None]]
+        given = nets.Graphs(
+            nodes[graph, order], adjacency, mask if mask is None else mask[graph, order]
+        )
+        return data.adjacency_world(adjacency if features == "degrees" else given).meanings
+
+    order = np.tile(np.arange(6), (20, 1))
+    np.testing.assert_array_equal(meanings(rng.permuted(order, axis=1)), meanings(order))
+    assert len(np.unique(meanings(order), axis=0)) > 10
+
+
+def test_the_distance_of_graphs_is_the_best_matching_of_degrees_and_of_each_feature():
+    def matching(values):
+        orders = map(list, itertools.permutations(range(5)))
+        return min(np.abs(values[0] - values[1][order]).sum() for order in orders)
+
+    plain, rng = data.graph_world(KEY, 34, 5), np.random.default_rng(0)
+    degrees = plain.objects.adjacency.sum(axis=-1)
+    assert np.abs(plain.meanings[0] - plain.meanings[1]).sum() == matching(degrees)
+    amounts, flags = rng.normal(5, 9, (34, 5)), rng.integers(0, 2, (34, 5))
+    world = data.adjacency_world(plain.objects._replace(nodes=np.stack([amounts, flags], -1)))
+    expected = matching(degrees) + matching(amounts / amounts.std()) + matching(flags)
+    assert np.abs(world.meanings[0] - world.meanings[1]).sum() == pytest.approx(expected, 1e-5)
+
+
+def test_a_quantity_is_one_standardised_feature_of_its_leaf():
+    world = data.attribute_world([[1, 2.5], [0, 0.5]], quantities=[False, True])
+    assert world.meanings.tolist() == [[0, 0.5], [1, 2.5]]
+    assert world.objects.nodes[0].tolist() == [[0] * 5, [1, 0, 1, 0, 0], [0, 1, 0, 0, -1]]
 
 
 def test_directed_trees_are_told_apart_whichever_way_their_edges_point():

@@ -106,7 +106,7 @@ def test_every_pairs_accuracy_is_that_of_played_rounds():
     assert matrix[0].min() > 0.25 > matrix[1].max()
 
 
-def test_reinforce_learns_a_users_objects_with_their_encoder_and_draws_are_selected():
+def test_reinforce_learns_a_users_objects_with_their_encoder():
     class Lookup(nn.Module):
         width: int
 
@@ -118,11 +118,10 @@ def test_reinforce_learns_a_users_objects_with_their_encoder_and_draws_are_selec
     config = games.Config(
         **{"data": world, "encoders": Lookup, "channel": "reinforce", "ood_fraction": 0},
         **{"distractors": 3, "message_length": 1, "learning_rate": 3e-3, "steps": 500},
-        **{"hidden": 16, "seeds": 2, "draws": 2},
+        **{"hidden": 16, "seeds": 2},
     )
     report = games.STUDY.run(config, progress=False)
     found = means(report, encoder="Lookup")
-    assert found["accuracy"] == pytest.approx(report.results.final("test/accuracy").mean(1).max())
     assert found["accuracy"] > 0.7
     assert {"nmi", "nmi_null", "nmi_p_value"} <= found.keys()
 
@@ -189,6 +188,10 @@ def test_graphs_come_from_an_npz_or_from_jraph(tmp_path):
         ({"properties": "4,4", "ood_fraction": "0.8"}, "training has 3"),
         ({"ood_fraction": "0.0001"}, "the ood split holds 0"),
         ({"ood_fraction": "20"}, "ood_fraction must be at least 0 and below 1"),
+        ({"properties": "3,3", "ood_fraction": "0", "draws": "2"}, "5 validation objects that"),
+        ({"meaning_distance": "euclid"}, "Did you mean 'euclidean'"),
+        ({"meaning_distance": "cosine"}, "all zeros"),
+        ({"numeric": "size"}, "for a table or a World"),
         ({"eval_objects": "4"}, "eval_objects is 4"),
         ({"game": "graph", "nodes": "4", "objects": "50"}, "only 11 different ones"),
         ({"vocab_size": "1"}, "vocab_size must be a whole number of at least 2"),

@@ -123,6 +123,7 @@ def test_every_layout_of_images_gives_splits_that_share_none(tmp_path):
         ({"max_images": "3"}, "max_images is 3"),
         ({"ood_data": "no such"}, "There is no file or folder"),
         ({"ood_classes": "10"}, "Unknown class '10'"),
+        ({"meaning_distance": "euclidean"}, "images have no topsim"),
         ({"augment": "true"}, "cannot be augmented"),
         ({"encoders": "gcn"}, "encoder for game=visual"),
         ({"made_up_digits": "false"}, "needs images"),

@@ -5,6 +5,7 @@ from typing import Any
 
 from ood_jax.algorithms.games.channels import BASELINES
 from ood_jax.algorithms.games.population import OPTIMISERS
+from ood_jax.analysis.meanings import DISTANCES
 from ood_jax.errors import InputError, choose, require_number
 from ood_jax.nets.graphs import POOLINGS
 from ood_jax.nets.recurrent import CELLS
@@ -26,7 +27,7 @@ SWEPT = (
     *("vocab_size", "message_length", "distractors", "population", "channel", "pooling"),
     *("backbone", "shared", "augment"),
 )
-_LISTS = (*SWEPT, "encoders", "properties", "ignore", "ood_classes")
+_LISTS = (*SWEPT, "encoders", "properties", "ignore", "categorical", "numeric", "ood_classes")
 _CHOICES = {
     "channel": CHANNELS,
     "pooling": POOLINGS,
@@ -62,11 +63,12 @@ class Config(StudyConfig):
 
     In Python, `data` may also be a `World`, a DataFrame, `Graphs` or jraph's graphs, or for the
     visual game a `Dataset` or an array of images. An encoder may be a module that is called as
-    `module(objects, train)`, or a function from a width to one.
+    `module(objects, train)`, or a function from a width to one. `categorical` and `numeric` name a
+    `World`'s attributes by their positions, from 0.
     """
 
     seeds: int = option(3, "How many seeds, counting from 0. Each holds out other trees or graphs.")
-    draws: int = option(1, "Draws of the rate and temperature; the first is the given ones.")
+    draws: int = option(1, "Draws of the rate and temperature, selected on validation objects.")
     steps: int | None = option(None, "Updates per run, for each agent of a side.")  # type: ignore[assignment]
     eval_every: int | None = option(None, "Steps between evaluations; by default, a tenth.")  # type: ignore[assignment]
 
@@ -79,6 +81,11 @@ class Config(StudyConfig):
     eval_objects: int = option(2000, "The most objects of each split to evaluate.")
     properties: tuple[int, ...] = option((), "tree: how many values each concept has.")
     ignore: tuple[str, ...] = option((), "tree: the table's columns to leave out.")
+    categorical: tuple[str, ...] = option((), "tree: columns of numbers to read as categories.")
+    numeric: tuple[str, ...] = option((), "tree: columns of whole numbers to read as quantities.")
+    meaning_distance: str | None = option(
+        None, f"Topsim's: {', '.join(DISTANCES)}; by default, one that suits the meanings."
+    )
     nodes: int | None = option(None, "graph: how many nodes each graph has.")
     objects: int | None = option(None, "graph: how many different graphs there are.")
     edge_probability: float | None = option(None, "graph: the probability of each edge.")
@@ -161,6 +168,10 @@ class Config(StudyConfig):
                     raise InputError(f"{name} is for game={game}, and this is game={self.game}.")
                 if game != "visual" and name != "ignore" and self.data is not None:
                     raise InputError(f"Give {name} to make the objects, or data, and not both.")
+        if (self.categorical or self.numeric) and (self.game == "visual" or self.data is None):
+            raise InputError("categorical and numeric are for a table or a World in data.")
+        if self.game == "visual" and self.meaning_distance is not None:
+            raise InputError("meaning_distance is for trees and graphs, as images have no topsim.")
         if self.game != "visual" and any(self.augment):
             raise InputError("augment is for game=visual.")
         if self.ood_classes and self.ood_data is not None:
@@ -171,6 +182,8 @@ class Config(StudyConfig):
             value = getattr(self, name)
             chosen = tuple(choose(one, choices, name) for one in listed(name, value))
             settle(self, **{name: chosen if name in SWEPT else chosen[0]})
+        if (distance := self.meaning_distance) is not None:
+            settle(self, meaning_distance=choose(distance, DISTANCES, "meaning_distance"))
         known = VISUAL_ENCODERS if self.game == "visual" else SYMBOLIC_ENCODERS
         what = f"encoder for game={self.game}:"
         encoders = [

@@ -9,6 +9,7 @@ import numpy as np
 from ood_jax import analysis
 from ood_jax.analysis.draws import best_draws
 from ood_jax.progress import progress_bar
+from ood_jax.studies.games.measures import Meanings
 from ood_jax.sweep import Record, Results
 
 SPLITS = ("test", "ood", "blobs", "validation", "train")
@@ -78,7 +79,7 @@ def _size(results: Results, split: str) -> int:
 
 
 def _selected(results: Results) -> list[Setting]:
-    """Of each setting's draws, the best on validation images, or else on the training objects."""
+    """Of each setting's draws, the best on validation objects, or without any, the first."""
 
     def setting(labels: dict[str, Any]) -> tuple[Any, ...]:
         return tuple(value for field, value in labels.items() if field != "draw")
@@ -87,8 +88,9 @@ def _selected(results: Results) -> list[Setting]:
         swept = results.about["data"]["swept"]
         return ", ".join([labels["encoder"], *(f"{field}={labels[field]}" for field in swept)])
 
-    accuracy = "validation/accuracy" if _size(results, "validation") else "test/accuracy"
-    draws = best_draws(results, setting, accuracy).values()
+    if not _size(results, "validation"):
+        results = results.subset([trial for trial in results.trials if not trial.labels["draw"]])
+    draws = best_draws(results, setting, "validation/accuracy").values()
     return [Setting(draw.labels, name(draw.labels), draw.runs, draw.diverged) for draw in draws]
 
 
@@ -100,22 +102,21 @@ def _measures(about: dict[str, Any], last: dict[str, np.ndarray]) -> dict[tuple[
     found: dict[tuple[str, str], float] = {}
     for split in SPLITS:
         own = {k.partition("/")[2]: v for k, v in last.items() if k.startswith(f"{split}/")}
-        if len(np.unique(own.get("labels", []))) == 1:  # Images without classes have one too.
-            del own["labels"]
         if own:
             measures = {"accuracy": own["accuracy"].mean()}
             if own["accuracy"].size > 1:
                 measures["worst_pair_accuracy"] = own["accuracy"].min()
             if "messages" in own:
                 measures |= {"shuffled_accuracy": own["shuffled"]}
-                measures |= _language(own, about["config"]["end_symbol"])
-            found |= {(split, name): float(value) for name, value in measures.items()}
+                measures |= _language(own, Meanings.of(about), about["config"]["end_symbol"])
+            # A measure that is undefined for every seed then has no row and no column.
+            found |= {(split, k): float(v) for k, v in measures.items() if not np.isnan(v)}
     sent, replaced = last["substitution/sent"], last["substitution/accuracy"]
     others = (replaced.sum(axis=1) - replaced.diagonal()) / (len(sent) - 1)
     return found | {("test", "substituted_accuracy"): float(np.average(others, weights=sent))}
 
 
-def _language(own: dict[str, np.ndarray], end_symbol: bool) -> dict[str, Any]:
+def _language(own: dict[str, np.ndarray], meanings: Meanings, end_symbol: bool) -> dict[str, Any]:
     """Means over the speakers, and how alike they speak."""
 
     def of_speaker(messages: np.ndarray) -> dict[str, float]:
@@ -126,10 +127,7 @@ def _language(own: dict[str, np.ndarray], end_symbol: bool) -> dict[str, Any]:
         if end_symbol:
             measures["length"] = np.count_nonzero(messages, axis=1).mean() + 1
         if "meanings" in own:
-            given = own["meanings"], messages
-            measures["topsim"] = analysis.topsim(*given, end_symbol=end_symbol, progress=False)
-            measures["posdis"] = analysis.posdis(*given, end_symbol=end_symbol)
-            measures["bosdis"] = analysis.bosdis(*given, end_symbol=end_symbol)
+            measures |= meanings.measure(own["meanings"], messages, end_symbol)
         if "labels" in own:
             tested = analysis.nmi(own["labels"], messages)
             measures |= {"nmi": tested, "nmi_null": tested.null, "nmi_p_value": tested.p_value}

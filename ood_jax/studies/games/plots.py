@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 from ood_jax.analysis import Plot, summarise
 from ood_jax.analysis.plots import bar_panels, line_panels, literal, panel_grid, shaded_table
 from ood_jax.data.pixels import from_base64
+from ood_jax.studies.games.measures import Meanings
 from ood_jax.studies.games.outcomes import Setting
 from ood_jax.sweep import Results
 
 _MAX_SERIES, _MAX_MATRICES, _SYMBOLS, _IMAGES = 20, 6, 8, 10
-_BARS = {"accuracy": "accuracy", "topsim": "topsim", "nmi": "nMI", "nmi_null": "nMI by chance"}
 
 
 def plots(results: Results, found: list[Setting]) -> list[Plot]:
@@ -28,8 +28,9 @@ def plots(results: Results, found: list[Setting]) -> list[Plot]:
         "Test accuracy in percent when the first symbol is replaced, for the first seed and pair, "
         "and its commonest first symbols. The diagonal is the message as it was sent."
     )
+    finals = _finals(shown, Meanings.of(results.about))
     figures = [
-        Plot("results", f"At the last step, {spread}", bar_panels(_finals(shown), "")),
+        Plot("results", f"At the last step, {spread}", bar_panels(finals, "")),
         Plot("curves", f"Accuracy, {spread}", line_panels(_curves(shown), "step", "accuracy")),
         Plot("substitution", substitution, _substitutions(finished[:_MAX_MATRICES])),
     ]
@@ -39,10 +40,12 @@ def plots(results: Results, found: list[Setting]) -> list[Plot]:
     return figures
 
 
-def _finals(settings: list[Setting]) -> pd.DataFrame:
+def _finals(settings: list[Setting], meanings: Meanings) -> pd.DataFrame:
+    bars = {"accuracy": "accuracy", meanings.metric: meanings.heading}
+    bars |= {"nmi": "nMI", "nmi_null": "nMI by chance"}
     rows = [
         (f"{title}, {split}", setting.name, *summarise(setting.scores[split, metric])[:2])
-        for metric, title in _BARS.items()
+        for metric, title in bars.items()
         for split in ("test", "ood")
         for setting in settings
         if (split, metric) in setting.scores

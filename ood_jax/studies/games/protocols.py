@@ -41,3 +41,8 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
         "steps": 1000,
     },
 }
+
+
+def validation_size(training: int, distractors: int) -> int:
+    """How many of the training objects are set aside to select draws: a tenth, or one round."""
+    return max(round(0.1 * training), distractors + 1)

@@ -9,6 +9,7 @@ import pandas as pd
 from ood_jax.analysis import Report, Table, summarise
 from ood_jax.analysis.text import format_summary
 from ood_jax.studies.common import seed_table
+from ood_jax.studies.games.measures import Meanings
 from ood_jax.studies.games.outcomes import SPLITS, Setting, ceiling, evaluated, settings
 from ood_jax.studies.games.plots import plots
 from ood_jax.sweep import Results
@@ -17,7 +18,6 @@ _TITLES = {"tree": "Game-1, on trees", "graph": "Game-2, on graphs", "visual": "
 _SPREAD = "Mean ± standard deviation over seeds."
 # Each measure's heading and format.
 _LANGUAGE = {
-    "topsim": ("topsim", ".3f"),
     "posdis": ("posdis", ".3f"),
     "bosdis": ("bosdis", ".3f"),
     "nmi": ("nMI", ".3f"),
@@ -41,7 +41,7 @@ _CHECKS = {
     "substituted_accuracy": "first symbol replaced",
     "worst_pair_accuracy": "worst pair",
 }
-_SAMPLES, _SAMPLED_SETTINGS = 6, 8
+_SAMPLES, _SAMPLED_SETTINGS, _WORDS = 6, 8, 30
 
 
 def report(results: Results) -> Report:
@@ -74,7 +74,7 @@ def _tidy(results: Results, found: list[Setting]) -> pd.DataFrame:
 def _by_seed(results: Results, found: list[Setting]) -> pd.DataFrame:
     cells = [
         (setting.labels["game"], split, setting.name, "", metric, setting.scores[split, metric])
-        for metric in ("accuracy", "topsim")
+        for metric in ("accuracy", Meanings.of(results.about).metric)
         for setting in found
         for split in ("test", "ood")
         if (split, metric) in setting.scores
@@ -115,7 +115,9 @@ def _accuracies(results: Results, found: list[Setting]) -> Table:
 
 def _languages(results: Results, found: list[Setting]) -> Table:
     known = {metric for setting in found for _, metric in setting.scores}
-    shown = {metric: style for metric, style in _LANGUAGE.items() if metric in known}
+    meanings = Meanings.of(results.about)
+    styles = {meanings.metric: (meanings.heading, ".3f")} | _LANGUAGE
+    shown = {metric: style for metric, style in styles.items() if metric in known}
     rows = [
         _keys(results, setting)
         | {"split": split}
@@ -124,7 +126,8 @@ def _languages(results: Results, found: list[Setting]) -> Table:
         if evaluated(results, split)
         for setting in found
     ]
-    caption = " ".join([_SPREAD, *(text for metric, text in _MEANINGS.items() if metric in known)])
+    texts = {meanings.metric: meanings.caption} | _MEANINGS
+    caption = " ".join([_SPREAD, *(text for metric, text in texts.items() if metric in known)])
     return Table("Language", caption, pd.DataFrame(rows))
 
 
@@ -154,7 +157,9 @@ def _samples(results: Results, found: list[Setting]) -> Table | None:
         return None
     meanings = np.array(first["test/meanings"][-1])
     differs = meanings != meanings[0]
-    nearest = [int(np.where(own, differs.sum(axis=1), np.inf).argmin()) for own in differs.T]
+    gaps = np.abs(meanings - meanings[0]) / np.ptp(meanings, axis=0).clip(1e-30)
+    far = np.where(Meanings.of(results.about).quantities or False, gaps, differs).sum(axis=1)
+    nearest = [int(np.where(own, far, np.inf).argmin()) for own in differs.T]
     rows = [*dict.fromkeys([0, *nearest])][:_SAMPLES]
     cells = {"object": [_in_words(results, meanings[row]) for row in rows]}
     for name, metrics in runs.items():
@@ -168,11 +173,17 @@ def _samples(results: Results, found: list[Setting]) -> Table | None:
 
 
 def _in_words(results: Results, meaning: np.ndarray) -> str:
+    meanings = Meanings.of(results.about)
     if values := results.about["data"].get("values"):
-        return ", ".join(own[value] for own, value in zip(values, meaning, strict=True))
-    if results.about["config"]["game"] == "tree" and len(meaning) <= 26:
+        is_recorded = meaning.dtype.kind == "f"  # Otherwise every attribute is a code.
+        return ", ".join(
+            f"{own[0]}={value:g}" if is_recorded and is_quantity else own[int(value)]
+            for own, value, is_quantity in zip(values, meaning, meanings.quantities, strict=True)
+        )
+    is_lettered = results.about["config"]["game"] == "tree" and len(meaning) <= 26
+    if is_lettered and not np.any(meanings.quantities):
         return " ".join(map("{}{}".format, string.ascii_uppercase, meaning + 1))
-    return " ".join(map(str, meaning))
+    return " ".join(map("{:.4g}".format, meaning[:_WORDS])) + " ..." * (len(meaning) > _WORDS)
 
 
 def _notes(results: Results, found: list[Setting]) -> list[str]:
@@ -194,17 +205,22 @@ def _notes(results: Results, found: list[Setting]) -> list[str]:
             "test is new rounds among the training objects. ood has held-out objects only, as "
             "targets and as distractors, and each seed holds out others."
         ]
-    if config["game"] == "graph":
-        notes.append("A graph's meaning is its nodes' features, or degrees, in the nodes' order.")
     for split, size in data["sizes"].items():
         if evaluated(results, split) < size:
             notes.append(
                 f"{split} is measured on a sample of {evaluated(results, split):,} of its {size:,} "
                 "objects (eval_objects)."
             )
-    if config["draws"] > 1:
-        basis = "validation images" if "validation" in data["sizes"] else "test"
-        notes.append(f"Of {config['draws']} draws, the most accurate on {basis} is reported.")
+    if "validation" in data["sizes"]:
+        notes.append(
+            f"Of {config['draws']} draws, the most accurate on validation is reported. Those "
+            "objects are in neither training nor another split."
+        )
+    elif config["draws"] > 1:
+        notes.append(
+            f"These runs have no validation objects to select among their {config['draws']} draws, "
+            "so the first is reported: the given rate and temperature."
+        )
     sizes = ", ".join(f"{name} {count:,}" for name, count in data["parameters"].items())
     return [
         *notes,

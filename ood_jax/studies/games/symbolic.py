@@ -1,6 +1,5 @@
 """The world of a tree or graph game, made or read."""
 
-import dataclasses
 import pathlib
 from typing import Any
 
@@ -8,25 +7,31 @@ import jax
 import jraph
 import numpy as np
 import pandas as pd
+from flax import struct
+from jax import Array
 
 from ood_jax import data
 from ood_jax.data.npz import read_arrays
-from ood_jax.data.table_cells import Cells, find_column, named_columns
-from ood_jax.data.table_roles import name_combinations
 from ood_jax.errors import InputError
 from ood_jax.nets import Graphs
 from ood_jax.ops.rounds import require_enough
+from ood_jax.studies.games import attributes
+from ood_jax.studies.games.attributes import Symbolic
 from ood_jax.studies.games.config import Config
+from ood_jax.studies.games.protocols import validation_size
 from ood_jax.sweep import SharedData
 
 
-@dataclasses.dataclass
-class Symbolic:
-    """`values` names each attribute's values, where they have names."""
+class Validated(data.HoldOut):
+    """Holds out the same `ood` objects, and so many others as `validation`, to select draws on."""
 
-    world: data.World
-    notes: list[str] = dataclasses.field(default_factory=list)
-    values: list[list[str]] | None = None
+    validation: int = struct.field(pytree_node=False, default=1)
+
+    def __call__(self, key: Array, world: data.World) -> data.WorldSplit:
+        whole = super().__call__(key, world)
+        train, validation = whole.train[: -self.validation], whole.train[-self.validation :]
+        parts = {"test": train[: self.most], "validation": validation[: self.most]}
+        return data.WorldSplit(train, whole.evaluated | parts)
 
 
 def load(config: Config) -> tuple[SharedData, dict[str, Any]]:
@@ -40,54 +45,52 @@ def load(config: Config) -> tuple[SharedData, dict[str, Any]]:
         fix = f"{fewer}, raise ood_fraction, or set it to 0."
         require_enough(held_out, distractors, "the ood split holds", fix)
     require_enough(config.eval_objects, distractors, "eval_objects is")
-    sizes = {"test": train} | ({"ood": held_out} if held_out else {})
-    about = {"training": train, "sizes": sizes, "notes": found.notes, "values": found.values}
+    validation = validation_size(train, distractors) if config.draws > 1 else 0
+    if validation:
+        split, train = Validated(split.fraction, split.most, validation), train - validation
+        beside = f"beside the {validation:,} validation objects that select a draw, training has"
+        require_enough(train, distractors, beside, f"{fewer}, or set draws to 1.")
+    sizes = {"test": train, "ood": held_out, "validation": validation}
+    about = {
+        "training": train,
+        "sizes": {name: size for name, size in sizes.items() if size},
+        "notes": found.notes,
+        "values": found.values,
+        "meanings": found.meanings and found.meanings._asdict(),
+    }
     return SharedData(found.world, split), about
 
 
 def _world(config: Config) -> Symbolic:
     given = config.data
     if isinstance(given, data.World):
-        return _distinct(_checked(given))
+        return _from_world(given, config)
     if config.game == "tree":
         if given is None:
-            return Symbolic(data.tree_world(config.properties))
+            return attributes.of_trees(data.tree_world(config.properties), config)
         is_npz = isinstance(given, str) and given.casefold().endswith(".npz")
         if is_npz or not isinstance(given, str | pd.DataFrame):
             raise InputError(
                 "For game=tree, data is a table of attributes or a World. For graphs set "
                 "game=graph, and for images game=visual."
             )
-        return _from_table(data.read_table(given) if isinstance(given, str) else given, config)
+        frame = data.read_table(given) if isinstance(given, str) else given
+        return attributes.of_table(frame, config)
     if given is None:
         made: Any = config.objects, config.nodes, config.edge_probability
-        return Symbolic(data.graph_world(jax.random.key(config.data_seed), *made))
+        world = data.graph_world(jax.random.key(config.data_seed), *made)
+        return attributes.of_graphs(world, config)
     graphs = _graphs(given)
-    world = data.adjacency_world(graphs)
-    count = len(graphs.adjacency if isinstance(graphs, Graphs) else graphs)
-    notes = [f"Isomorphic graphs count as one object, which leaves {world.size:,} of {count:,}."]
-    return Symbolic(world, notes * (world.size < count))
-
-
-def _from_table(frame: pd.DataFrame, config: Config) -> Symbolic:
-    columns = named_columns(frame)
-    notes = list(frame.attrs.get("notes", ()))
-    ignored = {find_column(name, columns, "column to ignore") for name in config.ignore}
-    attributes = [Cells.of(name, column) for name, column in columns.items() if name not in ignored]
-    if not attributes:
-        raise InputError("ignore leaves the table no column.")
-    for cells in attributes:
-        if len(attributes) > 1 and cells.one_per_row():
-            raise InputError(
-                f"Column {cells.name!r} has a different value in nearly every row, so it is no "
-                "attribute. Group its values, or leave it out with ignore."
-            )
-    codes, names = zip(*(name_combinations([c], "value", notes) for c in attributes), strict=True)
-    world = data.attribute_world(np.stack(codes, axis=1))
-    if world.size < len(frame):
-        notes.append(f"Equal rows are one object, which leaves {world.size:,} of {len(frame):,}.")
-    values = [[f"{c.name}={n}" for n in own] for c, own in zip(attributes, names, strict=True)]
-    return Symbolic(world, notes, values)
+    found = attributes.of_graphs(data.adjacency_world(graphs), config)
+    left, count = found.world.size, len(graphs.adjacency if isinstance(graphs, Graphs) else graphs)
+    if left < count:
+        found.notes.append(
+            f"Isomorphic graphs count as one object, which leaves {left:,} of {count:,}."
+        )
+    parts = given if isinstance(given, list) else [given]
+    if any(getattr(part, "edges", None) is not None for part in parts):
+        found.notes.append("The edges' features are left out, as no encoder reads them.")
+    return found
 
 
 def _graphs(given: Any) -> Any:
@@ -116,14 +119,31 @@ def _graphs(given: Any) -> Any:
     return Graphs(*(arrays.get(name) for name in Graphs._fields))  # type: ignore[arg-type]
 
 
+def _from_world(given: data.World, config: Config) -> Symbolic:
+    whole = _checked(given)
+    world = _distinct(whole)
+    found, labels = attributes.of_world(world, config), world.labels
+    if world.size < whole.size:
+        found.notes.append(
+            f"Equal objects count as one, which leaves {world.size:,} of {whole.size:,}."
+        )
+    if labels is not None and labels.dtype.kind not in "iu":
+        if labels.dtype.kind == "f" and (labels % 1).any():
+            found.notes.append("The labels have fractions, so they are no classes and give no nMI.")
+            labels = None
+        else:
+            labels = np.unique(labels, return_inverse=True)[1].astype(np.int32)
+    found.world = found.world._replace(labels=labels)
+    return found
+
+
 def _checked(world: data.World) -> data.World:
-    world = data.World(jax.tree.map(np.asarray, world.objects), *map(_codes, world[1:]))
-    lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(world)}
-    if len(lengths) != 1 or () in lengths or not jax.tree.leaves(world.objects):
+    about = (None if part is None else np.asarray(part) for part in world[1:])
+    world = data.World(jax.tree.map(np.asarray, world.objects), *about)
+    lengths, leaves = {x.shape[:1] for x in jax.tree.leaves(world)}, jax.tree.leaves(world.objects)
+    if len(lengths) != 1 or () in lengths or not leaves:
         raise InputError("Every array of a World needs a first axis with a row for each object.")
-    if not all(
-        leaf.dtype.kind in "biuf" and np.isfinite(leaf).all() for leaf in jax.tree.leaves(world)
-    ):
+    if not all(leaf.dtype.kind in "biuf" and np.isfinite(leaf).all() for leaf in leaves):
         raise InputError("A World's objects must be finite numbers.")
     if world.labels is not None and world.labels.ndim != 1:
         raise InputError(f"A World's labels are [objects], not {list(world.labels.shape)}.")
@@ -131,18 +151,9 @@ def _checked(world: data.World) -> data.World:
     return world._replace(meanings=meanings)
 
 
-def _distinct(world: data.World) -> Symbolic:
+def _distinct(world: data.World) -> data.World:
     """Without copies, which could train and be held out at once."""
     leaves = [leaf.reshape(world.size, -1) for leaf in jax.tree.leaves(world.objects)]
     rows = np.hstack([np.ascontiguousarray(leaf).view(np.uint8) for leaf in leaves])
     kept = np.sort(np.unique(rows.view(f"V{rows.shape[1]}"), return_index=True)[1])
-    if len(kept) == world.size:
-        return Symbolic(world)
-    note = f"Equal objects count as one, which leaves {len(kept):,} of {world.size:,}."
-    return Symbolic(jax.tree.map(lambda leaf: leaf[kept], world), [note])
-
-
-def _codes(values: Any) -> np.ndarray | None:
-    if values is None or np.asarray(values).dtype.kind in "iu":
-        return None if values is None else np.asarray(values)
-    return np.unique(values, return_inverse=True)[1].reshape(np.shape(values)).astype(np.int32)
+    return world if len(kept) == world.size else jax.tree.map(lambda leaf: leaf[kept], world)

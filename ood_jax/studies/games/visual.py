@@ -13,10 +13,11 @@ from ood_jax.ops.rounds import require_enough
 from ood_jax.studies.backbones import features_of, load_backbone
 from ood_jax.studies.games.config import Config
 from ood_jax.studies.games.photos import Photos, is_among, read_photos
+from ood_jax.studies.games.protocols import validation_size
 from ood_jax.studies.sources import Columns, is_tabular
 
 THUMBNAIL, _THUMBNAILS = 48, 1000
-_TEST_FRACTION, _VALIDATION_FRACTION = 0.2, 0.1
+_TEST_FRACTION = 0.2
 
 Data = tuple[data.World, data.WorldSplit]
 
@@ -119,9 +120,7 @@ class Visual:
         parts = {"test": test, "ood": order[is_ood]}
         if self.config.draws > 1:
             if not len(validation):
-                count = max(
-                    round(_VALIDATION_FRACTION * len(train)), max(self.config.distractors) + 1
-                )
+                count = validation_size(len(train), max(self.config.distractors))
                 validation, train = np.split(train, [count])
             parts["validation"] = validation
         return {"train": train} | {k: v for k, v in parts.items() if len(v) or k != "ood"}
