@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ood_jax.analysis.statistics import is_rounding, reaches
 from ood_jax.errors import InputError
 
 # Values this close, relative to their size, differ by rounding alone.
@@ -78,28 +79,50 @@ def standard_errors(values: np.ndarray) -> np.ndarray:
     return np.nanstd(values, axis=-1) / np.sqrt((~np.isnan(values)).sum(axis=-1))
 
 
-def resample_seeds(
-    tasks: Sequence[np.ndarray], resamples: int, baseline: int = 0
-) -> tuple[np.ndarray, np.ndarray]:
-    """Bootstrap means [resamples, A, T], and one row's `standard_errors` [resamples, T].
+def rank_intervals(
+    tasks: Sequence[np.ndarray],
+    seeds: Sequence[np.ndarray],
+    weights: np.ndarray,
+    confidence: float = 0.95,
+) -> np.ndarray:
+    """The best and worst rank that each algorithm may have by sum_t weights_t m_at, [A, 2].
 
-    Each task has values[A, seeds], with NaN for a missing seed, and is resampled apart, as in
-    Agarwal et al., "Deep Reinforcement Learning at the Edge of the Statistical Precipice", 2021.
-    Algorithms with the same seeds get the same draw, so they stay paired. The seed is fixed.
+    The true rank is that of the expected results. An algorithm is compared with each other one by
+    `paired_bootstrap`'s interval, at a level that makes its A - 1 comparisons hold together
+    (Bonferroni). It ranks below those that are surely better, and above those surely worse. So
+    its range holds its true rank with that confidence, and all the places of a tie that it is in.
+
+    A seed's results on all tasks count as one observation, since they may share their luck.
+
+    Args:
+        tasks: Each task's values[A, seeds], with NaN for a missing seed and two seeds in each row.
+        seeds: Each task's names of those seeds.
+        weights: [T]. They are negative where lower results are better.
+        confidence: The coverage of each range.
     """
-    rng = np.random.default_rng(0)
-    means = np.empty((resamples, len(tasks[0]), len(tasks)))
-    errors = np.empty((resamples, len(tasks)))
-    for task, values in enumerate(tasks):
-        patterns, kinds = np.unique(~np.isnan(values), axis=0, return_inverse=True)
-        for kind, present in enumerate(patterns):
-            rows, count = np.flatnonzero(kinds == kind), present.sum()
-            shares = rng.multinomial(count, np.full(count, 1 / count), resamples) / count
-            means[:, rows, task] = shares @ values[rows][:, present].T
-            if baseline in rows:
-                deviations = values[baseline, present] - means[:, baseline, task, None]
-                errors[:, task] = np.sqrt((shares * deviations**2).sum(axis=1) / count)
-    return means, errors
+    names, count = np.unique(np.concatenate(seeds)), len(tasks[0])
+    totals, sizes, fewest = np.zeros(count), np.zeros(count), np.full(count, len(names))
+    terms = np.zeros((count, len(names)))
+    for values, own, weight in zip(tasks, seeds, weights, strict=True):
+        n, means = (~np.isnan(values)).sum(axis=1), np.nanmean(values, axis=1)
+        errors = np.nan_to_num(values - means[:, None]) / np.sqrt(n * (n - 1))[:, None]
+        terms[:, np.searchsorted(names, own)] += weight * errors
+        totals, sizes = totals + weight * means, sizes + abs(weight * means)
+        fewest = np.minimum(fewest, n) if weight else fewest
+
+    level = 1 - (1 - confidence) / (count - 1)
+    bounds = []
+    for row in range(count):
+        leads, n, size = totals - totals[row], np.minimum(fewest, fewest[row]), sizes + sizes[row]
+        parts = terms - terms[row]
+        # Where every seed gives the same lead, each algorithm's own spread must stand in.
+        agree = is_rounding(np.linalg.norm(parts, axis=1), size)
+        parts[agree] = np.sqrt(2) * terms[row]
+        below, above = reaches(parts, n, level)
+        is_known = ~is_rounding(np.linalg.norm(parts, axis=1), size)
+        better, worse = is_known & (leads > below), is_known & (leads < -above)
+        bounds.append((1 + better.sum(), count - worse.sum()))
+    return np.array(bounds)
 
 
 def rank_agreement(ranks: ArrayLike, others: ArrayLike) -> float:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-_VALUES_PER_BATCH = 2**22
+# Metrics are computed in float32, so values this close, relative to their size, are the same.
+_ROUNDING = 2e-7
 
 
 class Summary(NamedTuple):
@@ -21,7 +22,11 @@ class Summary(NamedTuple):
 
 
 class Interval(NamedTuple):
-    """A mean difference over n paired seeds, and its interval. One seed has no interval: NaN."""
+    """A mean difference over n paired seeds, and its interval.
+
+    The ends are NaN if there is one seed, or if all seeds agree. Accuracies come in steps, so seeds
+    can agree by chance, and then they do not show how uncertain their mean is.
+    """
 
     difference: float
     low: float
@@ -46,38 +51,74 @@ def summarise(values: ArrayLike) -> Summary:
 def paired_bootstrap(
     values: ArrayLike, baseline: ArrayLike, *, confidence: float = 0.95, resamples: int = 9999
 ) -> Interval:
-    """The percentile bootstrap interval of mean_s (values[s] - baseline[s]), resampling seeds.
+    """The mean of values[s] - baseline[s] over seeds s, with the interval that reports show.
 
-    Efron and Tibshirani, "An Introduction to the Bootstrap", 1993. The resampling has a fixed seed.
-    With fewer than about 20 seeds the interval is narrower than its confidence says.
+    It is Student's interval, widened for skewed differences. With n seeds whose differences have
+    the skewness g, it reaches t se (1 + max(0, sqrt(6) / n + g / sqrt(n))) above the mean, and as
+    far below with -g. Here sqrt(6 / n) is the standard error of g, which few seeds hardly measure.
+    From two seeds on, it has its stated coverage or more for normal, heavy-tailed and discrete
+    differences, and about that for differences as skewed as an exponential.
 
+    Args:
+        values: [seeds]. A seed that is NaN here or in `baseline` is left out.
+        baseline: [seeds].
+        confidence: The share of such intervals that must hold the true mean.
+        resamples: Has no effect. Nothing is resampled, as a bootstrap of few seeds is too narrow.
+
+    >>> [round(end, 3) for end in paired_bootstrap([2.0, 7.0, 12.0], [1.0, 5.0, 9.0])]
+    [2.0, -2.512, 6.512, 3]
     >>> paired_bootstrap([1.0, 5.0, 9.0], [2.0, 6.0, 10.0])
-    Interval(difference=-1.0, low=-1.0, high=-1.0, n=3)
+    Interval(difference=-1.0, low=nan, high=nan, n=3)
     """
     if np.shape(values) != np.shape(baseline) or np.ndim(values) != 1:
         raise ValueError(f"Expected two [seeds], not {np.shape(values)} and {np.shape(baseline)}.")
-    differences = np.asarray(values, float) - np.asarray(baseline, float)
-    mean, _, n = summarise(differences)
-    if n < 2:
+    pairs = np.array([values, baseline], float)
+    pairs = pairs[:, ~np.isnan(pairs).any(axis=0)]
+    differences = pairs[0] - pairs[1]
+    mean, deviation, n = summarise(differences)
+    if n < 2 or is_rounding(deviation, abs(pairs).max()):
         return Interval(mean, math.nan, math.nan, n)
-    rng, batch = np.random.default_rng(0), max(_VALUES_PER_BATCH // n, 1)
-    present = differences[~np.isnan(differences)]
-    sizes = (min(batch, resamples - done) for done in range(0, resamples, batch))
-    means = np.concatenate([rng.choice(present, (size, n)).mean(axis=1) for size in sizes])
-    low, high = np.quantile(means, [(1 - confidence) / 2, (1 + confidence) / 2])
-    return Interval(mean, float(low), float(high), n)
+    below, above = reaches((differences - mean) / math.sqrt(n * (n - 1)), n, confidence)
+    return Interval(mean, mean - float(below), mean + float(above), n)
 
 
 def t_interval(values: ArrayLike, *, confidence: float = 0.95) -> Interval:
-    """Student's interval of the mean of values[seeds], which suits few seeds.
+    """Student's interval of the mean of values[seeds], which is exact for normal values.
+
+    `paired_bootstrap` also covers skewed ones.
 
     >>> [round(end, 3) for end in t_interval([1.0, 2.0, 3.0])]
     [2.0, -0.484, 4.484, 3]
     """
     mean, deviation, n = summarise(values)
-    if n < 2:
+    if n < 2 or is_rounding(deviation, abs(mean)):
         return Interval(mean, math.nan, math.nan, n)
+    half = float(student_quantile(n, confidence)) * deviation / math.sqrt(n - 1)
+    return Interval(mean, mean - half, mean + half, n)
+
+
+def reaches(terms: np.ndarray, n: ArrayLike, confidence: float) -> tuple[np.ndarray, np.ndarray]:
+    """How far `paired_bootstrap`'s interval reaches below and above an estimate, both [...].
+
+    Args:
+        terms: Each seed's part of the estimate's error, [..., seeds], so that their squares sum to
+            its variance. For a mean, they are the deviations over sqrt(n (n - 1)).
+        n: How many seeds the estimate rests on, [...].
+        confidence: The coverage.
+    """
+    error = np.sqrt((terms**2).sum(axis=-1))
+    lean = ((terms / np.where(error > 0, error, 1)[..., None]) ** 3).sum(axis=-1)  # g / sqrt(n)
+    half, doubt = student_quantile(n, confidence) * error, math.sqrt(6) / np.asarray(n)
+    return half * (1 + np.maximum(doubt - lean, 0)), half * (1 + np.maximum(doubt + lean, 0))
+
+
+def student_quantile(n: ArrayLike, confidence: float) -> np.ndarray:
+    """How many standard errors Student's interval reaches to each side, with n seeds."""
     from scipy import special
 
-    half = float(special.stdtrit(n - 1, (1 + confidence) / 2)) * deviation / math.sqrt(n - 1)
-    return Interval(mean, mean - half, mean + half, n)
+    return special.stdtrit(np.asarray(n) - 1, (1 + confidence) / 2)
+
+
+def is_rounding(spread: ArrayLike, size: ArrayLike) -> np.ndarray:
+    """Whether rounding alone could spread equal values of that size so far."""
+    return np.asarray(spread) <= _ROUNDING * np.asarray(size)

@@ -44,17 +44,22 @@ def format_summary(summary: Summary, seeds: int, diverged: int = 0, spec: str = 
     return format_number(summary.mean, spec) + spread + remark
 
 
-def format_interval(interval: Interval, seeds: int) -> str:
-    """The difference, its interval if it has one, and its seeds if they are not all `seeds`.
+def format_interval(interval: Interval, seeds: int, absent: str = "the same for every seed") -> str:
+    """The difference, its interval or why it is `absent`, and its seeds if not all `seeds`.
 
     >>> format_interval(Interval(0.5, 0.25, 0.75, 2), seeds=3)
     '0.500 [0.250, 0.750] (2 of 3 seeds)'
+    >>> format_interval(Interval(0.5, math.nan, math.nan, 3), seeds=3)
+    '0.500 (the same for every seed)'
     """
     if interval.n == 0:
         return "missing"
     difference, low, high = map(format_number, interval[:3])
-    text = difference if interval.n == 1 else f"{difference} [{low}, {high}]"
-    return text if interval.n == seeds else f"{text} ({interval.n} of {seeds} seeds)"
+    is_absent = math.isnan(interval.low)
+    text = difference if is_absent else f"{difference} [{low}, {high}]"
+    remarks = [f"{interval.n} of {seeds} seeds"] * (interval.n != seeds)
+    remarks += [absent] * (is_absent and interval.n > 1)
+    return f"{text} ({', '.join(remarks)})" if remarks else text
 
 
 def escape_markdown(text: object) -> str:

@@ -1,12 +1,10 @@
 import numpy as np
 import pandas as pd
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from scipy import stats
 
-from ood_jax.analysis import paired_bootstrap, select_draws, sweep_report, write_report
+from ood_jax.analysis import select_draws, sweep_report, write_report
 from ood_jax.sweep import Trial, grid, load, sweep
 
 errors = st.sampled_from([0.0, 0.25, 0.5, 1.0, np.nan, np.inf])
@@ -22,24 +20,6 @@ def test_selection_equals_a_plain_loop(table):
     ranks = [(-len(finite(row)), sum(value for value, _ in finite(row))) for row in table]
     best = ranks.index(min(ranks))
     assert select_draws(table).tolist() == [best if np.isfinite(e) else -1 for e in table[best]]
-
-
-def test_the_bootstrap_is_paired_and_agrees_with_the_normal_interval():
-    rng = np.random.default_rng(0)
-    baseline, gaps = 100 * rng.normal(size=400), 1 + rng.normal(size=400)
-    interval = paired_bootstrap([*(baseline + gaps), np.nan], [*baseline, 5])
-    half = 1.96 * gaps.std() / 20
-    assert interval == pytest.approx(
-        (gaps.mean(), gaps.mean() - half, gaps.mean() + half, 400), abs=0.005
-    )
-
-
-@pytest.mark.parametrize("seeds", [3, 20, 1000])
-def test_the_bootstrap_equals_that_of_scipy(seeds):
-    gaps = np.random.default_rng(seeds).exponential(size=seeds)
-    expected = stats.bootstrap((gaps,), np.mean, confidence_level=0.9, method="percentile", rng=0)
-    interval = paired_bootstrap(gaps, np.zeros(seeds), confidence=0.9)
-    assert interval[1:3] == pytest.approx(expected.confidence_interval)
 
 
 def test_a_users_sweep_gets_a_summary(tmp_path):

@@ -9,7 +9,6 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
 
 from ood_jax.analysis import difficulty_ratio, mean_gap, rank_agreement, rank_algorithms
-from ood_jax.analysis.ranking import resample_seeds
 from ood_jax.errors import InputError
 
 TABLES = arrays(int, st.tuples(st.integers(2, 9), st.integers(1, 4)), elements=st.integers(0, 99))
@@ -63,16 +62,6 @@ def test_rankings_equal_a_loop(table, error, lower):
     assert_allclose(found["difficulty_weighted"].values, table @ weights / 1000 / len(weights))
     for name, values in keys.items():
         assert found[name].ranks.tolist() == [1 + sum(o > v for o in values) for v in values]
-
-
-def test_the_bootstrap_pairs_seeds_and_has_the_spread_of_a_mean():
-    values = np.array([[0, 1, 2, 7], [1, 2, 3, 8], [5, np.nan, 6, np.nan]])
-    means, errors = resample_seeds([values, values], 20_000)
-    assert_allclose(means[:, 1] - means[:, 0], 1)
-    assert_allclose(means[:, 0].std(axis=0), values[0].std() / 2, rtol=0.03)
-    assert set(means[:, 2, 0]) == {5, 5.5, 6}
-    assert abs(np.corrcoef(means[:, 0].T)[0, 1]) < 0.03
-    assert_allclose((errors**2).mean(), values[0].var() * 3 / 4 / 4, rtol=0.03)
 
 
 def test_agreement_counts_swapped_pairs():

@@ -1,8 +1,10 @@
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
+from commands import TESTS
 from numpy.testing import assert_allclose
 
 from ood_jax.errors import InputError
@@ -92,12 +94,26 @@ def test_the_score_needs_a_lead_beyond_erms_error_bar(text):
     assert data(ranked(text, lower_is_better=True))["rankings"]["score"]["values"] == [0, 0, -2]
 
 
-def test_the_bootstrap_tells_a_sure_lead_from_a_toss_up():
-    text = "algorithm,seed,a\nerm,0,50\nerm,1,60\nbest,0,70\nbest,1,71\nnear,0,53\nnear,1,56\n"
-    ranks = ranked(text, resamples=10_000).data["ranks"].query("ranking == 'average'")
-    # erm loses to near only when seed 0 is drawn twice.
-    assert_allclose(ranks["same_rank"], [0.75, 1, 0.75], atol=0.02)
-    assert ranks[["rank", "best", "worst"]].to_numpy().tolist() == [[2, 2, 3], [1, 1, 1], [3, 2, 3]]
+@pytest.mark.parametrize("lower_is_better", [False, True])
+def test_intervals_tell_a_sure_lead_from_a_toss_up(lower_is_better):
+    results = {"erm": [50, 52, 51, 53], "best": [70, 72, 71, 73], "near": [52, 51, 50, 52]}
+    text = "algorithm,seed,a\n" + "".join(
+        f"{name},{seed},{100 - value if lower_is_better else value}\n"
+        for name, values in results.items()
+        for seed, value in enumerate(values)
+    )
+    ranks = ranked(text, lower_is_better=lower_is_better).data["ranks"].set_index("ranking")
+    found = ranks.loc["average", ["rank", "best", "worst"]].to_numpy().tolist()
+    assert found == [[2, 2, 3], [1, 1, 1], [3, 2, 3]]
+    assert ranks.loc["score", ["best", "worst"]].isna().all(axis=None)
+
+
+def test_a_workdir_with_a_bootstrap_reports_without_it(tmp_path):
+    main(["report", str(shutil.copytree(TESTS / "fixtures/format_1/rank", tmp_path / "old"))])
+    assert list(pd.read_csv("old/ranks.csv")) == ["algorithm", "ranking", "rank"]
+    page = (tmp_path / "old/table.md").read_text()
+    assert "Run the ranking again" in page
+    assert "%" not in page
 
 
 def test_ties_share_a_rank_and_a_missing_erm_only_drops_the_score():

@@ -11,7 +11,6 @@ from ood_jax.errors import InputError, choose, require_count
 from ood_jax.studies.common import listed, option, settle
 from ood_jax.studies.values import convert
 
-MAX_RESAMPLES = 100_000
 BY_ACCURACY = "_by_accuracy"
 _CHOICES = {
     "by": ("auto", "environment", "dataset"),
@@ -45,7 +44,7 @@ class Config:
         None, "By default, for a metric named error, mse or loss."
     )
     unit: str = option("auto", "auto refuses a mix of fractions and percentages; percent; plain.")
-    resamples: int = option(2000, "Of the bootstrap over seeds.")
+    resamples: int = option(2000, "Has no effect: the intervals of ranks need no resampling.")
 
     def __post_init__(self) -> None:
         settled: dict[str, Any] = {
@@ -56,7 +55,7 @@ class Config:
         for name in ("results", "difficulty"):
             settled[name] = _sources(name, getattr(self, name))
         settle(self, **settled)
-        require_count("resamples", self.resamples, maximum=MAX_RESAMPLES)
+        require_count("resamples", self.resamples)
 
 
 def _sources(name: str, given: Any) -> tuple[Any, ...]:

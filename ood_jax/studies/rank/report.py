@@ -15,7 +15,6 @@ from ood_jax.errors import some
 from ood_jax.sweep import Results
 
 _MAX_PLOTTED = 40
-_SURENESS = ("best", "worst", "same_rank", "first")
 
 
 def report(results: Results) -> Report:
@@ -35,28 +34,46 @@ def report(results: Results) -> Report:
         caption = "Kendall's tau-b: 1 for the same order, and -1 for the reverse."
         taus = agreement["kendall_tau"].map(lambda t: "all tied" if math.isnan(t) else f"{t:.2f}")
         tables.append(Table("Agreement", caption, agreement.assign(kendall_tau=taus)))
-    if "best" in rankings["average"]:
-        tables.append(_sureness(data, order, results.about["config"]["resamples"]))
+    has_intervals = "intervals" in rankings["average"]
+    if has_intervals:
+        tables.append(_sureness(data, order))
     summary = [
         (name, metric, ranking["values"][row], math.nan, min(data["seeds"][row]))
         for row, name in enumerate(names)
         for metric, ranking in rankings.items()
     ]
-    ranks = [
-        (name, metric, ranking["ranks"][row], *(ranking[k][row] for k in _SURENESS if k in ranking))
-        for row, name in enumerate(names)
-        for metric, ranking in rankings.items()
-    ]
-    extra = [key for key in _SURENESS if key in rankings["average"]]
+    ranks = pd.DataFrame(
+        [
+            (name, metric, ranking["ranks"][row], *_interval(ranking, row))
+            for row, name in enumerate(names)
+            for metric, ranking in rankings.items()
+        ],
+        columns=["algorithm", "ranking", "rank", "best", "worst"],
+    ).astype({"best": "Int64", "worst": "Int64"})
     frames = {
         "summary": pd.DataFrame(summary, columns=["algorithm", "metric", *Summary._fields]),
-        "ranks": pd.DataFrame(ranks, columns=["algorithm", "ranking", "rank", *extra]),
+        "ranks": ranks if has_intervals else ranks.drop(columns=["best", "worst"]),
         "agreement": agreement,
     }
-    caption = "Each algorithm's rank." + " Bars hold 95% of the bootstrap's." * bool(extra)
+    caption = "Each algorithm's rank." + " Bars are 95% intervals of the true rank." * has_intervals
     plots = [Plot("ranks", caption, _figure(data, order[:_MAX_PLOTTED]))]
     shown = [*tables, _inputs(data, order)]
-    return Report("Rankings", results, frames, shown, plots, data["notes"], len(tables))
+    return Report("Rankings", results, frames, shown, plots, _notes(data), len(tables))
+
+
+def _interval(ranking: dict[str, Any], row: int) -> list[int | None]:
+    return ranking["intervals"][row] if "intervals" in ranking else [None, None]
+
+
+def _notes(data: dict[str, Any]) -> list[str]:
+    """A workdir may hold a bootstrap's ranges, and not the seeds' values that intervals need."""
+    if "same_rank" not in data["rankings"]["average"]:
+        return data["notes"]
+    return [
+        *(note for note in data["notes"] if not note.endswith("look surer than they are.")),
+        "The ranges of ranks in this workdir come from a bootstrap, which makes them too narrow, "
+        "so they are left out. Run the ranking again for intervals.",
+    ]
 
 
 def _number(value: float, values: Any) -> str:
@@ -85,19 +102,22 @@ def _side_by_side(data: dict[str, Any], order: list[int]) -> Table:
     return Table("Rankings", caption, pd.DataFrame(columns))
 
 
-def _sureness(data: dict[str, Any], order: list[int], resamples: int) -> Table:
-    def cell(ranking: dict[str, Any], row: int) -> str:
-        best, worst, same, _ = (ranking[key][row] for key in _SURENESS)
-        return f"{ranking['ranks'][row]} in {same:.0%}; {best} to {worst}"
-
-    rankings = data["rankings"]
-    rows = [[data["algorithms"][r], *(cell(each, r) for each in rankings.values())] for r in order]
+def _sureness(data: dict[str, Any], order: list[int]) -> Table:
+    columns = {"algorithm": [data["algorithms"][row] for row in order]}
+    for name, ranking in data["rankings"].items():
+        if "intervals" in ranking:
+            columns[name.replace("_", " ")] = [
+                "{} ({} to {})".format(ranking["ranks"][row], *ranking["intervals"][row])
+                for row in order
+            ]
     caption = (
-        f"Over {resamples:,} resamples of each task's seeds: how often the rank is the same, and "
-        "the range that holds 95% of them. The difficulties are held fixed."
+        "Each rank, with a 95% interval of the rank that unlimited seeds would give on these tasks."
     )
-    columns = ["algorithm", *(name.replace("_", " ") for name in rankings)]
-    return Table("How sure each rank is", caption, pd.DataFrame(rows, columns=columns))
+    caption += " The difficulties are held fixed." * bool(data["difficulty"])
+    caption += " The score has no interval, as it depends on the number of seeds." * bool(
+        data["baseline"]
+    )
+    return Table("How sure each rank is", caption, pd.DataFrame(columns))
 
 
 def _inputs(data: dict[str, Any], order: list[int]) -> Table:
@@ -124,9 +144,9 @@ def _figure(data: dict[str, Any], order: list[int]) -> Figure:
         x = np.arange(len(rankings)) + 0.4 * (place / len(order) - 0.5)
         ranks, name = [each["ranks"][row] for each in rankings], literal(data["algorithms"][row])
         axes.plot(x, ranks, "o-", color=colour(place), label=f" {name[:40]}")
-        if "best" in rankings[0]:
-            best, worst = ([each[key][row] for each in rankings] for key in ("best", "worst"))
-            axes.vlines(x, best, worst, color=colour(place), alpha=0.35, lw=3)
+        for at, each in zip(x, rankings, strict=True):
+            if "intervals" in each:
+                axes.vlines(at, *each["intervals"][row], color=colour(place), alpha=0.35, lw=3)
     axes.set_xticks(range(len(rankings)), [name.replace("_", " ") for name in data["rankings"]])
     axes.set_yticks(range(1, len(order) + 1))
     axes.set(ylim=(len(order) + 0.5, 0.5), xlim=(-0.4, len(rankings) - 0.6), ylabel="rank")

@@ -22,12 +22,14 @@ class Scores:
 
     Attributes:
         values: For each task, [A, seeds]; NaN where an algorithm lacks a seed.
+        seeds: For each task, the names of those seeds.
         errors: The error bars that a table gives, or NaN, [A, T].
     """
 
     algorithms: list[str]
     tasks: list[str]
     values: list[np.ndarray]
+    seeds: list[np.ndarray]
     errors: np.ndarray
     lower_is_better: bool
 
@@ -59,15 +61,15 @@ def load(config: Config, notes: list[str]) -> Scores:
             f"There is no result for {some(empty)}. Rankings need every cell, so fill it, or "
             "narrow algorithms or tasks."
         )
-    values = [
-        rows.pivot(index="algorithm", columns="seed", values="value")
-        .loc[algorithms]
-        .to_numpy(float)
+    tables = [
+        rows.pivot(index="algorithm", columns="seed", values="value").loc[algorithms]
         for rows in map(present.groupby("task").get_group, tasks)
     ]
+    values = [table.to_numpy(float) for table in tables]
+    seeds = [table.columns.to_numpy(str) for table in tables]
     errors = present.groupby(["algorithm", "task"])["error"].first().unstack()
     given = errors.loc[algorithms, tasks].to_numpy(float)
-    return Scores(algorithms, tasks, values, given, lower_is_better)
+    return Scores(algorithms, tasks, values, seeds, given, lower_is_better)
 
 
 def _spelt_alike(names: pd.Series) -> pd.Series:

@@ -1,18 +1,15 @@
-"""A config's rankings and their bootstrap, as plain values for its workdir."""
+"""A config's rankings and their intervals, as plain values for its workdir."""
 
 from typing import Any
 
 import numpy as np
 
 from ood_jax.analysis import rank_algorithms
-from ood_jax.analysis.ranking import resample_seeds, standard_errors
+from ood_jax.analysis.ranking import rank_intervals, standard_errors
 from ood_jax.errors import InputError
 from ood_jax.studies.rank import scores, weights
 from ood_jax.studies.rank.config import Config
 from ood_jax.studies.rank.names import find
-
-_MAX_RESAMPLED_VALUES = 50_000_000
-_FEW_SEEDS = 10
 
 
 def describe(config: Config) -> dict[str, Any]:
@@ -32,24 +29,27 @@ def describe(config: Config) -> dict[str, Any]:
         )
     if baseline is not None and ((seeds[baseline] == 1) & ~bare).any():
         notes.append("The score takes the table's error bars for standard errors.")
-    options = {
-        "baseline": baseline,
-        "difficulty": difficulty,
-        "lower_is_better": found.lower_is_better,
-    }
-    bars = np.nan_to_num(errors[baseline or 0])
+    ranked = rank_algorithms(
+        means,
+        baseline=baseline,
+        errors=np.nan_to_num(errors[baseline or 0]),
+        difficulty=difficulty,
+        lower_is_better=found.lower_is_better,
+    )
     rankings: dict[str, dict[str, Any]] = {
         name: {"values": ranking.values.tolist(), "ranks": ranking.ranks.tolist()}
-        for name, ranking in rank_algorithms(means, errors=bars, **options).items()  # type: ignore[arg-type]
+        for name, ranking in ranked.items()
     }
     if seeds.min() > 1:
-        _add_bootstrap(rankings, found, config.resamples, options)
-        if seeds.min() < _FEW_SEEDS:
-            notes.append(
-                f"With {seeds.min()} seeds, the bootstrap makes ranks look surer than they are."
-            )
+        sign = -1 if found.lower_is_better else 1
+        # The score has none: its threshold shrinks with more seeds, so it has no one true rank.
+        sums = {"average": np.ones(len(found.tasks)), "difficulty_weighted": difficulty}
+        for name, factors in sums.items():
+            if factors is not None:
+                bounds = rank_intervals(found.values, found.seeds, sign * factors)
+                rankings[name]["intervals"] = bounds.tolist()
     else:
-        notes.append("There is no bootstrap, which needs two seeds or more in every cell.")
+        notes.append("The ranks have no intervals, which need two seeds or more in every cell.")
     return {
         "algorithms": found.algorithms,
         "tasks": found.tasks,
@@ -72,22 +72,3 @@ def _baseline(config: Config, algorithms: list[str], notes: list[str]) -> int | 
             raise
     notes.append("There is no score, as there is no ERM row to compare with. Set baseline for one.")
     return None
-
-
-def _add_bootstrap(
-    rankings: dict[str, dict[str, Any]], found: scores.Scores, resamples: int, options: dict
-) -> None:
-    widest = max(len(found.algorithms) * len(found.tasks), *(v.shape[1] for v in found.values))
-    if resamples * widest > _MAX_RESAMPLED_VALUES:
-        raise InputError(
-            f"For these results, resamples must be at most {_MAX_RESAMPLED_VALUES // widest:,}."
-        )
-    means, errors = resample_seeds(found.values, resamples, options["baseline"] or 0)
-    for name, (_, ranks) in rank_algorithms(means, errors=errors, **options).items():
-        best, worst = np.quantile(ranks, [0.025, 0.975], axis=0, method="inverted_cdf").tolist()
-        rankings[name] |= {
-            "best": best,
-            "worst": worst,
-            "same_rank": (ranks == rankings[name]["ranks"]).mean(axis=0).tolist(),
-            "first": (ranks == 1).mean(axis=0).tolist(),
-        }

@@ -24,6 +24,7 @@ class RankStudy(Study):
         *,
         shard: tuple[int, int] = (0, 1),
         progress: bool = True,
+        reuse_stale: bool = False,
     ) -> Report:
         """Ranks, and writes the report into the workdir."""
         about = self._about(config, workdir)
@@ -34,7 +35,12 @@ class RankStudy(Study):
         return report
 
     def dry_run(
-        self, config: Any, workdir: epath.PathLike | None = None, *, shard: tuple[int, int] = (0, 1)
+        self,
+        config: Any,
+        workdir: epath.PathLike | None = None,
+        *,
+        shard: tuple[int, int] = (0, 1),
+        reuse_stale: bool = False,
     ) -> str:
         """Says what `run` would rank."""
         data = self._about(config, workdir)["data"]

@@ -157,6 +157,4 @@ def _notes(results: Results, found: Outcomes) -> list[str]:
         )
     rules = {rule for _, rule, _ in found.baselines}
     notes += [f"The rule {name} {text}." for name, text in _RULES.items() if name in rules]
-    if found.seeds < 20 and any(model.endswith(NFM) for model in found.models):
-        notes.append("With fewer than about 20 seeds, intervals are narrower than they should be.")
     return [*notes, *data["notes"]]
