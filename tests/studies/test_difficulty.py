@@ -75,8 +75,11 @@ def test_an_environment_with_other_labels_shows_in_the_gap_and_weighs_a_ranking(
     assert odd["difficulty_ratio"] == pytest.approx(difficulty_ratio(accuracies.mean(axis=0)))
     gaps = [*map(mean_gap, accuracies)]
     interval = pd.read_csv(tmp_path / "intervals.csv").query("task == 'e' and metric == 'mean_gap'")
-    half = 4.302653 * np.std(gaps, ddof=1) / 3**0.5
-    assert_allclose(interval[["low", "high"]], [np.mean(gaps) + np.array([-half, half])], atol=1e-6)
+    half = 4.302653 * np.std(gaps, ddof=1) / 3**0.5  # The seeds' part alone.
+    assert interval["low"].item() < np.mean(gaps) - half
+    assert np.mean(gaps) + half < interval["high"].item()
+    lows = report.data["intervals"].query("metric == 'excess_gap'").set_index("task")["low"]
+    assert lows["a"] < 0 < lows["e"]
     assert difficulty.STUDY.report(load(tmp_path)).to_markdown() == report.to_markdown()
 
     table = {"algorithm": ["erm", "other"], "a": [90, 60], "e": [50, 60]}

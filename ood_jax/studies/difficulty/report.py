@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ood_jax.analysis import Plot, Report, Summary, Table, summarise, t_interval
+from ood_jax.analysis import Plot, Report, Summary, Table, summarise
 from ood_jax.analysis.plots import line_panels, paired_bars
 from ood_jax.analysis.text import format_interval, format_summary
 from ood_jax.errors import some
@@ -17,9 +17,10 @@ from ood_jax.sweep import Results
 _FIXED_RATIOS = {2: "1", 3: "2/3"}
 _CAPTION = (
     "The ratio is Equation 3.2.1 of Laleh (2023), on accuracies averaged over seeds. The gap is "
-    "the mean difference in accuracy between two environments' probes, with a 95% interval over "
-    "seeds. Random environments have the same rows and sizes, and excess is the gap less theirs. "
-    "Their ratio is by seed, so compare it with the task's own by seed."
+    "the mean difference in accuracy between two environments' probes. Random environments have "
+    "the same rows and sizes, and excess is the gap less theirs. The 95% intervals cover the seeds "
+    "and the luck of which training rows each environment has. The random ratio is by seed, so "
+    "compare it with the task's own by seed."
 )
 
 
@@ -70,7 +71,7 @@ def _headline(outcomes: dict[str, Outcome], seeds: int) -> pd.DataFrame:
             [
                 task,
                 ratio(summaries["difficulty_ratio"], own),
-                *(format_interval(t_interval(gaps), seeds) for gaps in outcome.gaps().values()),
+                *(format_interval(i, seeds, "no interval") for i in outcome.intervals().values()),
                 ratio(summaries["seed_difficulty_ratio"], own),
                 ratio(summaries["random_difficulty_ratio"], random),
             ]
@@ -84,7 +85,7 @@ def _tidy(found: dict[str, dict[str, Outcome]]) -> dict[str, pd.DataFrame]:
     for suffix, outcomes in found.items():
         for task, outcome in outcomes.items():
             summary += [(task, name + suffix, *s) for name, s in outcome.summaries().items()]
-            intervals += [(task, n + suffix, *t_interval(v)) for n, v in outcome.gaps().items()]
+            intervals += [(task, n + suffix, *i) for n, i in outcome.intervals().items()]
     return {
         "summary": pd.DataFrame(summary, columns=["task", "metric", *Summary._fields]),
         "intervals": pd.DataFrame(
