@@ -75,7 +75,7 @@ def test_the_summary_equals_selection_by_hand(workdir, selection):
     for row in report.data["comparisons"].itertuples():
         gaps = chosen_by_hand[row.problem, row.algorithm] - chosen_by_hand[row.problem, "erm"]
         assert row.difference == pytest.approx(gaps.mean())
-        assert gaps.min() - 1e-9 <= row.low <= row.high <= gaps.max() + 1e-9
+        assert row.high - row.low >= 2 * 4.302 * np.std(gaps, ddof=1) / 3**0.5  # Student's.
 
 
 def test_test_errors_do_not_sway_selection(workdir):
@@ -270,7 +270,7 @@ def test_a_users_algorithm_is_compared_with_erm_and_reported_without_its_file(tm
     report = linear.STUDY.run(dataclasses.replace(config, steps=20), tmp_path / "work")
     comparisons = report.data["comparisons"]
     assert list(comparisons["algorithm"]) == ["Same"]
-    assert_allclose(comparisons[["low", "high"]], 0, atol=1e-4)
+    assert_allclose(comparisons["difference"], 0, atol=1e-4)
     file.unlink()
     assert linear.STUDY.report(load(tmp_path / "work")).to_markdown() == report.to_markdown()
 
@@ -287,6 +287,45 @@ def test_a_users_algorithm_may_search_words_and_leave_out_sizes():
 def test_a_users_kind_of_isr_is_told_the_invariant_size():
     config = linear.Config(algorithms=(type("Mine", (algorithms.ISRMean,), {}),), dim_inv=3)
     assert config.cells[0].learner().dim_inv == 3
+
+
+class Unlisted(algorithms.VREx):
+    schedule: ClassVar = ()
+
+
+class Delayed(algorithms.ERM):
+    start: int = 1000
+    schedule: ClassVar = ("start",)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [(algorithms.EQRM, "burn_in"), (Unlisted, "anneal_step"), (Delayed, "start")],
+)
+def test_a_users_method_comes_on_in_every_draw(kind, name):
+    config = linear.Config(problems="example1", algorithms=(kind,), steps=1000)
+    drawn = [getattr(config.cells[0].learner().draw(index), name) for index in range(20)]
+    assert max(drawn) >= 1000
+    for trial, step in zip(linear.STUDY.trials(config), drawn, strict=True):
+        used = getattr(trial.experiment.learner, name)
+        assert used == trial.labels["hyperparameters"][name] == (step if step < 1000 else 500)
+
+
+def test_a_warm_up_that_no_schedule_can_shorten_is_refused():
+    slow = type("Slow", (algorithms.ERM,), {"warm_up": 50})
+    with pytest.raises(InputError, match="never comes on in a run of 50"):
+        linear.STUDY.trials(linear.Config(algorithms=(slow,), steps=50))
+
+
+def test_a_workdirs_draw_that_ended_in_its_warm_up_is_never_chosen(workdir):
+    def relabelled(trial):
+        values = {"anneal_step": 299 if trial.labels["draw"] == 2 else 300}
+        return trial._replace(labels={**trial.labels, "hyperparameters": values})
+
+    results = load(workdir)
+    report, _ = summary_of(dataclasses.replace(results, trials=[*map(relabelled, results.trials)]))
+    assert set(report.data["selection"]["draw"]) == {2}
+    assert "erm never comes on in 3 of its 4 draws" in report.to_markdown()
 
 
 class Unset(algorithms.ERM):

@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ood_jax.algorithms import EQRM, IBIRM, JTT
 from ood_jax.analysis import Interval, Summary, paired_bootstrap, select_draws, summarise
 from ood_jax.studies.common import seed_table
 from ood_jax.studies.linear.config import Cell, Config
 from ood_jax.sweep import Results
+
+_DELAYS = {name for kind in (EQRM, IBIRM, JTT) for name in kind.schedule}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,10 +53,21 @@ def select(results: Results, config: Config) -> dict[Cell, Outcome]:
         runs = results.subset(trials)
         errors = runs.final("validation_error").reshape(*runs.status.shape, -1).mean(axis=-1)
         errors[:, (runs.status == "missing").any(axis=0)] = np.nan
+        errors[never_on(runs, config.steps)] = np.nan
         outcomes[cell] = Outcome(
             runs, select_draws(errors, per_seed=config.selection == "per_seed")
         )
     return outcomes
+
+
+def never_on(runs: Results, steps: int) -> np.ndarray:
+    """Whether each draw ended in its warm-up. `trials` plans none, but a workdir may hold some."""
+
+    def is_late(values: dict[str, Any]) -> bool:
+        delays = (values.get(name) for name in _DELAYS)
+        return any(isinstance(delay, int | float) and delay >= steps for delay in delays)
+
+    return np.array([is_late(trial.labels["hyperparameters"]) for trial in runs.trials])
 
 
 def compare_with_erm(outcomes: dict[Cell, Outcome]) -> dict[Cell, Interval]:

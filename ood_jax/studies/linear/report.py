@@ -14,6 +14,7 @@ from ood_jax.studies.linear.outcomes import (
     by_environment,
     by_seed,
     compare_with_erm,
+    never_on,
     select,
     tidy_tables,
 )
@@ -90,9 +91,7 @@ def _tables(
         Table("Test error", f"{_ERROR}, averaged over environments. {scale}", overall("test_error"))
     ]
     if comparisons:
-        caption = "Test error minus ERM's on the same seeds, with a 95% paired bootstrap interval."
-        if any(0 < interval.n < 20 for interval in comparisons.values()):
-            caption += " With fewer than 20 seeds the intervals are too narrow."
+        caption = "Test error minus ERM's on the same seeds, with a 95% interval over seeds."
         frame = by_problem(
             lambda c: (
                 {"": format_interval(comparisons[c], config.seeds)} if c in comparisons else {}
@@ -151,6 +150,12 @@ def _notes(config: Config, outcomes: dict[Cell, Outcome]) -> list[str]:
             "isr_mean needs more environments than spurious features. Without them it keeps "
             "an arbitrary part of the directions that do not vary."
         )
+    for cell, outcome in outcomes.items():
+        if late := never_on(outcome.results, config.steps).sum():
+            notes.append(
+                f"{cell.algorithm} never comes on in {late} of its {config.draws} draws, which are "
+                "left out."
+            )
     missing: dict[tuple[str, str], int] = {}
     for cell, outcome in outcomes.items():
         key = cell.problem, cell.algorithm
