@@ -200,7 +200,7 @@ def graph_meanings(graphs: Graphs) -> np.ndarray:
     parts = [np.sort(own, axis=1) for own in degrees]
     if graphs.mask is None and np.array_equal(nodes, _one_hot(degrees[0])):
         return np.hstack(parts)
-    is_real = np.ones(nodes.shape[:2], bool) if graphs.mask is None else np.asarray(graphs.mask)
+    is_real = np.ones(nodes.shape[:2], bool) if graphs.mask is None else np.asarray(graphs.mask) > 0
     parts.append(is_real.sum(axis=1, keepdims=True))
     runs = np.clip(_FEATURE_NUMBERS // nodes.shape[2], 1, nodes.shape[1])
     for feature in np.moveaxis(nodes, 2, 0):

@@ -60,7 +60,8 @@ def rho(distances):
 @pytest.mark.parametrize("distance", [None, "hamming"])
 def test_graphs_are_compared_by_sorted_degrees_and_have_no_posdis(distance):
     made = {"game": "graph", "objects": 40, "nodes": 7}
-    given = {"data": data.graph_world(jax.random.key(1), 40, 7)}
+    graphs = data.graph_world(jax.random.key(1), 40, 7).objects
+    given = {"data": data.World(graphs, graphs.adjacency.sum(axis=-1))}
     world, found, text = measured(**(given if distance else made), meaning_distance=distance)
     degrees = np.sort(world.objects.adjacency.sum(axis=-1))
     assert found["topsim"] == rho(pdist(degrees, distance or "cityblock"))

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -56,8 +55,11 @@ def of_world(world: data.World, config: Config) -> Symbolic:
         if config.meaning_distance:
             raise InputError("meaning_distance needs meanings, and this World has none.")
         return Symbolic(world)
-    if _means_its_graphs(world):
-        return of_graphs(world, config)
+    if isinstance(graphs := world.objects, Graphs):
+        # Meanings that only describe the graphs themselves must not depend on the nodes' order.
+        free, degrees = graph_meanings(graphs), np.sum(graphs.adjacency, axis=-1)
+        if any(np.array_equal(world.meanings, own) for own in (free, degrees)):
+            return of_graphs(world._replace(meanings=free), config)
     codes, numbers, _ = read_attributes(world.meanings, quantities=False)
     names = [*map(str, range(codes.shape[1]))]
     stated = _stated(config, names, "attribute of the World")
@@ -178,9 +180,3 @@ def _kinds_note(attributes: Attributes, names: list[str], what: str) -> list[str
     ]
     note = f"Of the {what}, those with numbers were read {'; '.join(parts)}."
     return [f"{note} The fields numeric and categorical change that."] if parts else []
-
-
-def _means_its_graphs(world: Any) -> bool:
-    """Whether it is a world of `graph_world` or `adjacency_world`."""
-    is_graphs = isinstance(world.objects, Graphs)
-    return is_graphs and np.array_equal(world.meanings, graph_meanings(world.objects))

@@ -60,8 +60,8 @@ class Meanings(NamedTuple):
             "penalises the encoders that ignore it. Launch again for a topsim that is free of it.",
         }
         text = (
-            "Topsim compares the edit distance between messages with the "
-            f"{self.distance} distance between meanings: {DISTANCES[self.distance]}."
+            "Topsim compares the edit distance between messages with a distance between meanings, "
+            f"which is {DISTANCES[self.distance]}."
         )
         return f"{text} {of_kind.get(self.kind, '')}".strip()
 
