@@ -15,6 +15,7 @@ from ood_jax.launch.flags import FLAGS, parse, parse_shard
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import STUDIES, Study, dro
 from ood_jax.sweep import program_cache
+from ood_jax.sweep.workdir import Workdir
 
 
 def execute(arguments: list[str], imported_after: float | None = None) -> None:
@@ -22,6 +23,10 @@ def execute(arguments: list[str], imported_after: float | None = None) -> None:
     fields = {f.name for study in STUDIES.values() for f in dataclasses.fields(study.config_type)}
     words, overrides = parse(arguments, fields)
     command = choose(words[0] if words else "", [*STUDIES, "report", "predict"], "study or command")
+    if FLAGS.launch and command != "report":
+        raise InputError("--launch is for `ood-jax report`.")
+    if FLAGS.reuse_stale and command not in STUDIES:
+        raise InputError(f"--reuse_stale is for running a study, not for `ood-jax {command}`.")
     if command == "report":
         _report(words[1:], overrides)
     elif command == "predict":
@@ -41,11 +46,11 @@ def _run(study: Study, overrides: dict[str, str], shard: tuple[int, int]) -> Non
     workdir = FLAGS.workdir or f"results/{study.name}-{pathlib.Path(FLAGS.config).stem.casefold()}"
     config = resolve(study, FLAGS.config, overrides)
     if FLAGS.dry_run:
-        print(study.dry_run(config, workdir, shard=shard))
+        print(study.dry_run(config, workdir, shard=shard, reuse_stale=FLAGS.reuse_stale))
         return
-    report = study.run(config, workdir, shard=shard)
+    report = study.run(config, workdir, shard=shard, reuse_stale=FLAGS.reuse_stale)
     if jax.process_index() == 0:
-        _show(report, workdir)
+        _show(report, workdir, is_written=Workdir(workdir).describes(report.results))
     effort = report.results.effort
     if report.results.trials:
         print(
@@ -61,11 +66,12 @@ def _report(words: list[str], overrides: dict[str, str]) -> None:
             "`ood-jax report` takes one workdir and nothing else. To change a setting, run the "
             "study again: it repeats no finished run."
         )
-    results = sweep.load(folders[0])
+    results = sweep.load(folders[0], FLAGS.launch)
     study = STUDIES.get(str(results.about.get("study"))) if "config" in results.about else None
     report = study.report(results) if study else sweep_report(results)
-    write_report(report, folders[0])
-    _show(report, folders[0])
+    folder = f"{folders[0].rstrip('/')}/launches/{FLAGS.launch}" if FLAGS.launch else folders[0]
+    write_report(report, folder)
+    _show(report, folder)
 
 
 def _predict(words: list[str], overrides: dict[str, str]) -> None:
@@ -79,6 +85,11 @@ def _predict(words: list[str], overrides: dict[str, str]) -> None:
     print(to_csv(model.predict(paths[1], FLAGS.method)), end="")
 
 
-def _show(report: Report, workdir: str) -> None:
+def _show(report: Report, workdir: str, is_written: bool = True) -> None:
     print(report.to_markdown(tables=report.headlines))
+    if not (is_written and (Workdir(workdir).path / "report.html").exists()):
+        raise InputError(
+            f"This report is not in {workdir}, which was removed or taken over by another launch. "
+            "Run the command again to write it."
+        )
     print(f"Tables and plots: {workdir.rstrip('/')}/report.html")

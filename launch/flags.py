@@ -18,6 +18,10 @@ flags.DEFINE_string(
     "workdir", None, "A folder or bucket; results/STUDY-CONFIG by default.", **_OURS
 )
 flags.DEFINE_bool("dry_run", False, "Print the runs, compilations and memory, and stop.", **_OURS)
+flags.DEFINE_bool(
+    "reuse_stale", False, "Accept runs that other code computed; every table says so.", **_OURS
+)
+flags.DEFINE_integer("launch", None, "For report: an earlier launch, from 1.", 1, **_OURS)
 flags.DEFINE_string("method", "dro", "For predict: dro or erm.", **_OURS)
 flags.DEFINE_string("shard", "0/1", "I/N: do the I-th of N shares, counting from 0.", **_OURS)
 flags.DEFINE_integer("cpu_devices", None, "CPU devices; one per core by default.", 1, 1024, **_OURS)

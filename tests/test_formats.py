@@ -26,10 +26,11 @@ def written(request, tmp_path, monkeypatch):
     return folder
 
 
-def run_again(workdir):
+def run_again(workdir, reuse_stale=True):
     about = json.loads(pathlib.Path(workdir, "config.json").read_text())["about"]
     study = STUDIES[about["study"]]
-    return study.run(resolve(study, "smoke", about["config"]), workdir, progress=False).results
+    config = resolve(study, "smoke", about["config"])
+    return study.run(config, workdir, progress=False, reuse_stale=reuse_stale).results
 
 
 @pytest.mark.parametrize("study", STUDIES_OF_FORMAT_1.split())
@@ -41,9 +42,18 @@ def test_a_workdir_gives_its_summary_again(written, study):
 
 
 @pytest.mark.parametrize("study", ["linear", "domains", "dro", "vision", "games"])
-def test_no_finished_run_is_trained_again(written, study):
+def test_no_finished_run_is_trained_again_if_stale_runs_are_accepted(written, study):
     results = run_again(study)
     assert (results.effort.runs, results.missing) == (0, 0)
+    assert results.stale == len(results.records)
+
+
+def test_runs_without_a_programs_hash_are_trained_again_and_stay_readable(written, caplog):
+    before = sweep.load("linear")
+    results = run_again("linear", reuse_stale=False)
+    assert (results.effort.runs, results.stale) == (2, 0)
+    assert "2 computed by ood_jax 0.1.0+308db5b5, which kept no hash" in caplog.text
+    assert sweep.load("linear", launch=1).records == before.records
 
 
 @pytest.mark.parametrize("study", ["linear", "domains"])
@@ -57,10 +67,11 @@ def test_a_checkpoint_resumes_to_the_result_of_an_unbroken_run(written, study, m
 
     monkeypatch.setattr(Checkpoints, "restore", watched)
     resumed, unbroken = run_again(f"{study}_stopped"), sweep.load(study)
-    assert set(restored) == set(unbroken.records)
-    for run_id, record in unbroken.records.items():
-        for name, values in record.metrics.items():
-            np.testing.assert_allclose(resumed.records[run_id].metrics[name], values, 1e-4, 1e-5)
+    assert set(restored) == set(resumed.records)
+    assert resumed.stale == len(unbroken.records)
+    for record, expected in zip(resumed.records.values(), unbroken.records.values(), strict=True):
+        for name, values in expected.metrics.items():
+            np.testing.assert_allclose(record.metrics[name], values, 1e-4, 1e-5)
 
 
 def test_a_dro_model_predicts_as_it_did(written):

@@ -14,7 +14,7 @@ USAGE = """\
 Usage:
   ood-jax STUDY [--config=NAME|FILE.py] [--config.FIELD=VALUE ...] [--workdir=DIR] [--dry_run]
   ood-jax STUDY --help
-  ood-jax report DIR
+  ood-jax report DIR [--launch=N]
   ood-jax predict DIR TABLE [--method=dro|erm] > predictions.csv    after the dro study
 
 Lists are comma-separated. Running a command again resumes it. A field's value in the default

@@ -3,6 +3,7 @@
 import base64
 import collections
 import dataclasses
+import functools
 import io
 import json
 import re
@@ -16,7 +17,7 @@ from matplotlib.figure import Figure
 
 from ood_jax.analysis.text import escape_latex, escape_markdown, to_csv, to_latex, to_markdown
 from ood_jax.sweep import Results
-from ood_jax.sweep.workdir import write_atomically
+from ood_jax.sweep.files import write_outputs
 
 _ENCODED = re.compile(r'"(iVBORw0KGgo|/9j/)[^"]*"')  # A PNG or JPEG in base 64, which no one reads.
 
@@ -61,22 +62,41 @@ class Report:
 
     @property
     def warnings(self) -> list[str]:
-        """Which runs are missing or diverged, and whether several versions made them."""
+        """Which runs are missing, diverged or stale."""
         results, total = self.results, self.results.status.size
         warnings = []
         if results.missing:
             warnings.append(f"Incomplete: {results.missing:,} of {total:,} runs are missing.")
         if diverged := np.count_nonzero(results.status == "diverged"):
             warnings.append(f"{diverged:,} of {total:,} runs diverged, and are in no mean.")
-        if len(builds := {b for record in results.records.values() for b in record.builds}) > 1:
-            warnings.append(f"The runs come from several versions: {', '.join(sorted(builds))}.")
-        return warnings
+        return [*warnings, *self.code_warnings]
+
+    @functools.cached_property
+    def code_warnings(self) -> list[str]:
+        """Whether the runs may come from different code. Each table's caption repeats these."""
+        if stale := self.results.stale:
+            return [
+                f"Stale: {stale:,} of {len(self.results.records):,} runs were computed by other "
+                "code, and accepted with reuse_stale."
+            ]
+        # Only a hash of the program shows that two versions computed the same.
+        unhashed = [r for r in self.results.records.values() if "code" not in r.config]
+        names = {
+            (name, version)
+            for record in unhashed
+            for name, listed in record.versions.items()
+            for version in listed.split()
+        }
+        counts = collections.Counter(name for name, _ in names)
+        mixed = [f"{name} {version}" for name, version in sorted(names) if counts[name] > 1]
+        return [f"The runs come from several versions: {', '.join(mixed)}."] if mixed else []
 
     def to_markdown(self, tables: int | None = None) -> str:
         """The warnings, the first `tables` tables (or all), and the notes."""
         parts = [f"**{escape_markdown(warning)}**" for warning in self.warnings]
         for title, caption, cells in self.tables[:tables]:
-            parts += [f"## {escape_markdown(title)}", escape_markdown(caption), to_markdown(cells)]
+            text = escape_markdown(" ".join([caption, *self.code_warnings]))
+            parts += [f"## {escape_markdown(title)}", text, to_markdown(cells)]
         if self.notes:
             parts.append("\n".join(f"- {escape_markdown(note)}" for note in self.notes))
         return "\n\n".join(parts) + "\n"
@@ -93,17 +113,24 @@ class Report:
 
 
 def write_report(report: Report, workdir: epath.PathLike) -> None:
-    """Writes the CSV files, table.md, table.tex, the plots and a self-contained report.html."""
+    """Writes the CSV files, table.md, table.tex, the plots and a self-contained report.html.
+
+    If any run is stale, each CSV file has a first column `stale_runs` with their number.
+    """
+    stale = report.results.stale
+    frames = {
+        name: frame.assign(stale_runs=stale)[["stale_runs", *frame]] if stale else frame
+        for name, frame in report.data.items()
+    }
     images = {plot.name: _to_png(plot.figure, report.warnings) for plot in report.plots}
     files: dict[str, str | bytes] = {
-        **{f"{name}.csv": to_csv(frame) for name, frame in report.data.items()},
+        **{f"{name}.csv": to_csv(frame) for name, frame in frames.items()},
         **{f"plot-{name}.png": image for name, image in images.items()},
         "table.md": report.to_markdown(),
         "table.tex": report.to_latex(),
         "report.html": _to_html(report, images),
     }
-    for name, content in files.items():
-        write_atomically(epath.Path(workdir).expanduser() / name, content)
+    write_outputs(epath.Path(workdir).expanduser(), files)
 
 
 def _to_png(figure: Figure, warnings: list[str]) -> bytes:

@@ -1,6 +1,8 @@
 """What every study has."""
 
 import dataclasses
+import functools
+import inspect
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -13,7 +15,8 @@ from etils import epath
 from ood_jax import sweep
 from ood_jax.analysis import Report, write_report
 from ood_jax.errors import InputError, require_count
-from ood_jax.sweep.workdir import Workdir, write_atomically
+from ood_jax.sweep.files import write_outputs
+from ood_jax.sweep.workdir import Workdir
 
 _LOGGER = logging.getLogger(__name__)
 Kept = TypeVar("Kept")
@@ -81,11 +84,31 @@ class Plan(NamedTuple):
     about: dict[str, Any]
 
 
+def for_one_launch(config: Any) -> Any:
+    """A copy of a config that has read nothing yet, and keeps what it reads.
+
+    A user's own config keeps nothing, since its files may change before it is run again.
+    """
+    if "_plans" in vars(config):
+        return config
+    fresh = object.__new__(type(config))
+    kept = (name for name, _ in inspect.getmembers(type(config), _is_cached))
+    vars(fresh).update(vars(config), _plans={})
+    for name in kept:
+        vars(fresh).pop(name, None)
+    return fresh
+
+
+def _is_cached(member: Any) -> bool:
+    return isinstance(member, functools.cached_property)
+
+
 def kept_plan(config: Any, make: Callable[[Any], Kept]) -> Kept:
-    """`make(config)`, made once and kept with the config, as its data is."""
-    if "_plan" not in vars(config):
-        vars(config)["_plan"] = make(config)
-    return vars(config)["_plan"]
+    """`make(config)`, made once in a launch."""
+    config = for_one_launch(config)
+    if make not in config._plans:
+        config._plans[make] = make(config)
+    return config._plans[make]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -112,7 +135,7 @@ class Study:
 
     `describe` gives what the report needs to know of the data, which it finds in `about["data"]`.
     `export` gives the text of further files by name, and may read the data as a report may not.
-    `files` names those, and any other of the study's own that a changed launch must remove.
+    `files` names those and its own CSV files, so that a folder which already has them is refused.
     """
 
     name: str
@@ -131,8 +154,13 @@ class Study:
         *,
         shard: tuple[int, int] = (0, 1),
         progress: bool = True,
+        reuse_stale: bool = False,
     ) -> Report:
-        """Trains the runs that the workdir lacks, and writes the report there."""
+        """Trains the runs that the workdir lacks, and writes the report there.
+
+        The data is read anew in every call. The other arguments are those of `sweep.sweep`.
+        """
+        config = for_one_launch(config)
         results = sweep.sweep(
             **self._arguments(config),
             workdir=workdir,
@@ -140,22 +168,27 @@ class Study:
             checkpoint_seconds=config.checkpoint_seconds,
             progress=progress,
             about=self.about(config),
+            reuse_stale=reuse_stale,
         )
         report = self.report(results)
         if workdir is None or jax.process_index() != 0:
             return report
-        if not Workdir(workdir).describes(results):
+        folder = Workdir(workdir)
+        if not folder.describes(results):
             _LOGGER.warning(
-                "Another launch has taken over %s, so the report there is its.", workdir
+                "Another launch has taken over %s, or it was removed, so this report is not there.",
+                workdir,
             )
             return report
         write_report(report, workdir)
         # The last shard may have ended meanwhile, and its report must not lose to this one.
-        if results.missing and not (latest := Workdir(workdir).catch_up(results)).missing:
-            report = self.report(latest)
-            write_report(report, workdir)
-        for name, text in (self.export(config, report.results) if self.export else {}).items():
-            write_atomically(Workdir(workdir).path / name, text)
+        if results.missing:
+            latest = dataclasses.replace(sweep.load(workdir), effort=results.effort)
+            if not latest.missing and latest.trials == results.trials:
+                report = self.report(latest)
+                write_report(report, workdir)
+        if self.export:
+            write_outputs(folder.path, self.export(config, report.results))
         return report
 
     def dry_run(
@@ -164,9 +197,11 @@ class Study:
         workdir: epath.PathLike | None = None,
         *,
         shard: tuple[int, int] = (0, 1),
+        reuse_stale: bool = False,
     ) -> str:
         """Says what `run` would train and compile, and the memory that it would need."""
-        return sweep.dry_run(**self._arguments(config), workdir=workdir, shard=shard)
+        arguments = self._arguments(for_one_launch(config))
+        return sweep.dry_run(**arguments, workdir=workdir, shard=shard, reuse_stale=reuse_stale)
 
     def about(self, config: Any) -> dict[str, Any]:
         """What a workdir keeps of the config and its data."""

@@ -7,7 +7,7 @@ after it, lists their ids. Runs are restored by id, so the next launch may chunk
 import json
 import logging
 import uuid
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,8 +15,9 @@ import numpy as np
 from etils import epath
 
 from ood_jax.errors import InputError
+from ood_jax.sweep.files import matching, write_atomically, writing
 from ood_jax.sweep.records import FORMAT_VERSION
-from ood_jax.sweep.workdir import matching, require_known_format, write_atomically, writing
+from ood_jax.sweep.workdir import require_known_format
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -30,7 +31,13 @@ class Snapshot(NamedTuple):
 
 
 class Checkpoints:
-    """The checkpoints in a workdir. `steps` says how far each saved run has come."""
+    """The checkpoints in a workdir.
+
+    Attributes:
+        steps: How far each saved run has come.
+        settings: The `settings_id` of each trial that has a saved run.
+        adopted: The runs that will resume from the checkpoint of a stale run.
+    """
 
     def __init__(self, workdir: epath.Path) -> None:
         # Orbax needs an absolute path, and resolving a bucket's would make it a local one.
@@ -41,21 +48,45 @@ class Checkpoints:
                 index = json.loads(path.read_bytes())
             except (OSError, ValueError):
                 continue
-            require_known_format(index, path)
-            self._indexes[path.stem] = index
+            if isinstance(index, dict) and "format_version" in index:
+                require_known_format(index, path)
+                self._indexes[path.stem] = index
         by_step = sorted(self._indexes.items(), key=lambda item: item[1]["step"])
         self._places = {
             run: (name, row) for name, index in by_step for row, run in enumerate(index["run_ids"])
         }
         self.steps = {run: self._indexes[name]["step"] for run, (name, _) in self._places.items()}
         self._builds = {name: index["builds"] for name, index in by_step}
+        # Where an index has no settings, they were all that its ids hashed.
+        self.settings = {trial: trial for trial in (run.partition("-")[0] for run in self.steps)}
+        for _, index in by_step:
+            self.settings |= index.get("settings", {})
+        self.adopted: set[str] = set()
+
+    def adopt(self, run: str, stale_runs: Iterable[str], metrics: Collection[str]) -> None:
+        """Lets a run with no checkpoint resume the furthest of these that has its metrics."""
+        usable = [
+            stale
+            for stale in stale_runs
+            if stale in self.steps
+            and {*self._indexes[self._places[stale][0]]["metrics"]} == {*metrics}
+        ]
+        if usable and run not in self.steps:
+            furthest = max(usable, key=self.steps.__getitem__)
+            self.steps[run], self._places[run] = self.steps[furthest], self._places[furthest]
+            self.adopted.add(run)
 
     def builds(self, run_ids: Iterable[str]) -> list[str]:
         """The versions of ood_jax that trained these runs' checkpoints."""
         return sorted({build for run in run_ids for build in self._builds[self._places[run][0]]})
 
     def save(
-        self, run_ids: Sequence[str], step: int, snapshot: Snapshot, builds: list[str]
+        self,
+        run_ids: Sequence[str],
+        step: int,
+        snapshot: Snapshot,
+        builds: list[str],
+        settings: Mapping[str, str],
     ) -> None:
         """Saves the runs, which these versions of ood_jax have trained."""
         name = uuid.uuid4().hex
@@ -65,11 +96,12 @@ class Checkpoints:
             "step": step,
             "builds": builds,
             "run_ids": list(run_ids),
+            "settings": dict(settings),
             "metrics": list(snapshot.metrics),
             "arrays": [[array.shape, array.dtype.name] for array in arrays],
         }
         with writing(self._folder):
-            self._folder.mkdir(exist_ok=True)
+            self._folder.mkdir(parents=True, exist_ok=True)
         try:
             # Orbax refuses empty arrays; the index has all there is to know of them.
             tree = {str(number): array for number, array in enumerate(arrays) if array.size}

@@ -16,14 +16,15 @@ from etils import epath
 
 from ood_jax.errors import InputError, require_count
 from ood_jax.progress import progress_bar
+from ood_jax.sweep import stale
 from ood_jax.sweep.checkpoints import Checkpoints
 from ood_jax.sweep.execute import Executor
 from ood_jax.sweep.experiment import Data
-from ood_jax.sweep.hosts import exchange_records
+from ood_jax.sweep.hosts import exchange_records, pool_accepted
 from ood_jax.sweep.identity import Describer
 from ood_jax.sweep.memory import Fitter, bytes_needed, format_bytes
 from ood_jax.sweep.plan import Experiments, Family, Plan, Work
-from ood_jax.sweep.records import Results, versions
+from ood_jax.sweep.records import Results
 from ood_jax.sweep.workdir import Workdir
 
 _LOGGER = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ def sweep(
     checkpoint_seconds: float = 60.0,
     progress: bool = True,
     about: Mapping[str, Any] | None = None,
+    reuse_stale: bool = False,
 ) -> Results:
     """Runs every experiment on every seed, on all local devices and all `jax.distributed` hosts.
 
@@ -66,6 +68,8 @@ def sweep(
         checkpoint_seconds: The least time between checkpoints of a chunk.
         progress: Whether to show a bar on standard error.
         about: Settings or notes to store in config.json.
+        reuse_stale: Whether to accept runs and checkpoints that have these settings and data, but
+            were computed by other code. `Results.stale` counts them, and every table says so.
 
     Raises:
         InputError: For a setting that cannot be used, a run that cannot fit, or a failed write.
@@ -79,17 +83,25 @@ def sweep(
     if not checkpoint_seconds >= 0:
         raise InputError(f"checkpoint_seconds must be at least 0, not {checkpoint_seconds!r}.")
     fitter, share = Fitter(chunk_size, memory_gb), _share_of_this_host(shard)
-    plan = _plan(experiments, seeds, data, workdir)
+    plan = _plan(experiments, seeds, data, workdir, progress)
     description = Describer()(about or {})
     with _opened(workdir) as folder:
         folder.check(description)
         _catch_up(plan, folder)
         checkpoints = Checkpoints(folder.path)
-        _warn_of_other_code(plan, folder, checkpoints)
-        work = plan.work(folder.records, checkpoints.steps, share)
+        if reuse_stale:
+            accepted = stale.acceptable(plan, folder, checkpoints)
+            folder.accept(pool_accepted(accepted) if jax.process_count() > 1 else accepted)
+            _catch_up(plan, folder)
+            stale.adopt_checkpoints(plan, checkpoints)
+        finished = folder.finished(plan.configs, plan.seeds)
+        work = plan.work(finished, checkpoints.steps, share)
         runs = _count_runs(work)
-        if progress and (finished := sum(run in folder.records for run in plan.run_ids)):
-            print(f"Runs already finished: {finished:,} of {len(plan.run_ids):,}", file=sys.stderr)
+        if progress and finished:
+            total = len(plan.run_ids)
+            print(f"Runs already finished: {len(finished):,} of {total:,}", file=sys.stderr)
+        if runs and (notice := stale.not_reused(plan, folder)):
+            _LOGGER.warning(notice)
 
         began = time.perf_counter()
         jobs = fitter.jobs(work, progress)
@@ -107,6 +119,7 @@ def sweep(
             )
             effort = dataclasses.replace(executor.run(jobs), compile_seconds=compile_seconds)
 
+        folder.restore()
         _catch_up(plan, folder)
         checkpoints.delete_outdated(folder.records)
         results = folder.results(plan.trials, plan.seeds, description)
@@ -125,23 +138,29 @@ def dry_run(
     chunk_size: int | None = None,
     memory_gb: float | None = None,
     shard: tuple[int, int] = (0, 1),
+    reuse_stale: bool = False,
 ) -> str:
     """Says what `sweep` would do with these arguments: its runs, compilations and memory.
 
     It compiles, to learn the memory, but trains nothing and writes nothing to the workdir.
     """
     fitter, share = Fitter(chunk_size, memory_gb), _share_of_this_host(shard)
-    plan = _plan(experiments, seeds, data, workdir)
+    plan = _plan(experiments, seeds, data, workdir, progress=True)
     with _opened(workdir) as folder:
         folder.check()
         folder.refresh(plan.configs)
-        work = plan.work(folder.records, Checkpoints(folder.path).steps, share)
+        checkpoints = Checkpoints(folder.path)
+        if reuse_stale:
+            folder.accept(stale.acceptable(plan, folder, checkpoints))
+            folder.refresh(plan.configs)
+            stale.adopt_checkpoints(plan, checkpoints)
+    finished = folder.finished(plan.configs, plan.seeds)
+    work = plan.work(finished, checkpoints.steps, share)
     jobs = fitter.jobs(work, progress=True)
-    finished = sum(run in folder.records for run in plan.run_ids)
     compilations = {id(executable) for job in jobs for executable in job.executables}
     lines = [
         f"Runs: {len(plan.run_ids):,} ({len(plan.configs):,} settings by {len(plan.seeds):,} "
-        f"seeds); {finished:,} finished, {_count_runs(work):,} to do here",
+        f"seeds); {len(finished):,} finished, {_count_runs(work):,} to do here",
         f"Compilations: {len(compilations)}",
         f"Memory: {format_bytes(max(map(bytes_needed, jobs), default=0))} at most, of a budget of "
         f"{format_bytes(fitter.budget)}",
@@ -153,13 +172,17 @@ def dry_run(
             f"to {layout.devices * layout.runs_per_device:,}; {jax.local_devices()[0].device_kind} "
             f"devices: {layout.devices}; memory: {format_bytes(bytes_needed(job))}"
         )
-    return "\n".join(lines)
+    return "\n".join([*lines, stale.not_reused(plan, folder)]).rstrip()
 
 
 def _plan(
-    experiments: Experiments, seeds: int | Iterable[int], data: Data, workdir: epath.PathLike | None
+    experiments: Experiments,
+    seeds: int | Iterable[int],
+    data: Data,
+    workdir: epath.PathLike | None,
+    progress: bool,
 ) -> Plan:
-    plan = Plan(experiments, seeds, data)
+    plan = Plan(experiments, seeds, data, progress)
     if plan.calls_host and workdir is not None:
         raise InputError(
             "A run uses a host callback, so a workdir could not tell when its results are stale. "
@@ -191,18 +214,6 @@ def _catch_up(plan: Plan, folder: Workdir) -> None:
         exchange_records(plan, folder)
     else:
         folder.refresh(plan.configs)
-
-
-def _warn_of_other_code(plan: Plan, folder: Workdir, checkpoints: Checkpoints) -> None:
-    ours = versions()["ood_jax"]
-    builds = {build for record in folder.records.values() for build in record.builds}
-    builds.update(checkpoints.builds(run for run in plan.run_ids if run in checkpoints.steps))
-    if others := builds - {ours}:
-        _LOGGER.warning(
-            "Reusing runs from ood_jax %s; this is %s. To repeat them, use a new workdir.",
-            ", ".join(sorted(others)),
-            ours,
-        )
 
 
 def _count_runs(work: dict[Family, Work]) -> int:

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ import numpy as np
 
 from ood_jax.sweep.checkpoints import Checkpoints, Snapshot
 from ood_jax.sweep.experiment import Data
-from ood_jax.sweep.identity import run_id
+from ood_jax.sweep.identity import mixed_id, run_id, settings_id
 from ood_jax.sweep.layout import Row
 from ood_jax.sweep.lowering import EVERYWHERE
 from ood_jax.sweep.plan import Program
@@ -29,6 +29,7 @@ class Chunk:
     def __init__(self, job: Job, block: list[Row], program: Program, start: int) -> None:
         self.program, self.start = program, start
         self.builds = [versions()["ood_jax"]]
+        self.mixed: Container[str] = ()  # The runs that other code began.
         width = job.layout.widths[program]
         rows = _padded(block, job.layout.rows)
         self.seeds = np.array([row.seed for row in rows], np.uint32)
@@ -41,6 +42,14 @@ class Chunk:
         seeds = np.broadcast_to(self.seeds[:, None], self.positions.shape)[where].ravel().tolist()
         lanes = zip(seeds, self.positions[where].ravel().tolist(), strict=True)
         return [(run_id(self.program.ids[trial], seed), seed, trial) for seed, trial in lanes]
+
+    def stored(self) -> Iterator[tuple[str, int, dict[str, Any]]]:
+        """The trial id, seed and config under which each real run is stored."""
+        for run, seed, trial in self.runs(self.is_real):
+            trial_id, config = self.program.ids[trial], self.program.configs[trial]
+            if run in self.mixed:
+                trial_id, config = mixed_id(trial_id), config | {"code": "mixed"}
+            yield trial_id, seed, config
 
 
 @dataclasses.dataclass
@@ -124,8 +133,10 @@ class Executor:
             must_stop = self.stopping.is_set()
             is_due = time.monotonic() - saved_at >= self.checkpoint_seconds
             if self.checkpoints and (must_stop or is_due):
-                run_ids = [run for run, _, _ in chunk.runs(chunk.is_real)]
-                self.checkpoints.save(run_ids, stop, snapshot(state), chunk.builds)
+                run_ids = [run_id(trial_id, seed) for trial_id, seed, _ in chunk.stored()]
+                configs = {trial_id: config for trial_id, _, config in chunk.stored()}
+                settings = {trial_id: settings_id(config) for trial_id, config in configs.items()}
+                self.checkpoints.save(run_ids, stop, snapshot(state), chunk.builds, settings)
                 self.checkpoints.delete_outdated(self.workdir.records)
                 saved_at = time.monotonic()
             if must_stop:
@@ -141,6 +152,7 @@ class Executor:
             saved = jax.tree.map(lambda array: array.reshape(*lanes, *array.shape[1:]), saved)
             if saved and _kinds(saved.state) == _kinds(shapes):
                 chunk.builds = sorted({*chunk.builds, *self.checkpoints.builds(run_ids)})
+                chunk.mixed = self.checkpoints.adopted
                 return chunk.start, saved
         blank = [np.zeros(shape.shape, shape.dtype) for shape in shapes]
         return 0, Snapshot(blank, {}, np.zeros(lanes, bool))
@@ -183,16 +195,16 @@ def _to_records(chunk: Chunk, finished: Snapshot, device: str) -> list[Record]:
     metrics = {name: _to_lists(values) for name, values in finished.metrics.items()}
     return [
         Record(
-            run_id=run,
+            run_id=run_id(trial_id, seed),
             seed=seed,
             status="diverged" if finished.diverged[index] else "ok",
             steps=steps,
             metrics={name: values[index] for name, values in metrics.items()},
-            config=chunk.program.configs[trial],
+            config=config,
             versions=made_by,
             device=device,
         )
-        for index, (run, seed, trial) in enumerate(chunk.runs(chunk.is_real))
+        for index, (trial_id, seed, config) in enumerate(chunk.stored())
     ]
 
 

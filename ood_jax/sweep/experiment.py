@@ -1,6 +1,7 @@
 """One run, as a pure function of a key."""
 
 import abc
+import dataclasses
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -75,6 +76,26 @@ class SharedData(struct.PyTreeNode):
         return self.arrays, self.generator(key, self.arrays)
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class RunData:
+    """A trial's generator, which takes a run's key and gives that run's data.
+
+    The generator itself takes a key that is derived from the run's. Given the run's own, it would
+    draw another split, whose validation rows the run has trained on.
+    """
+
+    source: Callable[[Array], Data]
+
+    def __call__(self, key: Array) -> Data:
+        return self.source(_stream(key, "data"))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.source, name)
+
+
 def repeat(
     step: Callable[[Array, State], State], key: Array, state: State, start: Step, stop: Step
 ) -> State:
@@ -100,7 +121,7 @@ def run(experiment: Experiment, key: Array, data: Data = None) -> tuple[State, M
         The last state, and each metric stacked over `experiment.evaluation_steps`. Those of
         `conclude` have a first axis of 1.
     """
-    data = generate(data, key) if callable(data) else data
+    data = generate(data, key)
     state = initial_state(experiment, key, data)
     stops = experiment.evaluation_steps
     if len(stops) == 1:
@@ -115,9 +136,18 @@ def run(experiment: Experiment, key: Array, data: Data = None) -> tuple[State, M
     return state, metrics | jax.tree.map(lambda metric: metric[None], last)
 
 
-def generate(generator: Callable[[Array], Data], key: Array) -> Data:
-    """A run's data. It depends on no experiment, so experiments are compared on the same rows."""
-    return generator(_stream(key, "data"))
+def generate(data: Data, key: Array) -> Data:
+    """The data that `run(experiment, key, data)` trains and evaluates on.
+
+    It depends on no experiment, so experiments are compared on the same rows.
+
+    Args:
+        data: A pytree of arrays, which is returned as it is, or a function from a key to one.
+        key: The run's key: `jax.random.key(seed)` for a run of a sweep.
+    """
+    if not callable(data):
+        return data
+    return (data if isinstance(data, RunData) else RunData(data))(key)
 
 
 def initial_state(experiment: Experiment, key: Array, data: Data) -> State:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import inspect
 import json
 import math
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ood_jax.digests import array_bytes
 from ood_jax.errors import InputError
 from ood_jax.pytree import fields_of
 
@@ -59,10 +61,16 @@ class Describer:
         array = np.asarray(array, order="C")
         if array.size <= _MAX_LISTED_VALUES and array.dtype.kind in "biuf":
             return self(array.tolist())
-        checksum = hashlib.sha256(array.reshape(-1).view(np.uint8).data).hexdigest()
+        checksum = hashlib.sha256(array_bytes(array)).hexdigest()
         return {"shape": list(array.shape), "dtype": array.dtype.name, "sha256": checksum}
 
     def _object(self, value: Any) -> Any:
+        # A method or a wrapper has the same name whichever object it stands for.
+        if inspect.ismethod(value):
+            return {"method": value.__name__, "of": self(value.__self__)}
+        wrapped = getattr(value, "__wrapped__", None)
+        if wrapped is not None and not inspect.isfunction(wrapped):
+            return {"wrapper": type(value).__name__, "of": self(wrapped)}
         named = value if hasattr(value, "__qualname__") else type(value)
         if not str(getattr(named, "__module__", "")).startswith("ood_jax."):
             self.met_foreign_code = True
@@ -99,6 +107,16 @@ def jax_settings() -> dict[str, Any]:
 def digest(value: Any) -> str:
     """An 80-bit hash of a JSON value, in hexadecimal."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def settings_id(config: Mapping[str, Any]) -> str:
+    """A hash of what a trial was asked to do, whatever code did it."""
+    return digest({name: value for name, value in config.items() if name != "code"})
+
+
+def mixed_id(trial_id: str) -> str:
+    """The id for a trial's runs that other code began, so that they never pass for its own."""
+    return digest([trial_id, "mixed"])
 
 
 def run_id(trial_id: str, seed: int) -> str:

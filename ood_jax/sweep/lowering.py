@@ -10,8 +10,8 @@ from jax import Array
 from jax._src.interpreters import mlir
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from ood_jax.digests import primitives
 from ood_jax.sweep import convolutions, lapack, program_cache, threefry
-from ood_jax.sweep.traces import has_convolutions
 
 BY_ROW, EVERYWHERE = PartitionSpec("rows"), PartitionSpec()
 
@@ -55,7 +55,7 @@ def lower(
 
     def trace(jitted: Any, *shapes: Any) -> jax.stages.Traced:
         traced = jitted.trace(*shapes)
-        if is_batched and has_convolutions(traced):
+        if is_batched and jax.lax.conv_general_dilated_p.name in primitives(traced):
             raise SlowWhenBatched
         return traced
 

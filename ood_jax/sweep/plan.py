@@ -10,9 +10,11 @@ import jax
 import numpy as np
 
 from ood_jax.errors import InputError, require_count
+from ood_jax.progress import progress_bar
 from ood_jax.sweep.experiment import (
     Data,
     Experiment,
+    RunData,
     SharedData,
     State,
     generate,
@@ -23,7 +25,7 @@ from ood_jax.sweep.experiment import (
 from ood_jax.sweep.identity import Describer, digest, jax_settings, run_id
 from ood_jax.sweep.records import PlannedTrial
 from ood_jax.sweep.signature import flatten, stack
-from ood_jax.sweep.traces import trace
+from ood_jax.sweep.traces import Code, trace
 from ood_jax.sweep.trials import Function, Trial, grid
 
 MAX_RUNS = 5_000_000
@@ -40,7 +42,7 @@ class Source:
 
     data: Data
     description: Any
-    is_foreign: bool
+    values_id: str
     family: "Family"
     shared_id: str  # Equal for sources whose rows can be in one chunk.
 
@@ -50,11 +52,11 @@ class Program:
     """Distinct trials that differ in traced values only. A trial is named by its position."""
 
     example: Experiment
+    code: Code
     ids: list[str] = dataclasses.field(default_factory=list)
     configs: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     leaves: list[list[Any]] = dataclasses.field(default_factory=list)
     positions: dict[Source, list[int]] = dataclasses.field(default_factory=dict)
-    code: str | None = None
 
     @functools.cached_property
     def stacked(self) -> Experiment:
@@ -111,7 +113,13 @@ Work = dict[tuple[Source, int], dict[tuple[Program, int], list[int]]]
 class Plan:
     """Every run of a sweep: `trials` by `seeds`."""
 
-    def __init__(self, experiments: Experiments, seeds: int | Iterable[int], data: Data) -> None:
+    def __init__(
+        self,
+        experiments: Experiments,
+        seeds: int | Iterable[int],
+        data: Data,
+        progress: bool = False,
+    ) -> None:
         trials = _as_trials(experiments)
         self.seeds = _as_seeds(seeds, len(trials))
         self._families: dict[Any, Family] = {}
@@ -121,7 +129,12 @@ class Plan:
         self._settings = jax_settings()
         self.calls_host = False
         self.configs: dict[str, dict[str, Any]] = {}
-        self.trials = [self._add(t, data if t.data is None else t.data) for t in trials]
+        self.codes: dict[str, Code] = {}
+        self.trials: list[PlannedTrial] = []
+        with progress_bar("Planning", len(trials), "settings", progress) as bar:
+            for trial in trials:
+                self.trials.append(self._add(trial, data if trial.data is None else trial.data))
+                bar.update()
 
     @property
     def families(self) -> list[Family]:
@@ -162,36 +175,40 @@ class Plan:
                         yield program, source, self.seeds[seed], positions[trial]
 
     def _add(self, trial: Trial, data: Data) -> PlannedTrial:
-        source = self._source(data)
-        leaves, structure = flatten(trial.experiment, "experiment")
+        experiment = trial.experiment
+        source = self._source(data.source if isinstance(data, RunData) else data)
+        leaves, structure = flatten(experiment, "experiment")
         if (program := source.family.programs.get(structure)) is None:
-            _require_usable_length(trial.experiment)
-            program = source.family.programs[structure] = Program(trial.experiment)
-        describe = Describer()
-        config = {
-            "experiment": describe(trial.experiment),
-            "data": source.description,
-            "jax": self._settings,
-        }
-        if describe.met_foreign_code or source.is_foreign:
-            program.code = program.code or self._code(trial.experiment, source.data)
-            config["code"] = program.code
-        if describe.met_foreign_code:
-            # A user's pytree may hold leaves that are none of its fields.
-            config["leaves"] = digest(describe(leaves))
-        if (trial_id := digest(config)) not in self.configs:
-            self.configs[trial_id] = config
+            _require_usable_length(experiment)
+            program = Program(experiment, self._code(experiment, source.data))
+            source.family.programs[structure] = program
+        describe = Describer(self._checksums)
+        values = describe(leaves)
+        # No name enters the id: one name can hide different code, and a new name changes nothing.
+        computed = program.code.digest, experiment.steps, experiment.eval_every, self._settings
+        if (trial_id := digest([describe(computed), values, source.values_id])) not in self.configs:
+            config = {
+                "experiment": describe(experiment),
+                "data": source.description,
+                "jax": self._settings,
+                "code": program.code.digest,
+            }
+            if describe.met_foreign_code:
+                # A user's pytree may hold leaves that are none of its fields.
+                config["leaves"] = digest(values)
+            self.configs[trial_id], self.codes[trial_id] = config, program.code
             program.positions.setdefault(source, []).append(len(program.ids))
             program.ids.append(trial_id)
             program.configs.append(config)
             program.leaves.append(leaves)
         return PlannedTrial(trial_id, Describer()(trial.labels))
 
-    def _code(self, experiment: Experiment, data: Data) -> str:
+    def _code(self, experiment: Experiment, data: Data) -> Code:
         code = trace(experiment, data)
         self.calls_host |= code.calls_host
         # Programs that differ only inside their callbacks are still different programs.
-        return f"{code.digest}.{len(self.configs)}" if code.calls_host else code.digest
+        distinct = f"{code.digest}.{len(self.configs)}"
+        return code._replace(digest=distinct) if code.calls_host else code
 
     def _source(self, given: Data) -> Source:
         # Large arrays are hashed once. The trials keep `given` alive, so its id is not reused.
@@ -201,12 +218,12 @@ class Plan:
             leaves, structure = flatten(data, "data")
             family = self._families.setdefault(structure, Family(data))
             describe = Describer(self._checksums)
-            description = describe(given)
+            description, values_id = describe(given), digest(describe(leaves))
             if describe.met_foreign_code and leaves:
-                description = [description, digest(describe(leaves))]
-            shared_id = digest(Describer(self._checksums)(jax.tree.leaves(family.divide(data)[0])))
-            source = Source(data, description, describe.met_foreign_code, family, shared_id)
-            shared = self._sources.setdefault((family, digest(description)), source)
+                description = [description, values_id]
+            shared_id = digest(describe(jax.tree.leaves(family.divide(data)[0])))
+            source = Source(data, description, values_id, family, shared_id)
+            shared = self._sources.setdefault((family, values_id), source)
             self._sources_by_object[id(given)] = shared
         return self._sources_by_object[id(given)]
 

@@ -25,7 +25,7 @@ from jax import export
 
 import ood_jax
 from ood_jax.errors import InputError
-from ood_jax.sweep.workdir import write_atomically
+from ood_jax.sweep.files import write_atomically
 
 _LOGGER = logging.getLogger(__name__)
 _folder: epath.Path | None = None
@@ -57,23 +57,29 @@ def turn_off() -> None:
 
 def kept(key: Hashable, lower: Callable[[], export.Exported]) -> export.Exported | None:
     """The program with this key, which is lowered if it is new; or None if it cannot be kept."""
-    if _folder is None or (name := _name(key)) is None:
-        return None
-    path = _folder / name
-    # zlib's checksum makes a damaged file a missing one.
-    with contextlib.suppress(OSError, zlib.error):
-        return export.deserialize(bytearray(zlib.decompress(path.read_bytes())))
     try:
-        content = lower().serialize()
+        content = kept_bytes(key, "mlir", lambda: bytes(lower().serialize()))
     except (NotImplementedError, ValueError):
         # JAX cannot export every program. Any other error comes again when the caller lowers it.
         return None
+    # Also the first time, so that JAX's cache knows the program as a later launch will have it.
+    return export.deserialize(bytearray(content)) if content else None
+
+
+def kept_bytes(key: Hashable, kind: str, make: Callable[[], bytes]) -> bytes | None:
+    """What `make` gives for this key, which is called if it is new; or None if nothing is kept."""
+    if _folder is None or (name := _name(key)) is None:
+        return None
+    path = _folder / f"{name}.{kind}"
+    # zlib's checksum makes a damaged file a missing one.
+    with contextlib.suppress(OSError, zlib.error):
+        return zlib.decompress(path.read_bytes())
+    content = make()
     try:
         write_atomically(path, zlib.compress(content, 1))
     except InputError as error:
         _LOGGER.info("The program is not cached. %s", error)
-    # As a later launch will have it, so that JAX's cache knows it then.
-    return export.deserialize(content)
+    return content
 
 
 def _name(key: Hashable) -> str | None:

@@ -4,7 +4,7 @@ import concurrent.futures
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -28,7 +28,7 @@ from ood_jax.sweep.experiment import (
 from ood_jax.sweep.layout import Layout
 from ood_jax.sweep.lowering import BY_ROW, EVERYWHERE, lower
 from ood_jax.sweep.plan import Family, Program
-from ood_jax.sweep.signature import static_key
+from ood_jax.sweep.signature import shapes_key
 
 
 def size_in_bytes(shapes: Any) -> int:
@@ -233,7 +233,7 @@ class Compiler:
         if family.is_generated:
             rows = jax.vmap(functools.partial(_generated, family), (None, 0, 0))
             sources = _placed(family.divide(family.example)[1], mesh, layout.rows)
-            key = _key(mesh, seeds, family.shapes)
+            key = mesh.size, shapes_key(seeds, family.shapes)
             compiling = lower(rows, (data[0], sources, seeds), mesh, key=key)
             generator = Executable(self._pool.submit(compiling))
 
@@ -245,7 +245,8 @@ class Compiler:
             experiment = _placed(program.example, mesh, layout.rows, width)
             one_run = shapes_of(program.example), family.data_shapes
             # Families whose data has the same shapes share their programs.
-            if (key := (width, _key(mesh, experiment, seeds, data, one_run))) not in self._programs:
+            key = mesh.size, shapes_key(experiment, seeds, data, one_run)
+            if key not in self._programs:
                 shapes = *one_run, family.state_shapes(program)
                 is_carried = len(program.example.evaluation_steps) > 1
                 carried = jax.eval_shape(_pack, shapes[2]) if is_carried else []
@@ -270,13 +271,6 @@ class Compiler:
             programs[program] = self._programs[key]
             self._on_traced()
         return Job(family, layout, mesh, generator, programs)
-
-
-def _key(mesh: Mesh, *shapes: Any) -> Hashable:
-    """All that a trace can see of trees with these shapes."""
-    leaves, treedef = jax.tree.flatten(shapes)
-    types = [(leaf.shape, leaf.dtype, leaf.weak_type) for leaf in leaves]
-    return mesh.size, static_key(treedef), *types
 
 
 def _placed(tree: Any, mesh: Mesh, *leading: int) -> Any:

@@ -27,14 +27,14 @@ class Record(NamedTuple):
     """One finished run, and one line of a `runs/*.jsonl` file.
 
     Attributes:
-        run_id: A hash of `config`, then the seed.
+        run_id: A hash of the program and the values that it was given, then the seed.
         seed: The run's key is `jax.random.key(seed)`.
         status: "ok"; or "diverged" if at any evaluation its state held a NaN or a metric was not
             finite.
         steps: The steps at which it was evaluated.
         metrics: Each metric's values at those steps, or if it is from `conclude`, at the last
             alone. A value that is not finite is None.
-        config: The experiment, the data and the JAX settings.
+        config: The experiment, the data, the JAX settings and a hash of the program.
         versions: The libraries that ran it. If it was resumed under another ood_jax, both are
             named, with a space between.
         device: The kind of device that ran it.
@@ -109,6 +109,11 @@ class Results:
     def missing(self) -> int:
         """How many runs are not finished."""
         return int(np.count_nonzero(self.status == "missing"))
+
+    @property
+    def stale(self) -> int:
+        """How many runs were computed by other code, and accepted with `reuse_stale`."""
+        return sum(record.run_id != run for run, record in self.records.items())
 
     @functools.cached_property
     def metric_names(self) -> list[str]:

@@ -25,6 +25,12 @@ def flatten(tree: Any, what: str) -> tuple[list[Any], Hashable]:
     return leaves, (static_key(treedef), *(_kind(leaf, what) for leaf in leaves))
 
 
+def shapes_key(*shapes: Any) -> Hashable:
+    """All that a trace can see of trees with these shapes."""
+    leaves, treedef = jax.tree.flatten(shapes)
+    return static_key(treedef), *((leaf.shape, leaf.dtype, leaf.weak_type) for leaf in leaves)
+
+
 def static_key(treedef: Any) -> Hashable:
     """Stricter than the treedef, to which 1 is 1.0 and a static dict has no order."""
     if (node := treedef.node_data()) is None:

@@ -1,16 +1,16 @@
-"""Identifies a user's code by the program that it traces to."""
+"""Identifies the code of a run, ours and the user's, by the program that it traces to."""
 
-from collections.abc import Iterator
+import json
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
-from jax.extend import core
 
+from ood_jax.digests import primitives, program_digest, trace_afresh
+from ood_jax.sweep import program_cache
 from ood_jax.sweep.experiment import Data, Experiment, key_shape, run, shapes_of
-from ood_jax.sweep.identity import Describer, digest
+from ood_jax.sweep.signature import shapes_key
 
-_CALLBACKS = ("pure_callback", "io_callback")
+_CALLBACKS = {"pure_callback", "io_callback"}
 
 
 class Code(NamedTuple):
@@ -18,42 +18,31 @@ class Code(NamedTuple):
 
     digest: str
     calls_host: bool
+    metrics: dict[str, list[int]]  # The shape of each in a record.
 
 
 def trace(experiment: Experiment, data: Data) -> Code:
     """Hashes the program that a run traces to, with the arrays that it closes over.
 
-    Editing a user's function, or a helper or global that it reads, changes the hash; renaming a
-    variable does not. The platform is fixed so that it is the same on every device.
+    An edit to any function that the run calls, or to a global that it reads, changes the hash.
     """
-    # A new function each time, or JAX would reuse a trace from before a global was changed.
-    program = jax.jit(lambda *arguments: run(*arguments))
-    traced = program.trace(shapes_of(experiment), key_shape(), shapes_of(data))
-    jaxprs = list(_nested(traced.jaxpr))
-    # JAX 0.12 leaves large constants out of the program's text.
-    constants = [Describer()(value) for jaxpr in jaxprs for value in _constants(jaxpr)]
-    return Code(
-        digest([traced.lower(lowering_platforms=("cpu",)).as_text(), constants]),
-        any(eqn.primitive.name in _CALLBACKS for jaxpr in jaxprs for eqn in jaxpr.eqns),
-    )
+    shapes = shapes_of(experiment), key_shape(), shapes_of(data)
+
+    def describe() -> bytes:
+        traced = trace_afresh(_run_without_names, *shapes)
+        metrics = {name: _listed(leaf.shape) for name, leaf in traced.out_info[0][1].items()}
+        calls_host = bool(primitives(traced) & _CALLBACKS)
+        return json.dumps([program_digest(traced), calls_host, metrics]).encode()
+
+    key = shapes_key(shapes[0], shapes[2])
+    return Code(*json.loads(program_cache.kept_bytes(key, "json", describe) or describe()))
 
 
-def has_convolutions(traced: jax.stages.Traced) -> bool:
-    """Whether a program convolves anywhere."""
-    equations = (eqn for jaxpr in _nested(traced.jaxpr) for eqn in jaxpr.eqns)
-    return any(eqn.primitive is jax.lax.conv_general_dilated_p for eqn in equations)
+def _listed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of an array as nested lists, which end at an empty axis."""
+    return shape[: shape.index(0) + 1] if 0 in shape else shape
 
 
-def _nested(jaxpr: Any) -> Iterator[Any]:
-    yield jaxpr
-    for eqn in jaxpr.eqns:
-        for param in eqn.params.values():
-            for inner in param if isinstance(param, tuple | list) else [param]:
-                if isinstance(inner, core.Jaxpr | core.ClosedJaxpr):
-                    yield from _nested(inner)
-
-
-def _constants(jaxpr: Any) -> list[Any]:
-    atoms = [*(atom for eqn in jaxpr.eqns for atom in eqn.invars), *jaxpr.outvars]
-    literals = [atom.val for atom in atoms if isinstance(atom, core.Literal) and np.ndim(atom.val)]
-    return [*getattr(jaxpr, "consts", ()), *literals]
+def _run_without_names(*arguments: Any) -> Any:
+    state, metrics = run(*arguments)
+    return jax.tree.leaves(state), metrics

@@ -12,7 +12,7 @@ from jax import Array
 
 from ood_jax.errors import InputError, choose
 from ood_jax.pytree import fields_of
-from ood_jax.sweep.experiment import Data, Experiment, Metrics, State, Step
+from ood_jax.sweep.experiment import Data, Experiment, Metrics, RunData, State, Step
 
 MAX_TRIALS = 1_000_000
 
@@ -26,12 +26,17 @@ class Trial:
     Attributes:
         experiment: What to run.
         data: A pytree of arrays, or a function from a key to one. If None, the sweep's `data`.
+            A function is wrapped, so that `trial.data(key)` is the data of the run with that key.
         labels: The trial's columns in tables. They are no part of a run's id.
     """
 
     experiment: Experiment
     data: Data = None
     labels: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if callable(self.data) and not isinstance(self.data, RunData):
+            object.__setattr__(self, "data", RunData(self.data))
 
 
 class FunctionExperiment(Experiment):

@@ -7,54 +7,28 @@ second launch cannot spoil what is there, and no lock is needed.
 import collections
 import concurrent.futures
 import contextlib
-import dataclasses
-import fnmatch
 import json
+import logging
 import os
 import threading
 import uuid
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from etils import epath
 
 from ood_jax.errors import InputError
+from ood_jax.sweep.files import matching, remove_outputs, set_aside, write_atomically, writing
 from ood_jax.sweep.identity import run_id
 from ood_jax.sweep.records import FORMAT_VERSION, PlannedTrial, Record, Results
 
+_LOGGER = logging.getLogger(__name__)
 _REPORT_FILES = (
-    *("summary.csv", "comparisons.csv", "selection.csv", "groups.csv", "seeds.csv"),
-    *("table.md", "table.tex", "report.html", "plot-*.png"),
+    *("summary.csv", "comparisons.csv", "selection.csv", "seeds.csv"),
+    *("table.md", "table.tex", "report.html"),
 )
 _SECONDS_BETWEEN_FILES = 1.0
-
-
-@contextlib.contextmanager
-def writing(path: epath.Path) -> Iterator[None]:
-    """Turns a failed write into a message that names the path and the cause."""
-    try:
-        yield
-    except (OSError, ImportError) as error:  # Some kinds of bucket need another package.
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot write {path}: {cause}.") from error
-
-
-def write_atomically(path: epath.Path, content: str | bytes) -> None:
-    """Readers see the old file or the whole new one."""
-    temporary = path.parent / f".{path.name}.{uuid.uuid4().hex}.tmp"
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            temporary.write_bytes(content.encode() if isinstance(content, str) else content)
-            temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
-
-
-def matching(folder: epath.Path, *patterns: str) -> list[epath.Path]:
-    """The folder's entries with such names. `glob` would take its own name for a pattern too."""
-    paths = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [path for path in paths if any(fnmatch.fnmatchcase(path.name, p) for p in patterns)]
 
 
 def require_known_format(content: dict[str, Any], path: epath.Path) -> None:
@@ -67,8 +41,19 @@ def require_known_format(content: dict[str, Any], path: epath.Path) -> None:
 
 
 def _files(about: Any) -> tuple[str, ...]:
-    """What a sweep's report replaces. A study lists the further files that are its own."""
+    """The usual names in a sweep's report. A study lists the further files that are its own."""
     return *_REPORT_FILES, *(about.get("study_files", ()) if isinstance(about, dict) else ())
+
+
+def _covers(manifest: dict[str, Any], earlier: dict[str, Any]) -> bool:
+    """Whether a launch asks for all the runs that an earlier one had."""
+    ids, earlier_ids = ({trial["id"] for trial in one["trials"]} for one in (manifest, earlier))
+    is_same_code = manifest.get("accepted") == earlier.get("accepted")
+    return is_same_code and earlier_ids <= ids and set(earlier["seeds"]) <= set(manifest["seeds"])
+
+
+def _to_text(manifest: dict[str, Any]) -> str:
+    return json.dumps(manifest, indent=1) + "\n"
 
 
 def to_line(record: Record) -> str:
@@ -77,14 +62,31 @@ def to_line(record: Record) -> str:
     return json.dumps(content, separators=(",", ":"), allow_nan=False) + "\n"
 
 
+class OtherTrial(NamedTuple):
+    """What a workdir holds of a trial that was not asked for."""
+
+    config: dict[str, Any]
+    metrics: dict[str, list[int]]  # Their shapes.
+    versions: dict[int, dict[str, str]]  # Those of each finished seed.
+
+
 class Workdir:
-    """A folder or bucket path, and the records read from it or added to it."""
+    """A folder or bucket path, and the records read from it or added to it.
+
+    Attributes:
+        records: Those of the trials asked for, and of the trials accepted in their place.
+        others: By id, the other trials that were met while reading.
+        accepted: By a trial's id, the stale trials whose runs may stand in for its own, best first.
+    """
 
     def __init__(self, path: epath.PathLike) -> None:
         self.path = epath.Path(path).expanduser()
         self.records: dict[str, Record] = {}
+        self.others: dict[str, OtherTrial] = {}
+        self.accepted: dict[str, list[str]] = {}
         self._read_files: set[str] = set()
         self._shared: dict[str, Any] = {}
+        self._claimed = ""
 
     def read_manifest(self) -> dict[str, Any] | None:
         """The contents of config.json, if it is there and is ours."""
@@ -107,14 +109,47 @@ class Workdir:
             "about": about,
             "seeds": seeds,
             "trials": [trial._asdict() for trial in trials],
-        }
-        earlier = self.check(about)
+        } | ({"accepted": self.accepted} if self.accepted else {})
         with writing(self.path):
-            if earlier != manifest:
-                # They describe other runs, and this sweep may be killed before it replaces them.
-                for path in matching(self.path, *_files((earlier or {}).get("about"))):
-                    path.unlink(missing_ok=True)
-        write_atomically(self.path / "config.json", json.dumps(manifest, indent=1) + "\n")
+            was_there = (self.path / "config.json").exists()
+            if (earlier := self.check(about)) is None and was_there:
+                set_aside(self.path, ["config.json"])
+        if earlier != manifest:
+            kept = None
+            if earlier and not _covers(manifest, earlier):
+                kept = self._keep_launch(earlier)
+            # They describe other runs, and this sweep may be killed before it replaces them.
+            remove_outputs(self.path, _files(earlier["about"]) if earlier else (), kept)
+        self._claimed = _to_text(manifest)
+        write_atomically(self.path / "config.json", self._claimed)
+
+    def restore(self) -> None:
+        """Writes again what has vanished of this sweep's files since it began."""
+        has_manifest = (self.path / "config.json").exists()
+        has_runs = self._read_files <= {path.name for path in self._run_files()}
+        if not has_manifest:
+            write_atomically(self.path / "config.json", self._claimed)
+        if not has_runs and self.records:
+            self.add([*self.records.values()])
+        if not (has_manifest and has_runs):
+            _LOGGER.warning(
+                "Files vanished from %s during the sweep. Its runs were written again.", self.path
+            )
+
+    def launches(self) -> list[epath.Path]:
+        """The folders that hold the config.json of earlier launches, from launch 1 on."""
+        folders = matching(self.path / "launches", "*")
+        return sorted((f for f in folders if f.name.isdecimal()), key=lambda f: int(f.name))
+
+    def _keep_launch(self, manifest: dict[str, Any]) -> epath.Path:
+        """The folder of an earlier launch, which is made unless the launch is there already."""
+        earlier = self.launches()
+        for folder in earlier:
+            if Workdir(folder).read_manifest() == manifest:
+                return folder
+        folder = self.path / "launches" / str(int(earlier[-1].name) + 1 if earlier else 1)
+        write_atomically(folder / "config.json", _to_text(manifest))
+        return folder
 
     def check(self, about: Any = None) -> dict[str, Any] | None:
         """Refuses a folder that cannot be made, or has files to lose. Returns its manifest."""
@@ -133,12 +168,22 @@ class Workdir:
             )
         return manifest
 
-    def refresh(self, trial_ids: Collection[str]) -> None:
+    def accept(self, accepted: dict[str, list[str]]) -> None:
+        """Lets runs of stale trials stand in for missing ones, from the next `refresh` on."""
+        self.accepted = accepted
+        self._read_files.clear()
+
+    def with_accepted(self, trial_ids: Iterable[str]) -> list[str]:
+        """These trials, each followed by those accepted in its place."""
+        return [one for own in trial_ids for one in (own, *self.accepted.get(own, ()))]
+
+    def refresh(self, trial_ids: Iterable[str]) -> None:
         """Reads these trials' records from the files not yet read."""
+        wanted = set(self.with_accepted(trial_ids))
         for path in self._run_files():
             if path.name not in self._read_files:
                 with path.open("rb") as lines:
-                    for record in self.parse(lines, trial_ids, path):
+                    for record in self.parse(lines, wanted, path):
                         self.records.setdefault(record.run_id, record)
                 self._read_files.add(path.name)
 
@@ -151,16 +196,25 @@ class Workdir:
                 content = json.loads(line)
                 require_known_format(content, origin)
                 trial_id = content["run_id"].partition("-")[0]
+                # One copy of what many runs repeat keeps a large sweep's memory small.
+                versions = content["versions"]
+                content["versions"] = self._shared.setdefault(str(versions), versions)
                 if trial_id in trial_ids:
-                    # One copy of what many runs repeat keeps a large sweep's memory small.
                     content["config"] = self._shared.setdefault(trial_id, content["config"])
-                    versions = content["versions"]
-                    content["versions"] = self._shared.setdefault(str(versions), versions)
                     yield Record(*(content[name] for name in Record._fields))
+                else:
+                    self._note_other(trial_id, content)
             except InputError:
                 raise
             except (ValueError, KeyError, TypeError):
                 continue
+
+    def _note_other(self, trial_id: str, content: dict[str, Any]) -> None:
+        seed, versions = content["seed"], content["versions"]
+        if trial_id not in self.others:
+            shapes = {name: [*np.shape(values)] for name, values in content["metrics"].items()}
+            self.others[trial_id] = OtherTrial(content["config"], shapes, {})
+        self.others[trial_id].versions[seed] = versions
 
     def add(self, records: list[Record]) -> None:
         """Writes the records as one new file."""
@@ -170,24 +224,28 @@ class Workdir:
         for record in records:
             self.records.setdefault(record.run_id, record)
 
+    def finished(self, trial_ids: Iterable[str], seeds: list[int]) -> dict[str, Record]:
+        """The records of these runs, from what has been read, by the ids that were asked for."""
+        found: dict[str, Record] = {}
+        for trial_id in trial_ids:
+            stand_ins = self.accepted.get(trial_id, ())
+            for seed in seeds:
+                record = self.records.get(run := run_id(trial_id, seed))
+                for other in stand_ins:
+                    record = record or self.records.get(run_id(other, seed))
+                if record:
+                    found[run] = record
+        return found
+
     def results(self, trials: list[PlannedTrial], seeds: list[int], about: Any) -> Results:
-        """The records of these runs, from what has been read."""
-        runs = (run_id(trial.id, seed) for trial in trials for seed in seeds)
-        return Results(
-            trials, seeds, {r: self.records[r] for r in runs if r in self.records}, about
-        )
+        """These runs, as far as they have been read."""
+        return Results(trials, seeds, self.finished((t.id for t in trials), seeds), about)
 
     def describes(self, results: Results) -> bool:
         """Whether the last launch here asked for these runs."""
         manifest = self.read_manifest() or {}
         asked = manifest.get("trials"), manifest.get("seeds")
         return asked == ([trial._asdict() for trial in results.trials], results.seeds)
-
-    def catch_up(self, results: Results) -> Results:
-        """The results, with the runs that other launches have finished since."""
-        self.refresh({trial.id for trial in results.trials})
-        latest = self.results(results.trials, results.seeds, results.about)
-        return dataclasses.replace(latest, effort=results.effort)
 
     def _run_files(self) -> list[epath.Path]:
         return matching(self.path / "runs", "*.jsonl")
@@ -222,12 +280,24 @@ class RecordWriter(contextlib.AbstractContextManager["RecordWriter"]):
             write.result()
 
 
-def load(workdir: epath.PathLike) -> Results:
-    """The results of the sweep last launched in a workdir, finished or not."""
+def load(workdir: epath.PathLike, launch: int | None = None) -> Results:
+    """The results of the sweep last launched in a workdir, finished or not.
+
+    Args:
+        workdir: The folder or bucket path.
+        launch: The number of an earlier launch to read instead. `launches/NUMBER/config.json`
+            describes each launch that asked for runs which the next one did not, from 1 on.
+    """
     folder = Workdir(workdir)
     manifest = folder.read_manifest()
     if manifest is None:
         raise InputError(f"{folder.path} is not a workdir: it has no config.json from ood_jax.")
+    if launch is not None:
+        manifest = Workdir(folder.path / f"launches/{launch}").read_manifest()
+        if manifest is None:
+            numbers = ", ".join(path.name for path in folder.launches()) or "none"
+            raise InputError(f"{folder.path} has no earlier launch {launch}. It has: {numbers}.")
     trials = [PlannedTrial(**trial) for trial in manifest["trials"]]
-    folder.refresh({trial.id for trial in trials})
+    folder.accept(manifest.get("accepted", {}))
+    folder.refresh(trial.id for trial in trials)
     return folder.results(trials, manifest["seeds"], manifest["about"])

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from commands import python
 from flax import struct
-from toys import TRIALS, NoisyDescent
+from toys import TRIALS, NoisyDescent, points
 
+from ood_jax.data import linear_problem
 from ood_jax.errors import InputError
-from ood_jax.sweep import Trial, grid, load, sweep
+from ood_jax.sweep import SharedData, Trial, generate, grid, load, run, sweep
 from ood_jax.sweep.plan import Plan
 
 
@@ -61,6 +62,100 @@ print(len(Plan([adding(np.arange(5000.0) * k) for k in (1, 2, 1)], 1, None).conf
 
 def test_functions_of_one_name_are_told_apart():
     assert sweep([lambda key: 1.0, lambda key: 2.0], 1).final("value").tolist() == [[1], [2]]
+
+
+def closure_with_our_name(problem):
+    return functools.wraps(linear_problem)(lambda key: problem(key))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        jax.jit,
+        lambda problem: problem.__call__,
+        lambda problem: jax.jit(problem.__call__),
+        lambda problem: functools.partial(type(problem).__call__, problem),
+        closure_with_our_name,
+    ],
+)
+def test_wrapped_generators_are_told_apart(wrap):
+    problems = [linear_problem(name, n_samples=4) for name in ("example1", "example1s")]
+    (trial,) = grid(lambda key, data: jax.tree.leaves(data)[0].ravel()[0])
+    results = sweep([Trial(trial.experiment, wrap(problem)) for problem in problems], 1)
+    alone = [run(trial.experiment, jax.random.key(0), p)[1]["value"] for p in problems]
+    assert abs(alone[0] - alone[1]) > 0.01
+    np.testing.assert_allclose(results.final("value"), alone, rtol=1e-5)
+
+
+def test_reading_another_argument_of_the_same_shape_is_another_run():
+    first, second = (lambda key, a, b: a + 1), (lambda key, a, b: b + 1)
+    trials = [*grid(first, a=[1.0], b=[2.0]), *grid(second, a=[1.0], b=[2.0])]
+    assert sweep(trials, 1).final("value").tolist() == [[2], [3]]
+
+
+def test_the_branch_for_an_accelerator_is_part_of_the_id():
+    def scaled_by(factor):
+        branches = {"cpu": jnp.sin, "default": lambda x: factor * x}
+        return lambda key: jax.lax.platform_dependent(jax.random.normal(key), **branches)
+
+    assert len(Plan([scaled_by(2), scaled_by(3), scaled_by(2)], 1, None).configs) == 2
+
+
+def test_names_and_unused_code_are_no_part_of_the_id():
+    def before(key):
+        @jax.jit
+        def helper(x):
+            return 2 * x
+
+        return helper(jax.random.normal(key))
+
+    def after(key):
+        @jax.jit
+        def doubled(value):
+            return 2 * value
+
+        noise = jax.random.normal(key)
+        jnp.cos(noise)
+        return doubled(noise)
+
+    assert len(Plan([before, after], 1, None).configs) == 1
+
+
+def test_the_id_is_the_same_whether_or_not_jax_shares_a_function():
+    def applying(first, second):
+        return lambda key: second(first(jax.random.normal(key)))
+
+    sine, other_sine, cosine = (jax.jit(lambda x, f=f: f(x)) for f in (jnp.sin, jnp.sin, jnp.cos))
+    pairs = [(sine, sine), (sine, other_sine), (sine, cosine), (cosine, sine)]
+    ids = [trial.id for trial in Plan([applying(*pair) for pair in pairs], 1, None).trials]
+    assert [ids.index(one) for one in ids] == [0, 0, 2, 3]
+
+
+def test_custom_calls_are_told_apart_by_their_targets():
+    def calling(target):
+        return lambda key: jax.ffi.ffi_call(target, jax.ShapeDtypeStruct((), jnp.float32))(1.0)
+
+    assert len(Plan([calling("first"), calling("second")], 1, None).configs) == 2
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        points,
+        SharedData(jnp.arange(9), jax.tree_util.Partial(jax.random.permutation)),
+        linear_problem("example2", n_samples=4),
+    ],
+)
+def test_a_trials_data_for_a_key_is_what_its_run_sees(data):
+    def last_array(key, data):
+        return jax.tree.leaves(data)[-1]
+
+    trial, key = Trial(grid(last_array)[0].experiment, data), jax.random.key(3)
+    seen = sweep(trial, [3]).final("value")[0, 0]
+    for made in (trial.data(key), generate(trial.data, key), generate(data, key)):
+        np.testing.assert_allclose(last_array(key, made), seen, rtol=1e-5)
+    alone = run(trial.experiment, key, trial.data)[1]["value"][0]
+    np.testing.assert_allclose(alone, seen, rtol=1e-5)
 
 
 def test_static_values_that_python_calls_equal_are_told_apart():

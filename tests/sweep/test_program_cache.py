@@ -16,7 +16,7 @@ from flax import struct
 from toys import TRIALS, NoisyDescent, assert_each_equals_the_run_alone, points
 
 from ood_jax.studies.loading import named_object
-from ood_jax.sweep import Experiment, grid, program_cache, programs, sweep
+from ood_jax.sweep import Experiment, grid, program_cache, programs, sweep, traces
 
 
 class Scaled(Experiment):
@@ -75,8 +75,8 @@ def value_of(experiment, data=2.0):
     return sweep(experiment, 1, data=data, progress=False).final("value").item()
 
 
-def files(tmp_path):
-    return sorted(tmp_path.glob("cache/lowered/*/*"))
+def files(tmp_path, kind="mlir"):
+    return sorted(tmp_path.glob(f"cache/lowered/*/*.{kind}"))
 
 
 def test_a_second_launch_traces_no_program_and_gives_the_same_runs(launch, monkeypatch):
@@ -85,8 +85,8 @@ def test_a_second_launch_traces_no_program_and_gives_the_same_runs(launch, monke
             return sweep(TRIALS, 3, data=Points(), progress=False)
 
     assert_each_equals_the_run_alone(results())
-    for traced in ("_interval", "_generated"):
-        monkeypatch.setattr(programs, traced, lambda *_: pytest.fail("It was traced again."))
+    for module, traced in ((programs, "_interval"), (programs, "_generated"), (traces, "run")):
+        monkeypatch.setattr(module, traced, lambda *_: pytest.fail("It was traced again."))
     assert_each_equals_the_run_alone(results())
 
 
@@ -95,7 +95,7 @@ def test_static_values_shapes_and_types_each_get_their_own_program(launch, tmp_p
     for _ in range(2):
         with launch():
             assert [value_of(Scaled(factor), data) for factor, data in cases] == [6, 7, 7.5, 18]
-    assert len(files(tmp_path)) == len(cases)
+    assert len(files(tmp_path)) == len(files(tmp_path, "json")) == len(cases)
 
 
 def test_other_numbers_of_seeds_and_trials_get_their_own_programs(launch):
@@ -162,7 +162,7 @@ def test_a_rebuilt_zip_or_new_bytecode_starts_afresh(launch, tmp_path, monkeypat
 def test_nothing_is_kept_if_a_file_changed_during_the_imports(launch, tmp_path):
     with launch(imported_after=1.0):
         assert value_of(Scaled()) == 2
-    assert not files(tmp_path)
+    assert not files(tmp_path, "*")
 
 
 @pytest.mark.parametrize("reference", ["mine.py:Mine", "toys:NoisyDescent"])
@@ -172,7 +172,7 @@ def test_nothing_is_kept_once_a_users_code_has_run(reference, launch, tmp_path, 
     with launch():
         named_object(reference)
         assert value_of(Scaled()) == 2
-    assert not files(tmp_path)
+    assert not files(tmp_path, "*")
 
 
 def test_a_damaged_or_unwritable_cache_costs_time_alone(launch, tmp_path):
@@ -194,7 +194,7 @@ def test_the_command_keeps_programs_and_a_script_that_has_loaded_jax_does_not(tm
     options = {"cwd": tmp_path, "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
     script = "import sys, jax; from ood_jax.launch.main import main; main(sys.argv[1:])"
     python("-c", script, *flags, "--workdir=plain", **options)
-    assert not files(tmp_path)
+    assert not files(tmp_path, "*")
     options["MPLCONFIGDIR"] = str(tmp_path / "fonts")  # As on a new machine.
     times = []
     for workdir in ("first", "second"):

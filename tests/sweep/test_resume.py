@@ -1,6 +1,7 @@
 """Finished work is kept, and stale work is never used."""
 
 import errno
+import functools
 import hashlib
 import json
 import os
@@ -14,7 +15,7 @@ import pytest
 from commands import PATIENCE, python, started, wait_for
 from etils import epath
 from fsspec.implementations.memory import MemoryFileSystem
-from toys import TRIALS, Concluding, assert_each_equals_the_run_alone, points
+from toys import TRIALS, Concluding, NoisyDescent, assert_each_equals_the_run_alone, points
 
 from ood_jax.errors import InputError
 from ood_jax.sweep import Interrupted, execute, grid, load, records, sweep
@@ -119,6 +120,24 @@ def test_a_checkpoint_resumes_under_other_chunks_and_more_seeds(stopped, interva
     assert not list((stopped / "checkpoints").iterdir())
 
 
+def test_a_checkpoint_of_other_code_resumes_only_if_accepted_and_stays_stale(
+    stopped, intervals, monkeypatch
+):
+    evaluate = NoisyDescent.evaluate
+    monkeypatch.setattr(NoisyDescent, "evaluate", lambda *a: evaluate(*a) | {"coin": 2.0})
+    again = functools.partial(sweep, TRIALS, 2, data=points, workdir=stopped)
+    intervals.clear()
+    with pytest.raises(Interrupted):
+        again(reuse_stale=True)
+    accepted = again(reuse_stale=True)
+    assert intervals == [(10, 20), (20, 25)]
+    assert (accepted.stale, load(stopped).stale) == (6, 6)
+    assert all(r.metrics["coin"][0] < 1 < r.metrics["coin"][1] for r in accepted.records.values())
+    fresh = again()
+    assert (fresh.stale, fresh.effort.runs) == (0, 6)
+    assert all(record.metrics["coin"] == [2, 2, 2] for record in fresh.records.values())
+
+
 def test_a_later_checkpoint_replaces_the_one_that_it_resumed(stopped, intervals):
     intervals.clear()
     with pytest.raises(Interrupted):
@@ -128,11 +147,11 @@ def test_a_later_checkpoint_replaces_the_one_that_it_resumed(stopped, intervals)
     assert len(list((stopped / "checkpoints").iterdir())) == 2
 
 
-def test_a_run_resumed_under_another_version_names_both(stopped, caplog):
+def test_a_run_resumed_under_another_version_names_both(stopped):
     (index,) = stopped.glob("checkpoints/*.json")
     index.write_text(json.dumps(json.loads(index.read_text()) | {"builds": ["0.0.1"]}))
     results = sweep(TRIALS, 2, data=points, workdir=stopped)
-    assert "Reusing runs from ood_jax 0.0.1" in caplog.text
+    assert results.stale == 0  # The program is the same.
     for record in results.records.values():
         assert record.builds == ["0.0.1", records.versions()["ood_jax"]]
 

@@ -1,0 +1,106 @@
+"""Runs in a workdir that a sweep does not reuse: why not, and which could stand in for its own.
+
+A run is stale if it has the settings and data of a planned run, and other code computed it.
+"""
+
+import collections
+from collections.abc import Mapping
+from typing import Any
+
+from ood_jax.sweep.checkpoints import Checkpoints
+from ood_jax.sweep.identity import mixed_id, run_id, settings_id
+from ood_jax.sweep.plan import Plan
+from ood_jax.sweep.records import versions
+from ood_jax.sweep.workdir import Workdir
+
+
+def acceptable(plan: Plan, folder: Workdir, checkpoints: Checkpoints) -> dict[str, list[str]]:
+    """For each trial, the stale trials that can stand in for it. The last launch's come first."""
+    manifest = folder.read_manifest() or {}
+    last = [trial["id"] for trial in manifest.get("trials", ())]
+    last += [stale for listed in manifest.get("accepted", {}).values() for stale in listed]
+    places = {trial_id: place for place, trial_id in enumerate(last)}
+    finished = _by_settings({key: settings_id(o.config) for key, o in folder.others.items()})
+    saved = _by_settings(checkpoints.settings)
+    accepted = {}
+    for trial_id, settings in _unambiguous(plan).items():
+        metrics = plan.codes[trial_id].metrics
+        stale = [key for key in finished.get(settings, ()) if folder.others[key].metrics == metrics]
+        stale.sort(key=lambda key: (places.get(key, len(last)), key))
+        if set(saved.get(settings, ())) - {trial_id}:
+            stale.append(mixed_id(trial_id))
+        if stale:
+            accepted[trial_id] = [*dict.fromkeys(stale)]
+    return accepted
+
+
+def adopt_checkpoints(plan: Plan, checkpoints: Checkpoints) -> None:
+    """Lets the plan's runs resume from the checkpoints of stale runs."""
+    saved = _by_settings(checkpoints.settings)
+    for trial_id, settings in _unambiguous(plan).items():
+        # Those of `conclude` have one row, and are in no checkpoint.
+        metrics = [name for name, shape in plan.codes[trial_id].metrics.items() if shape[0] > 1]
+        for seed in plan.seeds if settings in saved else ():
+            stale_runs = [run_id(stale, seed) for stale in saved[settings]]
+            checkpoints.adopt(run_id(trial_id, seed), stale_runs, metrics)
+
+
+def not_reused(plan: Plan, folder: Workdir) -> str:
+    """Says how many finished runs of other trials the workdir holds, and why each is not reused."""
+    accepted = set(folder.with_accepted(plan.configs))
+    if not (others := [other for key, other in folder.others.items() if key not in accepted]):
+        return ""
+    trials = {settings_id(config): trial_id for trial_id, config in plan.configs.items()}
+    unambiguous = _unambiguous(plan)
+    but_for = {
+        part: {_without(part, config) for config in plan.configs.values()}
+        for part in ("data", "jax")
+    }
+    counts: collections.Counter[str] = collections.Counter()
+    can_accept = False
+    for other in others:
+        if trial_id := trials.get(settings_id(other.config)):
+            has_our_metrics = other.metrics == plan.codes[trial_id].metrics
+            can_accept |= has_our_metrics and trial_id in unambiguous
+            remark = "" if has_our_metrics else ", and with other metrics"
+            counts.update(_other_code(other.config, v) + remark for v in other.versions.values())
+        elif _without("data", other.config) in but_for["data"]:
+            counts["on other data"] += len(other.versions)
+        elif _without("jax", other.config) in but_for["jax"]:
+            counts["with other JAX settings"] += len(other.versions)
+        else:
+            counts["with other settings"] += len(other.versions)
+    lines = [f"Finished runs that are not reused: {counts.total():,}. They stay in the workdir."]
+    lines += [f"  {count:,} computed {reason}" for reason, count in counts.most_common()]
+    if can_accept:
+        lines.append("  --reuse_stale, or reuse_stale=True, accepts the runs of other code.")
+    return "\n".join(lines)
+
+
+def _other_code(config: Mapping[str, Any], then: Mapping[str, str]) -> str:
+    if "code" not in config:
+        return f"by ood_jax {then['ood_jax']}, which kept no hash of its program"
+    changes = [
+        f"{name} {then[name]} then, {version} now"
+        for name, version in versions().items()
+        if then.get(name, version) != version
+    ]
+    edited = "a function that the run calls, or a value that it reads, has changed"
+    return f"by other code ({'; '.join(changes) or edited})"
+
+
+def _unambiguous(plan: Plan) -> dict[str, str]:
+    """The settings of the trials that share them with no other, as two lambdas would."""
+    by_settings = _by_settings({key: settings_id(c) for key, c in plan.configs.items()})
+    return {ids[0]: settings for settings, ids in by_settings.items() if len(ids) == 1}
+
+
+def _by_settings(settings: Mapping[str, str]) -> dict[str, list[str]]:
+    grouped: dict[str, list[str]] = {}
+    for trial_id, key in settings.items():
+        grouped.setdefault(key, []).append(trial_id)
+    return grouped
+
+
+def _without(part: str, config: Mapping[str, Any]) -> str:
+    return settings_id({**config, part: None})
