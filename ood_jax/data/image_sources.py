@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ood_jax.data import pixels
+from ood_jax.digests import file_digest
 from ood_jax.errors import InputError, require_count, some
 from ood_jax.progress import progress_bar
 
@@ -80,19 +81,19 @@ class ImageFiles:
             raise InputError(f"Cannot read {count} images. Replace or remove: {named}.")
         return images
 
-    def fingerprints(self) -> np.ndarray:
-        """Hashes of each file's path, length and time of change, and of how it is read, [N]."""
+    def fingerprints(self, progress: bool = False) -> np.ndarray:
+        """Hashes of each file's contents and of how it is read, [N]."""
 
         def describe(path: str) -> bytes:
             try:
-                status = os.stat(path)
+                facts = file_digest(path), self.image_size, self.crop
             except OSError as error:
                 raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-            file = os.path.abspath(path), status.st_size, status.st_mtime_ns
-            facts = *file, self.image_size, self.crop
+            bar.update()
             return ascii(facts).encode()
 
-        return _hashes(map(describe, self.paths), len(self))
+        with progress_bar("Checking images", len(self), "images", progress) as bar:
+            return _hashes(map(describe, self.paths), len(self))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,7 +1,9 @@
 """Each stage's features of many images, computed a batch at a time and kept on disk."""
 
 import dataclasses
+import functools
 import hashlib
+import importlib.metadata
 import os
 import pathlib
 import time
@@ -13,12 +15,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ood_jax.data import pixels
 from ood_jax.data.image_sources import GaussianBlobs, ImageArray, ImageFiles
+from ood_jax.digests import array_bytes, program_digest, source_digest, trace_afresh
 from ood_jax.errors import InputError, require_count
 from ood_jax.pretrained.backbone import Backbone
 from ood_jax.pretrained.store import Store
 from ood_jax.progress import progress_bar
 
-VERSION = 1  # Raise it whenever the same image and weights give other features than before.
 MIN_SIZE, MAX_SIZE = 32, 1024
 # A kill loses at most this much.
 _PART_ROWS, _PART_SECONDS = 1024, 30
@@ -85,11 +87,19 @@ def extract_features(
         on_cpu = jax.local_devices()[0].platform == "cpu"
         batch_size = max((_CPU_PIXELS if on_cpu else _ACCELERATOR_PIXELS) // side**2, 1)
     require_count("batch_size", batch_size)
-    store = Store(_cache_folder(cache) / _model_id(backbone), source.fingerprints())
+    fingerprints = (
+        source.fingerprints(progress) if isinstance(source, ImageFiles) else source.fingerprints()
+    )
+    image = jax.ShapeDtypeStruct((1, *source.shape[1:]), source.dtype)
+    program = program_digest(trace_afresh(_features, backbone, image))
+    store = Store(_cache_folder(cache) / _model_id(backbone, program), fingerprints)
     missing = store.missing()
     if len(missing):
         with store.writing(), progress_bar("Extracting", len(missing), "images", progress) as bar:
-            _keep(store, _batches(backbone, source, missing, batch_size), bar.update)
+            batches = _batches(_jitted(program), backbone, source, missing, batch_size)
+            if isinstance(source, ImageFiles):
+                batches = _unchanged(batches, source, fingerprints)
+            _keep(store, batches, bar.update)
     return Features(len(source), backbone.network.widths, len(missing), store)
 
 
@@ -107,12 +117,14 @@ def _cache_folder(cache: str | os.PathLike | None) -> pathlib.Path:
     return pathlib.Path(cache).expanduser() if cache else home / "ood_jax_features"
 
 
-def _model_id(backbone: Backbone) -> str:
-    network = backbone.network
-    settings = VERSION, network.depths, network.bottleneck, backbone.mean, backbone.std
-    checksum = hashlib.sha256(repr(settings).encode())
+def _model_id(backbone: Backbone, program: str) -> str:
+    """A hash of what turns an image into features: the decoding, the program and the weights."""
+    decoder = source_digest("ood_jax.data.image_sources", "ood_jax.data.pixels")
+    checksum = hashlib.sha256(
+        f"{program} {decoder} {importlib.metadata.version('pillow')}".encode()
+    )
     for leaf in jax.tree.leaves(backbone.variables):
-        checksum.update(np.ascontiguousarray(leaf).view(np.uint8).data)
+        checksum.update(array_bytes(leaf))
     return checksum.hexdigest()[:20]
 
 
@@ -120,7 +132,11 @@ Batch = tuple[np.ndarray, list[np.ndarray]]
 
 
 def _batches(
-    backbone: Backbone, source: Source, positions: np.ndarray, per_device: int
+    compute: Callable[..., list[jax.Array]],
+    backbone: Backbone,
+    source: Source,
+    positions: np.ndarray,
+    per_device: int,
 ) -> Iterator[Batch]:
     """Positions and their features. A batch is decoded while the devices work on the last."""
     mesh = Mesh(np.array(jax.local_devices()), ("images",))
@@ -132,13 +148,29 @@ def _batches(
         if len(chosen := positions[start : start + size]):
             images = np.zeros((size, *source.shape[1:]), source.dtype)
             images[: len(chosen)] = source.read(chosen)
-            started = chosen, _features(placed, jax.device_put(images, by_image))
+            started = chosen, compute(placed, jax.device_put(images, by_image))
         if waiting:
             yield waiting[0], [np.asarray(stage)[: len(waiting[0])] for stage in waiting[1]]
         waiting = started
 
 
-@jax.jit
+def _unchanged(
+    batches: Iterator[Batch], files: ImageFiles, fingerprints: np.ndarray
+) -> Iterator[Batch]:
+    """Stops at a file that changed since it was hashed, whose features would get the old hash."""
+    for positions, stages in batches:
+        changed = positions[files[positions].fingerprints() != fingerprints[positions]]
+        if len(changed):
+            raise InputError(f"{files.paths[changed[0]]} changed while it was read. Run again.")
+        yield positions, stages
+
+
+@functools.cache
+def _jitted(program: str) -> Callable[..., list[jax.Array]]:
+    """One function for each program's hash, so that JAX reuses no trace of other code."""
+    return jax.jit(lambda *given: _features(*given))
+
+
 def _features(backbone: Backbone, images: jax.Array) -> list[jax.Array]:
     # A cache serves every device, so an accelerator must not round its products.
     with jax.default_matmul_precision("highest"):

@@ -1,3 +1,4 @@
+import os
 import re
 import tracemalloc
 
@@ -8,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from ood_jax.errors import InputError
-from ood_jax.pretrained import extract_features, features, load_resnet
+from ood_jax.pretrained import Backbone, extract_features, features, load_resnet
+from ood_jax.pretrained.store import Store
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (23, 32, 32, 3), np.uint8)
 
@@ -52,11 +54,43 @@ def test_only_what_changed_is_computed_again(backbone, extract, files):
     assert again.computed == 1
     assert_array_equal(again.read()[[0, 1, 3, 5]], first.read()[[19, 3, 3, 0]])
     assert_array_equal(again.read()[2], again.read()[4])
+    moved = [path.rename(path.with_name(f"moved {path.name}")) for path in files[20:]]
+    assert extract(moved[2:]).computed == 0
     Image.fromarray(IMAGES[1, :30]).save(files[0])
     assert extract(files[:20]).computed == 1
     assert extract(files[:2], image_size=33).computed == 2
     other = backbone.replace(variables=jax.tree.map(lambda a: 1.01 * a, backbone.variables))
     assert extract(files[:2], other).computed == 2
+
+
+def test_swapped_files_of_one_size_and_time_get_their_own_features(extract, tmp_path):
+    paths = [tmp_path / "cat.bmp", tmp_path / "dog.bmp"]
+    for images in (IMAGES[:2], IMAGES[1::-1], IMAGES[2:4]):
+        for path, image in zip(paths, images, strict=True):
+            Image.fromarray(image).save(path)
+            os.utime(path, ns=(0, 0))
+        assert_allclose(extract(paths).read(), extract(images).read(), atol=1e-5)
+
+
+def test_features_follow_an_edit_to_the_network(extract, monkeypatch):
+    before, usual = extract(IMAGES[:2]).read(), Backbone.features
+    monkeypatch.setattr(Backbone, "features", lambda *given: [2 * f for f in usual(*given)])
+    assert_allclose(extract(IMAGES[:2]).read(), 2 * before, atol=1e-5)
+
+
+def test_a_file_that_changes_during_the_extraction_spoils_no_cache(extract, files, monkeypatch):
+    original, missing = files[0].read_bytes(), Store.missing
+
+    def missing_then_changed(store):
+        files[0].write_bytes(files[1].read_bytes())
+        return missing(store)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "missing", missing_then_changed)
+        with pytest.raises(InputError, match="changed while it was read"):
+            extract(files[:1])
+    files[0].write_bytes(original)
+    assert_allclose(extract(files[:1]).read(), extract(IMAGES[:1]).read(), atol=1e-5)
 
 
 def test_a_broken_image_is_named_and_costs_no_earlier_work(extract, files):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib.metadata
 import json
 import pathlib
 import uuid
@@ -10,8 +11,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from ood_jax.digests import file_digest, source_digest
+
 PREFIX = "ood_jax_cache"
-VERSION = 1  # Raise it whenever decoding gives other arrays than before.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,4 +83,6 @@ def _path(folder: pathlib.Path, resized: int | None) -> pathlib.Path:
 
 def _stamp(folder: pathlib.Path) -> list:
     files = sorted(file for file in folder.iterdir() if not file.name.startswith((PREFIX, ".")))
-    return [VERSION, *([file.name, file.stat().st_size, file.stat().st_mtime_ns] for file in files)]
+    decoder = source_digest("ood_jax.data.tfds.records", "ood_jax.data.pixels")
+    contents = ([file.name, file_digest(file)] for file in files if file.is_file())
+    return [decoder, importlib.metadata.version("pillow"), *contents]
