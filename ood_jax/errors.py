@@ -44,6 +44,22 @@ def some(names: Iterable[str], shown: int = 5) -> str:
     return ", ".join(names[:shown]) + rest
 
 
+def known_number(value: object) -> float | None:
+    """A Python number, NumPy scalar or concrete 0-d array as a float. None for a traced value.
+
+    For guards in `__post_init__`, which JAX also calls with tracers, stacks and placeholders.
+
+    >>> known_number(3), known_number(object())
+    (3.0, None)
+    """
+    if not isinstance(value, SupportsFloat) or getattr(value, "shape", ()) != ():
+        return None
+    try:
+        return float(value)
+    except TypeError:  # JAX's ConcretizationTypeError.
+        return None
+
+
 def require_count(name: str, value: object, minimum: int = 1, maximum: int | None = None) -> None:
     """Refuses anything but a whole number from `minimum` to `maximum`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:

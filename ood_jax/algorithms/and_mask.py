@@ -1,6 +1,7 @@
 """Steps on the coordinates whose sign the environments agree on."""
 
 import abc
+import inspect
 from typing import ClassVar
 
 import jax
@@ -17,6 +18,7 @@ from ood_jax.algorithms.risks import PreparedBatch
 from ood_jax.algorithms.search import LogUniform, SearchSpace, Uniform
 from ood_jax.algorithms.state import LearnerState
 from ood_jax.data import Batch
+from ood_jax.errors import known_number
 
 
 class _GradientRule(ERM):
@@ -24,15 +26,18 @@ class _GradientRule(ERM):
     _can_pool: ClassVar[bool] = False
 
     @abc.abstractmethod
-    def combine(self, gradients: Params) -> Params:
-        """One direction from the environments' gradients, whose leaves are [E, ...]."""
+    def combine(self, gradients: Params, present: Array | None = None) -> Params:
+        """One direction from the gradients [E, ...] of the environments that are `present[E]`."""
 
     def direction(
         self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
     ) -> tuple[Params, LearnerState, Metrics]:
         risks = self.risks(state.params, batch).during(state, key)
         after = state.replace(model_state=risks.model_state)
-        return self.combine(risks.gradients), after, {"risks": risks.values}
+        # A user's rule may take the gradients alone.
+        asks = "present" in inspect.signature(self.combine).parameters
+        combined = self.combine(risks.gradients, **{"present": risks.present} if asks else {})
+        return combined, after, {"risks": risks.values}
 
 
 class ANDMask(_GradientRule):
@@ -54,14 +59,16 @@ class ANDMask(_GradientRule):
         settle_option(self, "form", ("adam", "descent"))
 
     def inapplicable(self, n_envs: int) -> str | None:
-        is_shut = self.form == "descent" and type(self.tau) in (int, float) and self.tau >= 1
-        return "the descent form passes no gradient unless tau is below 1" if is_shut else None
+        tau = known_number(self.tau) or 0
+        if self.form == "descent" and tau >= 1:
+            return "the descent form passes no gradient unless tau is below 1"
+        return "it passes no gradient unless tau is at most 1" if tau > 1 else None
 
-    def combine(self, gradients: Params) -> Params:
+    def combine(self, gradients: Params, present: Array | None = None) -> Params:
         if self.form == "adam":
-            return jax.tree.map(lambda g: ops.rescaled_and_mask(g, self.tau), gradients)
+            return jax.tree.map(lambda g: ops.rescaled_and_mask(g, self.tau, present), gradients)
         gradients = jax.vmap(_normalise_weights)(gradients)
-        return jax.tree.map(lambda g: ops.and_mask(g, self.tau), gradients)
+        return jax.tree.map(lambda g: ops.and_mask(g, self.tau, present), gradients)
 
     def optimiser(self, step: Array) -> optax.GradientTransformation:
         if self.form == "adam":
@@ -78,7 +85,7 @@ class SANDMask(_GradientRule):
     """Adam on `ops.sand_mask(g, tau, sharpness)`.
 
     Shahtalebi et al., "SAND-mask: An Enhanced Gradient Masking Strategy for the Discovery of
-    Invariances in Domain Generalization", 2021. DomainBed's default tau of 1 passes no gradient.
+    Invariances in Domain Generalization", 2021. tau must be below 1, or no gradient passes.
     """
 
     tau: float = 0.5
@@ -91,10 +98,14 @@ class SANDMask(_GradientRule):
     }
 
     def inapplicable(self, n_envs: int) -> str | None:
+        if (known_number(self.tau) or 0) >= 1:
+            return "it passes no gradient unless tau is below 1"
         return needs_two(n_envs)
 
-    def combine(self, gradients: Params) -> Params:
-        return jax.tree.map(lambda g: ops.sand_mask(g, self.tau, self.sharpness), gradients)
+    def combine(self, gradients: Params, present: Array | None = None) -> Params:
+        return jax.tree.map(
+            lambda g: ops.sand_mask(g, self.tau, self.sharpness, present), gradients
+        )
 
 
 def _normalise_weights(gradient: Params) -> Params:

@@ -14,6 +14,7 @@ from ood_jax.algorithms.risks import PreparedBatch, Risks, risks_at
 from ood_jax.algorithms.search import LogUniform, SearchSpace
 from ood_jax.algorithms.state import LearnerState
 from ood_jax.data import Batch
+from ood_jax.ops.masked import count_present
 
 
 class CLRG(Learner):
@@ -23,6 +24,7 @@ class CLRG(Learner):
     clips its weights, but not its bias, to [-bound, bound]. The leaves of `state.params` are
     [E, ...]. Ahuja, Shanmugam and Dhurandhar, "Linear Regression Games: Convergence Guarantees to
     Approximate Out-of-Distribution Solutions", 2021, extended to any loss and number of players.
+    The player of an environment with no row in the batch stays in the sum, and takes no turn.
     """
 
     model: Model = struct.field(pytree_node=False)
@@ -33,6 +35,7 @@ class CLRG(Learner):
 
     def init(self, key: Array, batch: Batch) -> LearnerState:
         players = jax.vmap(self.model.init)(jax.random.split(key, len(batch.x)), batch.x)
+        self.risks(players, batch).require_labels()
         return LearnerState(players, jnp.zeros((), jnp.int32))
 
     def risks(self, params: Params, batch: Batch | PreparedBatch) -> Risks:
@@ -45,7 +48,9 @@ class CLRG(Learner):
         self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
     ) -> tuple[LearnerState, Metrics]:
         risks, pull_back = jax.vjp(lambda params: self.risks(params, batch).values, state.params)
-        on_turn = jnp.arange(len(risks)) == state.step % len(risks)
+        present = self.risks(state.params, batch).present
+        seats = jnp.arange(len(risks)) if present is None else present * present.cumsum() - 1
+        on_turn = seats == state.step % count_present(risks, present)
         (gradients,) = pull_back(on_turn.astype(risks.dtype))
 
         def play(moves: Array, params: Params, gradient: Params) -> Params:

@@ -17,6 +17,7 @@ from ood_jax.algorithms.risks import PreparedBatch, Risks
 from ood_jax.algorithms.search import Choice, Floor, LogUniform, SearchSpace
 from ood_jax.algorithms.state import LearnerState
 from ood_jax.data import Batch
+from ood_jax.ops.masked import present_in
 
 Layers = list[tuple[Array, Array]]
 
@@ -66,11 +67,14 @@ class DANN(ERM):
         return critic, self._critic_optimiser().init(critic)
 
     def critic_loss(self, critic: Layers, features: Array, mask: Array | None) -> Array:
-        """D, for features[E, N, D]."""
+        """D, for features[E, N, D]. The critic never answers an environment that has no row."""
+        present = present_in(mask)
 
         def total(z: Array) -> tuple[Array, Array]:
             for index, (weight, bias) in enumerate(critic):
                 z = (jax.nn.relu(z) if index else z) @ weight + bias
+            if present is not None:
+                z = jnp.where(present, z, jnp.finfo(z.dtype).min / 2)
             losses = -jnp.sum(jax.nn.log_softmax(z) * jnp.eye(len(z))[:, None], axis=-1)
             return losses.sum(), losses
 

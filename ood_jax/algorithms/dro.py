@@ -12,14 +12,15 @@ from ood_jax.algorithms.risks import Risks
 from ood_jax.algorithms.search import LogUniform, SearchSpace
 from ood_jax.algorithms.state import LearnerState
 from ood_jax.data import Batch
-from ood_jax.ops.masked import mean_where, real_rows
+from ood_jax.ops.masked import real_rows
 
 
 class GroupDRO(ERM):
     """Adam on sum_e q_e R_e, after q_e <- q_e exp(eta (R_e + adjustment / sqrt(n_e))), normalised.
 
-    n_e is `batch.totals`. An environment with no row in the batch has risk 0. `state.extra` is
-    log q. Sagawa et al., "Distributionally Robust Neural Networks for Group Shifts", 2020.
+    n_e is `batch.totals`. An environment with no row in the batch keeps its q, and is left out of
+    the sum, whose weights are normalised without it. `state.extra` is log q. Sagawa et al.,
+    "Distributionally Robust Neural Networks for Group Shifts", 2020.
     """
 
     eta: float = 0.01
@@ -34,11 +35,11 @@ class GroupDRO(ERM):
 
     def next_extra(self, risks: Risks) -> Array:
         bonus = self.adjustment / jnp.sqrt(jnp.maximum(risks.batch.totals, 1))
-        adjusted = jax.lax.stop_gradient(_group_risks(risks)) + bonus
-        return ops.group_dro_update(risks.extra, adjusted, self.eta)
+        adjusted = jax.lax.stop_gradient(risks.values) + bonus
+        return ops.group_dro_update(risks.extra, adjusted, self.eta, risks.present)
 
     def objective(self, risks: Risks) -> Array:
-        return jnp.sum(jnp.exp(self.next_extra(risks)) * _group_risks(risks))
+        return jnp.sum(jax.nn.softmax(self.next_extra(risks), where=risks.present) * risks.values)
 
 
 class CVaRDRO(ERM):
@@ -74,7 +75,3 @@ class ChiSquareDRO(ERM):
 
 def _is_real(risks: Risks) -> Array:
     return real_rows(risks.losses, risks.batch.mask)
-
-
-def _group_risks(risks: Risks) -> Array:
-    return jax.vmap(mean_where)(risks.losses, _is_real(risks))

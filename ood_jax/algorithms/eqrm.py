@@ -36,7 +36,7 @@ class EQRM(ERM):
         return needs_two(n_envs)
 
     def objective(self, risks: Risks) -> Array:
-        quantile = ops.quantile_risk(risks.values, self.alpha)
+        quantile = ops.quantile_risk(risks.values, self.alpha, risks.present)
         return jnp.where(jnp.asarray(risks.step) >= self.burn_in, quantile, self.mean_risk(risks))
 
     def restarts(self) -> tuple[ArrayLike, ...]:

@@ -17,6 +17,7 @@ from ood_jax.algorithms.state import LearnerState
 from ood_jax.algorithms.stateful import as_stateful
 from ood_jax.data import Batch
 from ood_jax.errors import InputError
+from ood_jax.ops.masked import where_present
 
 
 class ERM(Learner):
@@ -51,7 +52,8 @@ class ERM(Learner):
 
     def mean_risk(self, risks: Risks) -> Array:
         """R: the mean of the environments' risks, weighted by their sizes if `pooled`."""
-        return jnp.average(risks.values, weights=risks.batch.totals if self.pooled else None)
+        sizes = where_present(risks.present, risks.batch.totals) if self.pooled else None
+        return jnp.average(risks.values, weights=sizes)
 
     def first_extra(self, key: Array, state: LearnerState, batch: Batch) -> Any:
         """The method's own state at the start."""
@@ -75,6 +77,7 @@ class ERM(Learner):
         params, model_state = as_stateful(self.model).init(key, batch.x[0])
         step = jnp.zeros((), jnp.int32)
         state = LearnerState(params, step, self.optimiser(step).init(params), None, model_state)
+        Risks(self.model, self.loss, params, batch).during(state, key).require_labels()
         return state.replace(extra=self.first_extra(jax.random.fold_in(key, 1), state, batch))
 
     def direction(

@@ -5,12 +5,13 @@ from typing import ClassVar
 import jax
 from jax import Array
 
-from ood_jax.algorithms.erm import ERM
+from ood_jax.algorithms.erm import ERM, select
 from ood_jax.algorithms.learner import Metrics
 from ood_jax.algorithms.risks import PreparedBatch, rows_of
 from ood_jax.algorithms.search import Choice, SearchSpace
 from ood_jax.algorithms.state import LearnerState
 from ood_jax.data import Batch
+from ood_jax.ops.masked import fill_absent
 
 
 class Fish(ERM):
@@ -29,12 +30,21 @@ class Fish(ERM):
     def step(
         self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
     ) -> tuple[LearnerState, Metrics]:
-        def visit(inner: LearnerState, turn: tuple[Array, Batch]) -> tuple[LearnerState, Array]:
-            alone = jax.tree.map(lambda leaf: leaf[None], turn[1])
-            gradient, inner, metrics = self.direction(turn[0], inner, alone)
-            return self.update(inner, gradient), metrics["risks"][0]
+        def visit(
+            inner: LearnerState, turn: tuple[Array, Batch, Array | None]
+        ) -> tuple[LearnerState, Array]:
+            key, environment, has_rows = turn
+            alone = jax.tree.map(lambda leaf: leaf[None], environment)
+            gradient, after, metrics = self.direction(key, inner, alone)
+            after = self.update(after, gradient)
+            return after if has_rows is None else select(has_rows, after, inner), metrics["risks"][
+                0
+            ]
 
-        rows = rows_of(batch)
-        inner, risks = jax.lax.scan(visit, state, (jax.random.split(key, len(rows.x)), rows))
+        rows, whole = rows_of(batch), self.risks(state.params, batch).during(state, key)
+        whole.require_labels()
+        turns = jax.random.split(key, len(rows.x)), rows, whole.present
+        inner, risks = jax.lax.scan(visit, state, turns)
+        risks = fill_absent(risks, whole.present)
         params = jax.tree.map(lambda a, b: a + self.meta_lr * (b - a), state.params, inner.params)
         return inner.replace(params=params, step=state.step + 1), {"risks": risks}

@@ -13,14 +13,16 @@ from ood_jax.algorithms.risks import Risks
 from ood_jax.algorithms.search import Floor, LogUniform, SearchSpace, Uniform
 from ood_jax.algorithms.state import LearnerState
 from ood_jax.data import Batch
+from ood_jax.ops.masked import where_present
 
 
 class Fishr(ERM):
     """Adam on R, and from `anneal_step` a fresh Adam on R + fishr_weight `ops.fishr_penalty(u)`.
 
     m <- ema m + (1 - ema) `ops.head_gradient_variances` from the first step, and u = m / (1 - ema),
-    as in DomainBed. `state.extra` is m. Ramé, Dancette and Cord, "Fishr: Invariant Gradient
-    Variances for Out-of-Distribution Generalization", 2022.
+    as in DomainBed. `state.extra` is m, which an environment with no row in the batch keeps. Ramé,
+    Dancette and Cord, "Fishr: Invariant Gradient Variances for Out-of-Distribution Generalization",
+    2022.
     """
 
     fishr_weight: float = 1000.0
@@ -43,11 +45,12 @@ class Fishr(ERM):
         return jnp.zeros_like(jax.eval_shape(variances))
 
     def next_extra(self, risks: Risks) -> Array:
-        return self.ema * risks.extra + (1 - self.ema) * _variances(risks)
+        moved = self.ema * risks.extra + (1 - self.ema) * _variances(risks)
+        return where_present(risks.present, moved, risks.extra)
 
     def objective(self, risks: Risks) -> Array:
         weight = jnp.where(jnp.asarray(risks.step) >= self.anneal_step, self.fishr_weight, 0)
-        penalty = ops.fishr_penalty(self.next_extra(risks) / (1 - self.ema))
+        penalty = ops.fishr_penalty(self.next_extra(risks) / (1 - self.ema), risks.present)
         return self.mean_risk(risks) + weight * penalty
 
     def restarts(self) -> tuple[ArrayLike, ...]:

@@ -13,7 +13,7 @@ from ood_jax.algorithms.irm import IRMv1
 from ood_jax.algorithms.learner import settle_option
 from ood_jax.algorithms.risks import Risks
 from ood_jax.algorithms.search import Floor, LogUniform, OneMinusLogUniform, SearchSpace
-from ood_jax.ops.masked import unbiased
+from ood_jax.ops.masked import mean_present, unbiased
 
 _IB_SEARCH: SearchSpace = {"ib_weight": LogUniform(-1, 5), "ib_step": Floor(LogUniform(0, 4))}
 
@@ -82,7 +82,7 @@ class IBIRM(IBERM, IRMv1):
 
     def output_variance(self, risks: Risks) -> Array:
         _, variance = risks.output_moments
-        return unbiased(variance.mean(axis=1), risks.batch.counts).mean()
+        return mean_present(unbiased(variance.mean(axis=1), risks.batch.counts), risks.present)
 
     def bottleneck(self, risks: Risks) -> Array:
         return super().bottleneck(risks) / self.divisor(risks.step)

@@ -23,4 +23,5 @@ class IGA(ERM):
     compares_environments: ClassVar[bool] = True
 
     def objective(self, risks: Risks) -> Array:
-        return self.mean_risk(risks) + self.iga_weight * ops.iga_penalty(risks.gradients)
+        penalty = ops.iga_penalty(risks.gradients, risks.present)
+        return self.mean_risk(risks) + self.iga_weight * penalty

@@ -13,7 +13,8 @@ from ood_jax.algorithms.erm import ERM
 from ood_jax.algorithms.learner import settle_option
 from ood_jax.algorithms.risks import Risks
 from ood_jax.algorithms.search import Floor, LogUniform, OneMinusLogUniform, SearchSpace
-from ood_jax.errors import InputError
+from ood_jax.errors import InputError, known_number
+from ood_jax.ops.masked import mean_present, where_present
 
 
 class IRMv1(Annealed):
@@ -40,8 +41,9 @@ class IRMv1(Annealed):
     def __post_init__(self) -> None:
         super().__post_init__()
         settle_option(self, "form", ("split", "plain", "scale_offset"))
-        is_above_one = type(self.irm_weight) in (int, float) and self.irm_weight > 1
-        if self.form == "scale_offset" and (is_above_one or self.rescale):
+        if self.form != "scale_offset":
+            return
+        if (known_number(self.irm_weight) or 0) > 1 or self.rescale:
             raise InputError(
                 "The scale_offset form is (1 - w) R + w P, so it needs an irm_weight of at most 1 "
                 f"and no rescale, not {self.irm_weight} and {self.rescale}."
@@ -56,9 +58,9 @@ class IRMv1(Annealed):
             batch = risks.batch
             return ops.split_irm_penalty(risks.loss_fn, risks.outputs, batch.y, batch.mask)
         by_scale, by_offset = risks.irm_derivatives
-        return (
-            jnp.mean(by_scale**2) if self.form == "plain" else jnp.sum(by_scale**2 + by_offset**2)
-        )
+        if self.form == "plain":
+            return mean_present(by_scale**2, risks.present)
+        return jnp.sum(where_present(risks.present, by_scale**2 + by_offset**2))
 
     def objective(self, risks: Risks) -> Array:
         if self.form != "scale_offset":

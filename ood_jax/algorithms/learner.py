@@ -25,8 +25,9 @@ class Learner(Node, abc.ABC):
     Attributes:
         model: A Linen module, a `StatefulModel`, or anything with `init(key, x)` and
             `apply(params, x)`. Static.
-        loss: "squared", "logistic" (one logit, targets in [0, 1]), "softmax" (integer targets), or
-            a per-example function of (outputs, targets). Static.
+        loss: "squared", "logistic" (one logit, targets in [0, 1]), "softmax" (integers from 0), or
+            a per-example function of (outputs, targets). Static. Labels outside the classes are
+            refused, or make the risks and parameters NaN if they are traced.
         search_space: The distribution of each hyperparameter, in the order they are drawn.
         schedule: The hyperparameters that count steps. Their defaults suit runs of 5,000.
         compares_environments: Whether it does nothing of its own with one environment.

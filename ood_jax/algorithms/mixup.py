@@ -1,6 +1,6 @@
 """Mixup between environments."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,12 @@ from ood_jax.algorithms.learner import Metrics
 from ood_jax.algorithms.models import Params
 from ood_jax.algorithms.risks import PreparedBatch, rows_of
 from ood_jax.algorithms.search import LogUniform, SearchSpace
+from ood_jax.algorithms.shuffles import seats_of, shuffled
 from ood_jax.algorithms.state import LearnerState
 from ood_jax.data import Batch
+from ood_jax.errors import InputError
 from ood_jax.ops.invariance import row_losses
-from ood_jax.ops.masked import real_rows
+from ood_jax.ops.masked import count_present, fill_absent, present_in, real_rows
 
 
 class Mixup(ERM):
@@ -31,20 +33,36 @@ class Mixup(ERM):
     search_space: ClassVar[SearchSpace] = {**ERM.search_space, "alpha": LogUniform(-1, 1)}
     _can_pool: ClassVar[bool] = False
 
+    def first_extra(self, key: Array, state: LearnerState, batch: Batch) -> Any:
+        if jnp.issubdtype(batch.x.dtype, jnp.integer):
+            mixed = batch._replace(x=batch.x.astype(float))
+            try:
+                jax.eval_shape(lambda: self.risks(state.params, mixed).during(state, key).outputs)
+            except (TypeError, ValueError) as error:
+                raise InputError(
+                    "Mixup averages inputs, so it does not apply to a model that needs integers, "
+                    f"such as ids. On averages the model fails with: {error}"
+                ) from error
+        return None
+
     def direction(
         self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
     ) -> tuple[Params, LearnerState, Metrics]:
         rows = rows_of(batch)
         partner_key, share_key, pass_key = jax.random.split(key, 3)
-        partners = _partners(partner_key, rows)
-        shares = jax.random.beta(share_key, self.alpha, self.alpha, (len(rows.x),))
+        present, n_envs = present_in(rows.mask), len(rows.x)
+        partners = _partners(partner_key, rows, present)
+        shares = jax.random.beta(share_key, self.alpha, self.alpha, (n_envs,))
+        shares = shares[seats_of(n_envs, present)]
         by_row = jnp.expand_dims(shares, range(1, rows.x.ndim))
-        mixed = rows._replace(x=by_row * rows.x + (1 - by_row) * rows.x[partners])
+        x, y = jnp.asarray(rows.x), jnp.asarray(rows.y)
+        mixed = rows._replace(x=by_row * x + (1 - by_row) * x[partners])
 
         def objective(params: Params) -> tuple[Array, tuple[LearnerState, Array]]:
             risks = self.risks(params, mixed).during(state, pass_key)
-            others = row_losses(risks.loss_fn, risks.outputs, rows.y[partners], rows.mask)
+            others = row_losses(risks.loss_fn, risks.outputs, y[partners], rows.mask)
             values = shares * risks.values + (1 - shares) * ops.masked_mean(others, rows.mask)
+            values = fill_absent(values, present)
             return values.mean(), (state.replace(model_state=risks.model_state), values)
 
         (value, (after, risks)), gradient = jax.value_and_grad(objective, has_aux=True)(
@@ -53,16 +71,18 @@ class Mixup(ERM):
         return gradient, after, {"objective": value, "risks": risks}
 
 
-def _partners(key: Array, rows: Batch) -> tuple[Array, Array]:
+def _partners(key: Array, rows: Batch, present: Array | None) -> tuple[Array, Array]:
     """For each row, a real row of the next environment: its environment [E, 1] and place [E, N]."""
     cycle_key, shift_key = jax.random.split(key)
-    cycle = jax.random.permutation(cycle_key, len(rows.x))
-    following = jnp.zeros_like(cycle).at[cycle].set(jnp.roll(cycle, -1))[:, None]
+    n_envs = len(rows.x)
+    cycle, seats = shuffled(cycle_key, n_envs, present), seats_of(n_envs, present)
+    nexts = cycle[(jnp.arange(n_envs) + 1) % count_present(cycle, present)]
+    following = jnp.zeros_like(cycle).at[cycle].set(nexts)[:, None]
     is_real = real_rows(rows.x, rows.mask)
     counts = is_real.sum(axis=1)[following]
-    ranks = (
-        is_real.cumsum(axis=1) + jax.random.randint(shift_key, counts.shape, 0, counts)
-    ) % counts
+    by_seat = jnp.zeros_like(counts).at[seats].set(counts)
+    shifts = jax.random.randint(shift_key, counts.shape, 0, by_seat)[seats]
+    ranks = (is_real.cumsum(axis=1) + shifts) % counts
     if rows.mask is None:
         return following, ranks
     return following, jnp.argsort(~is_real, axis=1)[following, ranks]

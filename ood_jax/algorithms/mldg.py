@@ -10,9 +10,12 @@ from ood_jax.algorithms.erm import ERM
 from ood_jax.algorithms.learner import Metrics, needs_two
 from ood_jax.algorithms.models import Params
 from ood_jax.algorithms.risks import PreparedBatch, rows_of
+from ood_jax.algorithms.risks.autodiff import take_environments
 from ood_jax.algorithms.search import Choice, LogUniform, SearchSpace
+from ood_jax.algorithms.shuffles import shuffled
 from ood_jax.algorithms.state import LearnerState
 from ood_jax.data import Batch
+from ood_jax.ops.masked import count_present
 
 
 class MLDG(ERM):
@@ -21,7 +24,7 @@ class MLDG(ERM):
     theta_i is one step of a fresh Adam on R_i. Each step shuffles the environments, and pairs all
     but the last `n_meta_test` with those in turn. At least one is always left to pair, where
     DomainBed's default trains nothing on two. Li et al., "Learning to Generalize: Meta-Learning for
-    Domain Generalization", 2018.
+    Domain Generalization", 2018. If only one environment has rows in a batch, the step is on its g.
     """
 
     beta: float = 1.0
@@ -43,20 +46,23 @@ class MLDG(ERM):
         rows = rows_of(batch)
         n_envs = len(rows.x)
         order_key, pass_key = jax.random.split(key)
-        order, places = jax.random.permutation(order_key, n_envs), jnp.arange(n_envs - 1)
-        n_test = jnp.clip(jnp.asarray(self.n_meta_test, int), 1, n_envs - 1)
+        risks = self.risks(state.params, batch).during(state, pass_key)
+        count = count_present(rows.x, risks.present)
+        order, places = shuffled(order_key, n_envs, risks.present), jnp.arange(n_envs - 1)
+        n_test = jnp.clip(jnp.asarray(self.n_meta_test, int), 1, jnp.maximum(count - 1, 1))
+        beta = self.beta * (count > 1)
 
         def gradient(key: Array, at: LearnerState, env: Array) -> Params:
-            return ERM.direction(self, key, at, jax.tree.map(lambda a: a[env][None], rows))[0]
+            return ERM.direction(self, key, at, take_environments(rows, env[None]))[0]
 
         def pair(keys: Array, place: Array) -> Params:
-            first = gradient(keys[0], state, order[place])
+            first = gradient(keys[0], state, order[jnp.minimum(place, count - 1)])
             fresh = state.replace(opt_state=self.optimiser(state.step).init(state.params))
-            second = gradient(keys[1], self.update(fresh, first), order[-n_test + place % n_test])
-            share = (place < n_envs - n_test) / n_envs
-            return jax.tree.map(lambda a, b: share * (a + self.beta * b), first, second)
+            tested = order[count - n_test + place % n_test]
+            second = gradient(keys[1], self.update(fresh, first), tested)
+            share = (place < jnp.maximum(count - n_test, 1)) / count
+            return jax.tree.map(lambda a, b: share * (a + beta * b), first, second)
 
         pairs = jax.vmap(pair)(jax.random.split(pass_key, (n_envs - 1, 2)), places)
-        risks = self.risks(state.params, batch).during(state, pass_key)
         after = state.replace(model_state=risks.model_state)
         return jax.tree.map(lambda g: g.sum(axis=0), pairs), after, {"risks": risks.values}

@@ -1,7 +1,9 @@
 """One interface for models with dropout, batch statistics and features, and its adapters."""
 
 import abc
+import contextvars
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,6 +16,7 @@ from jax import Array
 
 from ood_jax.algorithms.models import Model, Params
 from ood_jax.errors import InputError
+from ood_jax.nets.foreign import refuse_nnx
 
 ModelState = Any
 
@@ -91,6 +94,7 @@ class _Linen(StatefulModel):
     module: nn.Module
 
     def init(self, key: Array, x: Array) -> tuple[Params, ModelState]:
+        refuse_nnx(self.module, "The model")
         module, flags = self._in_mode(training=True)
         with nn.intercept_methods(_Layers(training=True)):
             variables = dict(module.init(key, x, **flags))
@@ -160,16 +164,38 @@ class _Layers:
             flag = "deterministic" if isinstance(layer, nn.Dropout) else "use_running_average"
             if len(args) == 1 and kwargs.get(flag) is None and getattr(layer, flag) is None:
                 kwargs = {**kwargs, flag: not self.training}
-        if isinstance(layer, nn.BatchNorm) and self.mask is not None and len(x) == len(self.mask):
-            rows = jnp.broadcast_to(jnp.expand_dims(self.mask, range(1, x.ndim)), x.shape)
-            kwargs = {
-                **kwargs,
-                "mask": rows if kwargs.get("mask") is None else kwargs["mask"] & rows,
-            }
+        if isinstance(layer, nn.BatchNorm):
+            kwargs = _without_padding(x, self.mask, kwargs)
         result = call(*args, **kwargs)
         if isinstance(layer, nn.Dense):
             self.last_inputs, self.last_size = x, result.size
         return result
+
+
+def _without_padding(x: Array, mask: Array | None, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A batch norm's arguments, with the rows that are padding masked."""
+    if mask is None or len(x) != len(mask):
+        return kwargs
+    rows = jnp.broadcast_to(jnp.expand_dims(mask, range(1, x.ndim)), x.shape)
+    return {
+        **kwargs,
+        "mask": rows if kwargs.get("mask") is None else jnp.logical_and(kwargs["mask"], rows),
+    }
+
+
+_REAL_ROWS: contextvars.ContextVar[Array | None] = contextvars.ContextVar("rows", default=None)
+
+
+@functools.cache
+def _masked_batch_norm() -> type:
+    """An `nnx.BatchNorm` that ignores padding. NNX has no way to intercept a layer's call."""
+    from flax import nnx
+
+    class BatchNorm(nnx.BatchNorm):
+        def __call__(self, x: Array, *args: Any, **kwargs: Any) -> Array:
+            return super().__call__(x, *args, **_without_padding(x, _REAL_ROWS.get(), kwargs))
+
+    return BatchNorm
 
 
 @dataclasses.dataclass(frozen=True)
@@ -177,8 +203,8 @@ class NNXModel(StatefulModel):
     """A Flax NNX module, from `build(x, rngs)`, where x[N, ...] shows the inputs' shape.
 
     The module is put in its `train()` or `eval()` mode and called on x. It may return
-    `(outputs, features)`. If its `__call__` has a `mask` argument, that gets the real rows [N] or
-    None, to pass on to batch norm.
+    `(outputs, features)`. Its `nnx.BatchNorm` layers ignore padding. If its `__call__` has a `mask`
+    argument, that gets the real rows [N] or None.
     """
 
     build: Callable[[Array, Any], Any]
@@ -198,7 +224,14 @@ class NNXModel(StatefulModel):
         nnx.update(module, params, state or {})
         module.eval() if key is None else module.train()
         takes_mask = "mask" in inspect.signature(module.__call__).parameters
-        result = module(x, mask=mask) if takes_mask else module(x)
+        for _, layer in list(nnx.iter_graph(module)) if mask is not None else ():
+            if type(layer) is nnx.BatchNorm:
+                object.__setattr__(layer, "__class__", _masked_batch_norm())
+        token = _REAL_ROWS.set(mask)
+        try:
+            result = module(x, mask=mask) if takes_mask else module(x)
+        finally:
+            _REAL_ROWS.reset(token)
         return _forward(result, self._split(module)[1])
 
     def _split(self, module: Any) -> tuple[Params, ModelState]:

@@ -31,4 +31,4 @@ class VREx(Annealed):
         return self.vrex_weight
 
     def penalty(self, risks: Risks) -> Array:
-        return ops.vrex_penalty(risks.values)
+        return ops.vrex_penalty(risks.values, risks.present)

@@ -33,8 +33,9 @@ class Dataset:
     """N rows. `Dataset.from_arrays` makes one from raw values.
 
     Attributes:
-        x: Images as uint8 [N, H, W, C], or float32 [N, ...]. In [N, D], NaN is a missing value.
-            A reader that is told to be `lazy` gives an `ImageFiles`.
+        x: Images as uint8 [N, H, W, C], other integers as int32 [N, ...], or float32 [N, ...]. In
+            [N, D], NaN is a missing value. A reader that is told to be `lazy` gives an
+            `ImageFiles`.
         y: Positions in `class_names` as int32 [N], or float32 targets [N].
         env: Positions in `env_names`, int32 [N].
         env_names: The environments.
@@ -64,6 +65,15 @@ class Dataset:
     positions: np.ndarray | None = None
     official: Official | None = None
 
+    def __post_init__(self) -> None:
+        numbered = {"y": self.class_names, "env": self.env_names, "group": self.group_names}
+        for field, names in numbered.items():
+            if names and (given := getattr(self, field)) is not None:
+                object.__setattr__(self, field, as_positions(field, given, len(names)))
+        if self.class_names is None and np.asarray(self.y).dtype.kind in "biu":
+            # Everything downstream tells regression targets by their type.
+            object.__setattr__(self, "y", np.asarray(self.y, np.float32))
+
     @classmethod
     def from_arrays(
         cls,
@@ -78,7 +88,8 @@ class Dataset:
         """Checks the arrays, and numbers the classes, environments and groups in sorted order.
 
         Args:
-            x: Inputs [N, ...]. With uint8 and three or four axes they are images.
+            x: Inputs [N, ...]. With uint8 and three or four axes they are images. Other integers
+                stay integers, if they fit in 32 bits.
             y: Labels or targets [N].
             env: Each row's environment [N], as numbers or text. By default there is one.
             split: Each row's split [N]: 0, 1, 2, or train, validation, test.
@@ -89,12 +100,12 @@ class Dataset:
         >>> Dataset.from_arrays(np.eye(3), ["no", "yes", "no"], ["b", "a", "a"])
         Dataset(3 rows of (3,), 2 environments, 2 classes)
         """
-        x = _inputs(x)
+        notes: list[str] = []
+        x = _inputs(x, notes)
         given = {"y": y, "env": env, "split": split, "group": group}
         columns = {k: _column(k, v, len(x)) for k, v in given.items() if v is not None}
         task = choose(task, TASKS, "task")
         y, class_names = _targets(columns["y"], task)
-        notes = []
         is_doubtful = task == "auto" and columns["y"].dtype.kind in "iu" and x.ndim == 2
         if is_doubtful and class_names and len(class_names) > MAX_WHOLE_CLASSES:
             notes.append(
@@ -120,14 +131,32 @@ class Dataset:
         )
 
 
-def _inputs(given: ArrayLike) -> np.ndarray:
+def as_positions(name: str, given: ArrayLike, count: int) -> np.ndarray:
+    """The values as int32, if each is a position among `count` names."""
+    values = np.asarray(given)
+    is_number = values.dtype.kind in "biuf"
+    fits = np.isin(values, np.arange(count)) if is_number else np.zeros(values.shape, bool)
+    if not fits.all():
+        raise InputError(
+            f"{name} must hold positions among its {count:,} names, counting from 0, and it holds "
+            f"{values[~fits].tolist()[0]!r}. Dataset.from_arrays numbers any values."
+        )
+    return values.astype(np.int32, copy=False)
+
+
+def _inputs(given: ArrayLike, notes: list[str]) -> np.ndarray:
     x = np.asarray(given)
     if x.dtype.kind not in "biuf" or x.ndim == 0 or x.size == 0:
         raise InputError(f"The inputs must be rows of numbers, not {x.dtype} of shape {x.shape}.")
     if x.dtype == np.uint8 and x.ndim in (3, 4):
         return x.reshape(*x.shape[:3], -1)
+    x = x.reshape(len(x), *(x.shape[1:] or [1]))
+    if x.dtype.kind in "iu":
+        if int(x.min()) >= -(2**31) and int(x.max()) < 2**31:
+            return x.astype(np.int32, copy=False)
+        notes.append("The inputs are integers that do not fit in 32 bits, so they became float32.")
     with np.errstate(over="ignore"):
-        x = x.astype(np.float32, copy=False).reshape(len(x), *(x.shape[1:] or [1]))
+        x = x.astype(np.float32, copy=False)
     unusable = np.isinf(x) if x.ndim == 2 else ~np.isfinite(x)
     if unusable.any():
         where = np.unravel_index(unusable.argmax(), x.shape)

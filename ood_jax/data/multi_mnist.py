@@ -19,12 +19,15 @@ from ood_jax.pytree import Node
 
 MAX_DIGITS = 5
 DIGIT_SIZE = 16
+# Objects that must not overlap take different cells of a grid with this many a side.
+_CELLS = 3
 
 
 class MultiMnist(Node):
     """A function from a key to an `ImageTask`. `MultiMnist.of` makes one from a dataset.
 
-    Digits are drawn with replacement, placed uniformly on black, and merged by their maximum. An
+    Digits are drawn with replacement, placed uniformly on black, and merged by their maximum. A
+    background that is not black would erase what it overlaps, so such images are placed `apart`. An
     answer, [N, 1, classes], says which classes are present. Test images have 1 to 5 digits in turn,
     which are the subsets `digits_1` to `digits_5`.
 
@@ -36,6 +39,7 @@ class MultiMnist(Node):
         classes: Static.
         sizes: Training, validation and test images. Static.
         image_size: Static.
+        apart: Whether no two objects overlap. Static.
     """
 
     digits: np.ndarray
@@ -45,6 +49,7 @@ class MultiMnist(Node):
     classes: int = struct.field(pytree_node=False)
     sizes: tuple[int, int, int] = struct.field(pytree_node=False)
     image_size: int = struct.field(pytree_node=False)
+    apart: bool = struct.field(pytree_node=False, default=False)
 
     @classmethod
     def of(
@@ -58,7 +63,8 @@ class MultiMnist(Node):
         """The task on a dataset of labelled images, trained on these numbers of digits.
 
         Each part has digits of its own. If the dataset marks no test rows, a fixed fifth tests; if
-        no validation rows, a fixed tenth of the rest validates.
+        no validation rows, a fixed tenth of the rest validates. If any image's background is not
+        black, the objects are placed apart, which needs a canvas of 48 pixels.
         """
         if dataset.x.dtype != np.uint8 or dataset.x.ndim != 4 or dataset.class_names is None:
             raise InputError(f"multi_mnist needs uint8 images with classes, not {dataset}.")
@@ -69,7 +75,14 @@ class MultiMnist(Node):
         order = np.argsort(parts, kind="stable")
         bounds = np.searchsorted(parts[order], np.arange(4)).astype(np.int32)
         digits, classes = _shrunk(dataset.x)[order], len(dataset.class_names)
-        task = cls(digits, dataset.y[order], bounds, np.ones(0), classes, sizes, image_size)
+        apart = _has_background(digits)
+        if apart and image_size < _CELLS * DIGIT_SIZE:
+            raise InputError(
+                "These images have a background that is not black, which would erase any object "
+                f"that it overlaps. To place them apart, image_size must be at least "
+                f"{_CELLS * DIGIT_SIZE}, not {image_size}."
+            )
+        task = cls(digits, dataset.y[order], bounds, np.ones(0), classes, sizes, image_size, apart)
         return task.trained_on(counts)
 
     def trained_on(self, counts: Collection[int]) -> Self:
@@ -91,14 +104,34 @@ class MultiMnist(Node):
         count = 1 + jnp.where(part == 2, rank % MAX_DIGITS, drawn)
         is_used, bounds = jnp.arange(MAX_DIGITS) < count, jnp.asarray(self.bounds)
         chosen = jax.random.randint(digit_key, (MAX_DIGITS,), bounds[part], bounds[part + 1])
-        corners = jax.random.randint(
-            place_key, (MAX_DIGITS, 2), 0, self.image_size - DIGIT_SIZE + 1
-        )
+        corners = self._corners(place_key)
         digits = jnp.asarray(self.digits)[chosen] * is_used[:, None, None, None]
         blank = jnp.zeros((self.image_size, self.image_size, digits.shape[-1]), jnp.uint8)
         paste = jax.vmap(lambda digit, at: jax.lax.dynamic_update_slice(blank, digit, (*at, 0)))
         is_class = jnp.asarray(self.labels)[chosen, None] == jnp.arange(self.classes)
         return paste(digits, corners).max(axis=0), (is_class & is_used[:, None]).any(axis=0), count
+
+    def _corners(self, key: Array) -> Array:
+        """Where each object's top left pixel goes, [5, 2]."""
+        if not self.apart:
+            return jax.random.randint(key, (MAX_DIGITS, 2), 0, self.image_size - DIGIT_SIZE + 1)
+        # The spare pixels fall at random between the rows, and between each row's cells.
+        gap_key, cell_key = jax.random.split(key)
+        spare = self.image_size - _CELLS * DIGIT_SIZE
+        gaps = jax.random.randint(gap_key, (1 + _CELLS, _CELLS), 0, spare + 1).sort(axis=1)
+        starts = gaps + DIGIT_SIZE * jnp.arange(_CELLS)
+        row, column = jnp.divmod(jax.random.permutation(cell_key, _CELLS**2)[:MAX_DIGITS], _CELLS)
+        return jnp.stack([starts[0, row], starts[1 + row, column]], axis=1)
+
+
+def _has_background(images: np.ndarray) -> bool:
+    """Whether any of images[D, H, W, C] is lit over half of its area, or a third of its border."""
+    levels = images.max(axis=-1)
+    is_lit = levels > levels.max(axis=(1, 2), keepdims=True) // 8
+    is_border = np.pad(np.zeros(np.subtract(levels.shape[1:], 2), bool), 1, constant_values=True)
+    return bool(
+        is_lit.mean(axis=(1, 2)).max() > 1 / 2 or is_lit[:, is_border].mean(axis=1).max() > 1 / 3
+    )
 
 
 def _parts(dataset: Dataset) -> np.ndarray:

@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 
 from ood_jax.data.image_task import ImageTask, consecutive_parts, draw_parts, require_sizes
 from ood_jax.data.scenes import COLOURS, SHAPES, Scene, place_objects, render_scene, require_room
-from ood_jax.errors import InputError
+from ood_jax.errors import InputError, known_number
 from ood_jax.pytree import Node
 
 ANSWERS = ("no", "yes")
@@ -48,7 +48,7 @@ class NotSoClevr(Node):
     image_size: int = struct.field(pytree_node=False, default=75)
 
     def __post_init__(self) -> None:
-        if isinstance(self.held_out, int) and not 0 <= self.held_out < len(OBJECTS):
+        if known_number(self.held_out) not in (None, *range(len(OBJECTS))):
             raise InputError(f"The held-out object is one of 0 to 11, not {self.held_out}.")
         require_room(2, self.image_size)
         require_sizes(self.sizes, 3 * self.image_size**2)

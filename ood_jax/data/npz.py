@@ -204,4 +204,5 @@ def _as_images(x: np.ndarray, notes: list[str]) -> np.ndarray:
             x = pixels
         else:
             notes.append(f"The images are {x.dtype}, not uint8, so they are not rescaled.")
+            x = x if x.dtype.kind == "f" else x.astype(np.float32)
     return x[..., None] if x.ndim == 3 else channels_last(x, notes)

@@ -7,7 +7,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from ood_jax.data.dataset import Dataset
+from ood_jax.data.dataset import Dataset, as_positions
 
 
 class Rows(struct.PyTreeNode):
@@ -22,7 +22,8 @@ class Rows(struct.PyTreeNode):
         columns: For a table with categories, the column of x that each feature reads, [F].
         codes: The category that each feature stands for, or -1 for a quantity, [F].
         n_groups: Static.
-        standardise: Whether the columns of x[N, D] are standardised. Static.
+        standardise: Whether the columns of x[N, D] are standardised, unless `keeps_integers`.
+            Static.
     """
 
     x: Array
@@ -38,6 +39,7 @@ class Rows(struct.PyTreeNode):
     @classmethod
     def of(cls, dataset: Dataset, group: np.ndarray, n_groups: int) -> Self:
         """The rows of a dataset, which fall into these groups."""
+        group = as_positions("group", group, n_groups)
         columns = codes = None
         if dataset.categories and any(dataset.categories):
             features = [
@@ -49,6 +51,18 @@ class Rows(struct.PyTreeNode):
         split = np.zeros(len(group), np.int8) if dataset.split is None else dataset.split
         arrays: list = [dataset.x, dataset.y, dataset.env, group, split, columns, codes]
         return cls(*arrays, n_groups=n_groups)  # type: ignore[misc]
+
+    @property
+    def keeps_integers(self) -> bool:
+        """Whether a model gets x as the integers that it holds, which may be ids."""
+        is_image = self.x.dtype == np.uint8 and (self.x.ndim > 2 or not self.standardise)
+        return (
+            bool(jnp.issubdtype(self.x.dtype, jnp.integer)) and not is_image and self.codes is None
+        )
+
+    def as_quantities(self) -> Self:
+        """The rows with such integers as floats, which a `Scaling` standardises like any others."""
+        return self.replace(x=self.x.astype(np.float32)) if self.keeps_integers else self
 
 
 class Scaling(struct.PyTreeNode):
@@ -69,7 +83,8 @@ class Scaling(struct.PyTreeNode):
         """From the rows where `is_training[N]`."""
         x = y = seen = None
         if rows.x.ndim == 2 and rows.standardise:
-            mean, deviation = _moments(rows.x, is_training[:, None] & ~jnp.isnan(rows.x))
+            values = jnp.asarray(rows.x, jnp.result_type(rows.x, 1.0))
+            mean, deviation = _moments(values, is_training[:, None] & ~jnp.isnan(values))
             # A column that never varies in training can say nothing, whatever it holds later.
             x = mean, jnp.where(deviation > 0, 1 / deviation, 0)
         if jnp.issubdtype(rows.y.dtype, jnp.floating):
@@ -80,12 +95,14 @@ class Scaling(struct.PyTreeNode):
         return cls(x, y, seen)
 
     def inputs(self, rows: Rows, indices: Array) -> Array:
-        """The model's inputs for these rows, float32 [*indices.shape, ...].
+        """The model's inputs for these rows, [*indices.shape, ...].
 
         Images are divided by 255. A table's quantities are standardised, with the mean where one is
-        missing, and its categories are one-hot.
+        missing, and its categories are one-hot. Other integers stay as they are.
         """
         x = jnp.asarray(rows.x).at[indices].get(mode="clip")
+        if rows.keeps_integers:
+            return x
         if self.x is None:
             return x / np.float32(255) if x.dtype == np.uint8 else x
         quantities = jnp.where(jnp.isnan(x), 0, (x - self.x[0]) * self.x[1])

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from ood_jax.nets.foreign import refuse_nnx
 from ood_jax.nets.layers import dense
 
 
@@ -41,6 +42,7 @@ class ImageClassifier(nn.Module):
             share = features.shape[-1] + questions.shape[-1]
             return _part(width, share, True)(features)[:, None] + _part(width, share)(questions)
 
+        refuse_nnx(self.trunk, "The trunk")
         x = _cells(self.trunk(images, train), self.grid).reshape(len(images), -1)
         drop = nn.Dropout(self.dropout, deterministic=not train)
         if not self.hidden:
@@ -67,6 +69,7 @@ class RelationNetwork(nn.Module):
 
     @nn.compact
     def __call__(self, images: Array, questions: Array | None = None, train: bool = False) -> Array:
+        refuse_nnx(self.trunk, "The trunk")
         cells = _cells(self.trunk(images, train), self.grid)
         axes = [np.linspace(-1, 1, side, dtype=np.float32) for side in cells.shape[1:3]]
         places = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)

@@ -11,6 +11,7 @@ from jax import Array
 from ood_jax import ops
 from ood_jax.errors import InputError, require_count
 from ood_jax.nets import layers
+from ood_jax.nets.foreign import refuse_nnx
 
 Stage = Callable[..., Array]
 
@@ -18,10 +19,11 @@ Stage = Callable[..., Array]
 class Stages(nn.Module):
     """x -> f_N(... f_1(x)): the backbone of an `NFM`, whose parameters it can take as they are.
 
-    A stage is a module or a function from [N, ...] to [N, ...]. If it takes `train`, `training`,
-    `deterministic` or `use_running_average`, that is set, also within an `nn.Sequential`. Each
-    stage is a copy with its own parameters, even if it is listed twice. A module that a function
-    closes over is not copied.
+    A stage is a Linen module or a function from [N, ...] to [N, ...]. If it takes `train`,
+    `training`, `is_training`, `deterministic` or `use_running_average`, that is set, also within an
+    `nn.Sequential`. Each stage is a copy with its own parameters, even if it is listed twice. A
+    module that a function closes over is not copied. An NNX module is refused, unless it is wrapped
+    by `flax.nnx.bridge.to_linen`.
     """
 
     stages: Sequence[Stage] | nn.Sequential
@@ -146,6 +148,7 @@ def with_attention(
 
 
 def _listed(stages: Sequence[Stage] | nn.Sequential) -> Sequence[Stage]:
+    refuse_nnx(stages, "A stage")
     return stages.layers if isinstance(stages, nn.Sequential) else stages
 
 
@@ -157,7 +160,7 @@ def _own(stage: Stage, name: str) -> nn.Module:
 
 
 def _call(stage: Stage, x: Array, train: bool) -> Array:
-    modes = dict.fromkeys(("train", "training"), train)
+    modes = dict.fromkeys(("train", "training", "is_training"), train)
     modes |= dict.fromkeys(("deterministic", "use_running_average"), not train)
     taken = inspect.signature(stage).parameters
     # Flax refuses a mode that the module was already built with.

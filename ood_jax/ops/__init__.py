@@ -1,8 +1,9 @@
 """The mathematics, as pure functions of arrays that work under `jit`, `vmap` and `grad`.
 
 E counts environments, N rows and D features. A `mask[E, N]` is true on real rows and false on
-padding; every environment needs at least one real row. Means, penalties, risks and mixtures
-compute and return float32 for inputs in half precision.
+padding. An environment with no real row drops out of every function that is given the mask. Those
+that take one value per environment accept that mask, or a `mask[E]` of the environments that count.
+Means, penalties, risks and mixtures compute and return float32 for inputs in half precision.
 """
 
 from ood_jax.ops.attention import layer_attention, rescale, sparsify_top_k

@@ -4,15 +4,13 @@ Where messages can end early, symbol 0 ends them and is one of the V, as in Khar
 a toolkit for research on Emergence of lanGuage in Games", 2019.
 """
 
-import numbers
-
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ood_jax.errors import InputError
+from ood_jax.errors import InputError, known_number
 
 
 def gumbel_softmax(
@@ -27,7 +25,7 @@ def gumbel_softmax(
     >>> gumbel_softmax(jax.random.key(0), jnp.array([0.0, 50.0]), 1.0, hard=True).tolist()
     [0.0, 1.0]
     """
-    if isinstance(temperature, numbers.Real) and not float(temperature) > 0:
+    if (known := known_number(temperature)) is not None and not known > 0:
         raise InputError(f"temperature must be above 0, not {temperature}.")
     logits = jnp.asarray(logits, jnp.result_type(logits, float))
     noisy = logits + jax.random.gumbel(key, logits.shape, logits.dtype)

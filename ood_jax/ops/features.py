@@ -5,9 +5,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from ood_jax.ops.masked import (
-    masked_mean,
+    count_present,
     masked_variance,
+    mean_present,
     mean_where,
+    own_means,
+    present_in,
     real_rows,
     unbiased,
     zero_padding,
@@ -28,7 +31,7 @@ def coral_penalty(features: Array, mask: Array | None = None) -> Array:
     """
     chex.assert_rank(features, 3)
     counts = real_rows(features, mask).sum(axis=1)
-    means = masked_mean(features, mask)
+    means = own_means(features, mask)
     centred = zero_padding(zero_padding(features, mask) - means[:, None], mask)
     products = jnp.einsum("eni,enj->eij", centred, centred, precision="highest")
     covariances = products / jnp.maximum(counts - 1, 1)[:, None, None]
@@ -55,9 +58,9 @@ def mmd_penalty(features: Array, mask: Array | None = None) -> Array:
     n_envs, n_rows, dim = features.shape
     if n_envs == 1:
         return jnp.zeros(())
-    is_real = real_rows(features, mask)
+    is_real, present = real_rows(features, mask), present_in(mask)
     # Centred, so that an offset costs the distances no precision.
-    centre = masked_mean(features, mask).mean(axis=0)
+    centre = mean_present(own_means(features, mask), present)
     rows = zero_padding(zero_padding(features, mask) - centre, mask).reshape(-1, dim)
     norms = jnp.sum(rows**2, axis=1)
     distances = norms[:, None] + norms - 2 * jnp.matmul(rows, rows.T, precision="highest")
@@ -65,10 +68,11 @@ def mmd_penalty(features: Array, mask: Array | None = None) -> Array:
     kernel = sum(jnp.exp(-(10.0**power) * distances) for power in range(-3, 4))
     # Over the pairs, K_ii comes E - 1 times, and K_ij once each way with a minus sign.
     env = jnp.repeat(jnp.arange(n_envs), n_rows)
-    shares = (is_real / is_real.sum(axis=1, keepdims=True)).reshape(-1)
-    signs = jnp.where(env[:, None] == env, n_envs - 1, -1)
+    shares = (is_real / jnp.maximum(is_real.sum(axis=1, keepdims=True), 1)).reshape(-1)
+    count = count_present(features, present)
+    signs = jnp.where(env[:, None] == env, count - 1, -1)
     total = jnp.sum(jnp.sum(kernel * signs * shares, axis=1) * shares)
-    return total / (n_envs * (n_envs - 1) / 2)
+    return total / jnp.maximum(count * (count - 1) // 2, 1)
 
 
 def bottleneck_penalty(features: Array, mask: Array | None = None) -> Array:

@@ -10,6 +10,7 @@ from jax import Array
 
 from ood_jax.errors import InputError, choose
 from ood_jax.ops.neurons import FEATURES, Neuron, never_reached
+from ood_jax.ops.steps import without_gradient
 
 
 def gls_features(neuron: Neuron, x: Any, features: str | Sequence[str] = "rate") -> Array:
@@ -17,7 +18,7 @@ def gls_features(neuron: Neuron, x: Any, features: str | Sequence[str] = "rate")
 
     They are the firing `rate`, `energy`, `time` and `entropy`. x is uint8, or from 0 to 1 and read
     as float32. A value outside that, NaN, or one that the orbit never reaches is refused, or under
-    `jit` gives NaN.
+    `jit` gives NaN. The features are step functions of x, so differentiating by x is refused.
 
     >>> from ood_jax.ops import gls_neuron
     >>> neuron = gls_neuron(q=0.336, b=0.331, epsilon=0.01)
@@ -34,7 +35,7 @@ def gls_features(neuron: Neuron, x: Any, features: str | Sequence[str] = "rate")
         require_stimuli(neuron, x)
     if x.dtype == np.uint8:
         return _look_up(jnp.asarray(neuron.table)[:, chosen], x)
-    x = jnp.asarray(x, np.float32)
+    x = without_gradient(jnp.asarray(x, np.float32), "A GLS neuron's response")
     found = _look_up(jnp.asarray(neuron.pieces)[:, chosen], _piece(neuron.breaks, x))
     is_valid = ((x >= 0) & (x <= 1)).reshape(*x.shape, *[1] * chosen.ndim)
     return jnp.where(is_valid, found, jnp.nan)
@@ -47,6 +48,7 @@ def block_features(neuron: Neuron, images: Any, size: int = 4, stride: int | Non
     from then on. A block's is the sum of its pixels', normalised. Blocks have a side of `size`,
     and by default do not overlap: [..., H / size, W / size, C, T]. Laleh, "Rethinking Continual
     Learning Approach and Study Out-Of-distribution Generalization Algorithms", 2023, section 2.5.
+    As with `gls_features`, differentiating by the images is refused.
     """
     if np.ndim(images) < 3 or not 1 <= size <= min(images.shape[-3:-1]):
         raise InputError(

@@ -1,4 +1,7 @@
-"""Agreement between the gradients of several environments."""
+"""Agreement between the gradients of several environments.
+
+Given the rows' `mask[E, N]`, or a `mask[E]`, each leaves out the environments that have no row.
+"""
 
 import chex
 import jax
@@ -7,72 +10,93 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ood_jax.ops.invariance import LossFn, row_losses
-from ood_jax.ops.masked import real_rows, zero_padding
+from ood_jax.ops.masked import (
+    count_present,
+    fill_absent,
+    mean_present,
+    present_in,
+    real_rows,
+    variance_present,
+    where_present,
+    zero_padding,
+)
 from ood_jax.ops.precision import widened
 
 
-def iga_penalty(gradients: chex.ArrayTree) -> Array:
+def iga_penalty(gradients: chex.ArrayTree, mask: Array | None = None) -> Array:
     """The spread of the environments' gradients, sum_e |g_e - mean g|^2, a scalar.
 
     From Koyama and Yamaguchi, "Out-of-Distribution Generalization with Maximal Invariant
-    Predictor", 2020. `gradients` is an array or a pytree whose leaves are [E, ...].
+    Predictor", 2020. `gradients` is an array or a pytree whose leaves are [E, ...]. With the rows'
+    `mask[E, N]`, or a `mask[E]`, environments that have no row are left out.
 
     >>> float(iga_penalty(jnp.array([[1.0, 0.0], [3.0, 0.0]])))
     2.0
     """
-    leaves = map(widened, jax.tree.leaves(gradients))
-    spreads = [jnp.sum((leaf - leaf.mean(axis=0)) ** 2) for leaf in leaves]
-    return jnp.asarray(sum(spreads))
+    leaves, present = map(widened, jax.tree.leaves(gradients)), present_in(mask)
+    deviations = [where_present(present, leaf - mean_present(leaf, present)) for leaf in leaves]
+    return jnp.asarray(sum(jnp.sum(deviation**2) for deviation in deviations))
 
 
-def and_mask(gradients: Array, tau: ArrayLike) -> Array:
+def and_mask(gradients: Array, tau: ArrayLike, mask: Array | None = None) -> Array:
     """The mean gradient where the environments agree: [|sum_e sign g_e| > tau E] mean_e g_e.
 
     From Parascandolo et al., "Learning explanations that are hard to vary", 2021, with the strict
-    inequality of the linear unit tests. Maps [E, ...] to [...].
+    inequality of the linear unit tests. Maps [E, ...] to [...]. `mask` is as for `iga_penalty`.
 
     >>> and_mask(jnp.array([[1.0, 1.0], [3.0, -3.0]]), tau=0.9).tolist()
     [2.0, 0.0]
     """
-    agreed = jnp.abs(jnp.sign(widened(gradients)).sum(axis=0)) > tau * len(gradients)
-    mean = gradients.mean(axis=0)
+    present = present_in(mask)
+    agreed = _majority(gradients, present) > tau * count_present(gradients, present)
+    mean = mean_present(gradients, present)
     # A NaN must stay visible, or a diverged run would pass for one that has settled.
     return jnp.where(agreed | jnp.isnan(mean), mean, 0)
 
 
-def rescaled_and_mask(gradients: Array, tau: ArrayLike) -> Array:
+def rescaled_and_mask(gradients: Array, tau: ArrayLike, mask: Array | None = None) -> Array:
     """m mean_e g_e / (1e-10 + mean m), with m = [|mean_e sign g_e| >= tau]: [E, ...] -> [...].
 
     From Parascandolo et al., "Learning explanations that are hard to vary", 2021, as in DomainBed.
-    The mean of m is over the one tensor.
+    The mean of m is over the one tensor. `mask` is as for `iga_penalty`.
 
     >>> rescaled_and_mask(jnp.array([[1.0, 1.0], [3.0, -1.0]]), tau=1.0).tolist()
     [4.0, 0.0]
     """
-    agreed = jnp.abs(jnp.sign(widened(gradients)).sum(axis=0)) >= tau * len(gradients)
-    return _masked_and_rescaled(gradients, agreed.astype(gradients.dtype))
+    present = present_in(mask)
+    agreed = _majority(gradients, present) >= tau * count_present(gradients, present)
+    return _gated_and_rescaled(gradients, agreed.astype(gradients.dtype), present)
 
 
-def sand_mask(gradients: Array, tau: ArrayLike, sharpness: ArrayLike) -> Array:
+def sand_mask(
+    gradients: Array, tau: ArrayLike, sharpness: ArrayLike, mask: Array | None = None
+) -> Array:
     """`rescaled_and_mask` with m = max(0, tanh(sharpness (|mean_e sign g_e| - tau) / Var_e g_e)).
 
     From Shahtalebi et al., "SAND-mask: An Enhanced Gradient Masking Strategy for the Discovery of
     Invariances in Domain Generalization", 2021. The variance has ddof 1, so E must be at least 2.
+    `mask` is as for `iga_penalty`.
 
     >>> sand_mask(jnp.array([[1.0, 1.0], [1.0, -1.0]]), tau=0.5, sharpness=10.0).tolist()
     [2.0, 0.0]
     """
     chex.assert_axis_dimension_gt(gradients, 0, 1)
-    wide = widened(gradients)
-    lead = sharpness * (jnp.abs(jnp.sign(wide).sum(axis=0)) - tau * len(gradients))
-    variance = jnp.maximum(jnp.var(wide, axis=0, ddof=1), 1e-18)
-    mask = jnp.maximum(jnp.tanh(lead / len(gradients) / variance), 0)
-    return _masked_and_rescaled(gradients, mask)
+    present = present_in(mask)
+    count = count_present(gradients, present)
+    lead = sharpness * (_majority(gradients, present) - tau * count)
+    variance = jnp.maximum(variance_present(widened(gradients), present, ddof=1), 1e-18)
+    gate = jnp.maximum(jnp.tanh(lead / count / variance), 0)
+    return _gated_and_rescaled(gradients, gate, present)
 
 
-def _masked_and_rescaled(gradients: Array, mask: Array) -> Array:
-    masked = mask * gradients.mean(axis=0) / (1e-10 + widened(mask).mean())
-    return masked.astype(jnp.result_type(gradients, 1.0))  # An optimiser's state keeps its type.
+def _majority(gradients: Array, present: Array | None) -> Array:
+    """|sum_e sign g_e|."""
+    return jnp.abs(jnp.sign(widened(where_present(present, gradients))).sum(axis=0))
+
+
+def _gated_and_rescaled(gradients: Array, gate: Array, present: Array | None) -> Array:
+    gated = gate * mean_present(gradients, present) / (1e-10 + widened(gate).mean())
+    return gated.astype(jnp.result_type(gradients, 1.0))  # An optimiser's state keeps its type.
 
 
 def head_gradient_variances(
@@ -88,32 +112,32 @@ def head_gradient_variances(
         loss_fn: A per-example loss of (outputs, targets), as in optax.
         features: [E, N, D].
         outputs: [E, N, K] or [E, N].
-        targets: [E, N, ...].
+        targets: [E, N, ...], checked as in `irm_derivatives`.
         mask: [E, N], true on real rows.
 
     Returns:
-        [E, D + 1, K].
+        [E, D + 1, K]. An environment with no row gets the mean of the others'.
     """
     features, outputs = widened(features), widened(outputs)
     slopes = jax.grad(lambda f: row_losses(loss_fn, f, targets, mask).sum())(outputs)
     slopes = slopes.reshape(*slopes.shape[:2], -1)
     inputs = jnp.pad(zero_padding(features, mask), [(0, 0), (0, 0), (0, 1)], constant_values=1)
-    counts = real_rows(features, mask).sum(axis=1)[:, None, None]
+    counts = jnp.maximum(real_rows(features, mask).sum(axis=1), 1)[:, None, None]
 
     def moment(power: int) -> Array:
         return (
             jnp.einsum("end,enk->edk", inputs**power, slopes**power, precision="highest") / counts
         )
 
-    return moment(2) - moment(1) ** 2
+    return fill_absent(moment(2) - moment(1) ** 2, present_in(mask))
 
 
-def fishr_penalty(variances: Array) -> Array:
+def fishr_penalty(variances: Array, mask: Array | None = None) -> Array:
     """mean over e and coordinates of (v_e - mean v)^2, for `head_gradient_variances` [E, ...].
 
-    From Ramé, Dancette and Cord, "Fishr", 2022.
+    From Ramé, Dancette and Cord, "Fishr", 2022. `mask` is as for `iga_penalty`.
 
     >>> float(fishr_penalty(jnp.array([[1.0, 0.0], [3.0, 0.0]])))
     0.5
     """
-    return jnp.var(widened(variances), axis=0).mean()
+    return variance_present(widened(variances), present_in(mask)).mean()

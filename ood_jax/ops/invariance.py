@@ -1,27 +1,38 @@
 """Penalties on how the risk differs between environments."""
 
-from collections.abc import Callable
-
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ood_jax.ops.masked import masked_mean, mean_where, real_rows, zero_padding
+from ood_jax.ops.labels import LossFn, labels_of, nan_unless_labels, require_labels
+from ood_jax.ops.masked import (
+    masked_mean,
+    mean_present,
+    mean_where,
+    present_in,
+    real_rows,
+    variance_present,
+    zero_padding,
+)
 from ood_jax.ops.precision import widened
-
-LossFn = Callable[[Array, Array], Array]
 
 
 def row_losses(loss_fn: LossFn, outputs: Array, targets: Array, mask: Array | None) -> Array:
-    """Each row's loss, averaged over outputs if it keeps them, and 0 on padding: [E, N]."""
+    """Each row's loss, averaged over outputs if it keeps them, and 0 on padding: [E, N].
+
+    Labels that the loss is known not to take are refused, or give NaN if they are traced.
+    """
     chex.assert_equal_shape_prefix([outputs, targets], 2)
+    kind, classes = labels_of(loss_fn), outputs.shape[-1]
     losses = loss_fn(zero_padding(outputs, mask), zero_padding(targets, mask))
     if losses.shape != outputs.shape[: losses.ndim] or losses.ndim < 2:
         raise ValueError(
             f"The loss must give a value per example, but outputs {outputs.shape} and targets "
             f"{targets.shape} gave {losses.shape}."
         )
+    require_labels(kind, targets, mask, classes)
+    losses = nan_unless_labels(kind, losses, targets, mask, classes)
     return zero_padding(losses.reshape(*losses.shape[:2], -1).mean(axis=-1), mask)
 
 
@@ -36,11 +47,13 @@ def irm_derivatives(
     Args:
         loss_fn: A per-example loss of (outputs, targets), as in optax.
         outputs: [E, N, ...] predictions or logits.
-        targets: [E, N, ...].
+        targets: [E, N, ...]. With one of optax's classification losses, labels outside its classes
+            are refused, or give NaN if they are traced.
         mask: [E, N], true on real rows.
 
     Returns:
-        The derivatives by scale [E] and by offset [E].
+        The derivatives by scale [E] and by offset [E]. An environment with no row gets the mean of
+        the others', as in `masked_mean`.
 
     >>> squared = lambda f, y: (f - y) ** 2
     >>> [d.tolist() for d in irm_derivatives(squared, jnp.array([[3.0]]), jnp.array([[1.0]]))]
@@ -67,7 +80,7 @@ def irm_penalty(
     144.0
     """
     by_scale, _ = irm_derivatives(loss_fn, outputs, targets, mask)
-    return jnp.mean(by_scale**2)
+    return mean_present(by_scale**2, present_in(mask))
 
 
 def split_irm_penalty(
@@ -90,13 +103,14 @@ def split_irm_penalty(
     return mean_where(even * odd, is_real.sum(axis=1) > 1)
 
 
-def vrex_penalty(risks: Array) -> Array:
+def vrex_penalty(risks: Array, mask: Array | None = None) -> Array:
     """The variance (ddof 0) of risks[E], a scalar.
 
-    From Krueger et al., "Out-of-Distribution Generalization via Risk Extrapolation", 2021.
+    From Krueger et al., "Out-of-Distribution Generalization via Risk Extrapolation", 2021. With
+    the rows' `mask[E, N]`, or a `mask[E]`, environments that have no row are left out.
 
     >>> round(float(vrex_penalty(jnp.array([0.2, 0.5, 1.1]))), 6)
     0.14
     """
     chex.assert_rank(risks, 1)
-    return jnp.var(widened(risks))
+    return variance_present(widened(risks), present_in(mask))

@@ -11,6 +11,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from ood_jax.ops.steps import without_gradient
+
 
 def skew_tent(x: ArrayLike, b: ArrayLike) -> Array:
     """The skew tent map of [0, 1]: x / b where x < b, and otherwise (1 - x) / (1 - b).
@@ -42,7 +44,8 @@ def baker_image(image: Array, squeeze: ArrayLike = 0.5) -> Array:
     """An image [H, W, C] after the baker's map of the unit square, with u down and v across.
 
     (u, v) goes to (2 u, squeeze v) if u <= 1/2, and otherwise to (2 u - 1, squeeze v + 1/2). A
-    pixel takes the one that lands on it, or 0, so grey levels stay as they are.
+    pixel takes the one that lands on it, or 0, so grey levels stay as they are. The result is
+    a step function of the map's parameters, so differentiating by them is refused.
     """
     u, v = _centres(image)
     is_second = v >= 0.5
@@ -66,6 +69,7 @@ def _centres(image: Array) -> tuple[Array, Array]:
 
 def _at(image: Array, u: Array, v: Array) -> Array:
     """The pixels at these places of the unit square, and 0 outside it."""
+    u, v = (without_gradient(place, "A map's choice of pixels") for place in (u, v))
     is_inside = (u >= 0) & (u < 1) & (v >= 0) & (v < 1)
     # A place on the border of two pixels takes the first, however it was rounded.
     row, column = (

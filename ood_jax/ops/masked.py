@@ -1,9 +1,11 @@
-"""Per-environment statistics that ignore padding."""
+"""Per-environment statistics that ignore padding, and environments that have no row."""
 
 import chex
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from ood_jax.ops.labels import is_concrete
 from ood_jax.ops.precision import widened
 
 
@@ -23,14 +25,72 @@ def zero_padding(values: Array, mask: Array | None = None) -> Array:
 def masked_mean(values: Array, mask: Array | None = None) -> Array:
     """Each environment's mean, m_e = sum_n mask_en v_en / sum_n mask_en: [E, N, ...] -> [E, ...].
 
+    An environment with no row gets the mean of the others' results. It then changes neither their
+    mean nor their range. For any other statistic, such as `vrex_penalty`, pass the mask on.
+
     >>> masked_mean(jnp.array([[1.0, 3.0, 99.0]]), jnp.array([[True, True, False]])).tolist()
     [2.0]
     """
+    return fill_absent(own_means(values, mask), present_in(mask))
+
+
+def own_means(values: Array, mask: Array | None) -> Array:
+    """`masked_mean`, but 0 for an environment with no row."""
     values = widened(values)
     if mask is None:
         return jnp.mean(values, axis=1)
     totals = zero_padding(values, mask).sum(axis=1)
-    return totals / jnp.expand_dims(jnp.count_nonzero(mask, axis=1), range(1, totals.ndim))
+    counts = jnp.maximum(jnp.count_nonzero(mask, axis=1), 1)
+    return totals / jnp.expand_dims(counts, range(1, totals.ndim))
+
+
+def present_in(mask: Array | None) -> Array | None:
+    """Which environments have a row, [E], from a mask [E, N] or [E].
+
+    None says that all are known to have one, and spares the functions below all of their work.
+    """
+    if mask is None:
+        return None
+    if is_concrete(mask):
+        known = np.asarray(mask, bool).reshape(len(mask), -1).any(axis=1)
+        return None if known.all() else jnp.asarray(known)
+    return mask.astype(bool).reshape(len(mask), -1).any(axis=1)
+
+
+def count_present(values: Array, present: Array | None) -> Array | int:
+    """How many environments of values[E, ...] count; at least 1."""
+    return len(values) if present is None else jnp.maximum(present.sum(), 1)
+
+
+def where_present(present: Array | None, values: Array, otherwise: Array | float = 0) -> Array:
+    """values[E, ...], and `otherwise` for the environments that are absent."""
+    if present is None:
+        return values
+    chex.assert_shape(present, jnp.shape(values)[:1])
+    return jnp.where(jnp.expand_dims(present, range(1, jnp.ndim(values))), values, otherwise)
+
+
+def mean_present(values: Array, present: Array | None) -> Array:
+    """The mean over the environments that are present: [E, ...] -> [...]."""
+    if present is None:
+        return jnp.mean(values, axis=0)
+    mean = widened(where_present(present, values)).sum(axis=0) / count_present(values, present)
+    return mean.astype(jnp.result_type(values, 1.0))
+
+
+def variance_present(values: Array, present: Array | None, ddof: int = 0) -> Array:
+    """The variance over the environments that are present: [E, ...] -> [...]. One alone has 0."""
+    if present is None:
+        return jnp.var(values, axis=0, ddof=ddof)
+    deviations = where_present(present, values - mean_present(values, present))
+    return jnp.sum(deviations**2, axis=0) / jnp.maximum(present.sum() - ddof, 1)
+
+
+def fill_absent(values: Array, present: Array | None) -> Array:
+    """values[E, ...], with the mean of the others for each environment that is absent."""
+    if present is None:
+        return values
+    return where_present(present, values, mean_present(values, present))
 
 
 def real_rows(values: Array, mask: Array | None) -> Array:
@@ -51,8 +111,10 @@ def mean_where(values: Array, counted: Array) -> Array:
 def masked_variance(values: Array, mask: Array | None = None) -> Array:
     """Each environment's variance (ddof 0), mean_n (v_en - m_e)^2: [E, N, ...] -> [E, ...].
 
+    An environment with no row gets the mean of the others' results, as in `masked_mean`.
+
     >>> masked_variance(jnp.array([[1.0, 3.0, 99.0]]), jnp.array([[True, True, False]])).tolist()
     [1.0]
     """
-    deviations = zero_padding(values, mask) - masked_mean(values, mask)[:, None]
+    deviations = zero_padding(values, mask) - own_means(values, mask)[:, None]
     return masked_mean(deviations**2, mask)

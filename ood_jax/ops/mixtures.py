@@ -5,25 +5,32 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from ood_jax.ops.masked import count_present, present_in, where_present
 from ood_jax.ops.precision import widened
 
 _ITERATIONS = 1000
 
 
-def worst_group_update(weights: Array, risks: Array, rounds_done: ArrayLike) -> Array:
+def worst_group_update(
+    weights: Array, risks: Array, rounds_done: ArrayLike, mask: Array | None = None
+) -> Array:
     """w' = (m w + e_worst) / (m + 1) for m = rounds_done + K: [K], [K] -> [K].
 
     From uniform weights, each group's is then its share of the rounds in which it was worst, with
     one round credited to each. Ties go to the first. Algorithm 1 of Słowik, "Out-of-distribution
-    generalisation in machine learning", 2022.
+    generalisation in machine learning", 2022. With the rows' `mask[K, N]`, or a `mask[K]`, a group
+    that has no row keeps its weight, and the others divide the rest.
 
     >>> worst_group_update(jnp.ones(3) / 3, jnp.array([0.2, 1.1, 0.5]), 0).tolist()
     [0.25, 0.5, 0.25]
     """
     chex.assert_rank([weights, risks], 1)
-    shares = (rounds_done + len(weights)) * widened(weights)
-    shares += jnp.arange(len(weights)) == jnp.argmax(risks)
-    return shares / shares.sum()
+    weights, present = widened(weights), present_in(mask)
+    own = where_present(present, weights)
+    total = 1 if present is None else own.sum()
+    shares = (rounds_done + count_present(weights, present)) * own / total
+    shares += jnp.arange(len(weights)) == jnp.argmax(where_present(present, risks, -jnp.inf))
+    return where_present(present, total * shares / shares.sum(), weights)
 
 
 def min_norm_mixture(vectors: Array, allowed: Array | None = None) -> tuple[Array, Array]:

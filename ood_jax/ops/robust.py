@@ -7,6 +7,14 @@ from jax import Array, lax
 from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
+from ood_jax.ops.masked import (
+    count_present,
+    fill_absent,
+    mean_present,
+    present_in,
+    variance_present,
+    where_present,
+)
 from ood_jax.ops.precision import widened
 
 
@@ -59,44 +67,61 @@ def _largest_first(losses: Array, mask: Array | None) -> tuple[Array, Array]:
     return jnp.where(is_real, widened(losses), 0.0)[order], is_real.sum()
 
 
-def group_dro_update(log_weights: Array, risks: Array, step_size: ArrayLike) -> Array:
+def group_dro_update(
+    log_weights: Array, risks: Array, step_size: ArrayLike, mask: Array | None = None
+) -> Array:
     """log q' for q'_e proportional to q_e exp(step_size R_e), normalised: [E], [E] -> [E].
 
-    From Sagawa et al., "Distributionally Robust Neural Networks for Group Shifts", 2020.
+    From Sagawa et al., "Distributionally Robust Neural Networks for Group Shifts", 2020. With the
+    rows' `mask[E, N]`, or a `mask[E]`, an environment that has no row keeps its share of q, and the
+    others divide the rest. Weigh the risks by `jax.nn.softmax(log_q, where=has_rows)` then.
 
     >>> q = jnp.exp(group_dro_update(jnp.zeros(3), jnp.array([0.2, 0.5, 1.1]), 1.0))
     >>> [round(weight, 3) for weight in q.tolist()]
     [0.208, 0.281, 0.511]
     """
     chex.assert_rank([log_weights, risks], 1)
-    return jax.nn.log_softmax(widened(log_weights) + step_size * widened(risks))
+    log_weights, present = widened(log_weights), present_in(mask)
+    moved = log_weights + step_size * where_present(present, widened(risks))
+    if present is not None:
+        counted = present | ~present.any()
+        growth = jax.nn.logsumexp(moved, where=counted) - jax.nn.logsumexp(
+            log_weights, where=counted
+        )
+        moved = jnp.where(present, moved, moved + growth)
+    return jax.nn.log_softmax(moved)
 
 
-def quantile_risk(risks: Array, alpha: ArrayLike) -> Array:
+def quantile_risk(risks: Array, alpha: ArrayLike, mask: Array | None = None) -> Array:
     """The t with mean_e Phi((t - R_e) / h) = alpha, for h = 1.06 SD(R) E^(-1/5): [E] -> scalar.
 
     The deviation has ddof 1, so E must be at least 2. A negative `alpha` stands for log(1 - alpha)
     near 1, and gives mean R + h sqrt(-2 alpha). Equal risks give their value. The gradient is the
     quantile's own, where DomainBed's is that of the bisection's bracket. Eastwood et al., "Probable
-    Domain Generalization via Quantile Risk Minimization", 2022.
+    Domain Generalization via Quantile Risk Minimization", 2022. With the rows' `mask[E, N]`, or a
+    `mask[E]`, environments that have no row are left out.
 
     >>> round(float(quantile_risk(jnp.array([0.2, 0.5, 1.1]), 0.75)), 4)
     0.9817
     """
     chex.assert_rank(risks, 1)
     chex.assert_axis_dimension_gt(risks, 0, 1)
-    risks = widened(risks)
+    present = present_in(mask)
+    first = 0 if present is None else present.argmax()
+    risks = where_present(present, widened(risks))
     # Measured from one of them, equal risks are exactly 0.
-    offsets = risks - lax.stop_gradient(risks[0])
-    variance = jnp.var(offsets, ddof=1)
+    offsets = fill_absent(risks - lax.stop_gradient(risks[first]), present)
+    variance = variance_present(offsets, present, ddof=1)
     has_spread = variance > 1e-24
-    width = 1.06 * jnp.sqrt(jnp.where(has_spread, variance, 1)) * len(risks) ** -0.2
+    width = (
+        1.06 * jnp.sqrt(jnp.where(has_spread, variance, 1)) * count_present(risks, present) ** -0.2
+    )
     centres = (offsets - offsets.mean()) / width
     is_log = jnp.asarray(alpha) < 0
     level = jnp.where(is_log, 0.5, alpha)
 
     def excess(t: Array) -> Array:
-        return norm.cdf(t - centres).mean() - level
+        return mean_present(norm.cdf(t - centres), present) - level
 
     def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bracket
@@ -107,7 +132,7 @@ def quantile_risk(risks: Array, alpha: ArrayLike) -> Array:
     ends = lax.stop_gradient((centres.min() + norm.ppf(level), centres.max() + norm.ppf(level)))
     root, _ = lax.fori_loop(0, 32, halve, ends)
     # The implicit function theorem: this moves the root by nothing, and gives it its gradient.
-    miss, density = excess(root), lax.stop_gradient(norm.pdf(root - centres).mean())
+    miss, density = excess(root), lax.stop_gradient(mean_present(norm.pdf(root - centres), present))
     root -= (miss - lax.stop_gradient(miss)) / density
     widths = jnp.where(is_log, jnp.sqrt(jnp.where(is_log, -2 * alpha, 1)), root)
-    return risks.mean() + jnp.where(has_spread, width * widths, 0)
+    return mean_present(risks, present) + jnp.where(has_spread, width * widths, 0)

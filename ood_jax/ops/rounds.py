@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from ood_jax.errors import InputError, require_count
+from ood_jax.ops.labels import Labels, nan_unless_labels, require_labels
 
 
 def draw_rounds(key: Array, objects: int, distractors: int, rounds: int) -> Array:
@@ -38,7 +39,7 @@ def expected_accuracy(scores: Array, targets: Array, distractors: int) -> Array:
 
     Args:
         scores: A listener's, of every object after each of R messages, [R, N].
-        targets: The object that each message is about, [R].
+        targets: The object that each message is about, from 0 to N - 1, [R].
         distractors: K.
 
     >>> scores = jnp.array([[3.0, 2.0, 1.0]] * 3)
@@ -47,6 +48,7 @@ def expected_accuracy(scores: Array, targets: Array, distractors: int) -> Array:
     """
     chex.assert_shape(scores, (len(targets), None))
     require_enough(objects := scores.shape[1], distractors)
+    require_labels(Labels.CLASSES, targets, classes=objects)
     others = np.arange(objects - 1, 0, -1)
     wins = np.cumprod([1.0, *np.maximum(1 - distractors / others, 0)])
     summed = jnp.asarray(np.cumsum([0.0, *wins]), float)
@@ -55,6 +57,7 @@ def expected_accuracy(scores: Array, targets: Array, distractors: int) -> Array:
     chances = jnp.where(
         level == 1, jnp.asarray(wins, float)[above], (summed[above + level] - summed[above]) / level
     )
+    chances = nan_unless_labels(Labels.CLASSES, chances, targets, classes=objects)
     return jnp.where(jnp.isnan(scores).any(axis=1), jnp.nan, chances)
 
 

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ood_jax.errors import InputError
+from ood_jax.ops.labels import is_concrete
 from ood_jax.ops.masked import masked_mean, zero_padding
 from ood_jax.ops.precision import widened
 
@@ -62,7 +64,8 @@ def isr_mean_basis(x: Array, y: Array, dim_inv: int, mask: Array | None = None) 
 
     Args:
         x: [E, N, D].
-        y: [E, N] class labels. An environment with no row of class 1 is left out.
+        y: [E, N] class labels. An environment with no row of class 1 is left out. Fractions, and
+            labels with no 1 at all, are refused if they are concrete.
         dim_inv: How many directions to keep.
         mask: [E, N], true on real rows.
 
@@ -77,6 +80,13 @@ def isr_mean_basis(x: Array, y: Array, dim_inv: int, mask: Array | None = None) 
     n_envs, _, dim = x.shape
     if not 1 <= dim_inv <= dim:
         raise ValueError(f"dim_inv must be between 1 and the {dim} input features, not {dim_inv}.")
+    if is_concrete(y, mask):
+        real = np.asarray(y) if mask is None else np.asarray(y)[np.asarray(mask, bool)]
+        if (real % 1 != 0).any() or not (real == 1).any():
+            raise InputError(
+                "The means of class 1 need labels that are whole numbers and include 1, and these "
+                f"start with {np.unique(real)[:5].tolist()}."
+            )
     members = y == 1 if mask is None else jnp.logical_and(y == 1, mask)
     counts = jnp.count_nonzero(members, axis=1)[:, None]
     means = zero_padding(widened(x), members).sum(axis=1) / jnp.maximum(counts, 1)

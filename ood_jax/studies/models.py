@@ -4,8 +4,10 @@ import functools
 from typing import Any
 
 import jax
+import numpy as np
 
 from ood_jax import nets
+from ood_jax.algorithms import LinearModel
 from ood_jax.algorithms.stateful import as_stateful
 from ood_jax.errors import InputError, choose, require_count, require_number
 from ood_jax.studies.loading import named_object
@@ -17,6 +19,11 @@ MODELS: dict[str, Any] = {
     "cnn": nets.CNN,
     "mnist_cnn": functools.partial(nets.CNN, hidden=(64, 128, 128, 128), strides=(1, 2, 1, 1)),
 }
+
+
+def reads_quantities(model: Any) -> bool:
+    """Whether it is a model of ours, to which integer inputs are quantities and never ids."""
+    return type(model) in (nets.MLP, nets.CNN, LinearModel)
 
 
 def build_model(given: Any, inputs: jax.ShapeDtypeStruct, outputs: int, **options: Any) -> Any:
@@ -36,8 +43,9 @@ def build_model(given: Any, inputs: jax.ShapeDtypeStruct, outputs: int, **option
     except InputError:
         raise
     except Exception as error:  # The model is the user's program, and may fail in any way.
+        kind = "integer inputs" if np.issubdtype(inputs.dtype, np.integer) else "inputs"
         raise InputError(
-            f"The model fails on inputs of shape {inputs.shape}: {type(error).__name__}: {error}"
+            f"The model fails on {kind} of shape {inputs.shape}: {type(error).__name__}: {error}"
         ) from error
     if shape and shape == wider:
         raise InputError(

@@ -55,8 +55,8 @@ def in_nnx(x, rngs):
             self.dropout = nnx.Dropout(0.5, rngs=rngs)
             self.head = nnx.Linear(x.shape[-1], 2, rngs=rngs)
 
-        def __call__(self, x, mask=None):
-            z = self.dropout(self.norm(x, mask=None if mask is None else mask[:, None]))
+        def __call__(self, x):
+            z = self.dropout(self.norm(x))
             return self.head(z), z
 
     return InNNX()

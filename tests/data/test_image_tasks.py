@@ -174,3 +174,20 @@ def test_shrinking_keeps_thin_strokes_and_unmarked_rows_are_split():
 def test_refusals(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize(("background", "frame"), [(255, 255), (90, 90), (255, 0)])
+def test_multi_mnist_erases_no_object_on_a_bright_background(background, frame):
+    # Each object is a dark square, whose level tells its class.
+    labels, objects = np.arange(40) % 4, np.full((40, 16, 16), frame, np.uint8)
+    objects[:, 1:-1, 1:-1] = background
+    objects[:, 5:11, 5:11] = 1 + labels[:, None, None]
+    dataset = data.Dataset.from_arrays(objects, labels)
+    generator = data.MultiMnist.of(dataset, sizes=(1, 1, 200))
+    task = jax.tree.map(np.asarray, jax.jit(lambda key: generator(key))(jax.random.key(0)))
+    areas = (task.images[task.test] == np.arange(1, 5)).sum(axis=(1, 2))
+    assert (areas.sum(axis=1) == 36 * (1 + np.arange(200) % 5)).all()
+    assert ((areas > 0) == task.answers[task.test, 0]).all()
+    with pytest.raises(InputError, match="at least 48"):
+        data.MultiMnist.of(dataset, image_size=32)
+    assert not data.MultiMnist.of(data.segment_digits()).apart

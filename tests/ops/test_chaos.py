@@ -181,3 +181,20 @@ def test_a_spot_moves_where_the_bakers_and_henons_maps_send_it(point):
         moved = np.asarray(jax.jit(warp)(spot * np.uint8(200)))
         assert (moved.dtype, set(np.unique(moved))) == (np.uint8, {0, 200})
         assert centres[np.argwhere(moved[..., 0])].mean(axis=0) == pytest.approx(place, abs=0.01)
+
+
+def test_a_step_function_refuses_to_give_a_gradient_of_zero():
+    neuron, image = ops.gls_neuron(**MNIST), np.full((4, 4, 1), 0.5, np.float32)
+    for function in (
+        lambda w: ops.gls_features(neuron, w * image),
+        lambda w: jax.jit(ops.gls_features)(neuron, w * image),
+        lambda w: ops.block_features(neuron, w * image),
+        lambda w: ops.henon_image(image, a=w),
+    ):
+        with pytest.raises(InputError, match="step function"):
+            jax.eval_shape(jax.grad(lambda w, function=function: function(w).sum()), 1.0)
+
+    def after(w):
+        return (w * ops.gls_features(neuron, jax.lax.stop_gradient(w * image))).sum()
+
+    assert jax.jit(jax.grad(after))(1.0) == pytest.approx(ops.gls_features(neuron, image).sum())

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import optax
 from jax import Array
 
@@ -15,6 +16,8 @@ from ood_jax.algorithms.stateful import Forward, ModelState, as_stateful
 from ood_jax.data import Batch
 from ood_jax.errors import InputError, choose
 from ood_jax.ops.invariance import LossFn, row_losses
+from ood_jax.ops.labels import Labels, is_concrete, labels_of, require_labels, takes
+from ood_jax.ops.masked import fill_absent, present_in
 
 Loss = str | LossFn
 
@@ -23,14 +26,20 @@ def _squared(outputs: Array, targets: Array) -> Array:
     return optax.squared_error(outputs, targets.reshape(outputs.shape))
 
 
+@takes(Labels.SHARES)
 def _logistic(outputs: Array, targets: Array) -> Array:
     labels = targets.reshape(outputs.shape).astype(outputs.dtype)
     return optax.sigmoid_binary_cross_entropy(outputs, labels)
 
 
+@takes(Labels.CLASSES)
 def _softmax(outputs: Array, targets: Array) -> Array:
     if outputs.ndim != targets.ndim + 1 or outputs.shape[-1] < 2:
         raise InputError('The "softmax" loss needs an output per class. For one, use "logistic".')
+    if not jnp.issubdtype(targets.dtype, jnp.integer):
+        raise InputError(
+            f'The "softmax" loss needs integer labels, numbered from 0, not {targets.dtype}.'
+        )
     return optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
 
 
@@ -43,6 +52,10 @@ class Risks:
     Each property is computed when first read, and can be differentiated by `params`. All but
     `gradients` come from one pass over all rows. In a training step, `step` counts the updates so
     far and `extra` is the learner's own state.
+
+    An environment with no row in the batch holds the mean of the others in each property that has
+    one value per environment, so it changes no mean, minimum or maximum. For anything else, use
+    `present`, as in `values.var(where=present)` or `ops.vrex_penalty(values, present)`.
     """
 
     step: Array | int = 0
@@ -65,6 +78,20 @@ class Risks:
         risks.step, risks.extra, risks._model_state = state.step, state.extra, state.model_state
         risks.key = key
         return risks
+
+    def require_labels(self) -> None:
+        """Refuses concrete labels that the loss does not take. The model is traced, not run."""
+        kind, batch = labels_of(self.loss_fn), self.batch
+        if kind is Labels.CLASSES and is_concrete(batch.y, batch.mask):
+            # How many classes there are shows in the outputs. A copy keeps the tracers out of here.
+            jax.eval_shape(lambda: copy.copy(self).losses)
+        else:
+            require_labels(kind, batch.y, batch.mask)
+
+    @cached_property
+    def present(self) -> Array | None:
+        """Which environments have a row, [E]; or None if all are known to have one."""
+        return present_in(self.batch.mask)
 
     @cached_property
     def _forward(self) -> Forward:
@@ -112,7 +139,10 @@ class Risks:
             return alone.values[0]
 
         keys = None if self.key is None else jax.random.split(self.key, len(self.batch.x))
-        return jax.vmap(jax.grad(risk), (None, 0, 0))(self.params, self.batch, keys)
+        self.require_labels()
+        batch = with_stand_ins(self.batch, self.present)
+        gradients = jax.vmap(jax.grad(risk), (None, 0, 0))(self.params, batch, keys)
+        return jax.tree.map(lambda leaf: fill_absent(leaf, self.present), gradients)
 
     @cached_property
     def irm_derivatives(self) -> tuple[Array, Array]:
@@ -125,6 +155,22 @@ class Risks:
         outputs = self.outputs.reshape(*self.outputs.shape[:2], -1)
         mask = self.batch.mask
         return ops.masked_mean(outputs, mask), ops.masked_variance(outputs, mask)
+
+
+def with_stand_ins(batch: Batch, present: Array | None) -> Batch:
+    """The batch with a copy of another environment for each that has no row.
+
+    For passes over one environment, whose results are then dropped. Batch norm over no rows gives
+    NaN, which would reach the other environments through a second derivative.
+    """
+    if present is None:
+        return batch
+    return take_environments(batch, jnp.where(present, jnp.arange(len(present)), present.argmax()))
+
+
+def take_environments(batch: Batch, environments: Array) -> Batch:
+    """The batch of the environments at these positions."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[environments], batch)
 
 
 def features_of(forward: Forward) -> Array:

@@ -19,6 +19,8 @@ from ood_jax.algorithms.risks.autodiff import Risks
 from ood_jax.algorithms.risks.logistic import SignedRows
 from ood_jax.algorithms.risks.squared import NormalEquations, centred_moments, symmetric_product
 from ood_jax.data import Batch
+from ood_jax.ops.labels import Labels, nan_unless_labels, require_labels
+from ood_jax.ops.masked import fill_absent, present_in
 
 KERNELS: dict[str, type[NormalEquations] | type[SignedRows]] = {
     "squared": NormalEquations,
@@ -33,6 +35,7 @@ class LinearTerms(struct.PyTreeNode):
     kernel: NormalEquations | SignedRows
     input_mean: Array  # [E, D + 1], of (x, 1)
     input_covariance: Array  # [E, D + 1, D + 1]
+    present: Array | None  # [E]
 
     @classmethod
     def of(cls, loss: str, batch: Batch) -> Self:
@@ -41,8 +44,13 @@ class LinearTerms(struct.PyTreeNode):
         inputs = jnp.concatenate([batch.x, jnp.ones((*batch.x.shape[:2], 1), float)], axis=-1)
         inputs = ops.zero_padding(inputs, batch.mask)
         y = ops.zero_padding(batch.y.reshape(inputs.shape[:2]), batch.mask).astype(inputs.dtype)
-        kernel = KERNELS[loss].of(inputs, y, batch.counts)
-        return cls(loss, kernel, *centred_moments(inputs, inputs[..., -1], batch.counts))
+        if loss == "logistic":
+            require_labels(Labels.SHARES, batch.y, batch.mask)
+            y = nan_unless_labels(Labels.SHARES, y, y)
+        present = present_in(batch.mask)
+        counts = batch.counts if present is None else jnp.maximum(batch.counts, 1)
+        moments = centred_moments(inputs, inputs[..., -1], counts)
+        return cls(loss, KERNELS[loss].of(inputs, y, counts), *moments, present)
 
 
 class LinearRisks(Risks):
@@ -54,13 +62,17 @@ class LinearRisks(Risks):
         self._theta = jnp.append(params["weight"], params["bias"])
 
     @cached_property
+    def present(self) -> Array | None:
+        return self._terms.present
+
+    @cached_property
     def _slopes(self) -> Array:
-        return self._terms.kernel.gradients(self._theta)
+        return fill_absent(self._terms.kernel.gradients(self._theta), self.present)
 
     @cached_property
     def values(self) -> Array:
         values = self._terms.kernel.values(jax.lax.stop_gradient(self._theta))
-        return _with_slopes(values, self._theta, self._slopes)
+        return _with_slopes(fill_absent(values, self.present), self._theta, self._slopes)
 
     @cached_property
     def gradients(self) -> Params:
@@ -74,7 +86,8 @@ class LinearRisks(Risks):
     def output_moments(self) -> tuple[Array, Array]:
         spread = symmetric_product(self._terms.input_covariance, self._theta)
         mean = (self._terms.input_mean * self._theta).sum(axis=-1, keepdims=True)
-        return mean, (spread * self._theta).sum(axis=-1, keepdims=True)
+        variance = (spread * self._theta).sum(axis=-1, keepdims=True)
+        return fill_absent(mean, self.present), fill_absent(variance, self.present)
 
 
 @jax.custom_jvp

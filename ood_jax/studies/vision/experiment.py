@@ -12,6 +12,7 @@ from jax import Array, lax
 from ood_jax import nets
 from ood_jax.data import ImageTask
 from ood_jax.data.epochs import Epochs
+from ood_jax.ops.labels import Labels, is_concrete, nan_unless_labels, require_labels
 from ood_jax.sweep import Experiment
 from ood_jax.sweep.experiment import Metrics, Step
 
@@ -59,6 +60,9 @@ class VisionExperiment(Experiment):
 
     def init(self, key: Array, data: ImageTask) -> VisionState:
         variables = dict(self.model.init(key, *inputs(data, data.train[:1]), False))
+        if is_concrete(data.answers):
+            logits = jax.eval_shape(lambda: self._forward(key, variables, data, data.train[:1])[0])
+            require_labels(_kind(data.answers), data.answers, classes=logits.shape[-1])
         return VisionState(variables, self._adam().init(variables["params"]), jnp.zeros(2))
 
     def advance(
@@ -93,9 +97,11 @@ class VisionExperiment(Experiment):
             logits, changed = self._forward(key, state.variables | {"params": params}, data, rows)
             logits = logits.reshape(*answers.shape[:2], -1)
             if answers.ndim == 3:
-                losses = optax.sigmoid_binary_cross_entropy(logits, answers).sum(axis=-1)
+                losses = optax.sigmoid_binary_cross_entropy(logits, answers)
             else:
                 losses = optax.softmax_cross_entropy_with_integer_labels(logits, answers)
+            losses = nan_unless_labels(_kind(answers), losses, answers, classes=logits.shape[-1])
+            losses = losses.sum(axis=-1) if answers.ndim == 3 else losses
             return losses.mean(), (changed, _is_right(logits, answers).mean())
 
         params = state.variables["params"]
@@ -163,6 +169,10 @@ def inputs(data: ImageTask, rows: Array) -> tuple[Array, Array | None]:
     if data.questions is None:
         return images, None
     return images, jnp.asarray(data.questions)[rows].astype(jnp.float32)
+
+
+def _kind(answers: Array) -> Labels:
+    return Labels.SHARES if answers.ndim == 3 else Labels.CLASSES
 
 
 def _is_right(logits: Array, answers: Array) -> Array:

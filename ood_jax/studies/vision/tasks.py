@@ -59,6 +59,8 @@ def _multi_mnist(config: Config, shape: dict[str, Any]) -> Task:
     if not isinstance(source, data.Dataset):
         raise InputError(f"data must be a path, a TFDS name or a Dataset, not {source!r:.60}.")
     base, names = data.MultiMnist.of(source, **shape), np.array(source.class_names)
+    if base.apart:
+        notes.append("The images' backgrounds are not black, so no two objects overlap.")
     variants = {name: base.trained_on(digit_counts(name)) for name in config.variants}
     return Task(
         variants,

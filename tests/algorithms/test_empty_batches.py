@@ -1,0 +1,100 @@
+"""A learner steps on a batch with an empty environment as on the batch without it."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from ood_jax import algorithms as alg
+from ood_jax.data import stack_environments
+from ood_jax.studies import linear
+from ood_jax.studies.domains.methods import ALGORITHMS
+
+KEY = jax.random.key(3)
+RNG = np.random.default_rng(0)
+PAIRS = [(RNG.normal(size=(n, 3)) + n / 9, RNG.integers(0, 2, n)) for n in (6, 9, 4)]
+EMPTY = 1
+WITHOUT = stack_environments(PAIRS)._replace(sizes=jnp.array([60, 9, 40]))
+WITH = stack_environments([*PAIRS[:EMPTY], ([], []), *PAIRS[EMPTY:]])
+WITH = WITH._replace(
+    x=jnp.where(WITH.mask[..., None], WITH.x, jnp.nan),
+    y=jnp.where(WITH.mask, WITH.y, -1),
+    sizes=jnp.array([60, 500, 9, 40]),
+)
+SETTINGS = {
+    "group_dro": {"eta": 1.0, "adjustment": 1.0},
+    "dann": {"critic_width": 4, "critic_depth": 2, "gradient_penalty": 1.0},
+    "mldg": {"n_meta_test": 1},
+    "eqrm": {"lr_after": 0.01},
+    "mixup": {"alpha": 2.0},
+    "dfr": {"head_steps": 5},
+    "isr_mean": {"dim_inv": 2},
+}
+
+
+class Net(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(2)(nn.tanh(nn.BatchNorm()(nn.Dense(4, use_bias=False)(x))))
+
+
+def trained(learner, state, batch):
+    """The predictions, the optimiser's moments of the gradients, and the risks."""
+    rows = learner.prepare(batch)
+    keys = jax.random.split(KEY, 4)
+    state, metrics = jax.lax.scan(lambda old, key: learner.step(key, old, rows), state, keys)
+    outputs = learner.predict(learner.finish(state, batch), WITHOUT.x[1])
+    return outputs, state.opt_state, state.model_state, metrics
+
+
+def assert_same_training(learner):
+    def starts():
+        return learner.init(KEY, WITHOUT), learner.init(KEY, WITH)
+
+    without, full = jax.jit(starts)()
+    if isinstance(learner, alg.DANN):  # The critic has an output for each environment.
+        (*first, last), moments = without.extra[0], full.extra[1]
+        wider = tuple(jnp.insert(leaf, EMPTY, 1.0, axis=-1) for leaf in last)
+        full = full.replace(extra=([*first, wider], moments))
+    if isinstance(learner, alg.CLRG):  # And this has a player.
+        players = jax.tree.map(lambda leaf: jnp.insert(leaf, EMPTY, 0, axis=0), without.params)
+        full = full.replace(params=players)
+    # The first mask is concrete, so no code for empty environments is traced for it.
+    expected = jax.jit(lambda state: trained(learner, state, WITHOUT))(without)
+    found = jax.jit(lambda state, batch: trained(learner, state, batch))(full, WITH)
+    assert np.isfinite(found[-1]["risks"]).all()
+    found[-1]["risks"] = np.delete(found[-1]["risks"], EMPTY, axis=1)
+    jax.tree.map(
+        lambda a, b: assert_allclose(a, b, rtol=2e-3, atol=1e-5, equal_nan=False), found, expected
+    )
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_on_a_network_with_batch_norm(name):
+    kind, defaults = ALGORITHMS[name]
+    settings = {field: value for field, value in defaults.items() if field != "sampler"}
+    settings |= dict.fromkeys(kind.schedule, 1) | SETTINGS.get(name, {})
+    assert_same_training(kind(Net(), "softmax", lr=0.01, **settings))
+
+
+@pytest.mark.parametrize(
+    ("name", "loss"),
+    [
+        *((name, "logistic") for name in linear.ALGORITHMS if name != "oracle"),
+        ("iga", "squared"),
+    ],
+)
+def test_on_the_tuned_path(name, loss):
+    make = linear.ALGORITHMS[name]
+    assert_same_training(make(alg.LinearModel(), loss, lr=0.01, **SETTINGS.get(name, {})))
+
+
+@pytest.mark.parametrize("kind", [alg.MLDG, alg.SANDMask, alg.Mixup])
+def test_one_environment_that_is_left_still_trains(kind):
+    batch = WITH._replace(mask=WITH.mask & (np.arange(4) == 2)[:, None])
+    learner = kind(alg.LinearModel(), "logistic")
+    state = learner.init(KEY, batch)
+    after, _ = jax.jit(learner.step)(KEY, state, batch)
+    assert (abs(after.params["weight"] - state.params["weight"]) > 1e-4).all()
