@@ -2,11 +2,9 @@
 
 import base64
 import concurrent.futures
-import contextlib
 import io
 import math
 import os
-import pathlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING
@@ -14,6 +12,7 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 
 from ood_jax.errors import InputError
+from ood_jax.host_memory import available_memory
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -22,12 +21,11 @@ MAX_THREADS = 8  # Pillow parses headers in Python, so more threads only wait fo
 ROWS_PER_TASK = 32
 SLOW_ROW_SECONDS = 1e-3  # Quicker rows are mostly Python, which threads slow down.
 MAX_CHANNELS = 4
-CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def allocate(shape: tuple[int, ...], advice: str, dtype: type = np.uint8) -> np.ndarray:
     """An empty array, or a refusal now rather than a killed process once it is half filled."""
-    needed, available = math.prod(shape) * np.dtype(dtype).itemsize, _available_memory()
+    needed, available = math.prod(shape) * np.dtype(dtype).itemsize, available_memory()
     if needed > available:
         raise InputError(
             f"{shape[0]:,} rows of shape {shape[1:]} need {needed / 2**30:,.1f} GiB of memory, and "
@@ -179,14 +177,3 @@ def _reason(error: Exception) -> str:
 def _threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, MAX_THREADS)
-
-
-def _available_memory() -> int:
-    import psutil
-
-    available = psutil.virtual_memory().available
-    for limit in CONTAINER_LIMITS:  # psutil reports the host's memory inside a container.
-        with contextlib.suppress(OSError, ValueError):
-            used = psutil.Process().memory_info().rss
-            available = min(available, max(int(pathlib.Path(limit).read_text()) - used, 0))
-    return available

@@ -5,9 +5,9 @@ import math
 import os
 
 import jax
-import psutil
 
 from ood_jax.errors import InputError, require_count
+from ood_jax.host_memory import available_memory
 from ood_jax.progress import progress_bar
 from ood_jax.sweep.layout import Layout, lay_out
 from ood_jax.sweep.lowering import SlowWhenBatched, on_cpu
@@ -25,7 +25,7 @@ def default_budget() -> int:
     """Three quarters of an accelerator's free memory, or half of the host's, in bytes."""
     if stats := jax.local_devices()[0].memory_stats():
         return (stats["bytes_limit"] - stats["bytes_in_use"]) * 3 // 4
-    return psutil.virtual_memory().available // 2
+    return available_memory() // 2
 
 
 def bytes_needed(job: Job) -> int:
