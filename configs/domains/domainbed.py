@@ -6,6 +6,7 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.algorithms = ("all",)
+    config.allow_warm_up = True
     config.seeds = 3
     config.draws = 20
     config.steps = 5000

@@ -115,7 +115,8 @@ def test_settings_that_change_what_a_row_means_are_noted():
     def notes(**fields):
         return " ".join(domains.STUDY.describe(config(**fields))["notes"])
 
-    assert "ends before vrex's" in notes(algorithms="vrex", hyperparameters="anneal_step=20")
+    rule = {"selection": "leave_one_domain_out", "test_envs": ("a", "b")}
+    assert "vrex has nothing to compare" in notes(algorithms="vrex", **rule)
     assert "needs two rows" in notes(algorithms="coral", batch_size=1)
     assert "50 different whole numbers" in notes(data=(X, np.arange(400) % 50, ENV))
     assert "dfr does not apply" in notes(algorithms=("erm", "dfr"), validation_fraction=0.01)
@@ -225,7 +226,8 @@ def test_a_network_learns_from_an_image_folder_and_the_same_files_in_a_table(tmp
 
 def test_schedules_scale_with_the_run_unless_they_are_set():
     def values(name, **fields):
-        trials = domains.STUDY.trials(config(test_envs="a", algorithms="irm_v1", draws=4, **fields))
+        fields |= {"test_envs": "a", "algorithms": "irm_v1", "draws": 4, "allow_warm_up": True}
+        trials = domains.STUDY.trials(config(**fields))
         return np.array([trial.labels["hyperparameters"][name] for trial in trials])
 
     usual = values("anneal_step", steps=5000)
@@ -269,6 +271,11 @@ FRAME = pd.DataFrame({"age": X[:, 0], "site": ENV, "ill": Y})
         ({"algorithms": "mldg", "test_envs": tuple("abc")}, "mldg does not apply.*at least two"),
         ({"algorithms": "eqrm", "sampler": "pooled"}, "pooled sampler makes one"),
         ({"algorithms": "jtt", "hyperparameters": "first_steps=20"}, "first model"),
+        ({"algorithms": "vrex", "hyperparameters": "anneal_step=20"}, "never comes on.*set to 20"),
+        ({"algorithms": "vrex", "test_envs": tuple("abc")}, "vrex does not apply.*at least two"),
+        ({"algorithms": "group_dro", "sampler": "pooled"}, "pooled sampler makes one"),
+        ({"algorithms": "coral", "model": "linear"}, "a linear model has none"),
+        ({"algorithms": "irm_v1", "batch_size": 1}, "batch_size of at least 2"),
         ({"selection": "leave_one_domain_out", "test_envs": tuple("abc")}, "needs two training"),
         ({"validation_fraction": 0}, "training_domain rule needs validation rows"),
         ({"validation_fraction": 1}, "validation_fraction must"),

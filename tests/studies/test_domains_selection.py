@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.text import Text
 
 from ood_jax.analysis import group_metrics
 from ood_jax.studies.domains.outcomes import Setting, select
+from ood_jax.studies.domains.report import report
 from ood_jax.studies.domains.selection import RULES
 from ood_jax.sweep import Record, Results
 from ood_jax.sweep.records import PlannedTrial
@@ -17,7 +19,7 @@ STEPS = [10, 20, 30]
 RUNS = [(2,), (0, 2), (1, 2)]
 
 
-def made_up(seed, is_regression, warm_up=0):
+def made_up(seed, is_regression, warm_up=0, on_after=0, **config):
     rng = np.random.default_rng(seed)
     rows = rng.integers(1, 30, size=(3, 3, 2))
     rows[1, 0, 0] = 0
@@ -25,6 +27,7 @@ def made_up(seed, is_regression, warm_up=0):
     trials, records = [], {}
     for (run, held_out), draw in itertools.product(enumerate(RUNS), range(4)):
         labels = {"algorithm": "erm", "held_out": held_out, "draw": draw, "warm_up": warm_up}
+        labels |= {"on_after": max(warm_up, on_after), "sampler": "", "hyperparameters": {}}
         trials.append(PlannedTrial(name := f"{run}.{draw}", labels))
         metrics = {
             "total": scores[run, draw] * rows,
@@ -35,11 +38,8 @@ def made_up(seed, is_regression, warm_up=0):
     data = {"environments": "abc", "groups": "01", "is_regression": is_regression, "rows": 0}
     data |= {"samplers": {"erm": ""}, "notes": []}
     data |= {"tests": [{"held_out": [2], "trained": [0, 1], "tested": [2], "validated": [0, 1]}]}
-    return (
-        Results(trials, [0], records, {"config": {"selection": RULES}, "data": data}),
-        scores,
-        rows,
-    )
+    config |= {"selection": RULES, "seeds": 1, "steps": 30, "draws": 4, "eval_every": 10}
+    return Results(trials, [0], records, {"config": config, "data": data}), scores, rows
 
 
 def chosen(results):
@@ -49,15 +49,19 @@ def chosen(results):
     }
 
 
-@given(st.integers(0, 2**32 - 1), st.booleans(), st.sampled_from([0, 20]))
-def test_each_rule_equals_a_loop(seed, is_regression, warm_up):
-    results, scores, rows = made_up(seed, is_regression, warm_up)
+WAITS = st.sampled_from([0, 10, 19, 20])
+
+
+@given(st.integers(0, 2**32 - 1), st.booleans(), WAITS, WAITS, st.booleans())
+def test_each_rule_equals_a_loop(seed, is_regression, warm_up, on_after, allowed):
+    results, scores, rows = made_up(seed, is_regression, warm_up, on_after, allow_warm_up=allowed)
     scores = -scores if is_regression else scores
 
     def mean(run, at, part, env):
         return np.average(scores[run][at][part, env], weights=rows[part, env])
 
-    every = [at for at in np.ndindex(4, 3) if STEPS[at[1]] > warm_up]
+    wait = warm_up if allowed else max(warm_up, on_after)
+    every = [at for at in np.ndindex(4, 3) if STEPS[at[1]] > wait]
     last = [at for at in every if at[1] == 2]
     expected = {
         "training_domain": max(every, key=lambda at: mean(0, at, 1, 0) + mean(0, at, 1, 1)),
@@ -68,6 +72,26 @@ def test_each_rule_equals_a_loop(seed, is_regression, warm_up):
         "oracle": max(last, key=lambda at: mean(0, at, 1, 2)),
     }
     assert chosen(results) == {rule: [at] for rule, at in expected.items()}
+
+
+@pytest.mark.parametrize("config", [{"allow_warm_up": True}, {}], ids=["asked", "format_1"])
+def test_domainbeds_rule_marks_every_table_file_and_plot(config):
+    results, _, _ = made_up(0, False, on_after=20, **config)
+    results.about["config"]["selection"] = ["training_domain", "last_step"]
+    if not config:
+        for trial in results.trials:
+            del trial.labels["on_after"]
+            trial.labels["hyperparameters"] = {"burn_in": 20}
+    made = report(results)
+    assert (made.data["selection"]["step"] <= 20).tolist() == [True, False]
+    for frame in made.data.values():
+        assert (frame["in_warm_up"] == (frame["selection"] == "training_domain")).all()
+    for table in made.tables:
+        is_marked = table.cells.iloc[-1, 1:].str.endswith("[1 in warm-up]")
+        assert (is_marked == ("training_domain" in table.title)).all()
+    for plot in made.plots[::2]:
+        texts = [text.get_text() for text in plot.figure.findobj(Text)]
+        assert ("erm [some in warm-up]" in texts) == ("training_domain" in plot.name)
 
 
 def test_a_rule_waits_for_its_own_runs_and_passes_over_diverged_ones():

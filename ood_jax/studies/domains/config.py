@@ -27,7 +27,7 @@ _CHOICES = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(StudyConfig):
-    """The domains study's settings. The defaults are DomainBed's protocol.
+    """The domains study's settings. With `allow_warm_up`, the defaults are DomainBed's protocol.
 
     In Python, `data` may also be a `Dataset`, a DataFrame or a tuple of arrays `(x, y, env)`.
     `model` may be a model, or a function from the number of outputs to one. An algorithm may be a
@@ -61,6 +61,9 @@ class Config(StudyConfig):
     in_turn: bool = option(False, "Hold out each of test_envs in runs of its own.")
     validation_fraction: float = option(0.2, "The share of each environment that validates.")
     selection: tuple[str, ...] = option(("training_domain",), f"Any of {', '.join(RULES)}.")
+    allow_warm_up: bool = option(
+        False, "DomainBed's rule: a checkpoint from before the penalty may win, and is marked."
+    )
 
     model: Any = option("auto", f"One of {', '.join(MODELS)}, or FILE.py:NAME.")
     hidden: tuple[int, ...] = option((), "The built-in model's widths; by default, its own.")

@@ -1,7 +1,6 @@
 """The algorithms by name, with the settings that a config gives them."""
 
 import dataclasses
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
@@ -9,11 +8,10 @@ from ood_jax import algorithms as alg
 from ood_jax.data.samplers import SAMPLERS
 from ood_jax.errors import InputError, choose, require_count, unknown
 from ood_jax.pytree import fields_of
+from ood_jax.studies.domains import schedules
 from ood_jax.studies.loading import learner_class, require_defaults
 from ood_jax.studies.values import convert
 
-# The length of run that the learners' default schedules suit.
-_USUAL_STEPS = 5000
 # DomainBed's range for networks that are trained from scratch.
 _LEARNING_RATES = alg.LogUniform(-4.5, -2.5)
 # Its rate and range for a pretrained network.
@@ -89,9 +87,18 @@ class Method:
     }
 
     def draws(
-        self, model: Any, loss: str, count: int, steps: int, fine_tuning: bool = False
+        self,
+        model: Any,
+        loss: str,
+        count: int,
+        steps: int,
+        fine_tuning: bool = False,
+        allow_warm_up: bool = False,
     ) -> list[alg.Learner]:
-        """The learner of each draw. Schedules that the user did not set are scaled to `steps`."""
+        """The learner of each draw. Schedules that the user did not set are scaled to `steps`.
+
+        The method comes on in every draw, unless `allow_warm_up` keeps a drawn step that is late.
+        """
         values = {name: value for name, value in self.fixed.items() if not callable(value)}
         # A method with a rate of its own keeps it.
         rates = [n for n in ("lr", "critic_lr") if getattr(self.kind, n, None) == alg.ERM.lr]
@@ -104,32 +111,53 @@ class Method:
         space |= {name: _FINE_TUNING_RATES for name in gentle if name in space}
         space |= {name: value for name, value in self.fixed.items() if callable(value)}
         types = _fields(self.kind)
-        # Fixed values are drawn and then overruled, so that fixing one changes no other.
-        learners = [first.draw(index, space).replace(**values) for index in range(count)]
 
-        def settled(learner: alg.Learner, index: int) -> alg.Learner:
+        def draw(index: int) -> alg.Learner:
+            # Fixed values are drawn and then overruled, so that fixing one changes no other.
+            learner = first.draw(index, space).replace(**values)
             scaled = {
-                name: _scaled(getattr(learner, name), steps, is_default=index == 0)
+                name: schedules.scaled(getattr(learner, name), steps, is_default=index == 0)
                 for name in learner.schedule
                 if name not in (self.fixed if index else values)
             }
             # A default of 10 and a draw of 3.7 then share a compilation.
             floats = {n: float(getattr(learner, n)) for n in space if types.get(n) is float}
-            return learner.replace(**(floats | scaled))
+            return learner.replace(**floats | scaled | dict.fromkeys(schedules.unread(learner), 0))
 
-        return [settled(learner, index) for index, learner in enumerate(learners)]
+        learners = []
+        for index in range(count):
+            may_be_late = [name for name in space if allow_warm_up and index]
+            learners.append(schedules.timely_draw(draw, index, steps, may_be_late))
+            self._require_on(learners[-1], index, steps, may_be_late)
+        return learners
+
+    def _require_on(
+        self, learner: alg.Learner, index: int, steps: int, may_be_late: list[str]
+    ) -> None:
+        names = [name for name in schedules.late(learner, steps) if name not in may_be_late]
+        if learner.warm_up > steps - 1:
+            raise InputError(
+                f"{self.name} spends {learner.warm_up:,} steps on its first model, and a run has "
+                f"{steps:,}. Shorten that stage, or raise steps."
+            )
+        if not names:
+            return
+        name, value = names[0], getattr(learner, names[0])
+        if name in self.fixed and not callable(self.fixed[name]):
+            cause = f"is set to {value:,}. Lower it, or raise steps"
+        elif index:
+            cause = "is drawn from a range with no earlier value. Lower the range"
+        else:
+            cause = (
+                f"is {value:,} by default. Lower it, or take it out of the class's schedule if it "
+                "delays nothing"
+            )
+        raise InputError(f"{self.name} never comes on in {steps:,} steps: its {name} {cause}.")
 
     def hyperparameters(self, learner: alg.Learner) -> dict[str, Any]:
-        """What a draw's label shows: all that is searched, scheduled or set."""
-        names = {**learner.searched(), **self.defaults, **self.fixed}
+        """What a draw's label shows: all that is searched, set or scheduled."""
+        names = [*learner.searched(), *self.defaults, *self.fixed, *schedules.fields(learner)]
         return {name: getattr(learner, name) for name in names}
-
-
-def _scaled(step: int, steps: int, is_default: bool) -> int:
-    """A step of a schedule, for a run of that length."""
-    scaled = math.floor(step * steps / _USUAL_STEPS)
-    # A strong penalty stops a model that has not learnt yet, so a default keeps up to half the run.
-    return max(scaled, min(step, steps // 2)) if is_default else scaled
 
 
 def resolve_methods(given: Iterable[Any], overrides: Any, shared: dict[str, Any]) -> list[Method]:

@@ -12,12 +12,14 @@ from ood_jax.analysis import Summary, select_checkpoint, summarise
 from ood_jax.analysis.groups import GroupMetrics, benchmark_accuracy, from_totals
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.studies.common import seed_table
+from ood_jax.studies.domains.schedules import labelled_on_after
 from ood_jax.studies.domains.selection import HeldOut, Part, Test, runs_needed, score
 from ood_jax.sweep import Record, Results
 from ood_jax.sweep.identity import run_id
 from ood_jax.sweep.records import PlannedTrial
 
 OFFICIAL = "test_official_accuracy"
+MARK = "in_warm_up"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Setting:
     notes: list[str]
     name: str = "data"
     official: str | None = None  # A benchmark's metric, when its own test rows are scored.
+    # By algorithm and field, each draw's step. None if the sweep did not store them.
+    schedules: dict[str, dict[str, list[float]]] | None = None
 
     @classmethod
     def of(cls, results: Results) -> "Setting":
@@ -58,6 +62,11 @@ class Choice(NamedTuple):
     trial: PlannedTrial
     record: Record
     checkpoint: int
+
+    @property
+    def in_warm_up(self) -> bool:
+        """Whether the checkpoint is from before the method came fully on."""
+        return self.record.steps[self.checkpoint] <= labelled_on_after(self.trial.labels)
 
     def curve(self, part: int, envs: Sequence[int]) -> np.ndarray:
         """The run's mean over those environments, at each checkpoint."""
@@ -85,13 +94,13 @@ class Outcome:
         shape = n_seeds, len(setting.environments), len(setting.groups)
         self._totals, self._rows, self._weights = np.zeros((3, *shape))
         self._others = np.full((2, *shape[:2]), np.nan)
-        self._is_chosen = np.zeros(shape[:2], bool)
+        self._is_chosen, self._in_warm_up = np.zeros((2, *shape[:2]), bool)
 
     def add(self, column: int, choice: Choice) -> None:
         """Notes the choice on the seed at this position."""
         self.choices.append(choice)
         envs, totals, rows = choice.test.tested, choice.at("total"), choice.at("rows")
-        self._is_chosen[column, envs] = True
+        self._is_chosen[column, envs], self._in_warm_up[column, envs] = True, choice.in_warm_up
         self._totals[column, envs], self._rows[column, envs] = totals[TEST, envs], rows[TEST, envs]
         shares = choice.at("training_rows") / choice.at("training_rows").sum()
         # The groups of an environment that training lacks weigh what they do in all of training.
@@ -131,6 +140,10 @@ class Outcome:
         totals, rows = self._totals.sum(axis=1), self._rows.sum(axis=1)
         return {OFFICIAL: benchmark_accuracy(totals, rows, self._setting.tests[0].official_groups)}
 
+    def in_warm_up(self, envs: list[int]) -> np.ndarray:
+        """Whether a seed's result over these environments has a checkpoint of the warm-up."""
+        return self._in_warm_up[:, envs].any(axis=1) & self._is_chosen[:, envs].all(axis=1)
+
     def count_diverged(self, envs: list[int]) -> int:
         return len(set().union(*(self.diverged.get(env, ()) for env in envs)))
 
@@ -162,6 +175,9 @@ class _SeedsRuns:
 def select(results: Results, setting: Setting) -> dict[tuple[str, str], Outcome]:
     """By algorithm and rule. A seed counts once all the runs that the rule reads are finished."""
     rules = results.about["config"]["selection"]
+    # A sweep whose config lacks the field was planned for DomainBed's rule. Even that one passes
+    # over `warm_up`, whose checkpoints are of another model.
+    wait = "warm_up" if results.about["config"].get("allow_warm_up", True) else "on_after"
     planned: dict[str, dict[HeldOut, list[PlannedTrial]]] = {name: {} for name in setting.samplers}
     for trial in results.trials:
         draws = planned[trial.labels["algorithm"]]
@@ -185,10 +201,7 @@ def select(results: Results, setting: Setting) -> dict[tuple[str, str], Outcome]
                     [r for r in runs.records[test.held_out] if r],
                 )
                 is_candidate = [
-                    [
-                        record.status == "ok" and step > trial.labels["warm_up"]
-                        for step in record.steps
-                    ]
+                    [record.status == "ok" and step > trial.labels[wait] for step in record.steps]
                     for trial, record in zip(trials, records, strict=True)
                 ]
                 scores = np.where(is_candidate, score(rule, test, runs.read), np.nan)
@@ -198,29 +211,33 @@ def select(results: Results, setting: Setting) -> dict[tuple[str, str], Outcome]
 
 
 def tidy_tables(
-    outcomes: dict[tuple[str, str], Outcome], setting: Setting, seeds: list[int]
+    outcomes: dict[tuple[str, str], Outcome], setting: Setting, seeds: list[int], marks: bool
 ) -> dict[str, pd.DataFrame]:
-    """summary.csv, groups.csv, selection.csv and seeds.csv."""
+    """summary.csv, groups.csv, selection.csv and seeds.csv. `marks` adds a column `in_warm_up`."""
     summary, groups, selection, cells = [], [], [], []
     for key, outcome in outcomes.items():
+        early = {name: outcome.in_warm_up(envs) for name, envs in setting.tested.items()}
         for name, envs in setting.tested.items():
             for metric, values in outcome.metrics(envs).items():
                 if (statistics := summarise(values)).n:
-                    summary.append((*key, name, metric, *statistics))
+                    summary.append((*key, name, early[name].sum(), metric, *statistics))
                 if metric.startswith("test_") and (metric != OFFICIAL or name == "all"):
-                    cells.append((setting.name, name, *key, metric, values))
+                    cells.append(((setting.name, name, *key, metric, values), early[name]))
         for name, group, rows, statistics in group_summaries(outcome, setting):
-            groups.append((*key, name, group, rows, f"test_{setting.unit}", *statistics))
+            unit = f"test_{setting.unit}"
+            groups.append((*key, name, group, rows, early[name].sum(), unit, *statistics))
         selection += [(*key, *describe_choice(choice, setting)) for choice in outcome.choices]
-    keys, statistic_names = ["algorithm", "selection"], ["metric", *Summary._fields]
-    return {
-        "summary": pd.DataFrame(summary, columns=[*keys, "test_env", *statistic_names]),
-        "groups": pd.DataFrame(
-            groups, columns=[*keys, "test_env", "group", "rows", *statistic_names]
-        ),
+    cells.sort(key=lambda pair: pair[0][4] != OFFICIAL)
+    by_seed = seed_table(seeds, [cell for cell, _ in cells])
+    by_seed[MARK] = [int(is_early) for _, flags in cells for is_early in flags]
+    keys, ending = ["algorithm", "selection"], [MARK, "metric", *Summary._fields]
+    frames = {
+        "summary": pd.DataFrame(summary, columns=[*keys, "test_env", *ending]),
+        "groups": pd.DataFrame(groups, columns=[*keys, "test_env", "group", "rows", *ending]),
         "selection": pd.DataFrame(selection, columns=[*keys, *CHOICE_COLUMNS]),
-        "seeds": seed_table(seeds, sorted(cells, key=lambda cell: cell[4] != OFFICIAL)),
+        "seeds": by_seed,
     }
+    return frames if marks else {name: frame.drop(columns=MARK) for name, frame in frames.items()}
 
 
 def group_summaries(
@@ -235,7 +252,7 @@ def group_summaries(
                 yield setting.environments[env], group, float(rows), summarise(values)
 
 
-CHOICE_COLUMNS = ("held_out", "seed", "draw", "step", "sampler", "hyperparameters")
+CHOICE_COLUMNS = ("held_out", "seed", "draw", "step", "sampler", "hyperparameters", MARK)
 
 
 def describe_choice(choice: Choice, setting: Setting) -> tuple[Any, ...]:
@@ -244,4 +261,5 @@ def describe_choice(choice: Choice, setting: Setting) -> tuple[Any, ...]:
     held_out = ", ".join(setting.environments[env] for env in choice.test.held_out)
     values = ",".join(f"{name}={value}" for name, value in labels["hyperparameters"].items())
     step = record.steps[choice.checkpoint]
-    return held_out, record.seed, labels["draw"], step, labels["sampler"], values
+    mark = int(choice.in_warm_up)
+    return held_out, record.seed, labels["draw"], step, labels["sampler"], values, mark

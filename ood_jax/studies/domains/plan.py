@@ -11,7 +11,9 @@ from ood_jax.data import AugmentingSampler, Dataset, Sampler, Splitter
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.errors import InputError, choose
 from ood_jax.studies.common import kept_plan
+from ood_jax.studies.domains import schedules
 from ood_jax.studies.domains.config import Config
+from ood_jax.studies.domains.idle import why_idle
 from ood_jax.studies.domains.inputs import Inputs
 from ood_jax.studies.domains.methods import Method
 from ood_jax.studies.domains.selection import LEAVE_ONE_OUT, OFFICIAL, HeldOut, Test, also_held_out
@@ -43,12 +45,8 @@ class _Plan:
                 "The IRM recipe's published settings, which the colored_mnist and greyscale_mnist "
                 "configs use, were tuned on test accuracy."
             )
-        if str(config.model).casefold() == "linear" and not config.fine_tune:
-            self.notes.append(
-                "A linear model's features are its inputs, so a penalty on them (coral, mmd, dann, "
-                "ib_erm, ib_irm) has no effect."
-            )
         self.trials: list[Trial] = []
+        self._schedules: dict[str, dict[str, list[float]]] = {}
         self._tests = tests = _tests(config, self.dataset)
         group, group_names = self._groups()
         self._splitter = functools.cache(self._make_splitter)
@@ -74,6 +72,7 @@ class _Plan:
             "is_regression": self.dataset.class_names is None,
             "rows": len(self.dataset.x),
             "samplers": {method.name: method.shared["sampler"] for method in config.methods},
+            "schedules": self._schedules,
             "tests": [self._describe_test(test) for test in tests],
             "notes": list(dict.fromkeys(self.notes)),
         }
@@ -163,14 +162,12 @@ class _Plan:
         config = self.config
         options = {name: method.shared[name] for name in ("hidden", "dropout", "batch_norm")}
         model = self._model(self._loss[1], **options)
-        learners = method.draws(model, self._loss[0], config.draws, config.steps, config.fine_tune)
-        if (longest := max(learner.warm_up for learner in learners)) >= config.steps:
-            raise InputError(
-                f"{method.name} spends {longest:,} steps on its first model; raise steps."
-            )
+        learners = method.draws(
+            model, self._loss[0], config.draws, config.steps, config.fine_tune, config.allow_warm_up
+        )
         needed: dict[HeldOut, None] = {}
         for test, others in extra.items():
-            if reason := self._inapplicable(method, learners[0], test):
+            if reason := self._inapplicable(method, learners[0], test, is_reported=True):
                 self.notes.append(f"n/a: {method.name} does not apply, as {reason}.")
                 continue
             reasons = [self._inapplicable(method, learners[0], other) for other in others]
@@ -179,6 +176,8 @@ class _Plan:
                 others = []
             if not reason or len(config.selection) > 1:
                 needed |= dict.fromkeys([test, *others])
+        if needed and (names := schedules.fields(learners[0])):
+            self._schedules[method.name] = {n: [getattr(one, n) for one in learners] for n in names}
         for held_out in needed:
             sampler = self._sampler(method, held_out)
             self._remark(method, learners[0], held_out)
@@ -189,6 +188,7 @@ class _Plan:
                     "draw": draw,
                     "sampler": sampler.kind,
                     "warm_up": learner.warm_up,
+                    "on_after": schedules.on_after(learner),
                     "hyperparameters": method.hyperparameters(learner),
                 }
                 run = self._inputs.experiment(learner, sampler)
@@ -199,26 +199,30 @@ class _Plan:
             1 if method.shared["sampler"] == "pooled" else len(self._splitter(held_out).train_envs)
         )
 
-    def _inapplicable(self, method: Method, learner: Learner, held_out: HeldOut) -> str | None:
+    def _inapplicable(
+        self, method: Method, learner: Learner, held_out: HeldOut, is_reported: bool = False
+    ) -> str | None:
         splitter = self._splitter(held_out)
         sizes = splitter.sizes(self.dataset)[VALIDATION, splitter.validation_envs]
         if learner.fits_validation and not (sizes > 1).any():
             return "it trains on half of the validation rows, and no environment has two"
-        reason = learner.inapplicable(self._n_envs(method, held_out))
-        is_merged = reason and method.shared["sampler"] == "pooled"
+        n_envs, is_pooled = self._n_envs(method, held_out), method.shared["sampler"] == "pooled"
+        reason = learner.inapplicable(n_envs)
+        if is_reported and not reason:
+            is_linear = str(self.config.model).casefold() == "linear" and not self.config.fine_tune
+            has_one_row = method.shared["batch_size"] == 1 and n_envs == len(splitter.train_envs)
+            reason = why_idle(learner, n_envs, is_linear, has_one_row)
+        is_merged = reason and is_pooled and "environments" in reason
         return f"{reason} (the pooled sampler makes one)" if is_merged else reason
 
     def _remark(self, method: Method, learner: Learner, held_out: HeldOut) -> None:
         if learner.compares_environments and self._n_envs(method, held_out) == 1:
             self.notes.append(
-                f"{method.name} has runs with one training environment, in which it has nothing to "
-                "compare and is a form of ERM."
+                f"The runs from which {LEAVE_ONE_OUT} selects have one training environment, in "
+                f"which {method.name} has nothing to compare. Its reported runs have two."
             )
         if learner.compares_environments and method.shared["batch_size"] == 1:
             self.notes.append("With a batch_size of 1, any term that needs two rows is zero.")
-        for name in learner.schedule:
-            if name in method.fixed and getattr(learner, name) >= self.config.steps:
-                self.notes.append(f"The run ends before {method.name}'s {name} has any effect.")
         if learner.fits_validation:
             self.notes.append(
                 f"{method.name} trains on validation data: its head is fitted on half of those "

@@ -11,6 +11,7 @@ from ood_jax.analysis.plots import bar_panels, line_panels
 from ood_jax.analysis.text import format_summary
 from ood_jax.data.splits import TEST
 from ood_jax.studies.domains.experiment import OVERFLOW
+from ood_jax.studies.domains.methods import ALGORITHMS
 from ood_jax.studies.domains.outcomes import (
     OFFICIAL,
     Outcome,
@@ -34,15 +35,53 @@ def report(results: Results) -> Report:
         for rule in config["selection"]
     ]
     headlines = [table for page in pages for table in (*page.official(), page.headline())]
+    is_early = any(choice.in_warm_up for outcome in outcomes.values() for choice in outcome.choices)
+    marks = is_early or config.get("allow_warm_up", False)
     return Report(
         title="Domain generalisation",
         results=results,
-        data=tidy_tables(outcomes, setting, results.seeds),
-        tables=[*headlines, *(t for p in pages for t in p.details())],
+        data=tidy_tables(outcomes, setting, results.seeds, marks),
+        tables=[*headlines, *(t for p in pages for t in p.details()), *_schedules(setting)],
         plots=[plot for page in pages for plot in page.plots()],
-        notes=[_samplers(setting), *setting.notes, *_overflows(outcomes)],
+        notes=[
+            _samplers(setting),
+            *setting.notes,
+            *_warm_ups(setting, marks),
+            *_overflows(outcomes),
+        ],
         headlines=len(headlines),
     )
+
+
+def _schedules(setting: Setting) -> list[Table]:
+    rows = [
+        (algorithm, field, ", ".join(map(str, steps)))
+        for algorithm, fields in (setting.schedules or {}).items()
+        for field, steps in fields.items()
+    ]
+    caption = "The updates that pass before each part of a method comes on, in each draw from 0."
+    cells = pd.DataFrame(rows, columns=["algorithm", "field", "steps, by draw"])
+    return [Table("Schedules", caption, cells)] if rows else []
+
+
+def _warm_ups(setting: Setting, marks: bool) -> list[str]:
+    notes = []
+    if marks:
+        notes.append(
+            "As in DomainBed, a checkpoint from before a method is fully on may be chosen. A cell "
+            "says how many of its seeds have one that is in warm-up."
+        )
+    if setting.schedules is None and (own := [a for a in setting.samplers if a not in ALGORITHMS]):
+        notes.append(
+            f"The workdir does not hold the schedule of {', '.join(own)}, so a checkpoint from "
+            "before it is fully on may be chosen and not marked. Launch the study again."
+        )
+    return notes
+
+
+def _marked(text: str, outcome: Outcome, envs: list[int]) -> str:
+    count = outcome.in_warm_up(envs).sum()
+    return f"{text} [{count} in warm-up]" if count else text
 
 
 def _overflows(outcomes: dict[tuple[str, str], Outcome]) -> list[str]:
@@ -134,8 +173,8 @@ class _Page:
             summary = summarise(metrics[metric])
             if not summary.n and summarise(metrics[self._main]).n:
                 return "no rows"
-            seeds = self._config["seeds"]
-            return format_summary(summary, seeds, outcome.count_diverged(envs), self._spec)
+            seeds, diverged = self._config["seeds"], outcome.count_diverged(envs)
+            return _marked(format_summary(summary, seeds, diverged, self._spec), outcome, envs)
 
         rows = [
             [algorithm, *(text(outcome, envs, metric) for _, envs, metric in columns)]
@@ -151,7 +190,7 @@ class _Page:
                 if rows:
                     counts[env, group] = rows
                     text = format_summary(summary, self._config["seeds"], spec=self._spec)
-                    texts[algorithm, env, group] = text
+                    texts[algorithm, env, group] = _marked(text, outcome, self._setting.tested[env])
         if len(self._setting.groups) < 2 or not counts:
             return []
         shown = list(counts)[:_MAX_GROUP_COLUMNS]
@@ -207,4 +246,9 @@ class _Page:
 
     def _frame(self, rows: list[tuple[Any, ...]]) -> pd.DataFrame:
         frame = pd.DataFrame(rows, columns=["panel", "series", "x", "mean", "std", "n"])
-        return frame.astype({"series": pd.CategoricalDtype(list(self._outcomes))})
+        names = {
+            name: name + " [some in warm-up]" * any(choice.in_warm_up for choice in outcome.choices)
+            for name, outcome in self._outcomes.items()
+        }
+        series = pd.Categorical(frame["series"], list(names)).rename_categories(names)
+        return frame.assign(series=series)
