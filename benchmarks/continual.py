@@ -39,6 +39,7 @@ def time_encoding(path: str) -> None:
 def time_command(path: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         flags = f"--config.data={path}", "--config.learners=gls", "--config.seeds=100"
+        flags += ("--config.samples_per_task=96",)
         command = *LAUNCHER, "continual", *flags, f"--workdir={folder}/work"
         seconds = timed_python(*command, cache=f"{folder}/cache").seconds
     report_cost("continual: Split-MNIST with 100 seeds, wall time", seconds, "s", 30)

@@ -1,4 +1,4 @@
-"""Split-MNIST, or your data in 5 tasks, with 96 samples each."""
+"""All of your data; or without data, Split-MNIST with 96 samples a task."""
 
 from ml_collections import ConfigDict
 

@@ -9,5 +9,6 @@ def get_config() -> ConfigDict:
     config.learners = ("gls", "gls_tent", "nearest_mean", "cnn")
     config.random_features = 200
     config.samples_per_task = (64,)
+    config.epochs = (1,)
     config.seeds = 2
     return config

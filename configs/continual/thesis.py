@@ -5,5 +5,6 @@ from ml_collections import ConfigDict
 
 def get_config() -> ConfigDict:
     config = ConfigDict()
+    config.samples_per_task = (96,)
     config.epochs = (1, 10)
     return config

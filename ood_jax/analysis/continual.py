@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from ood_jax import ops
 from ood_jax.analysis.plots import colour
+from ood_jax.analysis.statistics import Interval
 from ood_jax.errors import InputError
 
 
@@ -31,8 +32,14 @@ class ContinualMetrics(NamedTuple):
     curve: np.ndarray
 
 
-def continual_metrics(accuracies: ArrayLike, sizes: ArrayLike = 1) -> ContinualMetrics:
+def continual_metrics(
+    accuracies: ArrayLike, sizes: ArrayLike = 1, start: ArrayLike = 0
+) -> ContinualMetrics:
     """From R[..., T, T]. Accuracies over several tasks weigh them by their test `sizes[..., T]`.
+
+    A learner that has seen one class cannot be wrong about it. `start[...]` is the number of tasks
+    that came before a second class did. The curve is NaN after those, and they are left out of the
+    average accuracy, forgetting and backward transfer.
 
     >>> found = continual_metrics([[0.75, 0.0], [0.25, 1.0]])
     >>> [float(value) for value in found[:4]]
@@ -46,8 +53,57 @@ def continual_metrics(accuracies: ArrayLike, sizes: ArrayLike = 1) -> ContinualM
     curve = np.where(np.tri(tasks), weights * matrix, 0).sum(axis=-1) / weights.sum(axis=-1)
     last, first = matrix[..., -1, :], matrix.diagonal(axis1=-2, axis2=-1)
     changes = np.where(np.tri(tasks), matrix, -np.inf).max(axis=-2) - last, last - first
-    forgetting, transfer = (c[..., :-1].sum(axis=-1) / (tasks - 1 or np.nan) for c in changes)
-    return ContinualMetrics(curve[..., -1], curve.mean(axis=-1), forgetting, transfer, curve)
+    counted = np.arange(tasks) >= np.minimum(start, tasks - 1)[..., None]
+    forgetting, transfer = (_mean(change[..., :-1], counted[..., :-1]) for change in changes)
+    average, shown = _mean(curve, counted), np.where(counted, curve, np.nan)
+    return ContinualMetrics(curve[..., -1], average, forgetting, transfer, shown)
+
+
+def _mean(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    count = counted.sum(axis=-1)
+    return np.where(counted, values, 0).sum(axis=-1) / np.where(count, count, np.nan)
+
+
+def gain_over_strongest(correct: ArrayLike, controls: ArrayLike, sizes: ArrayLike) -> Interval:
+    """A learner's accuracy less the best of K controls', with an interval of at least 95%.
+
+    The interval covers the chance both in the seeds and in the test rows, which come in B
+    interchangeable blocks. For each control the two t intervals' half-widths add in squares, as in
+    Banerjee's interval for two means of unequal variance. The gain is the least of the K
+    differences, and each end is the least of their ends. The upper ends are widened for K tries, so
+    the interval rests on no choice of a control.
+
+    Args:
+        correct: The rows that the learner got right, [seeds, B]; NaN for a seed without a run.
+        controls: The same on the same streams and rows, [K, seeds, B].
+        sizes: How many independent rows each block has, [B].
+
+    >>> found = gain_over_strongest([[9, 8]], [[[5, 5]], [[8, 7]]], [10, 10])
+    >>> round(found.difference, 3), found.n
+    (0.1, 1)
+    """
+    from scipy import special
+
+    sizes, gains = np.asarray(sizes, float), np.subtract(correct, controls, dtype=float)
+    gains = gains[:, ~np.isnan(gains).any(axis=(0, 2))]
+    (count, seeds, blocks), rows = gains.shape, sizes.sum()
+    if not seeds:
+        return Interval(np.nan, np.nan, np.nan, 0)
+    by_seed = gains.sum(axis=2) / rows
+    means = by_seed.mean(axis=1)
+    if min(seeds, blocks) < 2:
+        return Interval(float(means.min()), np.nan, np.nan, seeds)
+    residuals = gains.mean(axis=1) - means[:, None] * sizes
+    # Four more rows that differ, as two learners may agree on all these rows and not on others.
+    of_rows = (blocks * residuals.var(axis=1, ddof=1) + 4) / rows**2
+    of_seeds = by_seed.var(axis=1, ddof=1) / seeds
+
+    def half(tail: float) -> np.ndarray:
+        row_t, seed_t = special.stdtrit([blocks - 1, seeds - 1], 1 - tail)
+        return np.sqrt(row_t**2 * of_rows + seed_t**2 * of_seeds)
+
+    low, high = (means - half(0.025)).min(), (means + half(0.025 / count)).min()
+    return Interval(float(means.min()), max(float(low), -1), min(float(high), 1), seeds)
 
 
 def plot_maps(q: float = 0.336, b: float = 0.331) -> Figure:

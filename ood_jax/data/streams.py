@@ -40,6 +40,7 @@ class Stream(NamedTuple):
         labels: What each class is called in the stream, [C].
         heads: Each class's task, [C], if a learner is told a sample's task.
         permutations: Each task's order of the inputs, [T, P], if they are permuted.
+        task_of: The task of each class, or of each domain, if those are dealt to tasks.
     """
 
     rows: Array
@@ -48,6 +49,7 @@ class Stream(NamedTuple):
     labels: Array
     heads: Array | None
     permutations: Array | None
+    task_of: Array | None = None
 
     def samples(self, data: Labelled, rows: Array, tasks: Array) -> tuple[Array, Array]:
         """x and y at these positions, as these tasks show them."""
@@ -86,8 +88,9 @@ class Streamer(Node):
         """Checks that the rows can make such a stream.
 
         Args:
-            data: On the host.
-            tasks: How many. They share the classes, or the domains, as evenly as they can.
+            data: On the host, with classes and domains numbered from 0 in the order to stream them.
+            tasks: How many. They share the classes, or the domains, as evenly as they can. Where a
+                row's task is known, each needs two classes.
             samples_per_task: Drawn at random from each task's; 0 for all.
             scenario: `class`; `task`, where the task is known; or `domain`, where all tasks have
                 the same labels. Those are the data's domains if it has several, or else all rows
@@ -99,7 +102,8 @@ class Streamer(Node):
         require_count("tasks", tasks)
         require_count("samples_per_task", samples_per_task, minimum=0)
         scenario = choose(scenario, SCENARIOS, "scenario")
-        permute, classes = choose(permute, PERMUTATIONS, "permutation"), int(data.y.max()) + 1
+        permute, classes = choose(permute, PERMUTATIONS, "permutation"), _count(data.y, "classes")
+        _count(data.env, "domains")
         by = "y"
         if scenario == "domain":
             by = "env" if data.env.max() > 0 else "" if permute == "per_task" else "y"
@@ -116,6 +120,8 @@ class Streamer(Node):
                     f"Tasks that share their labels need as many classes each, and at least two. "
                     f"{classes:,} classes cannot make {tasks:,} such tasks."
                 )
+            if scenario == "task":
+                _require_choices(counts, tasks)
             most = int(np.sort(counts)[-math.ceil(len(counts) / tasks) :].sum())
         length = min(samples_per_task or most, most)
         groups = int(getattr(data, by or "y").max()) + 1
@@ -162,7 +168,10 @@ class Streamer(Node):
         }
         labels = places % self.outputs if self.outputs < self.classes else jnp.arange(self.classes)
         heads = task_of if self.scenario == "task" else None
-        return Stream(rows, tasks, evaluated, labels, heads, self._permutations(pixel_key, data.x))
+        permutations = self._permutations(pixel_key, data.x)
+        return Stream(
+            rows, tasks, evaluated, labels, heads, permutations, task_of if self.by else None
+        )
 
     def _permutations(self, key: Array, x: Array) -> Array | None:
         if self.permute == "none":
@@ -171,4 +180,29 @@ class Streamer(Node):
         numbers = jnp.arange(self.tasks) * (self.permute == "per_task")
         return jax.vmap(lambda n: jax.random.permutation(jax.random.fold_in(key, n), inputs))(
             numbers
+        )
+
+
+def _count(codes: Any, what: str) -> int:
+    """How many there are. A negative number would be read as one counted from the end."""
+    codes = np.asarray(codes)
+    if codes.dtype.kind not in "iu" or codes.min() < 0:
+        raise InputError(
+            f"The {what} must be integers from 0, not {codes.dtype} values such as "
+            f"{min(codes.tolist())!r}. Number them as np.unique(..., return_inverse=True)[1] does."
+        )
+    return int(codes.max()) + 1
+
+
+def _require_choices(counts: np.ndarray, tasks: int) -> None:
+    """A learner that is told a row's task cannot be wrong in a task of one class."""
+    if not counts.all():
+        raise InputError(
+            f"Class {counts.argmin()} has no training rows. Number the classes without gaps."
+        )
+    if len(counts) < 2 * tasks:
+        fewer = f"Set tasks to at most {len(counts) // 2:,}, or use" if len(counts) > 3 else "Use"
+        raise InputError(
+            f"With scenario=task, {len(counts):,} classes in {tasks:,} tasks leave a task of one "
+            f"class, in which every learner would score 100%. {fewer} another scenario."
         )

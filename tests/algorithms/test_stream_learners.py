@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from ood_jax import nets, ops
 from ood_jax.algorithms import GLS, FineTuning, NearestMean, Samples, StreamingLDA
+from ood_jax.algorithms.continual.controls import PlainMean, StandardisedMean
 from ood_jax.errors import InputError
 
 KEY = jax.random.key(0)
@@ -19,6 +20,8 @@ ORDER_FREE = {
     "block": GLS(5, NEURON, block=2),
     "pixels": NearestMean(5),
     "threshold": NearestMean(5, threshold=0.5),
+    "background": PlainMean(5, -1.0, threshold=0.3),
+    "standardised": StandardisedMean(5),
     "slda": StreamingLDA(5),
     "random": StreamingLDA(5, random_features=20),
 }
@@ -49,6 +52,7 @@ def test_one_sample_at_a_time_equals_one_batch_in_any_order(name, order):
         ("gls", ops.gls_table(**SETTING)),
         ("pixels", np.arange(256) / 255),
         ("threshold", np.arange(256) > 127),
+        ("background", np.arange(256) < 77),
     ],
 )
 def test_scores_are_cosines_with_the_class_means(name, table):
@@ -80,11 +84,34 @@ def test_unseen_classes_and_masked_rows_are_never_predicted(learner):
     state = learner.init(KEY, X)
     predict = jax.jit(lambda state: learner.predict(state, X))
     assert set(predict(state).tolist()) == {-1}
-    with pytest.raises(InputError, match="from 0 to 4"):
-        learner.update(KEY, state, Samples(X, Y + 2))
     state = update(learner, state, Samples(X, Y, mask=np.arange(60) == np.argmax(Y == 2)))
     assert set(predict(state).tolist()) == {2}
     assert set(predict(update(learner, state, Samples(X, Y))).tolist()) <= {0, 2, 3}
+
+
+def test_standardised_scores_are_distances_in_deviations_and_skip_a_constant_input():
+    x = np.c_[X.reshape(60, -1) * np.logspace(-3, 2, 6) + 50, np.full(60, 0.3)]
+    learner = ORDER_FREE["standardised"]
+    state = learner.init(KEY, x)
+    for rows in (slice(25), slice(25, 60)):
+        state = update(learner, state, Samples(x[rows], Y[rows]))
+    z = x[:, :6] / x[:, :6].std(axis=0)
+    expected = np.array([-((z - z[c == Y].mean(axis=0)) ** 2).sum(axis=1) / 2 for c in (0, 2, 3)]).T
+    found = learner.scorer(state)(x)[:, [0, 2, 3]]
+    np.testing.assert_allclose(found - found[:, :1], expected - expected[:, :1], atol=1e-2)
+
+
+@pytest.mark.parametrize("name", ["gls", "standardised", "slda", "network"])
+def test_labels_outside_the_classes_are_refused_or_if_traced_give_nan(name):
+    learner = ORDER_FREE.get(name, NETWORK)
+    state = learner.init(KEY, X)
+    for y in (Y - 1, Y + 2, Y / 2, (Y + 2).tolist(), Y.astype(str), np.eye(5)[Y]):
+        # Under jit too, the labels of a closure are concrete.
+        with pytest.raises(InputError, match=r"from 0 to 4|one label for each"):
+            jax.jit(lambda y=y: learner.update(KEY, state, Samples(X, y)))()
+    for y in (Y - 1, Y + 2):
+        leaves = jax.tree.leaves(update(learner, state, Samples(X, y)))
+        assert any(np.isnan(leaf).any() for leaf in leaves)
 
 
 def test_a_mean_still_moves_after_twenty_million_samples():

@@ -47,7 +47,8 @@ def test_the_metrics_of_worked_examples():
 
 @pytest.mark.parametrize("scenario", ["class", "task"])
 def test_the_accuracy_matrix_is_that_of_a_plain_loop(scenario):
-    config = continual.Config(data=noisy(), learners="gls", tasks=3, scenario=scenario)
+    options = {"tasks": 3, "samples_per_task": 96, "scenario": scenario}
+    config = continual.Config(data=noisy(), learners="gls", **options)
     (trial,) = continual.STUDY.trials(config)
     metrics = jax.jit(run)(trial.experiment, KEY, trial.data)[1]
     rows, stream = generate(trial.data, KEY)

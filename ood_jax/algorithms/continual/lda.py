@@ -58,7 +58,7 @@ class StreamingLDA(StreamLearner):
         moves, total = own - state.means, jnp.maximum(state.counts + added, 1)
         # These rows' products are the batch's scatter, plus what the move of its means adds.
         centres = own - jnp.sqrt(state.counts / total)[:, None] * moves
-        rows = jnp.where(is_real, x - centres[samples.y], 0)
+        rows = jnp.where(is_real, x - centres[members.argmax(axis=1)], 0)
         return state._replace(
             means=state.means + (added / total)[:, None] * moves,
             counts=state.counts + added.astype(int),

@@ -65,6 +65,10 @@ class StreamLearner(Node, abc.ABC):
     def scorer(self, state: Any) -> Any:
         """A function from x[N, ...] to scores [N, C], which are -inf for unseen classes."""
 
+    def begin_task(self, state: Any) -> Any:
+        """The state with which to start a new task, where its beginning is known."""
+        return state
+
     def predict(self, state: Any, x: Array) -> Array:
         """The best of the classes seen so far, [N], or -1 before any."""
         return best(self.scorer(state)(x))
@@ -98,17 +102,32 @@ class StreamLearner(Node, abc.ABC):
         names = [value for value in fields if type(value) is tuple]  # Such as a GLS's features.
         return f"{type(self).__name__} {names} {hashlib.sha256(values).hexdigest()[:16]}"
 
+    def require_labels(self, y: Any) -> None:
+        """Refuses labels y[N] that are not among the classes, unless they are traced."""
+        if isinstance(y, jax.core.Tracer):
+            return
+        labels = np.asarray(y)
+        if len(others := labels[~np.isin(labels, range(self.classes))]):
+            raise InputError(
+                f"Labels must be whole numbers from 0 to {self.classes - 1}, not "
+                f"{others.tolist()[0]!r}. Number the classes from 0, as "
+                "np.unique(y, return_inverse=True)[1] does."
+            )
+
     def _members(self, samples: Samples) -> Array:
-        """Each real row's class, one-hot, [N, C]. Outside `jit`, another label is refused;
-        under it, that gives NaN.
-        """
-        if not any(isinstance(part, jax.core.Tracer) for part in (samples.y, samples.weights)):
-            labels = np.asarray(samples.y)[np.asarray(samples.weights) > 0]
-            if not np.isin(labels, range(self.classes)).all():
-                raise InputError(f"Labels must be whole numbers from 0 to {self.classes - 1}.")
-        is_known = (samples.y >= 0) & (samples.y < self.classes) | (samples.weights == 0)
-        members = jax.nn.one_hot(samples.y, self.classes) * samples.weights[:, None]
-        return jnp.where(is_known[:, None], members, jnp.nan)
+        """Each real row's class, one-hot, [N, C]. Another label is refused, or NaN if traced."""
+        if np.shape(samples.y) != (len(samples.x),):
+            raise InputError(
+                f"Expected one label for each of {len(samples.x):,} samples, not labels of shape "
+                f"{np.shape(samples.y)}."
+            )
+        # Not `weights`, which is traced under jit even if the mask is concrete.
+        if not any(isinstance(part, jax.core.Tracer) for part in (samples.y, samples.mask)):
+            real = slice(None) if samples.mask is None else np.asarray(samples.mask) > 0
+            self.require_labels(np.asarray(samples.y)[real])
+        is_member = jnp.asarray(samples.y)[:, None] == jnp.arange(self.classes)
+        is_known = is_member.any(axis=1) | (samples.weights == 0)
+        return jnp.where(is_known[:, None], is_member * samples.weights[:, None], jnp.nan)
 
 
 def best(scores: Array) -> Array:

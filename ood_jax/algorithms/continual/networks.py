@@ -48,8 +48,10 @@ class FineTuning(StreamLearner):
 
     def update(self, key: Array, state: Tuned, samples: Samples) -> Tuned:
         replay_key, keep_key = jax.random.split(key)
-        x, y, weights = jnp.asarray(samples.x), jnp.asarray(samples.y), samples.weights
-        is_seen = state.is_seen | (self._members(samples) > 0).any(axis=0)
+        members = self._members(samples)
+        samples = samples._replace(x=jnp.asarray(samples.x), y=members.argmax(axis=1))
+        x, y, weights = samples.x, samples.y, samples.weights
+        is_seen = state.is_seen | (members > 0).any(axis=0)
         if self.buffer:
             rows = jax.random.randint(replay_key, y.shape, 0, state.offered.clip(1, self.buffer))
             x, y = jnp.concatenate([x, state.kept_x[rows]]), jnp.append(y, state.kept_y[rows])
@@ -64,9 +66,15 @@ class FineTuning(StreamLearner):
             return jnp.where(weights > 0, losses, 0).sum() / jnp.maximum(weights.sum(), 1)
 
         updates, optimiser = self._adam().update(jax.grad(loss)(state.params), state.optimiser)
-        params = optax.apply_updates(state.params, updates)
+        # A traced label that is no class makes the weights NaN, as it does the class means.
+        poison = jnp.where(jnp.isnan(members).any(), jnp.nan, 0)
+        params = optax.apply_updates(state.params, jax.tree.map(lambda u: u + poison, updates))
         state = state._replace(params=params, optimiser=optimiser, is_seen=is_seen)
         return self._keep(keep_key, state, samples) if self.buffer else state
+
+    def begin_task(self, state: Tuned) -> Tuned:
+        """Adam starts afresh, as the last task's tiny gradients would make the first steps huge."""
+        return state._replace(optimiser=self._adam().init(state.params))
 
     def scorer(self, state: Tuned) -> Any:
         return lambda x: jnp.where(

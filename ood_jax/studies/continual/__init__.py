@@ -13,7 +13,7 @@ STUDY = Study(
     trials,
     report,
     describe,
-    files=("matrix.csv",),
+    files=("matrix.csv", "tasks.csv", "comparisons.csv"),
 )
 """What `ood-jax continual` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 

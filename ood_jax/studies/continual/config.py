@@ -17,8 +17,9 @@ from ood_jax.studies.common import (
 from ood_jax.studies.continual.experiment import AUGMENTATIONS
 from ood_jax.studies.sources import as_source
 
+CONTROLS = ("nearest_mean", "standardised_mean", "threshold", "background")
 LEARNERS = (
-    *("gls", "gls_tent", "gls_block", "nearest_mean", "threshold"),
+    *("gls", "gls_tent", "gls_block", *CONTROLS),
     *("slda", "random_features", "cnn", "replay"),
 )
 """The learners that `Config.learners` can name."""
@@ -33,10 +34,11 @@ _CHOICES = {
     "features": FEATURES,
 }
 _LISTS = (*SWEPT, "learners", "features", "q", "b", "epsilon")
+_OPTIONAL = ("tasks", "samples_per_task")
 # The least and the most of each whole number.
 _COUNTS = {
     "tasks": (1, 1000),
-    "epochs": (1, 1000),
+    "epochs": (0, 1000),
     "block": (1, 16),
     "random_features": (1, 30_000),
     "batch_size": (1, 4096),
@@ -49,7 +51,7 @@ _MAX_NEURONS = 10_000
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(StudyConfig):
-    """The continual study's settings. The defaults are the thesis's for MNIST.
+    """The continual study's settings. The neuron's defaults are the thesis's for MNIST.
 
     In Python, `data` may also be a `Dataset`, a DataFrame or a tuple of arrays `(x, y)`.
     """
@@ -76,9 +78,16 @@ class Config(StudyConfig):
     data_seed: int = option(0, "The seed of those classes and splits.")
 
     scenario: str = option("class", "What is incremental: class, task or domain.")
-    tasks: tuple[int, ...] = option((), "How many tasks; by default 5, or one for each domain.")
-    samples_per_task: tuple[int, ...] = option((96,), "How many come in each task; 0 for all.")
-    epochs: tuple[int, ...] = option((1,), "Passes over each task: 1 is a stream.")
+    tasks: tuple[int, ...] = option((), "How many tasks; by default up to 5, or one per domain.")
+    task_order: tuple[str, ...] = option(
+        (), "All classes or domains, in the order to stream them; by default, read from the data."
+    )
+    samples_per_task: tuple[int, ...] = option(
+        (), "How many come in each task; 0 for all. By default all, or 96 of the built-in MNIST."
+    )
+    epochs: tuple[int, ...] = option(
+        (0,), "Passes over each task. With 0, cnn and replay repeat it until they have learnt it."
+    )
     order: str = option("ordered", "ordered, task by task; or shuffled, with all tasks mixed.")
     shuffle_tasks: bool = option(False, "Whether each seed deals classes to tasks at random.")
     permute: str = option("none", "Reorder the pixels: none, shared or per_task.")
@@ -105,7 +114,8 @@ class Config(StudyConfig):
 
     def __post_init__(self) -> None:
         settled: dict[str, Any] = {
-            name: listed(name, getattr(self, name), minimum=int(name != "tasks")) for name in _LISTS
+            name: listed(name, getattr(self, name), minimum=int(name not in _OPTIONAL))
+            for name in _LISTS
         }
         for name, choices in _CHOICES.items():
             given = listed(name, settled.get(name, getattr(self, name)))
@@ -113,7 +123,7 @@ class Config(StudyConfig):
             settled[name] = chosen if name in _LISTS else chosen[0]
         settled |= {name: tuple(dict.fromkeys(settled[name])) for name in _LISTS}
         settled["data"] = as_source(self.data, "classification", needs_env=False)
-        settle(self, **settled, **distinct_names(self, "env", "ignore"))
+        settle(self, **settled, **distinct_names(self, "env", "ignore", "task_order"))
         self._check_numbers()
 
     @property
@@ -135,5 +145,5 @@ class Config(StudyConfig):
         require_number("test_fraction", self.test_fraction, above=0, below=1)
         if self.shrinkage is not None:
             require_number("shrinkage", self.shrinkage, above=0, at_most=1)
-        if self.augment != "none" and max(self.epochs) == 1:
+        if self.augment != "none" and max(self.epochs) <= 1:
             raise InputError("augment maps the images from the second epoch on. Set epochs too.")

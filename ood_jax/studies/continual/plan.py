@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 
 from ood_jax import algorithms, nets, ops
+from ood_jax.algorithms.continual.controls import PlainMean, StandardisedMean
 from ood_jax.data import Labelled, Streamer
 from ood_jax.errors import InputError
 from ood_jax.ops.firing import reaches_all, require_stimuli
 from ood_jax.studies.common import Plan, kept_plan
 from ood_jax.studies.continual import sources
-from ood_jax.studies.continual.config import SWEPT, Config
+from ood_jax.studies.continual.config import CONTROLS, SWEPT, Config
 from ood_jax.studies.continual.experiment import ContinualExperiment
 from ood_jax.sweep import SharedData, Trial
 from ood_jax.sweep.plan import require_run_count
 
-_USUAL_TASKS, _MAX_LDA_INPUTS = 5, 30_000
+_USUAL_TASKS, _THESIS_SAMPLES, _MAX_LDA_INPUTS = 5, 96, 30_000
+# The side of a threshold that is a feature. The thesis's neuron marks grey levels 0 to 4 alike.
+_PLAIN = {"nearest_mean": (0.0, 0.0), "threshold": (1.0, 0.5), "background": (-1.0, 4.5 / 255)}
 
 Settings = list[tuple[dict[str, float], Any]]  # Each with its neuron.
 
@@ -28,21 +31,23 @@ def trials(config: Config) -> list[Trial]:
 
 
 def describe(config: Config) -> dict[str, Any]:
-    """The sizes of the data, the swept fields, and the data's notes."""
+    """The sizes of the data, the swept fields, what the tasks share out, and the data's notes."""
     return kept_plan(config, _plan).about
 
 
 def _plan(config: Config) -> Plan:
-    counts = (len(getattr(config, name)) or 1 for name in (*SWEPT, "learners"))
-    require_run_count(math.prod(counts) * (config.neurons or 1), config.seeds)
+    added = _added_controls(config)
+    learners = (*config.learners, *added)
+    counts = (len(getattr(config, name)) or 1 for name in SWEPT)
+    require_run_count(math.prod(counts) * len(learners) * (config.neurons or 1), config.seeds)
     kinds = {name: _kind(name) for name in config.learners if name.startswith("gls")}
     neurons = {kind: _neurons(config, kind) for kind in kinds.values()}
-    data, notes = sources.load(config)
+    data, names, notes = sources.load(config)
     _check(config, data, neurons)
-    domains = int(data.env.max()) + 1
-    usual = domains if config.scenario == "domain" and domains > 1 else _USUAL_TASKS
+    is_example = config.data is None and not config.made_up_digits
+    sizes = config.samples_per_task or [_THESIS_SAMPLES * is_example]
     made = []
-    for tasks, samples in itertools.product(config.tasks or [usual], config.samples_per_task):
+    for tasks, samples in itertools.product(config.tasks or [_usual_tasks(config, data)], sizes):
         streamer = Streamer.of(
             data,
             tasks,
@@ -53,7 +58,7 @@ def _plan(config: Config) -> Plan:
             permute=config.permute,
         )
         source = SharedData(data, streamer)
-        for epochs, name in itertools.product(config.epochs, config.learners):
+        for epochs, name in itertools.product(config.epochs, learners):
             labels = {
                 "learner": name,
                 "tasks": tasks,
@@ -68,9 +73,33 @@ def _plan(config: Config) -> Plan:
         "classes": int(data.y.max()) + 1,
         "commonest": float(np.bincount(data.y[data.test]).max() / len(data.test)),
         "swept": [name for name in SWEPT if len(getattr(config, name)) > 1],
+        "added_controls": added,
+        "dealt": _dealt(streamer, data, names),
         "notes": notes,
     }
     return Plan(made, about)
+
+
+def _added_controls(config: Config) -> list[str]:
+    """A comparison with some of the controls would flatter the neuron, so one brings the rest."""
+    missing = [name for name in CONTROLS if name not in config.learners]
+    return missing if config.neurons and len(missing) < len(CONTROLS) else []
+
+
+def _usual_tasks(config: Config, data: Labelled) -> int:
+    classes, domains = int(data.y.max()) + 1, int(data.env.max()) + 1
+    if config.scenario == "domain":
+        return domains if domains > 1 else _USUAL_TASKS
+    return min(_USUAL_TASKS, classes if config.scenario == "class" else max(classes // 2, 2))
+
+
+def _dealt(streamer: Streamer, data: Labelled, names: dict[str, list[str]]) -> dict[str, Any]:
+    """The classes or domains that the tasks share out, with their rows. Permutations have none."""
+    if not streamer.by:
+        return {}
+    what, codes = ("classes", data.y) if streamer.by == "y" else ("domains", data.env)
+    train, test = (np.bincount(codes[rows]).tolist() for rows in (data.train, data.test))
+    return {"what": what, "names": names[what], "training_rows": train, "test_rows": test}
 
 
 def _kind(learner: str) -> str:
@@ -121,9 +150,11 @@ def _experiment(
     if name.startswith("gls"):
         block = config.block * (name == "gls_block")
         learner = algorithms.GLS(classes, neuron, config.features, block, epochs=epochs)
-    elif name in ("nearest_mean", "threshold"):
-        threshold = 0.5 if name == "threshold" else None
-        learner = algorithms.NearestMean(classes, epochs=epochs, threshold=threshold)
+    elif name in _PLAIN:
+        side, threshold = _PLAIN[name]
+        learner = PlainMean(classes, side, epochs=epochs, threshold=threshold)
+    elif name == "standardised_mean":
+        learner = StandardisedMean(classes)
     elif name in ("slda", "random_features"):
         features = config.random_features * (name == "random_features")
         learner = algorithms.StreamingLDA(classes, config.shrinkage, features)

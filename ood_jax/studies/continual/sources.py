@@ -1,8 +1,9 @@
 """The labelled rows that a config names, split and ready for a stream."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ood_jax import data
 from ood_jax.data.encoding import one_hot_columns
@@ -12,13 +13,22 @@ from ood_jax.data.shallow_folders import read_shallow_folder
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.errors import InputError, some
 from ood_jax.studies.continual.config import Config
+from ood_jax.studies.continual.order import stream_order
 from ood_jax.studies.sources import Columns, read_classes
 
 _VALIDATION_FRACTION, _FILE_SIZE, _DARK = 0.1, 32, 32
 
 
-def load(config: Config) -> tuple[data.Labelled, list[str]]:
-    """The rows, and what the user should know of them."""
+class Loaded(NamedTuple):
+    """The rows, the names of their "classes" and "domains", and what the user should know."""
+
+    rows: data.Labelled
+    names: dict[str, list[str]]
+    notes: list[str]
+
+
+def load(config: Config) -> Loaded:
+    """The rows, with the classes or domains that make the tasks numbered in the stream's order."""
     dataset = _dataset(config)
     if dataset.class_names is None:
         raise InputError("The data has quantities as its targets, and a stream needs classes.")
@@ -34,10 +44,29 @@ def load(config: Config) -> tuple[data.Labelled, list[str]]:
         np.unique(v, return_inverse=True) for v in (dataset.y, dataset.env)
     )
     cells = y * len(domains) + env
+    codes = {"classes": y, "domains": env}
+    named = {
+        "classes": [*names[present]],
+        "domains": [dataset.env_names[domain] for domain in domains],
+    }
     split = np.zeros(len(y), int)
     if dataset.split is not None and not config.resplit:
         split += dataset.split
     is_given = split.any()
+    if dealt := _dealt(config, len(domains)):
+        # A split may be listed after all training rows, which breaks up the runs of a period.
+        listed = codes[dealt][split == TRAIN]
+        order, why = stream_order(named[dealt], listed, dealt, _given_order(config, dealt))
+        codes[dealt], named[dealt] = (
+            np.argsort(order)[codes[dealt]],
+            [named[dealt][at] for at in order],
+        )
+        if not config.shuffle_tasks:
+            notes.append(f"The {dealt} come {why}: {some(named[dealt], 12)}.")
+    elif config.task_order:
+        raise InputError("task_order names classes or domains, and these tasks are permutations.")
+    if config.env and config.scenario != "domain":
+        notes.append("The tasks are groups of classes. To stream by env, set scenario=domain.")
     if is_given and not (split == TEST).any():
         split[split == VALIDATION] = TEST
         notes.append("The data has no test split, so its validation split is used as one.")
@@ -53,22 +82,42 @@ def load(config: Config) -> tuple[data.Labelled, list[str]]:
     if len(validation) and config.neurons < 2:
         notes.append(f"Nothing is selected, so the {len(validation):,} validation rows are unused.")
         validation = validation[:0]
-    groups = {"classes": (y, names[present])}
-    if config.scenario == "domain":
-        groups["domains"] = env, np.array(dataset.env_names, object)[domains]
-    for what, (codes, own) in groups.items():
+    for what in ("classes", "domains") if config.scenario == "domain" else ("classes",):
         for part, rows in (("training", train), ("test", test)):
-            if len(lacking := np.setdiff1d(codes, codes[rows])):
+            if len(lacking := np.setdiff1d(codes[what], codes[what][rows])):
                 fix = (
                     "Set resplit=true." if is_given else "They are too small; merge or remove them."
                 )
-                raise InputError(f"These {what} have no {part} rows: {some(own[lacking])}. {fix}")
+                own = some(named[what][code] for code in lacking)
+                raise InputError(f"These {what} have no {part} rows: {own}. {fix}")
     if config.neurons > 1 and not len(validation):
         raise InputError("The classes are too small to spare rows on which to select a neuron.")
     x = _inputs(config, dataset, train, notes)
-    return data.Labelled(
-        x, y.astype(np.int32), env.astype(np.int32), train, validation, test
-    ), notes
+    y, env = (own.astype(np.int32) for own in codes.values())
+    return Loaded(data.Labelled(x, y, env, train, validation, test), named, notes)
+
+
+def _dealt(config: Config, domains: int) -> str:
+    """What `Streamer` deals to the tasks, if anything."""
+    if config.scenario != "domain":
+        return "classes"
+    return "domains" if domains > 1 else "" if config.permute == "per_task" else "classes"
+
+
+def _given_order(config: Config, dealt: str) -> tuple[str, ...]:
+    """`task_order`, or the order that a DataFrame's column of ordered categories declares."""
+    if config.task_order or not isinstance(config.data, pd.DataFrame):
+        return config.task_order
+    wanted = [
+        str(name).casefold() for name in (config.env if dealt == "domains" else [config.label])
+    ]
+    for name, column in config.data.items():
+        if [str(name).casefold()] == wanted and getattr(column.dtype, "ordered", False):
+            used = column.cat.remove_unused_categories().cat.categories
+            # Numbers and dates are spelt anew by the reader, and show their order anyway.
+            if all(isinstance(value, str) for value in used):
+                return (*used, *["missing"] * (dealt == "domains" and column.hasnans))
+    return ()
 
 
 def _dataset(config: Config) -> data.Dataset:
@@ -127,7 +176,8 @@ def _inputs(config: Config, dataset: data.Dataset, train: np.ndarray, notes: lis
         low, span = x[train].min(axis=0), np.ptp(x[train], axis=0)
         notes.append("Each input was scaled to [0, 1] by its range in all tasks' training rows.")
         return ((x - low) / np.where(span > 0, span, 1)).clip(0, 1)
-    needy = [n for n in config.learners if n.startswith(("gls", "threshold", "random_features"))]
+    bounded = ("gls", "threshold", "background", "random_features")
+    needy = [name for name in config.learners if name.startswith(bounded)]
     if needy and not 0 <= x.min() <= x.max() <= 1:
         raise InputError(
             f"{needy[0]} needs values from 0 to 1, and the inputs go from {x.min():g} to "
