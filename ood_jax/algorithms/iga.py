@@ -23,5 +23,5 @@ class IGA(ERM):
     compares_environments: ClassVar[bool] = True
 
     def objective(self, risks: Risks) -> Array:
-        penalty = ops.iga_penalty(risks.gradients, risks.present)
-        return self.mean_risk(risks) + self.iga_weight * penalty
+        # An environment with no row holds the mean gradient, so it adds nothing to the spread.
+        return self.mean_risk(risks) + self.iga_weight * ops.iga_penalty(risks.gradients)

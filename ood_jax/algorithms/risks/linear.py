@@ -49,8 +49,11 @@ class LinearTerms(struct.PyTreeNode):
             y = nan_unless_labels(Labels.SHARES, y, y)
         present = present_in(batch.mask)
         counts = batch.counts if present is None else jnp.maximum(batch.counts, 1)
-        moments = centred_moments(inputs, inputs[..., -1], counts)
-        return cls(loss, KERNELS[loss].of(inputs, y, counts), *moments, present)
+        mean, covariance = (
+            fill_absent(moment, present)
+            for moment in centred_moments(inputs, inputs[..., -1], counts)
+        )
+        return cls(loss, KERNELS[loss].of(inputs, y, counts, present), mean, covariance, present)
 
 
 class LinearRisks(Risks):
@@ -67,7 +70,7 @@ class LinearRisks(Risks):
 
     @cached_property
     def _slopes(self) -> Array:
-        return fill_absent(self._terms.kernel.gradients(self._theta), self.present)
+        return self._terms.kernel.gradients(self._theta)
 
     @cached_property
     def values(self) -> Array:
@@ -86,8 +89,7 @@ class LinearRisks(Risks):
     def output_moments(self) -> tuple[Array, Array]:
         spread = symmetric_product(self._terms.input_covariance, self._theta)
         mean = (self._terms.input_mean * self._theta).sum(axis=-1, keepdims=True)
-        variance = (spread * self._theta).sum(axis=-1, keepdims=True)
-        return fill_absent(mean, self.present), fill_absent(variance, self.present)
+        return mean, (spread * self._theta).sum(axis=-1, keepdims=True)
 
 
 @jax.custom_jvp

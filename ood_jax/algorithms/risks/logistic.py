@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array, lax
 
+from ood_jax.ops.masked import fill_absent
+
 # The Chebyshev interpolant of 2^f on [-1/2, 1/2], highest power first; relative error 1.1e-7.
 _EXP2 = (0.00133908634, 0.00967603192, 0.0555035711, 0.240221075, 0.693147188, 1.00000008)
 # A product per environment is fastest, but takes compile time in proportion.
@@ -25,15 +27,16 @@ class SignedRows(struct.PyTreeNode):
     rows: tuple[Array, ...] | Array  # Per environment, [D + 1, N]; padding is zero.
     soft: Array  # mean (round(y) - y) (x, 1), [E, D + 1]
     counts: Array  # [E]
+    present: Array | None  # [E]
 
     @classmethod
-    def of(cls, inputs: Array, y: Array, counts: Array) -> Self:
+    def of(cls, inputs: Array, y: Array, counts: Array, present: Array | None) -> Self:
         """From inputs[E, N, D + 1] and y[E, N], which are zero on padding."""
         hard = (y > 0.5).astype(y.dtype)
         signed = (1 - 2 * hard)[..., None] * inputs
         soft = ((hard - y)[..., None] * inputs).sum(axis=1) / counts[:, None]
         rows = signed.swapaxes(1, 2)
-        return cls(tuple(rows) if len(rows) <= _MAX_UNROLLED else rows, soft, counts)
+        return cls(tuple(rows) if len(rows) <= _MAX_UNROLLED else rows, soft, counts, present)
 
     def values(self, theta: Array) -> Array:
         """R_e, [E]."""
@@ -43,7 +46,7 @@ class SignedRows(struct.PyTreeNode):
     def gradients(self, theta: Array) -> Array:
         """g_e = mean_n sigmoid(u_n . theta) u_n + soft_e, [E, D + 1]."""
         totals = self._each(lambda u: _weighted_sum(_sigmoid(_matmul(theta, u)), u))
-        return totals / self.counts[:, None] + self.soft
+        return fill_absent(totals / self.counts[:, None] + self.soft, self.present)
 
     def _each(self, function: Callable[[Array], Array]) -> Array:
         if isinstance(self.rows, tuple):

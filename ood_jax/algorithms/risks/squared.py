@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from ood_jax.ops.masked import fill_absent
+
 # Up to this size, a sum of columns that XLA fuses beats a call to a matrix product.
 _MAX_UNROLLED = 24
 
@@ -22,11 +24,13 @@ class NormalEquations(struct.PyTreeNode):
     covariance: Array  # C, [E, D + 2, D + 2]
 
     @classmethod
-    def of(cls, inputs: Array, y: Array, counts: Array) -> Self:
+    def of(cls, inputs: Array, y: Array, counts: Array, present: Array | None) -> Self:
         """From inputs[E, N, D + 1] and y[E, N], which are zero on padding."""
         rows = jnp.concatenate([inputs, y[..., None]], axis=-1)
         mean, covariance = centred_moments(rows, inputs[..., -1], counts)
         moments = covariance + mean[:, :, None] * mean[:, None, :]
+        # g_e is linear in these, so an absent environment gets the others' mean at no cost a step.
+        moments = fill_absent(moments, present)
         return cls(moments[:, :-1, :-1], moments[:, -1, :-1], mean, covariance)
 
     def values(self, theta: Array) -> Array:
