@@ -49,7 +49,12 @@ def summarise(values: ArrayLike) -> Summary:
 
 
 def paired_bootstrap(
-    values: ArrayLike, baseline: ArrayLike, *, confidence: float = 0.95, resamples: int = 9999
+    values: ArrayLike,
+    baseline: ArrayLike,
+    *,
+    confidence: float = 0.95,
+    jump: float = 0.0,
+    resamples: int = 9999,
 ) -> Interval:
     """The mean of values[s] - baseline[s] over seeds s, with the interval that reports show.
 
@@ -63,6 +68,9 @@ def paired_bootstrap(
         values: [seeds]. A seed that is NaN here or in `baseline` is left out.
         baseline: [seeds].
         confidence: The share of such intervals that must hold the true mean.
+        jump: How far a seed's result moves if its run fails, where runs either succeed or fail.
+            All n seeds can miss an outcome as likely as p = 1 - (1 - confidence)^(1 / n), so the
+            interval reaches at least p jump to each side.
         resamples: Has no effect. Nothing is resampled, as a bootstrap of few seeds is too narrow.
 
     >>> [round(end, 3) for end in paired_bootstrap([2.0, 7.0, 12.0], [1.0, 5.0, 9.0])]
@@ -76,10 +84,11 @@ def paired_bootstrap(
     pairs = pairs[:, ~np.isnan(pairs).any(axis=0)]
     differences = pairs[0] - pairs[1]
     mean, deviation, n = summarise(differences)
-    if n < 2 or is_rounding(deviation, abs(pairs).max()):
+    if n < 2 or (not jump and is_rounding(deviation, abs(pairs).max())):
         return Interval(mean, math.nan, math.nan, n)
     below, above = reaches((differences - mean) / math.sqrt(n * (n - 1)), n, confidence)
-    return Interval(mean, mean - float(below), mean + float(above), n)
+    unseen = jump * (1 - (1 - confidence) ** (1 / n))
+    return Interval(mean, mean - max(float(below), unseen), mean + max(float(above), unseen), n)
 
 
 def t_interval(values: ArrayLike, *, confidence: float = 0.95) -> Interval:

@@ -37,6 +37,15 @@ def test_a_paired_interval_covers_the_true_difference(noise):
         assert noise not in ("normal", "exponential") or not np.isnan(low).any()
 
 
+@pytest.mark.parametrize("share", [0.03, 0.1, 0.3, 0.5])
+def test_a_jump_covers_failures_that_no_seed_shows(share):
+    rng = np.random.default_rng(0)
+    for n in SEEDS:
+        errors = 0.5 * (rng.random((300, n)) < share) + rng.normal(0, 0.003, (300, n))
+        found = [paired_bootstrap(each, np.zeros(n), jump=0.5) for each in errors]
+        assert_covers([each.low <= 0.5 * share <= each.high for each in found])
+
+
 @pytest.mark.parametrize("n", SEEDS)
 def test_a_paired_interval_is_scipys_widened_by_the_skewness(n):
     rng = np.random.default_rng(n)

@@ -76,6 +76,8 @@ def test_the_summary_equals_selection_by_hand(workdir, selection):
         gaps = chosen_by_hand[row.problem, row.algorithm] - chosen_by_hand[row.problem, "erm"]
         assert row.difference == pytest.approx(gaps.mean())
         assert row.high - row.low >= 2 * 4.302 * np.std(gaps, ddof=1) / 3**0.5  # Student's.
+        if row.problem == "example3s":  # Three seeds can all miss what 63% of seeds do.
+            assert row.high - row.low >= 0.63
 
 
 def test_test_errors_do_not_sway_selection(workdir):

@@ -72,8 +72,14 @@ def never_on(runs: Results, steps: int) -> np.ndarray:
 
 def compare_with_erm(outcomes: dict[Cell, Outcome]) -> dict[Cell, Interval]:
     """Each method's test error minus ERM's on the same seeds."""
+
+    def compare(cell: Cell, *pair: Outcome) -> Interval:
+        # On a classification problem, a seed's error tends to be near 0 or near chance.
+        jump = 0.5 * (cell.generator().loss == "logistic")
+        return paired_bootstrap(*(each.overall("test_error") for each in pair), jump=jump)
+
     return {
-        cell: paired_bootstrap(outcome.overall("test_error"), erm.overall("test_error"))
+        cell: compare(cell, outcome, erm)
         for cell, outcome in outcomes.items()
         if cell.algorithm != "erm" and (erm := outcomes.get(cell._replace(algorithm="erm")))
     }

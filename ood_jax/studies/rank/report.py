@@ -56,6 +56,7 @@ def report(results: Results) -> Report:
         "agreement": agreement,
     }
     caption = "Each algorithm's rank." + " Bars are 95% intervals of the true rank." * has_intervals
+    caption += " The score has none." * (has_intervals and "score" in rankings)
     plots = [Plot("ranks", caption, _figure(data, order[:_MAX_PLOTTED]))]
     shown = [*tables, _inputs(data, order)]
     return Report("Rankings", results, frames, shown, plots, _notes(data), len(tables))

@@ -119,11 +119,13 @@ def _comparisons(task: str, found: Outcomes) -> tuple[pd.DataFrame, pd.DataFrame
     """Each NFM model against its backbone and its control, paired by seed: tidy, and to read."""
     pairs = [(model, model.removesuffix(NFM)) for model in found.models if model.endswith(NFM)]
     pairs = [pair for pair in (*pairs, ("cnn_nfm", "cnn_matched")) if set(pair) <= {*found.models}]
+    jump = 0.5 * (task == "not_so_clevr")  # A seed either learns it or stays at chance.
     tidy, rows = [], []
     for pair in pairs:
         rows.append([" - ".join(pair)])
         for variant in found.variants:
-            interval = paired_bootstrap(*(found.scores[variant, m, "test_accuracy"] for m in pair))
+            scores = (found.scores[variant, model, "test_accuracy"] for model in pair)
+            interval = paired_bootstrap(*scores, jump=jump)
             tidy.append((task, variant, *pair, "test_accuracy", *interval))
             rows[-1].append(format_interval(interval, found.seeds))
     columns = ["task", "variant", "model", "baseline", "metric", "difference", "low", "high", "n"]
