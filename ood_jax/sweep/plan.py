@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ood_jax.errors import InputError, require_count
@@ -18,6 +19,7 @@ from ood_jax.sweep.experiment import (
     SharedData,
     State,
     generate,
+    initial_state,
     key_shape,
     shapes_of,
     state_shapes,
@@ -197,11 +199,20 @@ class Plan:
                 # A user's pytree may hold leaves that are none of its fields.
                 config["leaves"] = digest(values)
             self.configs[trial_id], self.codes[trial_id] = config, program.code
+            self._check(program, source, experiment)
             program.positions.setdefault(source, []).append(len(program.ids))
             program.ids.append(trial_id)
             program.configs.append(config)
             program.leaves.append(leaves)
         return PlannedTrial(trial_id, Describer()(trial.labels))
+
+    def _check(self, program: Program, source: Source, experiment: Experiment) -> None:
+        """Lets `init` refuse data, such as labels, while it is concrete and not yet traced."""
+        if source in program.positions or source.data is None or callable(source.data):
+            return
+        # As JAX arrays, since `init` may index them with a tracer.
+        data, shapes = jax.tree.map(jnp.asarray, source.data), shapes_of(experiment)
+        jax.eval_shape(lambda given, key: initial_state(given, key, data), shapes, key_shape())
 
     def _code(self, experiment: Experiment, data: Data) -> Code:
         code = trace(experiment, data)

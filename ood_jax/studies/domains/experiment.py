@@ -9,6 +9,7 @@ from ood_jax.algorithms import Learner, LearnerState
 from ood_jax.data import Batch, Rows, Sampler, Split
 from ood_jax.data.samplers import gather
 from ood_jax.data.splits import TRAIN, UNUSED, VALIDATION
+from ood_jax.studies.models import reads_quantities
 from ood_jax.sweep import Experiment, repeat
 from ood_jax.sweep.experiment import Metrics, Step
 
@@ -37,11 +38,13 @@ class DomainExperiment(Experiment):
     sampler: Sampler = struct.field(pytree_node=False, default=Sampler())
 
     def init(self, key: Array, data: Data) -> LearnerState:
+        data = self._as_read(data)
         return self.learner.init(key, self.sampler(jax.random.fold_in(key, 0), *data))
 
     def advance(
         self, key: Array, state: LearnerState, data: Data, start: Step, stop: Step
     ) -> LearnerState:
+        data = self._as_read(data)
         whole = self.learner.prepare(self.sampler(key, *data)) if self.sampler.whole else None
 
         def step(key: Array, old: LearnerState) -> LearnerState:
@@ -51,7 +54,7 @@ class DomainExperiment(Experiment):
         return repeat(step, key, state, start, stop)
 
     def evaluate(self, key: Array, state: LearnerState, data: Data) -> Metrics:
-        rows, split = data
+        rows, split = self._as_read(data)
         cells, filler = split.cells, split.counts.size - 1
         length = jnp.count_nonzero(cells != filler)
         if self.learner.fits_validation:
@@ -83,6 +86,11 @@ class DomainExperiment(Experiment):
             "rows": jnp.bincount(cells, length=len(zeros)).reshape(split.counts.shape)[:UNUSED],
             "training_rows": split.counts[TRAIN],
         }
+
+    def _as_read(self, data: Data) -> Data:
+        """Integer inputs are quantities to our own models, and may be ids to any other."""
+        rows, split = data
+        return rows.as_quantities() if reads_quantities(self.learner.model) else rows, split
 
     def _scores(self, state: LearnerState, rows: Rows, split: Split, indices: Array) -> Array:
         """Whether each row is right, or its squared error."""

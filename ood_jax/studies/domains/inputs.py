@@ -17,11 +17,12 @@ from ood_jax.studies.backbones import features_of, load_backbone
 from ood_jax.studies.common import evaluation_interval
 from ood_jax.studies.domains.config import Config
 from ood_jax.studies.domains.experiment import DomainExperiment
-from ood_jax.studies.models import build_model
+from ood_jax.studies.models import build_model, reads_quantities
 from ood_jax.sweep import Experiment, SharedData
 from ood_jax.sweep.experiment import Metrics, Step
 
 Data = tuple[tuple[Rows, Backbone], Split]
+_INTEGERS = "The inputs are integers, so your model gets them unchanged. Floats are standardised."
 
 
 class FineTuningExperiment(Experiment):
@@ -108,8 +109,12 @@ class Inputs:
             shape = self._backbone.network.widths[-1:]
         else:
             shape = self._rows.x.shape[1:] if self._rows.codes is None else self._rows.codes.shape
-        inputs = jax.ShapeDtypeStruct((3, *shape), np.float32)
-        return build_model(config.model, inputs, outputs, **options)
+        has_integers = not config.is_frozen and self._rows.keeps_integers
+        inputs = jax.ShapeDtypeStruct((3, *shape), np.int32 if has_integers else np.float32)
+        model = build_model(config.model, inputs, outputs, **options)
+        if has_integers and not reads_quantities(model) and _INTEGERS not in self.notes:
+            self.notes.append(_INTEGERS)
+        return model
 
     def experiment(self, learner: Learner, sampler: Sampler) -> Experiment:
         """One run of the config's length."""

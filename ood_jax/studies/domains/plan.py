@@ -56,13 +56,13 @@ class _Plan:
         runs = len({*tests, *itertools.chain.from_iterable(extra.values())})
         require_run_count(runs * len(config.methods) * config.draws, config.seeds)
         self._inputs = inputs = Inputs(config, group, len(group_names))
-        self.notes += inputs.notes
         self._source = functools.cache(lambda held_out: inputs.source(self._splitter(held_out)))
         self._model = functools.cache(inputs.model)
         for method in config.methods:
             self._add(method, extra)
         if not self.trials:
             raise InputError(f"Nothing to run. {self.notes[-1].removeprefix('n/a: ')}")
+        self.notes += inputs.notes
         official = self.dataset.official if tests == [()] else None
         self.about = {
             "name": " ".join(filter(None, [source_name(config.data, self.dataset), config.recipe])),
