@@ -44,6 +44,7 @@ def test_a_streamer_refuses_classes_that_are_not_numbered_from_zero(first, messa
 
 def test_an_older_workdirs_tasks_of_one_class_are_in_no_figure():
     right = np.tri(5) * [12, 10, 10, 10, 10]
+    right[4, 0] = 8
     metrics = {"correct": right, "asked": [[20, 10, 20, 10, 10]] * 5, "samples": [[9] * 5]}
     record = sweep.Record("t-0", 0, "ok", [1, 2, 3, 4, 5], metrics, {}, {"ood_jax": "0"}, "cpu")
     labels = {"learner": "slda", "tasks": 5, "samples_per_task": 9, "epochs": 1}
@@ -53,8 +54,10 @@ def test_an_older_workdirs_tasks_of_one_class_are_in_no_figure():
     }
     results = sweep.Results([sweep.records.PlannedTrial("t", labels)], [0], {"t-0": record}, about)
     found = continual.STUDY.report(results).data["summary"].set_index("metric")["mean"]
-    expected = {"final_accuracy": 0.55, "average_accuracy": 0.575}
-    assert found.to_dict() == pytest.approx(expected | {"forgetting": 0, "backward_transfer": 0})
+    expected = {"final_accuracy": 0.45, "average_accuracy": 0.525}
+    assert found.to_dict() == pytest.approx(
+        expected | {"forgetting": 0.2, "backward_transfer": -0.2}
+    )
 
 
 def test_the_stage_of_a_single_class_is_in_no_average():

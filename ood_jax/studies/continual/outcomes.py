@@ -76,7 +76,7 @@ class Outcome:
     def curve(self) -> np.ndarray:
         """After each task, the accuracy on the tasks so far, [seeds, T]."""
         curve = np.full(self.matrices.shape[:2], np.nan)
-        curve[:, self._kept] = self._summary.curve
+        curve[:, self._stages] = self._summary.curve
         return curve
 
     @property
@@ -95,12 +95,17 @@ class Outcome:
     @functools.cached_property
     def _summary(self) -> analysis.ContinualMetrics:
         kept, sizes = self._kept, self.values("asked")[:, 0]
-        matrices = self.matrices[:, kept][:, :, kept]
+        matrices = self.matrices[:, self._stages][:, :, kept]
         return analysis.continual_metrics(matrices, sizes[:, kept], self._start)
 
     @property
     def _kept(self) -> np.ndarray:
         return np.flatnonzero(self._is_real) if self._is_real.any() else np.zeros(1, int)
+
+    @property
+    def _stages(self) -> list[int]:
+        """Those of the tasks that are kept, but the last is always the stream's end."""
+        return [*self._kept[:-1], self.labels["tasks"] - 1]
 
     @property
     def _classes(self) -> np.ndarray:

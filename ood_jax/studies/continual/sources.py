@@ -93,8 +93,8 @@ def load(config: Config) -> Loaded:
     if config.neurons > 1 and not len(validation):
         raise InputError("The classes are too small to spare rows on which to select a neuron.")
     x = _inputs(config, dataset, train, notes)
-    y, env = (own.astype(np.int32) for own in codes.values())
-    return Loaded(data.Labelled(x, y, env, train, validation, test), named, notes)
+    labels, envs = (codes[what].astype(np.int32) for what in ("classes", "domains"))
+    return Loaded(data.Labelled(x, labels, envs, train, validation, test), named, notes)
 
 
 def _dealt(config: Config, domains: int) -> str:
