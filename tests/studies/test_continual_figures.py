@@ -140,11 +140,8 @@ def test_the_interval_covers_the_gain_over_the_strongest_control(seeds):
             own, *controls = is_right.reshape(5, seeds, -1, blocks).sum(axis=2)
             found = gain_over_strongest(own, controls, np.full(blocks, rows // blocks))
             hits += found.low <= truth <= found.high
-        assert hits / repeats > 0.92, (
-            skills,
-            rows,
-            luck,
-        )  # 0.95, less the simulation's own chance.
+        # 0.95, less the simulation's own chance.
+        assert hits / repeats > 0.92, (skills, rows, luck)
 
 
 def test_seeds_that_agree_leave_the_interval_of_the_test_rows():
