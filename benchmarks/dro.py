@@ -71,7 +71,8 @@ def main(table: pathlib.Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         pd.concat([frame] * 10).to_csv(longer := pathlib.Path(folder, "ten.csv"), index=False)
         command("ten times its rows", longer)
-    summary = command("one seed on all rows", table, "--config.test_fraction=0", "--config.seeds=1")
+    fields = "calibration=alone", "update=worst_group", "test_fraction=0", "seeds=1"
+    summary = command("the thesis's method on all rows", table, *(f"--config.{f}" for f in fields))
     ours = summary.query("group == 'worst' and metric == 'train_excess_risk'").set_index("method")
     for method, value in scipy_worst_excess(frame).items():
         print(f"Worst excess of {method}: {ours['mean'][method]:.5f}; SciPy {value:.5f}")

@@ -1,4 +1,4 @@
-"""A linear model, calibrated by each group alone, on two splits."""
+"""A linear model, with cross-fitted calibration, on two splits."""
 
 from ml_collections import ConfigDict
 

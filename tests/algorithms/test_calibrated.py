@@ -11,9 +11,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import optimize
+from scipy import optimize, special, stats
 
 from ood_jax import algorithms as alg
+from ood_jax.algorithms.calibrated.cross_fitting import cross_fitted_calibration, deal_folds
 from ood_jax.data import GroupedRows, stack_environments
 from ood_jax.data.grouped import block_layout
 from ood_jax.errors import InputError
@@ -158,6 +159,76 @@ def test_the_rounds_follow_the_thesis_and_each_stop_is_named():
     assert dro.STOPS[fit(dro.replace(epsilon=0.9), start, rows, calibration).stop] == "spread"
 
 
+def scipy_fit(x, y, loss):
+    """The parameters, bias last, that minimise the penalised risk; zero without rows."""
+
+    def risk(theta):
+        outputs = x @ theta
+        slopes = 2 * (outputs - y) if loss == "squared" else special.expit(outputs) - y
+        rows = max(len(y), 1)
+        value = row_losses(theta, x, y, loss).sum() / rows + L2 * theta @ theta
+        return value, slopes @ x / rows + 2 * L2 * theta
+
+    if loss != "hinge":
+        return optimize.minimize(risk, np.zeros(x.shape[1]), jac=True, tol=1e-10).x
+    # The SVM's dual, whose variables lie in a box.
+    signed = x * (2 * y - 1)[:, None]
+    scaled = signed / (2 * L2 * max(len(y), 1))
+
+    def dual(shares):
+        margins = signed @ (shares @ scaled)
+        return shares @ margins / 2 - shares.sum(), margins - 1
+
+    box = {"bounds": optimize.Bounds(0, 1), "method": "L-BFGS-B", "tol": 1e-9}
+    shares = optimize.minimize(dual, 0 * y, jac=True, **box).x if len(y) else y
+    return shares @ scaled
+
+
+def row_losses(theta, x, y, loss):
+    margins = (2 * y - 1) * (x @ theta)
+    if loss == "squared":
+        return (x @ theta - y) ** 2
+    return np.logaddexp(0, -margins) if loss == "logistic" else np.maximum(1 - margins, 0)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "squared", "hinge"])
+def test_cross_fitted_coefficients_equal_a_loop_over_folds_in_scipy(loss):
+    # A majority, a group with its rule, one with its own, two of one class, and a single row.
+    rng, sizes = np.random.default_rng(0), [150, 24, 40, 22, 6, 1]
+    group = np.repeat(np.arange(6), sizes)
+    x = rng.normal(size=(len(group), 3))
+    y = np.where(group == 2, -x[:, 1], x[:, 0]) + rng.normal(size=len(x)) / 2
+    y = np.where(group >= 3, 1.0, y if loss == "squared" else y > 0)
+    rows, problem = GroupedRows.of(x, y, group), alg.GroupProblem(loss=loss, l2=L2, slack=1e-8)
+    found = jax.jit(cross_fitted_calibration)(KEY, problem, problem.init(KEY, rows), rows)
+
+    fold = np.array(jax.jit(deal_folds)(KEY, rows))[np.array(rows.mask)]
+    assert np.ptp(np.bincount(5 * group + fold, minlength=30).reshape(6, 5), axis=1).max() == 1
+    x, gains = np.c_[x, np.ones(len(x))], np.zeros(len(x))
+
+    def fitted(chosen):
+        theta = scipy_fit(x[chosen], y[chosen], loss)
+        return row_losses(theta, x, y, loss), L2 * theta @ theta
+
+    for left_out in range(5):
+        shared, _ = fitted(fold != left_out)
+        for k in range(6):
+            own, _ = fitted((fold != left_out) & (group == k))
+            gains = np.where((fold == left_out) & (group == k), shared - own, gains)
+    shared, penalty = fitted(group >= 0)
+    erm, tolerance = np.bincount(group, shared) / sizes + penalty, 5e-3 if loss == "hinge" else 3e-4
+    expected = erm.copy()
+    for k in range(4):
+        own, penalty = fitted(group == k)
+        alone, error = own[group == k].mean() + penalty, stats.sem(gains[group == k])
+        assert found.error[k] == pytest.approx(error, abs=tolerance)
+        expected[k] -= np.clip(gains[group == k].mean() - error, 0, erm[k] - alone)
+    assert_allclose(found.gain, np.bincount(group, gains) / sizes, atol=tolerance)
+    assert_allclose(found.calibration, expected, atol=tolerance)
+    assert (erm - expected)[[2, 3]].min() > 0.3
+    assert found.gain[4] > found.error[4]
+
+
 class Network(nn.Module):
     @nn.compact
     def __call__(self, x, train):
@@ -201,5 +272,7 @@ def test_what_cannot_work_is_refused():
         alg.stationary_mixture(hinge, hinge.init(KEY, rows), rows)
     with pytest.raises(InputError, match="4 groups cannot"):
         alg.CalibratedDRO(hinge).fit(hinge.init(KEY, rows), rows, np.zeros(3))
+    with pytest.raises(InputError, match=r"cannot have \(3,\) weights"):
+        alg.CalibratedDRO(hinge).fit(hinge.init(KEY, rows), rows, weights=np.ones(3))
     with pytest.raises(InputError, match="Group 1 has no rows"):
         GroupedRows.of(np.ones((3, 1)), np.ones(3), [0, 2, 2])

@@ -3,6 +3,7 @@ import json
 import shutil
 
 import flax.linen as nn
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,10 +11,11 @@ from commands import python
 from numpy.testing import assert_allclose
 from scipy import optimize, special
 
+from ood_jax.data import majority_and_minority
 from ood_jax.errors import InputError
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import dro
-from ood_jax.sweep import load, sweep
+from ood_jax.sweep import load, run, sweep
 
 RNG = np.random.default_rng(0)
 NAMES = ["<b>", "=1+1", "a_b & c", "missing", "worst (group)"]
@@ -26,7 +28,8 @@ SIGNAL = np.where(SITE == "<b>", (TABLE["age"] - 40) / 5, 2 * TABLE["dose"]) + (
 TABLE["ill"] = np.where((RNG.logistic(size=500) + SIGNAL > 0) | pd.isna(SITE), 1, -1)
 TABLE.loc[::50, "dose"] = np.nan
 GROUP = np.repeat(np.arange(5), [300, 120, 60, 19, 1])
-QUICK = {"seeds": 1, "eval_every": 0, "update": "exponentiated", "progress": False}
+QUICK = {"seeds": 1, "eval_every": 0, "progress": False}
+BARE = {"eval_every": 0, "audit": "none", "test_fraction": 0}
 
 
 def design(is_training):
@@ -71,7 +74,11 @@ def test_the_summary_and_the_weights_equal_fits_by_scipy(workdir):
     assert weights[trains].mean() == pytest.approx(1)
     x, summary = design(trains), pd.read_csv(workdir / "summary.csv")
     summary["group"] = summary["group"].str.removeprefix("'")
-    alone = [logistic_fit(x, 1.0 * (trains & (group == GROUP)))[2] for group in range(5)]
+    fits = [logistic_fit(x, 1.0 * (trains & (group == GROUP))) for group in range(5)]
+    owns, _, alone = map(np.array, zip(*fits, strict=True))
+    shared, own = x @ logistic_fit(x, 1.0 * trains)[0], np.sum(x * owns[GROUP], axis=1)
+    rivals = pd.DataFrame(np.c_[shared, own, (shared + own) / 2]).mul(TABLE["ill"], axis=0)
+    best = np.logaddexp(0, -rivals)[~trains].groupby(GROUP[~trains]).mean().min(axis=1)
     assert_allclose(pd.read_csv(workdir / "groups.csv")["best_risk_alone"], alone, atol=1e-5)
 
     for method, row_weights in {"erm": 1.0 * trains, "dro": weights * trains}.items():
@@ -83,6 +90,7 @@ def test_the_summary_and_the_weights_equal_fits_by_scipy(workdir):
         expected = {
             "train_excess_risk": (train - alone, max, (train - alone)[GROUP[trains]].mean()),
             "test_risk": (test, max, losses[~trains].mean()),
+            "test_regret": (test - best, max, (test - best)[GROUP[~trains]].mean()),
             "test_accuracy": (accuracy, min, right[~trains].mean()),
         }
         for metric, (values, worst, pooled) in expected.items():
@@ -103,6 +111,8 @@ def test_names_stay_text_and_small_groups_are_named(workdir):
     text = dro.STUDY.report(load(workdir)).to_markdown()
     assert text == (workdir / "table.md").read_text()
     assert r"held-out rows: \<b\>, =1+1, a_b \& c, missing, worst (group)." in text
+    assert "under 20 training rows: missing, worst (group)." in text
+    assert "DRO regret" in text
     assert "a constant answer fits: missing, worst (group)." in text
 
 
@@ -143,16 +153,32 @@ def test_a_regression_with_little_noise_still_levels_its_groups():
     # Beside a slope that explains nearly all, the groups want biases 0.3 apart.
     table = pd.DataFrame({"x": np.resize([-1, 1], 80), "g": np.repeat(list("uvw"), [20, 20, 40])})
     table["y"] = 10 * table["x"] + 0.3 * (table["g"] == "w")
-    result = dro.calibrated_dro(table, "y", "g", test_fraction=0, l2=1e-4, **QUICK)
+    settings = {"calibration": "alone", "test_fraction": 0, "l2": 1e-4}
+    result = dro.calibrated_dro(table, "y", "g", **settings, **QUICK)
     worst = means(result.report.data["summary"], "dro", "train_excess_risk")["worst"]
     assert worst == pytest.approx(0.15**2, abs=1e-4)
     assert result.model.problem.l2 == 1e-4
 
 
+def test_by_default_small_groups_with_the_same_rule_get_erm_and_one_with_its_own_is_lifted():
+    # Fifty rows of 20 features are nearly separable, so each small group's own model fits noise.
+    rng, group = np.random.default_rng(0), np.repeat(list("abcd"), [1000, 50, 50, 50])
+    x = rng.normal(size=(len(group), 20))
+    noise, table = rng.logistic(size=len(x)), pd.DataFrame(x).add_prefix("x").assign(g=group)
+    labels = 2 * x[:, 0] + noise > 0, np.where(group == "d", x[:, 1] > 0, 2 * x[:, 0] + noise > 0)
+    configs = [dro.Config(data=table.assign(y=y), label="y", groups="g", **BARE) for y in labels]
+    results = sweep([dro.STUDY.trials(config)[0] for config in configs], 3, progress=False)
+    (same, lifted), weights = results.final("params"), results.final("weights")
+    assert_allclose(same[:, 1], same[:, 0], atol=1e-7)
+    assert_allclose(weights[0], np.tile([1000, 50, 50, 50], (3, 1)) / 1150, rtol=1e-5)
+    assert (weights[1, :, 3] > 0.15).all()
+    assert not np.allclose(lifted[:, 1], lifted[:, 0], atol=0.1)
+
+
 def test_a_changed_launch_removes_the_model_of_the_last_one(workdir, tmp_path):
     copy = shutil.copytree(workdir, tmp_path / "copy")
     sweep(lambda key: 1.0, 1, workdir=copy, progress=False)
-    assert {path.name for path in copy.iterdir()} <= {"config.json", "runs", "checkpoints"}
+    assert {path.name for path in copy.glob("[!.]*.*")} == {"config.json"}
     (copy / "model.json").write_text("my own")
     sweep(lambda key: 2.0, 1, workdir=copy, progress=False)
     assert (copy / "model.json").exists()
@@ -197,7 +223,20 @@ def test_the_made_up_table_behaves_as_figure_3_1():
     # Three standard errors of the minority's 320 rows.
     assert robust["minority"] == pytest.approx(together, abs=0.06)
     assert erm["minority"] < 0.55
+    assert config.calibration == "alone"
     assert "boundaries" in [plot.name for plot in report.plots]
+
+
+def test_a_network_gains_nothing_from_longer_training_than_erms():
+    rows = majority_and_minority()[::20].assign(group="only")
+    settings = {"model": "mlp", "hidden": (4,), "calibration": "none", **BARE}
+    (trial,) = dro.STUDY.trials(dro.Config(data=rows, label="y", groups="group", **settings))
+    rounds = trial.experiment.dro
+    hurried = rounds.replace(problem=rounds.problem.replace(max_evaluations=3))
+    _, metrics = jax.jit(run)(trial.experiment.replace(dro=hurried), jax.random.key(0), trial.data)
+    erm, robust, alone = metrics["train_risk"][-1, :, 0].tolist()
+    assert erm == pytest.approx(robust, abs=1e-5)
+    assert erm < alone - 1e-3
 
 
 MANY = pd.DataFrame(

@@ -29,7 +29,7 @@ def people(planted=None):
 @pytest.fixture(scope="module")
 def reports():
     """With and without a planted subgroup, from one sweep, which compiles once."""
-    settings = {"label": "y", "groups": "group", "eval_every": 0, "update": "exponentiated"}
+    settings = {"label": "y", "groups": "group", "eval_every": 0}
     configs = [
         dro.Config(data=people(p), **settings) for p in ("city == '<b>' and shift == 'night'", None)
     ]
@@ -73,10 +73,49 @@ def test_a_slice_is_chosen_on_one_half_and_measured_on_the_other():
     )
     (found,) = audit.checked_slices(metrics, names, 600)
     own, peers = losses[~is_searched & (kind == "p")], losses[~is_searched].mean()
-    interval = stats.ttest_1samp(own - peers, 0).confidence_interval()
+    error = np.hypot(stats.sem(own), stats.sem(losses[~is_searched], ddof=0))
+    low = own.mean() - peers - stats.t.ppf(0.975, len(own) - 1) * error
     assert (found.slice, found.rows, found.confirmed) == ("kind = p", len(own), False)
-    expected = len(own) / 300, own.mean(), peers, own.mean() - peers, *interval
-    assert found[2:8] == pytest.approx(expected, rel=1e-4)
+    expected = len(own) / 300, own.mean(), peers, own.mean() - peers, low
+    assert found[2:7] == pytest.approx(expected, rel=1e-4)
+    del metrics["audit_peer_errors"]
+    assert np.isnan(audit.checked_slices(metrics, names, 600)[0].low)
+
+
+def made_up_losses(rng, shape, kinds, case):
+    """Each row's kind, loss and score. The rows of kind 0 are served worse."""
+    kind, noise = rng.integers(kinds, size=shape), rng.normal(size=shape)
+    if case == "skewed":
+        return kind, np.exp(noise) * (1 + (kind == 0)), 0 * noise
+    if case == "steady among skewed peers":
+        return kind, np.where(kind == 0, 2 + noise / 10, noise**2), 0 * noise
+    scores = 4 * noise * np.where((kind == 0) & (case == "near the boundary"), 0.025, 1)
+    logits = scores * np.where(kind == 0, 0.4, 1)
+    losses = np.logaddexp(0, -np.sign(logits + rng.logistic(size=shape)) * scores)
+    return kind, losses, scores * (case == "overconfident")
+
+
+@pytest.mark.parametrize(("rows", "kinds"), [(48, 2), (600, 8)])
+def test_the_bounds_hold_together_in_95_of_100_audits(rows, kinds):
+    table = pd.DataFrame({"kind": list("abcdefgh")[:kinds] * 5})
+    x, rng = np.eye(kinds, dtype=np.float32), np.random.default_rng(0)
+    conditions, names = audit.conditions_of(x, TableEncoder.fit(table))
+    group = np.zeros(rows, int)
+    audits = jax.jit(jax.vmap(lambda x, *both: audit.audit(x, conditions, *both, group, 1)))
+    for case in ("skewed", "steady among skewed peers", "near the boundary", "overconfident"):
+        kind, losses, scores = made_up_losses(rng, 500_000, kinds, case)
+        peers = np.digitize(scores, np.linspace(-12, 12, 200))
+        excess = losses - pd.Series(losses).groupby(peers).transform("mean")
+        truth = dict(zip(names, excess.groupby(kind).mean(), strict=True))
+        kind, *values = made_up_losses(rng, (500, rows), kinds, case)
+        metrics = jax.device_get(audits(x[kind], *(np.stack([v, v], axis=1) for v in values)))
+        held = []
+        for index in range(500):
+            slices = audit.checked_slices({k: v[index] for k, v in metrics.items()}, names, rows)
+            if bounded := [one for one in slices if not np.isnan(one.low)]:
+                held.append(all(one.low <= truth[one.slice] for one in bounded))
+        assert len(held) > 250
+        assert np.mean(held) >= 0.95, case
 
 
 def test_a_steep_rule_in_groups_of_very_different_sizes_gives_no_false_slice():

@@ -210,4 +210,5 @@ def _margins(outputs: Array, y: Array) -> Array:
 
 
 def _means(values: Array, rows: GroupedRows) -> Array:
-    return rows.totals(jnp.sum(values, axis=1, where=rows.mask)) / rows.counts
+    # Leaving out a fold can empty a group.
+    return rows.totals(jnp.sum(values, axis=1, where=rows.mask)) / jnp.maximum(rows.counts, 1)

@@ -107,30 +107,48 @@ class CalibratedDRO(Node):
         object.__setattr__(self, "update", choose(self.update, UPDATES, "update"))
         require_count("max_rounds", self.max_rounds)
 
-    def fit(self, params: Params, rows: Groups, calibration: ArrayLike = 0.0) -> Solution:
-        """All rounds, starting from these parameters and uniform weights."""
-        state = self.init(params, rows, calibration)
+    def fit(
+        self,
+        params: Params,
+        rows: Groups,
+        calibration: ArrayLike = 0.0,
+        weights: ArrayLike | None = None,
+    ) -> Solution:
+        """All rounds, from these parameters and the mixture `weights[K]`, by default uniform.
+
+        The weights are scaled to sum to 1, so the groups' sizes start the rounds at ERM.
+        """
+        state = self.init(params, rows, calibration, weights)
         return self.advance(state, rows, self.max_rounds).solution
 
-    def init(self, params: Params, rows: Groups, calibration: ArrayLike = 0.0) -> RoundState:
+    def init(
+        self,
+        params: Params,
+        rows: Groups,
+        calibration: ArrayLike = 0.0,
+        weights: ArrayLike | None = None,
+    ) -> RoundState:
         """The state before the first round."""
         n_groups, (flat, unravel) = as_grouped(rows).n_groups, ravel_pytree(params)
         if jnp.shape(calibration) not in [(), (n_groups,)]:
             raise InputError(
                 f"{n_groups} groups cannot have {jnp.shape(calibration)} coefficients."
             )
+        if weights is not None and jnp.shape(weights) != (n_groups,):
+            raise InputError(f"{n_groups} groups cannot have {jnp.shape(weights)} weights.")
         zeros, params, none = jnp.zeros(n_groups), unravel(flat), jnp.zeros((), int)
-        uniform, endless = zeros + 1 / n_groups, zeros + jnp.inf
+        first, endless = zeros + (1 if weights is None else jnp.asarray(weights)), zeros + jnp.inf
+        first /= first.sum()
         history = [
             jnp.zeros((_SNAPSHOTS, n_groups)),
             *(jnp.zeros(_SNAPSHOTS, t) for t in (float, int)),
         ]
         return RoundState(
-            solution=Solution(params, uniform, endless, endless[0], none, none, *history),
+            solution=Solution(params, first, endless, endless[0], none, none, *history),
             calibration=zeros + calibration,
             params=params,
             memory=Memory.empty(flat[None]),
-            weights=uniform,
+            weights=first,
             last_move=zeros,
             step_size=zeros[0] + self.step_size,
             floor=-endless[0],

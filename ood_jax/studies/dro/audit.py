@@ -36,7 +36,9 @@ class Slice(NamedTuple):
         share: And what share of them.
         loss: Their mean loss.
         expected_loss: That of their peers.
-        excess: The difference, which lies between `low` and `high`.
+        excess: The difference.
+        low: What the true difference is at least. Losses have a long upper tail, which a small
+            slice often misses, so no upper bound would hold at its stated level.
         confirmed: Whether both the DRO model and the groups' own models are surely `MARGIN` times
             as bad on it as on its peers.
     """
@@ -48,7 +50,6 @@ class Slice(NamedTuple):
     expected_loss: float
     excess: float
     low: float
-    high: float
     confirmed: bool
 
 
@@ -81,12 +82,19 @@ def audit(
     # In the largest loss's units, so that no square overflows.
     top = jnp.maximum(own.max(), 1e-30)
     squares = jnp.sum(members * ((values - means[..., None]) / top) ** 2, axis=-1)
+    # The peers' mean is uncertain too. A row enters it by the slice's share of the row's range.
+    in_range = functools.partial(_range_means, n_groups=n_groups)
+    shares = jax.vmap(jax.vmap(in_range, (0, None, None)), (None, 1, None), out_axes=1)(
+        members[:, 0].astype(own.dtype), scores[check], group[check]
+    )
+    peer_squares = jnp.sum((shares * (own - peers) / top) ** 2, axis=-1)
     return {
         "audit_pairs": pairs,
         "audit_scores": found,
         "audit_rows": members.sum(axis=(1, 2)),
         "audit_means": means,
         "audit_errors": top * jnp.sqrt(squares / counts / jnp.maximum(counts - 1, 1)),
+        "audit_peer_errors": top * jnp.sqrt(peer_squares) / counts,
     }
 
 
@@ -99,33 +107,44 @@ def _expected(losses: Array, scores: Array, group: Array, n_groups: int) -> Arra
     curve = ops.peer_means(
         losses, scores, jnp.zeros_like(group), 1, np.clip(len(group) // 15, 1, 200)
     )
-    bins = jnp.clip(jnp.sqrt(jnp.bincount(group, length=n_groups)) / 2, 1, 40).astype(int)
-    own, usual = jax.vmap(lambda values: ops.peer_means(values, scores, group, n_groups, bins))(
+    own, usual = jax.vmap(lambda values: _range_means(values, scores, group, n_groups))(
         jnp.stack([losses, curve])
     )
     return own * (curve / jnp.where(usual > 0, usual, 1))
 
 
+def _range_means(values: Array, scores: Array, group: Array, n_groups: int) -> Array:
+    """Each row's mean of values[N] over one of a few ranges of its group's scores."""
+    bins = jnp.clip(jnp.sqrt(jnp.bincount(group, length=n_groups)) / 2, 1, 40).astype(int)
+    return ops.peer_means(values, scores, group, n_groups, bins)
+
+
 def checked_slices(metrics: Mapping[str, Any], names: list[str], held_out: int) -> list[Slice]:
-    """The candidates in `audit`'s results. Their 95% intervals hold together, by Bonferroni."""
+    """The candidates in `audit`'s results. Their 95% lower bounds hold together, by Bonferroni.
+
+    An earlier release's runs did not record the peers' errors, so their slices get no bound.
+    """
     from scipy import special
 
     found = np.flatnonzero(np.asarray(metrics["audit_scores"]) > 0)
-    slices = []
+    has_bounds, slices = "audit_peer_errors" in metrics, []
     for index in found:
         pair, rows, means, errors = (
             np.asarray(metrics[f"audit_{name}"][index])
             for name in ("pairs", "rows", "means", "errors")
         )
         means = means if rows else means * np.nan
+        if has_bounds:
+            dro, alone = metrics["audit_peer_errors"][index]
+            errors = np.hypot(errors, [0, 0, dro, MARGIN * dro, MARGIN * alone])
+        # Half of the 5% is kept back, as the peers' losses are skewed too.
         width = -special.stdtrit(rows - 1, 0.025 / len(found)) if rows >= MIN_ROWS else np.nan
-        low, high = means - width * errors, means + width * errors
+        low = means - width * errors
         name = " and ".join(names[int(i)] for i in dict.fromkeys(pair.tolist()))
         loss, expected, excess = means[:3].tolist()
         share, confirmed = int(rows) / (held_out // 2), bool((low[3:] > 0).all())
-        slices.append(
-            Slice(name, int(rows), share, loss, expected, excess, low[2], high[2], confirmed)
-        )
+        bound = low[2] if has_bounds else np.nan
+        slices.append(Slice(name, int(rows), share, loss, expected, excess, bound, confirmed))
     return slices
 
 

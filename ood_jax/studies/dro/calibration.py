@@ -9,12 +9,20 @@ import numpy as np
 from ood_jax.errors import InputError, choose
 from ood_jax.studies.values import convert
 
+RULES = ("cross_fitted", "alone", "none")
 
-def read_calibration(given: Any, groups: Sequence[str]) -> tuple[np.ndarray, bool]:
-    """The user's coefficients [K], and whether the best risks alone are added to them."""
+
+def rule_of(given: Any) -> str | None:
+    """Which of `RULES` a config's `calibration` names; None for the user's own coefficients."""
     if given is None or (isinstance(given, str) and not re.search(r"[=\d]", given)):
-        choice = choose(given, ("alone", "none"), "calibration")
-        return np.zeros(len(groups)), choice == "alone"
+        return choose(given, RULES, "calibration")
+    return None
+
+
+def own_coefficients(given: Any, groups: Sequence[str]) -> np.ndarray:
+    """The user's coefficients [K], which are zero under a rule."""
+    if rule_of(given):
+        return np.zeros(len(groups))
     if isinstance(given, str) and "=" in given:
         # A group's name may hold "=", and never a comma.
         pairs = (item.rpartition("=")[::2] for item in given.split(",") if item.strip())
@@ -32,7 +40,7 @@ def read_calibration(given: Any, groups: Sequence[str]) -> tuple[np.ndarray, boo
     numbers = np.array([convert("A calibration coefficient", value, float) for value in values])
     if np.abs(numbers).max() > 1e30:
         raise InputError("A calibration coefficient must lie between -1e30 and 1e30.")
-    return numbers, False
+    return numbers
 
 
 def _in_order(pairs: Iterable[tuple[Any, Any]], groups: Sequence[str]) -> list[Any]:

@@ -46,9 +46,9 @@ class Config(StudyConfig):
     loss: str | None = option(None, f"One of {', '.join(LOSSES)}; by default, by the task.")
     l2: float = option(0.005, "The weight of |parameters|^2 in every training risk.")
 
-    calibration: Any = option("alone", "alone, none, or each group's own, such as a=0.2,b=0.35.")
+    calibration: Any = option("cross_fitted", "cross_fitted, alone, none, or as in a=0.2,b=0.35.")
     size_adjustment: float = option(0.0, "C, to raise each group's risk by C / sqrt(its rows).")
-    update: str = option("auto", "worst_group (Algorithm 1), or exponentiated, as for the hinge.")
+    update: str = option("exponentiated", "exponentiated, or worst_group, which is Algorithm 1.")
     epsilon: float = option(5e-4, "Stop once the worst and best calibrated risks are this close.")
     max_gap: float = option(5e-4, "Stop at this duality gap; in regression, times ERM's risk.")
     tie_tolerance: float = option(5e-3, "How near the worst a group is tied, for the certificate.")

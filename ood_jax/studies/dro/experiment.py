@@ -9,8 +9,9 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from ood_jax import algorithms as alg
+from ood_jax.algorithms.calibrated.cross_fitting import cross_fitted_calibration, fit_baselines
 from ood_jax.algorithms.calibrated.problem import Fit
-from ood_jax.algorithms.calibrated.rounds import RoundState
+from ood_jax.algorithms.calibrated.rounds import RUNNING, RoundState
 from ood_jax.algorithms.models import Params
 from ood_jax.data import GroupedRows, Rows
 from ood_jax.ops import Conditions
@@ -22,6 +23,8 @@ from ood_jax.sweep.experiment import Metrics, Step
 Data = tuple[Rows, Parts]
 # The first axis of the metrics that compare models.
 ERM, DRO, ALONE = range(3)
+# ERM's risk is not known before its fit, and may be a small part of a regression's variance.
+_FIRST_SCALE = 1e-2
 
 
 class State(NamedTuple):
@@ -54,18 +57,31 @@ class DROExperiment(Experiment):
 
     def init(self, key: Array, data: Data) -> State:
         train = data[1].train
-        # ERM's risk is not known yet, and may be a small part of the variance.
-        problem = self._in_scale(1e-2, data[1]).problem
-        start = problem.init(key, train)
-        erm = problem.fit_mixture(start, train, train.counts / train.counts.sum())
-        # ERM is the nearest guess for a convex fit. A network would keep what other groups taught.
-        alone = problem.fit_alone(erm.params if problem.convex else start, train)
+        problem = self._in_scale(_FIRST_SCALE, data[1]).problem
+        erm, alone = fit_baselines(problem, problem.init(key, train), train)
         calibration = self.offsets / _unit(data[1]) + self.from_alone * alone.risks
         return State(alone, erm, self.dro.init(erm.params, train, calibration))
 
     def advance(self, key: Array, state: State, data: Data, start: Step, stop: Step) -> State:
-        dro = self._in_scale(_scale(state.erm, data[1]), data[1])
-        return state._replace(rounds=dro.advance(state.rounds, data[1].train, stop))
+        dro, train = self._in_scale(_scale(state.erm, data[1]), data[1]), data[1].train
+        dro = dro.replace(problem=dro.problem.replace(max_evaluations=self._first_passes))
+        rounds = dro.advance(state.rounds, train, stop)
+        if dro.problem.convex:
+            return state._replace(rounds=rounds)
+        # A network's rounds go on from ERM's fit, so ERM gets as many more passes when they end.
+        has_ended = (state.rounds.solution.stop == RUNNING) & (rounds.solution.stop != RUNNING)
+        problem = dro.problem.replace(max_evaluations=has_ended * self._round_passes(rounds))
+        erm = problem.fit_mixture(state.erm.params, train, train.counts / train.counts.sum())
+        return State(state.alone, erm, rounds)
+
+    def _round_passes(self, state: RoundState) -> Array:
+        """The most passes over the rows that the rounds so far can have taken."""
+        return self._first_passes + self.dro.round_evaluations * (state.solution.rounds - 1)
+
+    @property
+    def _first_passes(self) -> int:
+        """The most passes over the rows in the first round."""
+        return self.dro.problem.max_evaluations
 
     def _in_scale(self, scale: Array | float, parts: Parts) -> alg.CalibratedDRO:
         dro = self.dro
@@ -102,6 +118,12 @@ class DROExperiment(Experiment):
                 metrics[f"{name}_loss_total"] = _totals(losses, part)
                 if scaling.y is None:
                     metrics[f"{name}_correct"] = _totals(answers(outputs) == part.y, part)
+        if parts.test is not None:
+            # Outputs are averaged, as a network's parameters cannot be.
+            shrunk = unit * problem.losses((outputs[ERM] + outputs[ALONE]) / 2, parts.test.y)
+            metrics["test_shrunk_loss_total"] = _totals(shrunk[None], parts.test)[0]
+        if not problem.convex:
+            metrics["erm_extra_passes"] = self._round_passes(state.rounds)
         if problem.loss != "hinge":
             tolerance = self.tie_tolerance * _scale(state.erm, parts)
             certify = jax.vmap(alg.stationary_mixture, (None, 0, None, None, None))
@@ -124,6 +146,26 @@ class DROExperiment(Experiment):
         problem = self.dro.problem
         shared = jax.vmap(problem.shared_outputs, (0, None))(pair, rows)
         return jnp.concatenate([shared, problem.own_outputs(alone, rows)[None]])
+
+
+class CrossFittedExperiment(DROExperiment):
+    """`DROExperiment`, with `offsets` added to cross-fitted coefficients.
+
+    The first round is ERM itself, and is the result if no group gains by a model of its own.
+    """
+
+    def init(self, key: Array, data: Data) -> State:
+        train = data[1].train
+        problem = self._in_scale(_FIRST_SCALE, data[1]).problem
+        start, fold_key = problem.init(key, train), jax.random.fold_in(key, 1)
+        found = cross_fitted_calibration(fold_key, problem, start, train)
+        calibration = self.offsets / _unit(data[1]) + found.calibration
+        rounds = self.dro.init(found.erm.params, train, calibration, train.counts)
+        return State(found.alone, found.erm, rounds)
+
+    @property
+    def _first_passes(self) -> int:
+        return 0
 
 
 def answers(outputs: Array) -> Array:

@@ -11,6 +11,7 @@ from ood_jax.algorithms import CalibratedDRO
 from ood_jax.analysis import Summary, summarise
 from ood_jax.analysis.groups import from_totals
 from ood_jax.studies.dro.audit import Slice, checked_slices
+from ood_jax.studies.dro.calibration import rule_of
 from ood_jax.studies.dro.experiment import ALONE, DRO, ERM
 from ood_jax.studies.dro.table import ALL, WORST
 from ood_jax.sweep import Results
@@ -43,9 +44,16 @@ class Outcomes:
         self.last = [{name: v[-1] for name, v in record.metrics.items()} for record in records]
         self.counts = np.array(self.setting.counts)
         self.has_test = bool(self.counts[1].any())
+        self.rule = rule_of(self.config["calibration"])
+        # The training metric that tables and plots call the excess.
+        self.excess = f"train_{'calibrated' if self.rule == 'cross_fitted' else 'excess'}_risk"
 
     def __getitem__(self, metric: str) -> np.ndarray:
         return np.array([metrics[metric] for metrics in self.last], float)
+
+    def recorded(self, metric: str) -> bool:
+        """Whether every seed has it. An earlier release's runs lack some."""
+        return all(metric in metrics for metrics in self.last)
 
     @functools.cached_property
     def metrics(self) -> dict[str, np.ndarray]:
@@ -61,6 +69,9 @@ class Outcomes:
         if self.has_test:
             losses = self["test_loss_total"]
             totals |= {"test_risk": losses, "test_excess_risk": losses - losses[:, ALONE:]}
+        if self.recorded("test_shrunk_loss_total"):
+            best = np.min([losses[:, ERM], losses[:, ALONE], self["test_shrunk_loss_total"]], 0)
+            totals["test_regret"] = losses - best[:, None]
         for part in ("train", "test")[: 1 + self.has_test] * (not self.setting.is_regression):
             totals[f"{part}_accuracy"] = self[f"{part}_correct"]
         metrics = {}

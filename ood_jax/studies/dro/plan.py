@@ -12,9 +12,9 @@ from ood_jax.data import Rows, Splitter
 from ood_jax.errors import InputError
 from ood_jax.studies.common import evaluation_interval, kept_plan
 from ood_jax.studies.dro import audit
-from ood_jax.studies.dro.calibration import read_calibration
+from ood_jax.studies.dro.calibration import own_coefficients, rule_of
 from ood_jax.studies.dro.config import Config
-from ood_jax.studies.dro.experiment import DROExperiment
+from ood_jax.studies.dro.experiment import CrossFittedExperiment, DROExperiment
 from ood_jax.studies.dro.holdout import Holdout
 from ood_jax.studies.models import build_model
 from ood_jax.sweep import SharedData, Trial
@@ -70,15 +70,16 @@ class _Plan:
             config.model, config.hidden, self._loss(), dataset.x.shape[1], classes
         )
         self.problem = problem.replace(l2=float(config.l2))
-        offsets, from_alone = read_calibration(config.calibration, dataset.env_names)
+        rule = rule_of(config.calibration)
+        offsets = own_coefficients(config.calibration, dataset.env_names)
         offsets = offsets + np.asarray(alg.size_adjustment(counts[0], config.size_adjustment))
         conditions, condition_names = self._conditions
-        experiment = DROExperiment(
+        experiment = (CrossFittedExperiment if rule == "cross_fitted" else DROExperiment)(
             self._rounds(),
             offsets.astype(np.float32),
             conditions,
             float(config.tie_tolerance),
-            from_alone,
+            rule == "alone",
             config.audit == "surprise",
             steps=config.steps,
             eval_every=evaluation_interval(config.eval_every, config.steps),

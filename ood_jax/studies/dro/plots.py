@@ -22,9 +22,10 @@ def plots(outcomes: Outcomes) -> list[Plot]:
 
 def _groups(outcomes: Outcomes) -> Plot:
     names, metrics = outcomes.setting.groups, outcomes.metrics
-    excess = metrics["train_excess_risk"][:, METHODS["erm"], : len(names)].mean(axis=0)
+    excess = metrics[outcomes.excess][:, METHODS["erm"], : len(names)].mean(axis=0)
     shown = np.argsort(-excess, kind="stable")[:_MOST_BARS]
-    panels = {"train_excess_risk": "training excess risk", "test_risk": "held-out risk"}
+    held_out = "regret" if "test_regret" in metrics else "risk"
+    panels = {outcomes.excess: "training excess risk", f"test_{held_out}": f"held-out {held_out}"}
     panels["test_accuracy" if outcomes.has_test else "train_accuracy"] = (
         f"{'held-out' if outcomes.has_test else 'training'} accuracy"
     )
@@ -39,7 +40,11 @@ def _groups(outcomes: Outcomes) -> Plot:
     caption = "ERM and DRO by group, with the standard deviation over seeds."
     if len(shown) < len(names):
         caption += f" The {len(shown)} of {len(names):,} groups that ERM serves worst."
-    return Plot("groups", caption, paired_bars(frame))
+    figure = paired_bars(frame)
+    # Small differences have long labels.
+    for axes in figure.axes:
+        axes.locator_params(axis="x", nbins=4)
+    return Plot("groups", caption, figure)
 
 
 def _rounds(outcomes: Outcomes) -> Plot:

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from ood_jax.algorithms.calibrated.rounds import resolved_update
+from ood_jax.algorithms.calibrated.cross_fitting import MIN_ROWS
+from ood_jax.algorithms.calibrated.rounds import ROUNDS, resolved_update
 from ood_jax.analysis import Report, Table, summarise
 from ood_jax.analysis.text import format_number, format_summary
 from ood_jax.errors import some
@@ -18,6 +19,14 @@ from ood_jax.sweep import Results
 _ENOUGH_HELD_OUT = 100
 _GROUPS_SHOWN, _NAMES_SHOWN = 40, 6
 _UNSETTLED_GRADIENT = 1e-2
+# By the calibration's rule, what DRO minimises the worst of.
+_TARGETS = {
+    "cross_fitted": "excess, which is the risk above a cross-fitted calibration: ERM's risk, less "
+    "what the group's own model gains on rows that it has not seen",
+    "alone": "excess, which is the risk above that alone",
+    "none": "risk",
+    None: "risk less your calibration",
+}
 _STOPS = {
     "spread": "the worst and best risks came within epsilon",
     "gap": "the duality gap fell to max_gap",
@@ -49,7 +58,7 @@ class _Page:
         self._outcomes, self._setting, self._config = outcomes, outcomes.setting, outcomes.config
         self._spec = ".4g" if self._setting.is_regression else ".3f"
         n_groups = len(self._setting.groups)
-        excess = outcomes.metrics["train_excess_risk"][:, :ALONE, :n_groups].max(axis=(0, 1))
+        excess = outcomes.metrics[outcomes.excess][:, :ALONE, :n_groups].max(axis=(0, 1))
         self._shown = sorted(np.argsort(-excess, kind="stable")[:_GROUPS_SHOWN].tolist())
         self._rows = [*self._shown, n_groups, n_groups + 1]
         seeds = len(outcomes.seeds)
@@ -68,41 +77,47 @@ class _Page:
         return [format_summary(s, s.n, spec=spec or self._spec) if s.n else "" for s in summaries]
 
     def _by_group(self, part: str) -> dict[str, list[str]]:
-        counts, metrics = self._outcomes.counts[int(part == "test")], self._outcomes.metrics
+        outcomes = self._outcomes
+        counts, metrics = outcomes.counts[int(part == "test")], outcomes.metrics
         columns = {
             "group": [*(self._setting.groups[row] for row in self._shown), WORST, ALL],
             "rows": [*(f"{counts[row]:,}" for row in self._shown), "", f"{counts.sum():,}"],
             "risk alone": self._texts(metrics[f"{part}_risk"][:, ALONE]),
         }
-        for kind in ("risk", "excess_risk", "accuracy"):
-            for method, model in METHODS.items() if f"{part}_{kind}" in metrics else ():
-                name = f"{method.upper()} {kind.removesuffix('_risk')}"
-                columns[name] = self._texts(metrics[f"{part}_{kind}"][:, model])
+        shortfall = {"regret": "test_regret"} if part == "test" else {"excess": outcomes.excess}
+        shown = {"risk": f"{part}_risk", **shortfall, "accuracy": f"{part}_accuracy"}
+        for title, metric in shown.items():
+            for method, model in METHODS.items() if metric in metrics else ():
+                columns[f"{method.upper()} {title}"] = self._texts(metrics[metric][:, model])
         return columns
 
     def training(self) -> Table:
         config, columns = self._config, self._by_group("train")
         weights = np.pad(self._outcomes["weights"], [(0, 0), (0, 2)], constant_values=np.nan)
         columns["DRO weight"] = self._texts(weights, ".3f")
-        calibration = config["calibration"]
-        named = {"alone": "excess", "none": "risk"}.get(
-            str(calibration or "none").strip().casefold()
-        )
-        target = named or "risk less your calibration"
+        rule = self._outcomes.rule
+        target = _TARGETS[rule]
         if config["size_adjustment"]:
-            target += f" plus {config['size_adjustment']:g} / sqrt(rows)"
+            target += f", plus {config['size_adjustment']:g} / sqrt(rows)"
+        if rule in ("none", None):
+            target += ". Excess is the risk above that alone"
         caption = (
             f"A risk is the mean {self._setting.loss} loss plus {config['l2']:g} times the squared "
-            "parameters. Alone is the best for a model of that group only, and excess is the risk "
-            f"above it. DRO minimises the worst {target}. Each column has its own worst group. "
-            f"{self._spread}"
+            "parameters. Alone is the best for a model of that group only. DRO minimises the "
+            f"worst {target}. Each column has its own worst group. {self._spread}"
         )
         return Table("Training rows", caption, pd.DataFrame(columns))
 
     def held_out(self) -> list[Table]:
-        caption = f"The same models. A risk here is the mean loss, with no penalty. {self._spread}"
         if not self._outcomes.has_test:
             return []
+        caption = "The same models. A risk here is the mean loss, with no penalty. "
+        if "test_regret" in self._outcomes.metrics:
+            caption += (
+                "Regret is the risk above the best of three for that group: ERM, its own model, "
+                "and the mean of their outputs. "
+            )
+        caption += self._spread
         return [Table("Held-out rows", caption, pd.DataFrame(self._by_group("test")))]
 
     def stops(self) -> Table:
@@ -133,10 +148,12 @@ class _Page:
         slices = self._outcomes.slices[0]
         confirmed = sum(one.confirmed for one in slices)
         peers = " that the model is as sure of" * (self._config["audit"] == "surprise")
+        has_bounds = self._outcomes.recorded("audit_peer_errors")
+        bounds = "With 95% confidence, every difference is at least its bound. " * has_bounds
         caption = (
             f"Slices found in half of seed {self._outcomes.seeds[0]}'s held-out rows, and measured "
-            f"on the other half under the DRO model. Peers are rows of the same groups{peers}. The "
-            f"95% intervals hold together. A slice is confirmed if its loss is surely over "
+            f"on the other half under the DRO model. Peers are rows of the same groups{peers}. "
+            f"{bounds}A slice is confirmed if its loss is surely over "
             f"{MARGIN:g} times its peers', under the groups' own models too. Consider making a "
             "confirmed slice a group."
         )
@@ -148,15 +165,16 @@ class _Page:
             [
                 one.slice,
                 f"{one.rows:,} ({one.share:.1%})",
-                *text(one.loss, one.expected_loss),
-                "too few rows" if np.isnan(one.low) else "{} [{}, {}]".format(*text(*one[5:8])),
+                *text(one.loss, one.expected_loss, one.excess),
+                text(one.low)[0] or "too few rows",
                 "yes" if one.confirmed else "no",
             ]
             for one in slices
         ]
-        columns = ["slice", "rows", "loss", "peers' loss", "difference", "confirmed"]
+        columns = ["slice", "rows", "loss", "peers' loss", "difference", "bound", "confirmed"]
+        cells = pd.DataFrame(rows, columns=columns)
         title = f"Audit: {confirmed or 'no'} slice{'s' * (confirmed > 1)} confirmed"
-        return [Table(title, caption, pd.DataFrame(rows, columns=columns))]
+        return [Table(title, caption, cells if has_bounds else cells.drop(columns="bound"))]
 
     def warnings(self) -> list[str]:
         outcomes, setting, config = self._outcomes, self._setting, self._config
@@ -175,13 +193,19 @@ class _Page:
             )
         if outcomes.has_test and len(train) > 1:
             erm, dro = outcomes.metrics["test_risk"][:, :ALONE, len(train)].mean(axis=0)
-            if dro > erm:
+            if dro > erm and format(dro, self._spec) != format(erm, self._spec):
                 notes.append(
                     f"On held-out rows DRO's worst risk is above ERM's: {dro:{self._spec}} against "
                     f"{erm:{self._spec}}."
                 )
+        ended_at_once = (outcomes["rounds"] == 1) & (outcomes["stop"] != ROUNDS)
         if len(train) == 1:
             notes.append("There is one group, so DRO is ERM.")
+        elif outcomes.rule == "cross_fitted" and (same := np.sum(ended_at_once)):
+            notes.append(
+                f"DRO is ERM on {same:,} of {len(outcomes.seeds):,} seeds, where no group clearly "
+                "gains by a model of its own."
+            )
         if outcomes.has_test:
             warn(
                 test < _ENOUGH_HELD_OUT,
@@ -189,20 +213,22 @@ class _Page:
             )
         else:
             notes.append("No row is held out, so nothing here says how the models do on new rows.")
-        warn(
-            train < max(5 * setting.features, 30),
-            f"Too small to calibrate on {setting.features:,} features, as their own models fit "
-            "noise, which inflates their excess and weight",
-        )
+        if outcomes.rule == "cross_fitted":
+            warn(train < MIN_ROWS, f"Held to ERM's risk, with under {MIN_ROWS} training rows")
+        elif outcomes.rule == "alone":
+            warn(
+                train < max(5 * setting.features, 30),
+                f"Too small for calibration=alone on {setting.features:,} features, as their own "
+                "models fit noise, which inflates their excess and weight",
+            )
         warn(
             np.isin(range(len(train)), setting.one_class),
             "One class only, so a constant answer fits",
         )
         if not setting.is_convex:
-            notes.append(
-                "A network's fits are local, and DRO's goes on from ERM's with more passes. "
-                "So some of its gain may be longer training, and an excess risk can be negative."
-            )
+            notes.append("A network's fits are local, so an excess risk can be negative.")
+            if not outcomes.recorded("erm_extra_passes"):
+                notes.append("In these runs DRO had more passes than ERM, which may be its gain.")
         elif outcomes["gradient_left"].max() > _UNSETTLED_GRADIENT and setting.loss != "hinge":
             notes.append("ERM or a group's own fit stopped short of its minimum. Raise l2.")
         return notes
