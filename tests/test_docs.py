@@ -16,7 +16,7 @@ from ood_jax.launch.settings import resolve
 from ood_jax.studies import STUDIES
 
 ROOT = TESTS.parent
-WRITTEN = [ROOT / "README.md", ROOT / "WORKSPACE.md", *sorted(ROOT.glob("docs/*.md"))]
+WRITTEN = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 GENERATED = sorted(ROOT.glob("docs/api/*.md"))
 FIELDS = {f.name for study in STUDIES.values() for f in dataclasses.fields(study.config_type)}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)

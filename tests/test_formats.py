@@ -41,11 +41,19 @@ def test_a_workdir_gives_its_summary_again(written, study):
     assert_same_summary(pathlib.Path(study), written / study)
 
 
-@pytest.mark.parametrize("study", ["linear", "domains", "dro", "vision", "games"])
+@pytest.mark.parametrize("study", ["linear", "domains", "vision", "games"])
 def test_no_finished_run_is_trained_again_if_stale_runs_are_accepted(written, study):
     results = run_again(study)
     assert (results.effort.runs, results.missing) == (0, 0)
     assert results.stale == len(results.records)
+
+
+def test_a_dro_run_that_lacks_a_metric_is_trained_again_and_its_model_is_kept(written):
+    results = run_again("dro")
+    assert (results.effort.runs, results.stale) == (1, 0)
+    assert sweep.load("dro", launch=1).records == sweep.load(written / "dro").records
+    kept = pathlib.Path("dro/set_aside/1/model.json")
+    assert kept.read_bytes() == (written / "dro/model.json").read_bytes()
 
 
 def test_runs_without_a_programs_hash_are_trained_again_and_stay_readable(written, caplog):

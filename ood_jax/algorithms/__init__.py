@@ -2,6 +2,7 @@
 
 from ood_jax.algorithms.and_mask import ANDMask, SANDMask
 from ood_jax.algorithms.annealed import Annealed
+from ood_jax.algorithms.calibrated.cross_fitting import cross_fitted_calibration
 from ood_jax.algorithms.calibrated.problem import GroupProblem
 from ood_jax.algorithms.calibrated.rounds import CalibratedDRO
 from ood_jax.algorithms.calibrated.theorems import (
@@ -101,6 +102,7 @@ __all__ = [
     "Uniform",
     "VREx",
     "WhitenedERM",
+    "cross_fitted_calibration",
     "lars",
     "mixture_calibration",
     "sample_weights",

@@ -54,15 +54,15 @@ def paired_bootstrap(
     *,
     confidence: float = 0.95,
     jump: float = 0.0,
-    resamples: int = 9999,
 ) -> Interval:
     """The mean of values[s] - baseline[s] over seeds s, with the interval that reports show.
 
-    It is Student's interval, widened for skewed differences. With n seeds whose differences have
-    the skewness g, it reaches t se (1 + max(0, sqrt(6) / n + g / sqrt(n))) above the mean, and as
-    far below with -g. Here sqrt(6 / n) is the standard error of g, which few seeds hardly measure.
-    From two seeds on, it has its stated coverage or more for normal, heavy-tailed and discrete
-    differences, and about that for differences as skewed as an exponential.
+    Resampling few seeds gives too narrow an interval, so this one is Student's, widened for skewed
+    differences. With n seeds whose differences have the skewness g, it reaches
+    t se (1 + max(0, sqrt(6) / n + g / sqrt(n))) above the mean, and as far below with -g. Here
+    sqrt(6 / n) is the standard error of g, which few seeds hardly measure. From two seeds on, it
+    has its stated coverage or more for normal, heavy-tailed and discrete differences, and about
+    that for differences as skewed as an exponential.
 
     Args:
         values: [seeds]. A seed that is NaN here or in `baseline` is left out.
@@ -71,7 +71,6 @@ def paired_bootstrap(
         jump: How far a seed's result moves if its run fails, where runs either succeed or fail.
             All n seeds can miss an outcome as likely as p = 1 - (1 - confidence)^(1 / n), so the
             interval reaches at least p jump to each side.
-        resamples: Has no effect. Nothing is resampled, as a bootstrap of few seeds is too narrow.
 
     >>> [round(end, 3) for end in paired_bootstrap([2.0, 7.0, 12.0], [1.0, 5.0, 9.0])]
     [2.0, -2.512, 6.512, 3]

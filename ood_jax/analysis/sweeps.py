@@ -71,9 +71,13 @@ def _key_columns(results: Results) -> pd.DataFrame:
     return keys
 
 
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
 def _plots(summary: pd.DataFrame, keys: list[str]) -> list[Plot]:
     """Lines along the numeric label with the most values, or else bars. None if too crowded."""
-    numeric = [key for key in keys if all(type(value) in (int, float) for value in summary[key])]
+    numeric = [key for key in keys if all(map(_is_number, summary[key]))]
     along = max(numeric, key=lambda key: summary[key].nunique(), default=None)
     if along is not None and (along == "trial" or summary[along].nunique() < 3):
         along = None

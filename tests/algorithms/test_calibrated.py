@@ -15,7 +15,7 @@ from scipy import optimize, special, stats
 
 from ood_jax import algorithms as alg
 from ood_jax.algorithms.calibrated.cross_fitting import cross_fitted_calibration, deal_folds
-from ood_jax.data import GroupedRows, stack_environments
+from ood_jax.data import Batch, GroupedRows, stack_environments
 from ood_jax.data.grouped import block_layout
 from ood_jax.errors import InputError
 
@@ -276,3 +276,14 @@ def test_what_cannot_work_is_refused():
         alg.CalibratedDRO(hinge).fit(hinge.init(KEY, rows), rows, weights=np.ones(3))
     with pytest.raises(InputError, match="Group 1 has no rows"):
         GroupedRows.of(np.ones((3, 1)), np.ones(3), [0, 2, 2])
+
+
+@pytest.mark.parametrize("loss", ["logistic", "hinge"])
+def test_labels_outside_the_classes_are_refused_or_give_nan(loss):
+    rows = Batch(np.ones((2, 2, 1), np.float32), np.array([[1, 2], [2, 1]]))
+    problem = alg.GroupProblem(loss=loss)
+    params = problem.init(jax.random.key(0), rows)
+    for call in (problem.risks, problem.fit_alone, alg.CalibratedDRO(problem).fit):
+        with pytest.raises(InputError, match="labels must be whole numbers from 0 to 1"):
+            call(params, rows)
+    assert np.isnan(jax.jit(problem.risks)(params, rows)).all()

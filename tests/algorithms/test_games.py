@@ -78,6 +78,8 @@ def test_the_temperature_decays_in_stairs_to_its_floor():
         [2, 2, 1, 0.5, 0.3]
     )
     assert GumbelSoftmax(0.05).temperature_at(1000) == pytest.approx(0.05)
+    with pytest.raises(InputError, match="floor must be above 0"):
+        GumbelSoftmax(floor=np.float32(0))
     with pytest.raises(InputError, match="temperature must be above 0"):
         GumbelSoftmax(0.0)
     with pytest.raises(InputError, match="vocab_size must be a whole number of at least 2"):

@@ -16,6 +16,7 @@ from ood_jax.algorithms.stateful import as_stateful
 from ood_jax.data.batch import Batch
 from ood_jax.data.grouped import GroupedRows, as_grouped
 from ood_jax.errors import InputError, choose
+from ood_jax.ops.labels import Labels, nan_unless_labels, require_labels
 from ood_jax.pytree import Node
 
 LOSSES = ("logistic", "hinge", "squared")
@@ -96,15 +97,23 @@ class GroupProblem(Node):
         return jax.vmap(self.outputs)(jax.tree.map(lambda a: a[rows.group], params), rows.x)
 
     def losses(self, outputs: Array, y: Array) -> Array:
-        """Each row's loss, without the penalty: [..., C], [...] -> [...]."""
-        if outputs.shape[-1] > 1:
-            if self.loss != "logistic":
-                raise InputError(f"The {self.loss} loss needs one output, not {outputs.shape[-1]}.")
-            return optax.softmax_cross_entropy_with_integer_labels(outputs, y.astype(int))
+        """Each row's loss, without the penalty: [..., C], [...] -> [...].
+
+        Labels outside the classes are refused, or give NaN if they are traced.
+        """
+        width = outputs.shape[-1]
+        if width > 1 and self.loss != "logistic":
+            raise InputError(f"The {self.loss} loss needs one output, not {width}.")
         if self.loss == "squared":
             return (outputs[..., 0] - y) ** 2
-        margins = _margins(outputs, y)
-        return jax.nn.softplus(-margins) if self.loss == "logistic" else jax.nn.relu(1 - margins)
+        require_labels(Labels.CLASSES, y, None, classes := max(width, 2))
+        if width > 1:
+            losses = optax.softmax_cross_entropy_with_integer_labels(outputs, y.astype(int))
+        elif self.loss == "logistic":
+            losses = jax.nn.softplus(-_margins(outputs, y))
+        else:
+            losses = jax.nn.relu(1 - _margins(outputs, y))
+        return nan_unless_labels(Labels.CLASSES, losses, y, None, classes)
 
     def risks(self, params: Params, rows: Groups) -> Array:
         """C_k(params), [K]."""

@@ -1,7 +1,6 @@
 """How a speaker's symbols are drawn in training, and how its gradient is estimated."""
 
 import abc
-import numbers
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ood_jax import ops
-from ood_jax.errors import InputError, choose
+from ood_jax.errors import InputError, choose, known_number
 from ood_jax.pytree import Node
 
 BASELINES = ("mean", "batch", "none")
@@ -62,13 +61,12 @@ class GumbelSoftmax(Channel):
     def __post_init__(self) -> None:
         for name in ("temperature", "decay", "every", "floor"):
             # JAX fills pytrees with whole numbers of its own, such as vmap's axes.
-            if isinstance(value := getattr(self, name), float) and not value > 0:
-                raise InputError(f"{name} must be above 0, not {value}.")
+            if type(value := getattr(self, name)) is not int:
+                _require_positive(name, value)
 
     def temperature_at(self, step: ArrayLike) -> Array:
         """The temperature after so many steps."""
-        if isinstance(self.temperature, numbers.Real) and not self.temperature > 0:
-            raise InputError(f"temperature must be above 0, not {self.temperature}.")
+        _require_positive("temperature", self.temperature)
         decayed = self.temperature * jnp.power(self.decay, jnp.asarray(step) // self.every)
         return jnp.maximum(decayed, jnp.minimum(self.floor, self.temperature))
 
@@ -99,3 +97,8 @@ class Reinforce(Channel):
         baseline = baselines[choose(self.baseline, BASELINES, "baseline")]
         bonus = super().speaker_loss(symbols, logits, is_said, costs, mean_cost)
         return ops.reinforce_loss(costs, of_message, baseline) + bonus
+
+
+def _require_positive(name: str, value: object) -> None:
+    if (known := known_number(value)) is not None and not known > 0:
+        raise InputError(f"{name} must be above 0, not {value}.")

@@ -8,7 +8,13 @@ from ood_jax.studies.domains.plan import describe, trials
 from ood_jax.studies.domains.report import report
 
 STUDY = Study(
-    "domains", "Domain generalisation on your data and model.", Config, trials, report, describe
+    "domains",
+    "Domain generalisation on your data and model.",
+    Config,
+    trials,
+    report,
+    describe,
+    files=("groups.csv",),
 )
 """What `ood-jax domains` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 

@@ -8,7 +8,7 @@ from etils import epath
 
 from ood_jax.analysis import Report
 from ood_jax.errors import InputError
-from ood_jax.studies.common import Study
+from ood_jax.studies.common import Study, for_one_launch
 from ood_jax.studies.dro.config import Config
 from ood_jax.studies.dro.exports import export, first_record, row_weights
 from ood_jax.studies.dro.fitted import FittedModel, fitted_model
@@ -23,7 +23,14 @@ STUDY = Study(
     report,
     describe,
     export,
-    files=("stops.csv", "rounds.csv", "audit.csv", "sample_weights.csv", "model.json"),
+    files=(
+        "groups.csv",
+        "stops.csv",
+        "rounds.csv",
+        "audit.csv",
+        "sample_weights.csv",
+        "model.json",
+    ),
 )
 """What `ood-jax dro` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 
@@ -59,6 +66,7 @@ def calibrated_dro(
         **settings: Such as `model`, `l2`, `calibration` and `test_fraction`.
     """
     config = Config(data=data, label=label, groups=groups, **settings)  # type: ignore[arg-type]
+    config = for_one_launch(config)  # So that the file is read once.
     found = STUDY.run(config, workdir, progress=progress)
     if (record := first_record(found.results)) is None:
         raise InputError("Every run diverged. Look for extreme values in the table, or raise l2.")

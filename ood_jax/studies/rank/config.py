@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ood_jax.errors import InputError, choose, require_count
+from ood_jax.errors import InputError, choose
 from ood_jax.studies.common import listed, option, settle
 from ood_jax.studies.values import convert
 
@@ -44,7 +44,6 @@ class Config:
         None, "By default, for a metric named error, mse or loss."
     )
     unit: str = option("auto", "auto refuses a mix of fractions and percentages; percent; plain.")
-    resamples: int = option(2000, "Has no effect: the intervals of ranks need no resampling.")
 
     def __post_init__(self) -> None:
         settled: dict[str, Any] = {
@@ -55,7 +54,6 @@ class Config:
         for name in ("results", "difficulty"):
             settled[name] = _sources(name, getattr(self, name))
         settle(self, **settled)
-        require_count("resamples", self.resamples)
 
 
 def _sources(name: str, given: Any) -> tuple[Any, ...]:

@@ -52,8 +52,11 @@ def workdir_table(
         return None
     if not (folder.path / "summary.csv").exists():
         raise InputError(f"{path} has no report yet. Make one with `ood-jax report {path}`.")
-    if missing := sweep.load(path).missing:
-        notes.append(f"{path} is incomplete: {missing:,} of its runs are missing.")
+    results = sweep.load(path)
+    if results.missing:
+        notes.append(f"{path} is incomplete: {results.missing:,} of its runs are missing.")
+    if results.stale:
+        notes.append(f"{path} has {results.stale:,} stale runs, which other code computed.")
     if not (folder.path / file).exists():
         return manifest["about"], None
     with epath.Path(folder.path / file).open("rb") as stream:
