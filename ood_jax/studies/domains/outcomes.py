@@ -142,7 +142,8 @@ class Outcome:
 
     def in_warm_up(self, envs: list[int]) -> np.ndarray:
         """Whether a seed's result over these environments has a checkpoint of the warm-up."""
-        return self._in_warm_up[:, envs].any(axis=1) & self._is_chosen[:, envs].all(axis=1)
+        has_all = self._is_chosen[:, envs].all(axis=1)
+        return np.logical_and(self._in_warm_up[:, envs].any(axis=1), has_all)
 
     def count_diverged(self, envs: list[int]) -> int:
         return len(set().union(*(self.diverged.get(env, ()) for env in envs)))
