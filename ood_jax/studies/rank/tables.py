@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ood_jax.data.table_cells import NO_NUMBER, NUMBER, Cells, named_columns
+from ood_jax.data.tables import named_columns
 from ood_jax.errors import InputError
 from ood_jax.studies.rank.names import folded
 
 # The dataset of a table that names none, whose tasks may be datasets or environments.
 UNNAMED = ""
 
+NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+NO_NUMBER = {"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>", "none", "-", "."}
 _BARS = ("se", "sem", "stderr", "std", "sd", "stdev")
 _MEANS = ("average", "avg", "mean", "overall")
 # The headers that mean each role, as `folded` gives them. An earlier one wins.
@@ -130,8 +132,8 @@ def _is_text(cells: list[str]) -> bool:
 
 def texts(header: str, column: pd.Series) -> list[str]:
     """A column's cells as text, without the mark that keeps one from being a formula."""
-    cells = Cells.of(header, column)
-    return [re.sub(r"^'(?=[=@+-])", "", text) for text in cells.texts[cells.codes]]
+    cells = column.astype(object).where(column.notna(), "")
+    return [re.sub(r"^'(?=[=@+-])", "", str(cell).strip()) for cell in cells]
 
 
 def number(cell: str, where: str) -> tuple[float, float, bool]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ood_jax.data import read_table
-from ood_jax.data.table_cells import find_column, named_columns
+from ood_jax.data.tables import find_column, named_columns
 from ood_jax.errors import InputError, some
 from ood_jax.studies.rank.config import BY_ACCURACY, Config
 from ood_jax.studies.rank.names import folded
