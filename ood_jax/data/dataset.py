@@ -1,21 +1,25 @@
 """Labelled rows from several environments, on the host. Every reader returns one."""
 
 import dataclasses
-from typing import TYPE_CHECKING, NamedTuple, Self
+import itertools
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ood_jax.data import depth
 from ood_jax.data.names import name_splits, name_values
 from ood_jax.errors import InputError, choose
 
 if TYPE_CHECKING:
-    from ood_jax.data.encoding import TableEncoder
+    from ood_jax.data.tables.encoder import TableEncoder
 
 TASKS = ("auto", "classification", "regression")
 MAX_CLASSES = 10_000
 MAX_WHOLE_CLASSES = 20
 _BY_ROW = ("x", "y", "env", "split", "group", "positions")
+_WHAT = {"y": "label", "env": "environment", "split": "split", "group": "group"}
+_MISSING_AS_TEXT = ("", "nan", "NaN", "<NA>", "NaT")
 
 
 class Official(NamedTuple):
@@ -26,6 +30,16 @@ class Official(NamedTuple):
     name: str
     metric: str
     groups: tuple[int, ...] = ()
+
+
+class ColumnSummary(NamedTuple):
+    """How a table's column was read: its role and type, its missing cells and a few values."""
+
+    name: str
+    role: str
+    type: str
+    missing: int
+    examples: tuple[str, ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +63,7 @@ class Dataset:
         encoder: For a table, what gives x for new rows.
         positions: For a table, where its rows are in it, [N]. Those without a label are not here.
         official: For a benchmark, how it is scored.
+        columns: For a table, how each of its columns was read.
     """
 
     x: np.ndarray
@@ -64,6 +79,7 @@ class Dataset:
     encoder: "TableEncoder | None" = None
     positions: np.ndarray | None = None
     official: Official | None = None
+    columns: tuple[ColumnSummary, ...] = ()
 
     def __post_init__(self) -> None:
         numbered = {"y": self.class_names, "env": self.env_names, "group": self.group_names}
@@ -84,36 +100,48 @@ class Dataset:
         split: ArrayLike | None = None,
         group: ArrayLike | None = None,
         task: str = "auto",
+        white_level: int | None = None,
     ) -> Self:
         """Checks the arrays, and numbers the classes, environments and groups in sorted order.
 
+        Rows are paired by position, so pandas objects must all have the same index. Names that
+        differ only in letter case or spacing take their commonest spelling, with a note. A missing
+        label, environment, split or group is refused, as are 1 beside "yes" and "a" beside "A".
+
         Args:
-            x: Inputs [N, ...]. With uint8 and three or four axes they are images. Other integers
-                stay integers, if they fit in 32 bits.
+            x: Inputs [N, ...]. With uint8 and three or four axes they are images. So they are with
+                uint16, unless [N, H, W] has a side below 5, and they then become uint8. Other
+                integers stay integers, if they fit in 32 bits.
             y: Labels or targets [N].
             env: Each row's environment [N], as numbers or text. By default there is one.
             split: Each row's split [N]: 0, 1, 2, or train, validation, test.
             group: Each row's group [N].
             task: "classification" or "regression". With "auto", floats are regression targets
                 unless all are 0 or 1.
+            white_level: The value that is white in uint16 images. By default it is the largest
+                value of 8, 10, 12, 14 or 16 bits, whichever are the fewest that hold all of x.
 
         >>> Dataset.from_arrays(np.eye(3), ["no", "yes", "no"], ["b", "a", "a"])
         Dataset(3 rows of (3,), 2 environments, 2 classes)
         """
         notes: list[str] = []
-        x = _inputs(x, notes)
         given = {"y": y, "env": env, "split": split, "group": group}
-        columns = {k: _column(k, v, len(x)) for k, v in given.items() if v is not None}
+        _require_one_index({"x": x} | given)
+        x = _inputs(x, white_level, notes)
+        columns = {k: _column(k, v, len(x), notes) for k, v in given.items() if v is not None}
         task = choose(task, TASKS, "task")
-        y, class_names = _targets(columns["y"], task)
+        y, class_names = _targets(columns["y"], task, notes)
         is_doubtful = task == "auto" and columns["y"].dtype.kind in "iu" and x.ndim == 2
         if is_doubtful and class_names and len(class_names) > MAX_WHOLE_CLASSES:
             notes.append(
                 f"The label has {len(class_names):,} different whole numbers, and was taken as "
                 "classes. Otherwise set task=regression."
             )
-        env, env_names = name_values(columns.get("env", np.full(len(x), "data")), "environment")
-        group, names = (None, ()) if group is None else name_values(columns["group"], "group")
+        envs = columns.get("env", np.full(len(x), "data"))
+        env, env_names = name_values(envs, "environment", notes)
+        group, names = (
+            (None, ()) if group is None else name_values(columns["group"], "group", notes)
+        )
         split = None if split is None else name_splits(columns["split"])
         return cls(x, y, env, env_names, class_names, split, group, names, notes=tuple(notes))
 
@@ -144,10 +172,35 @@ def as_positions(name: str, given: ArrayLike, count: int) -> np.ndarray:
     return values.astype(np.int32, copy=False)
 
 
-def _inputs(given: ArrayLike, notes: list[str]) -> np.ndarray:
+def _require_one_index(given: dict[str, Any]) -> None:
+    """After a sort or a shuffle of one of them, positions would pair the wrong rows."""
+    import pandas as pd
+
+    indices = [(k, v.index) for k, v in given.items() if isinstance(v, pd.Series | pd.DataFrame)]
+    for (first, expected), (name, index) in itertools.pairwise(indices):
+        if len(index) != len(expected) or index.equals(expected):  # Lengths have their own message.
+            continue
+        pairs = enumerate(zip(expected.tolist(), index.tolist(), strict=True))
+        for row, (one, other) in pairs:
+            if str(one) != str(other):
+                raise InputError(
+                    f"{first} and {name} have different pandas indices: row {row}, counting from "
+                    f"0, is {one!r} in {first} and {other!r} in {name}. To pair the rows by index, "
+                    f"pass {name}.loc[{first}.index]. To pair them by position, pass "
+                    f"{name}.to_numpy()."
+                )
+
+
+def _inputs(given: ArrayLike, white_level: int | None, notes: list[str]) -> np.ndarray:
+    depth.require_white_level(white_level)
     x = np.asarray(given)
     if x.dtype.kind not in "biuf" or x.ndim == 0 or x.size == 0:
         raise InputError(f"The inputs must be rows of numbers, not {x.dtype} of shape {x.shape}.")
+    if depth.are_deep_images(x.dtype, x.shape):
+        x, (scale, *others) = depth.scale_array(x, white_level)
+        notes += [f"{scale} To keep uint16 inputs as numbers, give them as x in int32.", *others]
+    else:
+        notes += depth.choose_white_level([], white_level)[1]
     if x.dtype == np.uint8 and x.ndim in (3, 4):
         return x.reshape(*x.shape[:3], -1)
     x = x.reshape(len(x), *(x.shape[1:] or [1]))
@@ -164,18 +217,53 @@ def _inputs(given: ArrayLike, notes: list[str]) -> np.ndarray:
     return x
 
 
-def _column(name: str, given: ArrayLike, rows: int) -> np.ndarray:
+def _column(name: str, given: Any, rows: int, notes: list[str]) -> np.ndarray:
+    import pandas as pd
+
     column = np.asarray(given)
+    if column.dtype.kind in "US" and not isinstance(given, np.ndarray):
+        column = np.asarray(given, object)  # NumPy has made text of any NaN or number among them.
     if column.shape not in ((rows,), (rows, 1)):
         raise InputError(f"{name} must have shape ({rows},), one value a row, not {column.shape}.")
-    return column.reshape(rows)
+    column, what = column.reshape(rows), _WHAT[name]
+    missing = pd.isna(column)
+    if np.ma.isMaskedArray(given):
+        missing |= np.ma.getmaskarray(given).reshape(rows)
+    remedy = "Leave such rows out of every array, or fill in their values."
+    if missing.any():
+        row = missing.argmax()
+        held = "masked" if np.ma.is_masked(given) else column[row]
+        raise InputError(
+            f"{name} is {held} in row {row}, counting from 0, so the {what} is missing in "
+            f"{missing.sum():,} of {rows:,} rows. {remedy}"
+        )
+    # What astype(str) makes of a missing value. Categories are names by the user's own word.
+    if column.dtype.kind in "OUST" and not isinstance(
+        getattr(given, "dtype", 0), pd.CategoricalDtype
+    ):
+        for value in pd.unique(column.astype(object, copy=False)):
+            text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+            if text.strip() in _MISSING_AS_TEXT:
+                raise InputError(
+                    f"{name} holds the text {text!r} in row {(column == value).argmax()}, counting "
+                    f"from 0, which stands for a missing {what}. {remedy} If it is a name, give "
+                    f"{name} as a pandas.Categorical."
+                )
+            if text == "None":
+                notes.append(
+                    f"The text 'None' in {name} was taken as the name of one {what}. If it means a "
+                    "missing value, leave those rows out."
+                )
+    return column
 
 
-def _targets(y: np.ndarray, task: str) -> tuple[np.ndarray, tuple[str, ...] | None]:
-    if task == "auto" and y.dtype.kind == "f" and not np.isin(y[~np.isnan(y)], (0, 1)).all():
+def _targets(
+    y: np.ndarray, task: str, notes: list[str]
+) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    if task == "auto" and y.dtype.kind == "f" and not np.isin(y, (0, 1)).all():
         task = "regression"
     if task != "regression":
-        codes, names = name_values(y, "label")
+        codes, names = name_values(y, "label", notes)
         if len(names) < 2:
             raise InputError(f"Every row has the label {names[0]!r}, so there is nothing to learn.")
         if len(names) > MAX_CLASSES:

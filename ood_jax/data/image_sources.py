@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import logging
 import os
 import pathlib
 from collections.abc import Iterable
@@ -9,12 +10,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ood_jax.data import pixels
+from ood_jax.data import depth, pixels
 from ood_jax.digests import file_digest
 from ood_jax.errors import InputError, require_count, some
 from ood_jax.progress import progress_bar
 
 _FINGERPRINT = np.dtype("S16")
+_SAMPLE = 256  # So many images can show that a set uses all 16 bits.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -25,31 +27,53 @@ class ImageFiles:
         paths: As text, [N].
         image_size: S, the side of the square that each is squashed to.
         crop: The share of the height and of the width that is kept, about the centre.
+        white_level: The value that is white in 16-bit files. By default it is the largest value of
+            8, 10, 12, 14 or 16 bits, whichever are the fewest that hold every value of every such
+            file. A selection keeps that of the whole.
+        notes: What the user should know of that scale.
     """
 
     paths: np.ndarray
     image_size: int
     crop: tuple[float, float] = (1.0, 1.0)
+    white_level: int | None = None
+    notes: tuple[str, ...] = ()
 
     dtype: ClassVar[np.dtype] = np.dtype(np.uint8)
     ndim: ClassVar[int] = 4
 
     def __post_init__(self) -> None:
         require_count("image_size", self.image_size)
+        depth.require_white_level(self.white_level)
+        if self.white_level is None:
+            white_level, notes = _scale(self.paths, None)
+            object.__setattr__(self, "white_level", white_level)
+            object.__setattr__(self, "notes", notes)
 
     @classmethod
-    def of(cls, paths: Any, image_size: int, crop: tuple[float, float] = (1.0, 1.0)) -> Self:
+    def of(
+        cls,
+        paths: Any,
+        image_size: int,
+        crop: tuple[float, float] = (1.0, 1.0),
+        *,
+        white_level: int | None = None,
+    ) -> Self:
         """For a list of paths."""
         if isinstance(paths, str | os.PathLike):
             raise InputError(
                 f"Give a list of image files, not the single path {os.fspath(paths)!r}."
             )
         try:
-            return cls(np.array([os.fspath(path) for path in paths], object), image_size, crop)
+            texts = np.array([os.fspath(path) for path in paths], object)
         except TypeError as error:
             raise InputError(
                 f"Give a list of paths, or the images in one array: {error}."
             ) from None
+        files = cls(texts, image_size, crop, white_level)
+        if white_level is None:
+            return files
+        return dataclasses.replace(files, notes=_scale(texts, white_level)[1])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -71,7 +95,8 @@ class ImageFiles:
         images = pixels.allocate(chosen.shape, "Lower image_size.")
 
         def decode(path: str) -> np.ndarray:
-            return pixels.decode(pathlib.Path(path), self.image_size, crop=self.crop)
+            file, white = pathlib.Path(path), self.white_level or depth.FULL
+            return pixels.decode(file, self.image_size, crop=self.crop, white_level=white)
 
         with progress_bar("Reading images", len(chosen), "images", progress) as bar:
             failures = pixels.fill(images, chosen.paths.tolist(), decode, bar.update)
@@ -86,7 +111,7 @@ class ImageFiles:
 
         def describe(path: str) -> bytes:
             try:
-                facts = file_digest(path), self.image_size, self.crop
+                facts = file_digest(path), self.image_size, self.crop, int(self.white_level or 0)
             except OSError as error:
                 raise InputError(f"Cannot read {path}: {error.strerror}.") from None
             bar.update()
@@ -165,6 +190,33 @@ def require_colour_or_grey(x: Any, reader: str = "A backbone") -> None:
             f"{reader} needs colour or grey images, as uint8 [N, height, width, 3 or 1], and "
             f"these inputs are {x.dtype} {list(x.shape)}."
         )
+
+
+def log_notes(notes: Iterable[str]) -> None:
+    """For a function whose result has no place for them. They go to standard error by default."""
+    for note in notes:
+        logging.getLogger("ood_jax").warning(note)
+
+
+def _scale(paths: np.ndarray, stated: int | None) -> tuple[int, tuple[str, ...]]:
+    """The white level of these files, and its notes. Only 16-bit files are decoded to find it."""
+
+    def may_be_deep(path: str) -> bool:
+        bar.update()
+        try:
+            with open(path, "rb", buffering=0) as file:
+                return depth.may_be_deep(file)
+        except (OSError, ValueError):  # Reading it says why.
+            return False
+
+    with progress_bar("Checking bit depths", len(paths), "images", shown=True) as bar:
+        deep = [path for path in paths if may_be_deep(path)]
+    step = len(deep) // _SAMPLE + 1
+    with progress_bar("Finding the white level", len(deep), "images", shown=True) as bar:
+        peaks = pixels.peaks(deep[::step], bar.update)
+        if not peaks or not (stated or max(peaks) > depth.LEVELS[-2]):
+            peaks += pixels.peaks([path for at, path in enumerate(deep) if at % step], bar.update)
+    return depth.choose_white_level(peaks, stated)
 
 
 def _hashes(contents: Iterable[bytes], count: int) -> np.ndarray:

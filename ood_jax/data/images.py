@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ood_jax.data.dataset import Dataset
-from ood_jax.data.image_sources import ImageFiles
+from ood_jax.data.image_sources import ImageFiles, log_notes
 from ood_jax.data.names import SPLITS
 from ood_jax.errors import InputError, some
 
@@ -24,25 +24,40 @@ SPLIT_WORDS = {word: code for word, code in SPLITS.items() if not word.isdigit()
 Parts = tuple[str, ...]  # A file's path below the root.
 
 
-def read_images(paths: Iterable[str | os.PathLike], image_size: int) -> np.ndarray:
+def read_images(
+    paths: Iterable[str | os.PathLike], image_size: int, *, white_level: int | None = None
+) -> np.ndarray:
     """Decodes image files to RGB, as uint8 [N, image_size, image_size, 3] in the order given.
 
     Each is turned upright by its EXIF tag, laid on white where it is transparent, and squashed to
     a square by antialiased bilinear resizing, as in DomainBed (Gulrajani and Lopez-Paz, 2021).
+
+    All 16-bit files share one scale, from 0 to `white_level`, which is logged. Its default comes
+    from the largest value among them, as in `ImageFiles`, so state it if you read one data set in
+    several calls.
     """
-    return np.asarray(ImageFiles.of(paths, image_size))
+    files = ImageFiles.of(paths, image_size, white_level=white_level)
+    log_notes(files.notes)
+    return np.asarray(files)
 
 
 def read_image_folder(
-    path: str | os.PathLike, *, image_size: int = 64, lazy: bool = False
+    path: str | os.PathLike,
+    *,
+    image_size: int = 64,
+    lazy: bool = False,
+    white_level: int | None = None,
 ) -> Dataset:
     """Reads DomainBed's `path/DOMAIN/CLASS/image`, with x as uint8 [N, image_size, image_size, 3].
 
     All domains share one class list. Domains, classes and rows are in the order of their names as
     text. Images in folders below a class folder belong to that class. If the top folders are
     train, val and test, they give the split, and there is one environment. With `lazy`, x is an
-    `ImageFiles`.
+    `ImageFiles`, which also explains `white_level`. Folders whose names differ only in letter case
+    or spacing are one class or domain.
     """
+    import pandas as pd
+
     root = pathlib.Path(path).expanduser()
     if not root.is_dir():
         raise InputError(f"There is no folder {root}.")
@@ -61,14 +76,19 @@ def read_image_folder(
         # Names are checked with stand-in inputs, so that a mistake shows before the long decoding.
         named = Dataset.from_arrays(
             np.zeros(len(rows)),
-            labels,
-            None if are_splits else tops,
+            pd.Categorical(labels),  # A folder's name is never a missing value.
+            None if are_splits else pd.Categorical(tops),
             split=tops if has_split else None,
         )
     except InputError as error:
         raise InputError(f"In the folders of {root}: {error}") from None
-    images: Any = ImageFiles.of([root.joinpath(*parts) for parts in rows], image_size)
-    notes = (*_layout_notes(rows, classes_of, are_splits), *_skipped_notes(files))
+    paths = [root.joinpath(*parts) for parts in rows]
+    images: Any = ImageFiles.of(paths, image_size, white_level=white_level)
+    classes_of.clear()  # Spellings may have been merged.
+    for top, env, y in zip(tops, named.env.tolist(), named.y.tolist(), strict=True):
+        classes_of[top if are_splits else named.env_names[env]].add((named.class_names or ())[y])
+    layout = _layout_notes(rows, classes_of, are_splits)
+    notes = (*named.notes, *layout, *_skipped_notes(files), *images.notes)
     return dataclasses.replace(named, x=images if lazy else np.asarray(images), notes=notes)
 
 

@@ -1,45 +1,134 @@
 """From a column of labels, environments or splits to whole numbers and their names."""
 
+import collections
+import re
+import unicodedata
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ood_jax.errors import InputError
+from ood_jax.errors import InputError, some
 
 SPLITS = {"0": 0, "train": 0, "training": 0, "2": 2, "test": 2, "testing": 2}
 SPLITS |= dict.fromkeys(["1", "val", "valid", "validation", "dev"], 1)
+_TRUTHS = ({"1", "true", "t", "yes", "y"}, {"0", "-1", "false", "f", "no", "n"})
 
 
-def name_values(values: Any, what: str) -> tuple[np.ndarray, tuple[str, ...]]:
+def name_values(
+    values: Any, what: str, notes: list[str] | None = None
+) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each value's position among the distinct ones, int32 [N], and their names in sorted order.
+
+    Text that differs only in letter case or spacing takes its commonest spelling, and a note is
+    added to `notes`. Without `notes` the user could not be told, so such text is refused.
 
     >>> codes, names = name_values(np.array([10.0, 2.0, 10.0]), "label")
     >>> codes.tolist(), names
     ([1, 0, 1], ('2', '10'))
+    >>> name_values(np.array(["dog", "Dog ", "cat", "dog"]), "label", notes=[])[1]
+    ('cat', 'dog')
     """
     import pandas as pd  # Generated data need not wait for pandas.
 
-    codes, distinct = pd.factorize(values, sort=True)
-    if (missing := codes < 0).any():
+    if (missing := np.asarray(pd.isna(values))).any():
         raise InputError(f"The {what} is missing in row {missing.argmax()}, counting from 0.")
-    names = tuple(map(_name, distinct))
-    spellings: dict[str, str] = {}
-    for name in names:
-        if (other := spellings.setdefault(name.strip().casefold(), name)) is not name:
-            raise InputError(
-                f"The {what}s {other!r} and {name!r} differ only in letter case or spaces. Spell "
-                "them alike if they are the same, or rename one."
-            )
-    return codes.astype(np.int32), names
+    codes, distinct = pd.factorize(_of_one_type(values), sort=True)
+    names = [_name(value) for value in distinct]
+    kept = _commonest_spellings(names, np.bincount(codes), what, notes)
+    if kept != names:
+        merged, positions = np.unique(np.array(kept, object), return_inverse=True)
+        codes, names = positions[codes], merged.tolist()
+    _refuse_synonyms(names, what)
+    return codes.astype(np.int32), tuple(names)
 
 
 def name_splits(values: Any) -> np.ndarray:
     """0 for training, 1 for validation and 2 for test, int8 [N], from those numbers or words."""
-    codes, names = name_values(values, "split")
+    codes, names = name_values(
+        values, "split", notes=[]
+    )  # Train and train can mean only one thing.
     for name in names:
-        if name.strip().casefold() not in SPLITS:
+        if _key(name) not in SPLITS:
             raise InputError(f"Unknown split {name!r}. Use train, validation, test, or 0, 1, 2.")
-    return np.array([SPLITS[name.strip().casefold()] for name in names], np.int8)[codes]
+    return np.array([SPLITS[_key(name)] for name in names], np.int8)[codes]
+
+
+def _of_one_type(values: Any) -> Any:
+    """Among text, 1 and '1' are one value. Among numbers, so are 1 and True."""
+    import pandas as pd
+
+    if values.dtype != object or not pd.api.types.infer_dtype(values).startswith("mixed"):
+        return values
+    if any(isinstance(value, str | bytes) for value in values):
+        return np.array([_name(value) for value in values], object)
+    numbers = (int(value) if isinstance(value, bool | np.bool_) else value for value in values)
+    return np.fromiter(numbers, object, len(values))
+
+
+def _commonest_spellings(
+    names: Sequence[str], counts: np.ndarray, what: str, notes: list[str] | None
+) -> list[str]:
+    """What each of the names becomes. A tie goes to the first in sorted order, not in the rows."""
+    alike = collections.defaultdict(list)
+    for position, name in enumerate(names):
+        alike[_key(name)].append(position)
+    kept, merges = list(names), []
+    for key, positions in alike.items():
+        if len(positions) == 1:
+            continue
+        rows: collections.Counter[str] = collections.Counter()
+        for position in positions:
+            rows[_tidy(names[position])] += counts[position]
+        # Case is all that tells some letters of an alphabet apart.
+        if (are_letters := len(key) == 1 and len(rows) > 1) or notes is None:
+            first, second, *_ = rows if are_letters else (names[at] for at in positions)
+            raise InputError(
+                f"The {what}s {first!r} and {second!r} differ only in letter case or spaces. Spell "
+                "them alike if they are the same. If they are not, rename one or give numbers."
+            )
+        best = max(sorted(rows), key=rows.__getitem__)
+        merges += [f"{names[at]!r} as {best!r}" for at in positions if names[at] != best]
+        for position in positions:
+            kept[position] = best
+    if merges and notes is not None:
+        notes.append(
+            f"Merged {what}s that differ only in letter case or spacing, and read {some(merges)}."
+        )
+    return kept
+
+
+def _refuse_synonyms(names: Sequence[str], what: str) -> None:
+    """Two sources that were joined, one with 1 and 0 and one with yes and no, give four classes."""
+    by_key = {_key(name): name for name in names}
+    pairs = [
+        [key.partition(".")[0], key]
+        for key in by_key
+        if re.fullmatch(r"-?\d+\.0+", key) and key.partition(".")[0] in by_key
+    ]
+    keys = {re.sub(r"^(-?[01])\.0+$", r"\1", key): key for key in by_key}
+    sides = [sorted(keys.keys() & words, key=lambda word: (-len(word), word)) for words in _TRUTHS]
+    others = len(keys) - sum(map(len, sides))
+    for side in sides:
+        # Among many names, or without a whole word, T and Y or 0 and N are letters and digits.
+        has_word = bool(side) and side[0].isalpha() and len(side[0]) > 1
+        all_doubled = not others and min(map(len, sides)) > 1
+        if len(side) > 1 and ((has_word and others <= 2) or all_doubled):
+            pairs.append([keys[word] for word in side[:2]])
+    if pairs:
+        first, second = (by_key[key] for key in pairs[0])
+        raise InputError(
+            f"The {what}s {first!r} and {second!r} may be two ways to write one value. Spell them "
+            "alike if they are the same, or rename one."
+        )
+
+
+def _tidy(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def _key(name: str) -> str:
+    return _tidy(name).casefold()
 
 
 def _name(value: Any) -> str:

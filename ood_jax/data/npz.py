@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ood_jax.data import depth
 from ood_jax.data.dataset import TASKS, Dataset
 from ood_jax.data.names import SPLITS
 from ood_jax.data.pixels import channels_last
@@ -28,7 +29,12 @@ Keys = dict[int | None, str]  # From a split, or None for all rows, to a key of 
 
 
 def read_npz(
-    path: str | os.PathLike, *, label: str | None = None, env: str | None = None, task: str = "auto"
+    path: str | os.PathLike,
+    *,
+    label: str | None = None,
+    env: str | None = None,
+    task: str = "auto",
+    white_level: int | None = None,
 ) -> Dataset:
     """Reads `images` and `labels`, or `x` and `y`, with `env`, `group` and `split` if present.
 
@@ -42,10 +48,13 @@ def read_npz(
         env: The key of the environments [N], if it is not `env`, `envs`, `domain` or `domains`.
         task: As in `Dataset.from_arrays`, but whole numbers under `labels` are always classes
             with "auto".
+        white_level: As in `Dataset.from_arrays`. Under `images`, any integers that go above 255
+            and fit in uint16 are 16-bit images too.
     """
     task = choose(task, TASKS, "task")
+    depth.require_white_level(white_level)
     with _opened(path) as archive:
-        return _read(archive, label, env, task)
+        return _read(archive, label, env, task, white_level)
 
 
 def read_arrays(path: str | os.PathLike) -> dict[str, np.ndarray]:
@@ -70,7 +79,13 @@ def _opened(path: str | os.PathLike) -> Iterator[np.lib.npyio.NpzFile]:
             raise InputError(f"In {file}: {error}") from None
 
 
-def _read(archive: np.lib.npyio.NpzFile, label: str | None, env: str | None, task: str) -> Dataset:
+def _read(
+    archive: np.lib.npyio.NpzFile,
+    label: str | None,
+    env: str | None,
+    task: str,
+    white_level: int | None,
+) -> Dataset:
     keys = _assign(archive.files, {"label": label, "env": env})
     parts = {
         role: {split: _load(archive, key) for split, key in found.items()}
@@ -82,7 +97,8 @@ def _read(archive: np.lib.npyio.NpzFile, label: str | None, env: str | None, tas
         arrays["split"] = np.repeat(np.array(list(rows)), list(rows.values()))
     x, y = arrays["input"], arrays["label"]
     notes: list[str] = []
-    if x.ndim in (3, 4) and (x.dtype == np.uint8 or _stem(keys["input"]) != "x"):
+    are_pixels = x.dtype == np.uint8 or depth.are_deep_images(x.dtype, x.shape)
+    if x.ndim in (3, 4) and (are_pixels or _stem(keys["input"]) != "x"):
         x = _as_images(x, notes)
     if task == "auto" and y.dtype.kind == "f" and (y == np.rint(y)).all():
         if _stem(keys["label"]).endswith(("label", "labels")):
@@ -93,7 +109,13 @@ def _read(archive: np.lib.npyio.NpzFile, label: str | None, env: str | None, tas
     if unused := [key for key in archive.files if key not in used]:
         notes.append(f"Keys that were not used: {', '.join(unused)}.")
     dataset = Dataset.from_arrays(
-        x, y, arrays.get("env"), split=arrays.get("split"), group=arrays.get("group"), task=task
+        x,
+        y,
+        arrays.get("env"),
+        split=arrays.get("split"),
+        group=arrays.get("group"),
+        task=task,
+        white_level=white_level,
     )
     return dataclasses.replace(dataset, notes=(*notes, *dataset.notes))
 
@@ -197,11 +219,13 @@ def _kind(array: np.ndarray) -> str:
 
 
 def _as_images(x: np.ndarray, notes: list[str]) -> np.ndarray:
-    """[N, H, W, C], and uint8 if that loses nothing."""
+    """[N, H, W, C], as uint8 or else uint16 if that loses nothing."""
     if x.dtype != np.uint8 and x.dtype.kind in "iuf" and x.size:
         in_range = x.min() >= 0 and 1 < x.max() <= 255
-        if in_range and np.array_equal(pixels := x.astype(np.uint8), x):
+        if in_range and x.dtype != np.uint16 and np.array_equal(pixels := x.astype(np.uint8), x):
             x = pixels
+        elif x.dtype.kind != "f" and x.min() >= 0 and 1 < x.max() <= depth.FULL:
+            x = x.astype(np.uint16, copy=False)
         else:
             notes.append(f"The images are {x.dtype}, not uint8, so they are not rescaled.")
             x = x if x.dtype.kind == "f" else x.astype(np.float32)

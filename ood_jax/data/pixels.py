@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
+from ood_jax.data import depth
 from ood_jax.errors import InputError
 from ood_jax.host_memory import available_memory
 
@@ -41,28 +42,43 @@ def decode(
     grey: bool = False,
     upright: bool = True,
     crop: tuple[float, float] = (1.0, 1.0),
+    white_level: int = depth.FULL,
 ) -> np.ndarray:
     """One image as uint8 [size, size, 3], or with one channel if `grey`.
 
     It is squashed to a square by bilinear resizing with antialiasing, or keeps its height and width
     if `size` is None. `upright` applies its EXIF rotation. `crop` is the share of the height and of
-    the width that is resized, about the centre.
+    the width that is resized, about the centre. `white_level` is white in a 16-bit image.
     """
     from PIL import Image, ImageOps
 
-    with Image.open(file) as opened:
+    def prepare(opened: "Image.Image") -> None:
         if size is not None:
             # A large JPEG decodes faster at a fraction of its size. The margin keeps it sharp.
             opened.draft(None, (2 * size, 2 * size))
         opened.load()
         if upright:
             ImageOps.exif_transpose(opened, in_place=True)
-        image = _opaque(_eight_bit(opened)).convert("L" if grey else "RGB")
+
+    with Image.open(file) as opened:
+        image = depth.eight_bit(opened, file, white_level, prepare)
+        image = _opaque(image).convert("L" if grey else "RGB")
     if size is not None:
         top, left = image.height * (1 - crop[0]) / 2, image.width * (1 - crop[1]) / 2
         box = left, top, image.width - left, image.height - top
         image = image.resize((size, size), Image.Resampling.BILINEAR, box)
     return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+def peaks(files: Sequence[depth.File], advance: Callable[[int], object]) -> list[int]:
+    """The largest value of each 16-bit image. A broken file is left for `decode` to report."""
+
+    def read(file: depth.File) -> np.ndarray:
+        return np.array(-1 if (peak := depth.peak(file)) is None else peak)
+
+    found = np.full(len(files), -1)
+    fill(found, files, read, advance)
+    return found[found >= 0].tolist()
 
 
 def to_base64(image: np.ndarray, kind: str, **options: int) -> str:
@@ -137,24 +153,6 @@ def _map_in_threads_once_slow(
         slow_in_a_row, done = slow_in_a_row + 1 if is_slow else 0, done + 1
     with concurrent.futures.ThreadPoolExecutor(_threads()) as pool:
         yield from pool.map(work, starts[done:])
-
-
-def _eight_bit(image: "Image") -> "Image":
-    """Scales deep greyscale, which Pillow's own conversion would clip to white."""
-    from PIL import Image
-
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values = np.asarray(image)
-    # These two formats have at most 16 bits, whatever mode Pillow opens them in.
-    sixteen_bit = image.mode.startswith("I;16") or image.format in ("PNG", "PPM")
-    white = 1 if image.mode == "F" else 65535 if sixteen_bit else None
-    if white is None or not (values.min() >= 0 and values.max() <= white):
-        raise ValueError("its pixels have no known range; save it with 8 or 16 bits")
-    scaled = np.rint(values * (255 / white)).astype(np.uint8)
-    if "transparency" in image.info:
-        scaled[values == image.info["transparency"]] = 255
-    return Image.fromarray(scaled)
 
 
 def _opaque(image: "Image") -> "Image":

@@ -24,7 +24,7 @@ class Photos(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def read_shallow_folder(source: Any, size: int) -> Photos | None:
+def read_shallow_folder(source: Any, size: int, white_level: int | None = None) -> Photos | None:
     """A folder whose images lie mostly in it or one folder down; None for any other source."""
     if not isinstance(source, str) or not (root := pathlib.Path(source).expanduser()).is_dir():
         return None
@@ -35,15 +35,18 @@ def read_shallow_folder(source: Any, size: int) -> Photos | None:
         return None
     is_flat = 2 * depths[1] > len(found)
     rows = found if is_flat else [parts for parts in found if len(parts) > 1]
-    files = ImageFiles.of([root.joinpath(*parts) for parts in rows], size)
+    files = ImageFiles.of([root.joinpath(*parts) for parts in rows], size, white_level=white_level)
     loose = len(found) - len(rows)
     notes = (f"Left out {loose:,} images that are in no folder below {root.name}.",) * (loose > 0)
+    notes += files.notes
     tops = [unicodedata.normalize("NFC", parts[0]) for parts in rows]
     if is_flat or len(set(tops)) == 1:
         return Photos(files, notes=notes)
     splits = {top: SPLIT_WORDS.get(re.split(r"[\d_ -]", top.casefold())[0]) for top in set(tops)}
     if len({*splits.values()} - {None}) < 2:  # A train may be a class.
-        return Photos(files, *name_values(np.array(tops, object), "folder"), notes=notes)
+        merges: list[str] = []
+        labels, classes = name_values(np.array(tops, object), "folder", merges)
+        return Photos(files, labels, classes, notes=(*notes, *merges))
     if others := sorted(top for top, code in splits.items() if code is None):
         raise InputError(
             f"Some folders of {root} are named like splits, but not {some(others)}. Move those "

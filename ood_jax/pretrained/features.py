@@ -13,8 +13,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ood_jax.data import pixels
-from ood_jax.data.image_sources import GaussianBlobs, ImageArray, ImageFiles
+from ood_jax.data import depth, pixels
+from ood_jax.data.image_sources import GaussianBlobs, ImageArray, ImageFiles, log_notes
 from ood_jax.digests import array_bytes, program_digest, source_digest, trace_afresh
 from ood_jax.errors import InputError, require_count
 from ood_jax.pretrained.backbone import Backbone
@@ -64,6 +64,7 @@ def extract_features(
     images: Source | np.ndarray | Sequence[str | os.PathLike],
     *,
     image_size: int | None = None,
+    white_level: int | None = None,
     cache: str | os.PathLike | None = None,
     batch_size: int | None = None,
     progress: bool = True,
@@ -73,12 +74,14 @@ def extract_features(
     Args:
         backbone: From `load_resnet`.
         images: Paths, an `ImageFiles`, or uint8 [N, H, W, C], which may be memory-mapped.
+            An array of uint16 is first scaled to uint8 in memory.
         image_size: The side that they are squashed to: by default an `ImageFiles`' own, or 224.
+        white_level: The value that is white in 16-bit images, as in `ImageFiles`.
         cache: A folder; by default, ood_jax_features under XDG_CACHE_HOME or ~/.cache.
         batch_size: Images per device and call; by default, what suits the device.
         progress: Whether to show a bar on standard error.
     """
-    source = _source(images, image_size)
+    source = _source(images, image_size, white_level)
     if not MIN_SIZE <= (side := source.image_size) <= MAX_SIZE:
         raise InputError(
             f"A backbone needs an image_size from {MIN_SIZE} to {MAX_SIZE:,}, not {side}."
@@ -103,13 +106,22 @@ def extract_features(
     return Features(len(source), backbone.network.widths, len(missing), store)
 
 
-def _source(images: object, image_size: int | None) -> Source:
+def _source(images: object, image_size: int | None, white_level: int | None) -> Source:
+    depth.require_white_level(white_level)
+    if isinstance(images, ImageFiles) and white_level is not None:
+        images = dataclasses.replace(images, white_level=white_level)
     if isinstance(images, Source):
         return images if image_size is None else dataclasses.replace(images, image_size=image_size)
     image_size = 224 if image_size is None else image_size
     if isinstance(images, np.ndarray | jax.Array) and images.dtype.kind not in "OU":
-        return ImageArray(np.asarray(images), image_size)
-    return ImageFiles.of(images, image_size)
+        array = np.asarray(images)
+        if array.size and depth.are_deep_images(array.dtype, array.shape):
+            array, notes = depth.scale_array(array, white_level)
+            log_notes(notes)
+        return ImageArray(array, image_size)
+    files = ImageFiles.of(images, image_size, white_level=white_level)
+    log_notes(files.notes)
+    return files
 
 
 def _cache_folder(cache: str | os.PathLike | None) -> pathlib.Path:
@@ -119,7 +131,9 @@ def _cache_folder(cache: str | os.PathLike | None) -> pathlib.Path:
 
 def _model_id(backbone: Backbone, program: str) -> str:
     """A hash of what turns an image into features: the decoding, the program and the weights."""
-    decoder = source_digest("ood_jax.data.image_sources", "ood_jax.data.pixels")
+    decoder = source_digest(
+        "ood_jax.data.image_sources", "ood_jax.data.pixels", "ood_jax.data.depth"
+    )
     checksum = hashlib.sha256(
         f"{program} {decoder} {importlib.metadata.version('pillow')}".encode()
     )

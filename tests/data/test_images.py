@@ -63,6 +63,17 @@ def test_top_folders_are_splits_only_if_all_are_named_so(tmp_path, tops, env_nam
     assert (None if dataset.split is None else dataset.split.tolist()) == split
 
 
+def test_folders_that_differ_in_case_or_spacing_are_one(tmp_path):
+    write(tmp_path, "art/Dog /1.png", "art/nan/1.png", "photo/dog/1.png", "photo/dog/2.png")
+    dataset = read_image_folder(write(tmp_path, "Photo/nan/1.png"), image_size=2)
+    assert (dataset.class_names, dataset.env_names) == (("dog", "nan"), ("art", "photo"))
+    assert (dataset.y.tolist(), dataset.env.tolist()) == ([1, 0, 1, 0, 0], [1, 0, 0, 1, 1])
+    assert [note.split()[:2] for note in dataset.notes] == [
+        ["Merged", "labels"],
+        ["Merged", "environments"],
+    ]
+
+
 def test_both_spellings_of_an_accent_are_one_class(tmp_path):
     write(tmp_path, "a/caf\u00e9/1.png", "a/tea/1.png", "b/cafe\u0301/1.png", "b/tea/1.png")
     assert read_image_folder(tmp_path, image_size=2).y.tolist() == [0, 1, 0, 1]
@@ -77,7 +88,7 @@ def test_both_spellings_of_an_accent_are_one_class(tmp_path):
         (["pacs/a/cat/1.png", "pacs/b/cat/1.png"], "too deep.*CLASS/image.*Did you mean .*pacs"),
         (["pacs/a/cat/1.png", "pacs/b/cat/1.png", "other/dog/1.png"], "too deep"),
         (["a/train/cat/1.png", "a/test/cat/1.png", "b/train/cat/1.png"], "split where its class"),
-        (["a/cat/1.png", "a/dog/1.png", "b/Dog/1.png"], "'Dog' and 'dog' differ only in"),
+        (["a/c/1.png", "a/d/1.png", "b/D/1.png"], "'D' and 'd' differ only in"),
     ],
 )
 def test_a_wrong_layout_is_explained(tmp_path, names, message):

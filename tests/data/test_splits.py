@@ -109,10 +109,10 @@ def test_the_whole_batch_has_each_training_row_once(sampler):
     [
         ((np.eye(3), [0, 1]), r"y must have shape \(3,\)"),
         ((np.eye(2), [1, 1]), "nothing to learn"),
-        ((np.eye(2), ["Cat", "cat"]), "differ only in letter case"),
+        ((np.eye(2), ["C", "c"]), "differ only in letter case"),
         ((np.eye(2), [0.5, np.nan]), "nan in row 1"),
         (([[1], [np.inf]], [0, 1]), "inf in row 1"),
-        ((np.eye(2), [0, 1], ["a", None]), "environment is missing in row 1"),
+        ((np.eye(2), [0, 1], ["a", None]), "env is None in row 1"),
     ],
 )
 def test_unusable_arrays_are_refused(arrays, message):

@@ -357,6 +357,22 @@ def test_arrays_nested_features_and_withheld_labels(root, encoding):
     assert (ages.class_names, ages.y.tolist()) == (None, (ages.x[:, 0] + 0.5).tolist())
 
 
+@pytest.mark.parametrize("encoded", [True, False])
+def test_ten_bit_images_share_one_scale_also_in_the_cache(root, encoded):
+    kind = tfds.features.Image if encoded else tfds.features.Tensor
+    features = {"image": kind(shape=(6, 6, 1), dtype=np.uint16), "label": np.int64}
+    images = [np.full((6, 6, 1), level, np.uint16) for level in (200, 1000)]
+    rows = [
+        {"image": png(image[..., 0]) if encoded else image, "label": label}
+        for label, image in enumerate(images)
+    ]
+    folder = prepare(root, features, {"train": rows})
+    for stated, levels in ((None, [50, 249]), (4095, [12, 62]), (None, [50, 249])):
+        dataset = read_tfds(folder, white_level=stated)
+        assert dataset.x[np.argsort(dataset.y), 0, 0, 0].tolist() == levels
+        assert f"{stated or 1023:,} for white" in dataset.notes[0]
+
+
 def masked_crc32c(content):
     crc = 0xFFFFFFFF
     for byte in content:

@@ -63,6 +63,18 @@ def test_only_what_changed_is_computed_again(backbone, extract, files):
     assert extract(files[:2], other).computed == 2
 
 
+def test_ten_bit_images_get_the_features_of_their_sets_scale(extract, tmp_path):
+    dark = IMAGES[0, :, :, :1].astype(np.uint16) // 2
+    deep, paths = np.stack([dark, 8 * dark]), [tmp_path / "dark.png", tmp_path / "bright.png"]
+    for path, image in zip(paths, deep, strict=True):
+        Image.fromarray(image[..., 0]).save(path)
+    extract(paths[:1])  # Alone it has another scale, whose features must not be reused.
+    right = extract(np.rint(deep / 1023 * 255).astype(np.uint8)).read()
+    assert_allclose(extract(paths).read(), right, atol=1e-5)
+    assert_allclose(extract(deep).read(), right, atol=1e-5)
+    assert extract(paths[:1], white_level=1023).computed == 0
+
+
 def test_swapped_files_of_one_size_and_time_get_their_own_features(extract, tmp_path):
     paths = [tmp_path / "cat.bmp", tmp_path / "dog.bmp"]
     for images in (IMAGES[:2], IMAGES[1::-1], IMAGES[2:4]):

@@ -39,8 +39,8 @@ class Contents:
     notes: list[str]
 
 
-def load(folder: pathlib.Path, size: int) -> Contents | None:
-    """What `save` kept, unless it is damaged or the folder has changed since."""
+def load(folder: pathlib.Path, size: int, white_level: int | None = None) -> Contents | None:
+    """What `save` kept, unless it is damaged or the folder or the stated level has changed."""
     for resized in (None, size):
         # Whatever is wrong with a cache, decoding again puts it right.
         with (
@@ -49,18 +49,18 @@ def load(folder: pathlib.Path, size: int) -> Contents | None:
             np.load(file) as archive,
         ):
             about = json.loads(archive["about"].tobytes())
-            if about.pop("stamp") == _stamp(folder):
+            if about.pop("stamp") == _stamp(folder, white_level):
                 columns = {key: archive[f"arr_{i}"] for i, key in enumerate(about.pop("columns"))}
                 return Contents(archive["x"], columns, **about)
     return None
 
 
-def save(folder: pathlib.Path, contents: Contents) -> None:
+def save(folder: pathlib.Path, contents: Contents, white_level: int | None = None) -> None:
     """Keeps the contents, if the folder can be written to."""
     about: dict[str, Any] = vars(contents) | {"columns": list(contents.columns)}
     x = about.pop("x")
     with contextlib.suppress(OSError), replacing(_path(folder, contents.resized)) as file:
-        text = json.dumps(about | {"stamp": _stamp(folder)}).encode()
+        text = json.dumps(about | {"stamp": _stamp(folder, white_level)}).encode()
         np.savez(file, *contents.columns.values(), x=x, about=np.frombuffer(text, np.uint8))
 
 
@@ -81,8 +81,10 @@ def _path(folder: pathlib.Path, resized: int | None) -> pathlib.Path:
     return folder / (f"{PREFIX}_{resized}px.npz" if resized else f"{PREFIX}.npz")
 
 
-def _stamp(folder: pathlib.Path) -> list:
+def _stamp(folder: pathlib.Path, white_level: int | None) -> list:
     files = sorted(file for file in folder.iterdir() if not file.name.startswith((PREFIX, ".")))
-    decoder = source_digest("ood_jax.data.tfds.records", "ood_jax.data.pixels")
+    decoder = source_digest(
+        "ood_jax.data.tfds.records", "ood_jax.data.pixels", "ood_jax.data.depth"
+    )
     contents = ([file.name, file_digest(file)] for file in files if file.is_file())
-    return [decoder, importlib.metadata.version("pillow"), *contents]
+    return [decoder, importlib.metadata.version("pillow"), int(white_level or 0), *contents]

@@ -3,10 +3,12 @@
 import dataclasses
 import os
 import pathlib
+from typing import Any
 
 import numpy as np
 
 from ood_jax.data.dataset import Dataset
+from ood_jax.data.depth import require_white_level
 from ood_jax.data.names import SPLITS
 from ood_jax.data.tfds import cache, folders
 from ood_jax.errors import InputError, choose, require_count
@@ -21,6 +23,7 @@ def read_tfds(
     label: str | None = None,
     env: str | None = None,
     image_size: int = 64,
+    white_level: int | None = None,
 ) -> Dataset:
     """Reads a TensorFlow Datasets set without TensorFlow. Images are uint8 [N, H, W, C].
 
@@ -35,15 +38,17 @@ def read_tfds(
         label: The feature to predict, if not the set's own target. A nested one is "outer/inner".
         env: The feature that gives the environments, or "split" for TFDS's splits.
         image_size: The side to which images are resized if, and only if, they differ in size.
+        white_level: The value that is white in 16-bit images, as in `ImageFiles`.
     """
     require_count("image_size", image_size)
+    require_white_level(white_level)
     folder, notes = _locate(name, data_dir)
-    contents = cache.load(folder, image_size)
+    contents = cache.load(folder, image_size, white_level)
     if contents is None:
         from ood_jax.data.tfds import records
 
-        contents = records.decode_folder(folder, image_size)
-        cache.save(folder, contents)
+        contents = records.decode_folder(folder, image_size, white_level)
+        cache.save(folder, contents, white_level)
     try:
         return _dataset(contents, label, env, [*notes, *contents.notes])
     except InputError as error:
@@ -114,7 +119,14 @@ def _dataset(
         fate = "were pooled" if env and env != "split" else "are the environments"
         notes.append(f"The splits {', '.join(present)} {fate}.")
     has_split = usual and len(present) > 1 and env != "split"
-    dataset = Dataset.from_arrays(x, columns[label], envs, split=split if has_split else None)
+    dataset = Dataset.from_arrays(
+        x,
+        _as_given(columns[label]),
+        None if envs is None else _as_given(envs),
+        split=split if has_split else None,
+        task="classification" if label in names else "auto",
+    )
+    notes += dataset.notes
 
     if label in names:  # TFDS's numbering is kept, also if a class has no rows.
         y = columns[label].astype(np.int32)
@@ -127,3 +139,10 @@ def _dataset(
         if len(unseen):
             notes.append(f"{len(unseen):,} classes have no rows in the training split.")
     return dataclasses.replace(dataset, notes=tuple(notes))
+
+
+def _as_given(column: np.ndarray) -> Any:
+    """A prepared set cannot be edited, so all its text is taken for names, and none as missing."""
+    import pandas as pd
+
+    return pd.Categorical(column) if column.dtype.kind == "U" else column

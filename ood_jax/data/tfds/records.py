@@ -1,5 +1,6 @@
 """Decodes a prepared folder, in array_record or tfrecord format."""
 
+import functools
 import io
 import itertools
 import json
@@ -13,7 +14,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 from tensorflow_datasets.proto import tf_example_pb2
 
-from ood_jax.data import pixels
+from ood_jax.data import depth, pixels
 from ood_jax.data.names import SPLITS
 from ood_jax.data.tfds.cache import Contents
 from ood_jax.data.tfds.folders import NOTES_KEY
@@ -24,10 +25,10 @@ BATCH = 512
 MAX_TEXT_BYTES = 200  # Longer text is no label, and would pad every row of its column.
 
 
-def decode_folder(folder: pathlib.Path, size: int) -> Contents:
+def decode_folder(folder: pathlib.Path, size: int, white_level: int | None = None) -> Contents:
     """The inputs and every single-valued feature, in the order in which they are stored."""
     try:
-        return _decode(folder, size)
+        return _decode(folder, size, white_level)
     except (InputError, ImportError, MemoryError):
         raise
     except Exception as error:  # TFDS, protobuf and array_record each have their own kinds.
@@ -36,7 +37,7 @@ def decode_folder(folder: pathlib.Path, size: int) -> Contents:
         ) from error
 
 
-def _decode(folder: pathlib.Path, size: int) -> Contents:
+def _decode(folder: pathlib.Path, size: int, white_level: int | None) -> Contents:
     builder = tfds.builder_from_directory(folder)
     info = builder.info
     features = dict(_leaves(info.features))
@@ -48,22 +49,39 @@ def _decode(folder: pathlib.Path, size: int) -> Contents:
 
     x, resized = _allocate(features[key], rows, size, _examples(builder, split_sizes), key)
     values: dict[str, list] = {name: [] for name in features if _is_column(features[name])}
-    examples = _examples(builder, split_sizes)
+    is_encoded, peaks = isinstance(features[key], tfds.features.Image), []
+
+    def batches() -> Iterator[tuple[int, list[Any], list[Any]]]:
+        examples = _examples(builder, split_sizes)
+        for start in itertools.count(0, BATCH):
+            if not (batch := list(itertools.islice(examples, BATCH))):
+                return
+            yield start, batch, [_values(example[key]) for example in batch]
+
+    def fill(start: int, inputs: list[Any], white: int) -> None:
+        read = functools.partial(_input, feature=features[key], resized=resized, white=white)
+        failures = pixels.fill(x[start : start + len(inputs)], inputs, read, bar.update)
+        for row, reason in failures.items():
+            raise ValueError(f"{key} in row {start + row}: {reason}")
+
+    first_white = white_level or depth.FULL
     with progress_bar(f"Reading {info.name}", rows, "rows", shown=True) as bar:
-        start = 0
-        while batch := list(itertools.islice(examples, BATCH)):
-            inputs = [_values(example[key]) for example in batch]
-            failures = pixels.fill(
-                x[start : start + len(batch)],
-                inputs,
-                lambda stored: _input(stored, features[key], resized),
-                bar.update,
-            )
-            for row, reason in failures.items():
-                raise ValueError(f"{key} in row {start + row}: {reason}")
+        for start, batch, inputs in batches():
+            fill(start, inputs, first_white)
+            if is_encoded:
+                files = (io.BytesIO(stored[0]) for stored in inputs)
+                deep = [file for file in files if depth.may_be_deep(file)]
+                peaks += pixels.peaks(deep, lambda count: None)
             for name, column in values.items():
                 column.extend(_scalar(example[name], features[name]) for example in batch)
-            start += len(batch)
+    white, scale_notes = depth.choose_white_level(peaks, white_level)
+    if white != first_white:  # It is known only now, and 8-bit sets are spared a pass to find it.
+        with progress_bar(f"Scaling {info.name}", rows, "rows", shown=True) as bar:
+            for start, _, inputs in batches():
+                fill(start, inputs, white)
+    if x.dtype == np.uint16:
+        x, scale_notes = depth.scale_array(x, white_level)
+    notes += scale_notes
 
     columns = {name: np.array(column) for name, column in values.items() if None not in column}
     class_names = {
@@ -138,8 +156,9 @@ def _allocate(
     """Room for the inputs, and the side to resize them to if they are of mixed sizes."""
     advice = "Prepare a smaller part, or smaller inputs."
     if not isinstance(feature, tfds.features.Image):
-        dtype = np.uint8 if feature.np_dtype == np.uint8 else np.float32
-        return pixels.allocate((rows, *feature.shape), advice, dtype), None
+        shape, dtype = (rows, *feature.shape), feature.np_dtype
+        are_pixels = dtype == np.uint8 or depth.are_deep_images(dtype, shape)
+        return pixels.allocate(shape, advice, dtype if are_pixels else np.float32), None
     height, width, channels = feature.shape
     channels = 1 if channels == 1 else 3
     if height is None or width is None:
@@ -155,11 +174,13 @@ def _values(stored: Any) -> Any:
     return getattr(stored, kind).value if kind else ()
 
 
-def _input(values: Any, feature: Any, resized: int | None) -> np.ndarray:
+def _input(values: Any, feature: Any, resized: int | None, white: int) -> np.ndarray:
     if isinstance(feature, tfds.features.Image):
         # TFDS ignores EXIF rotation, and published numbers come from what it gives.
         grey = feature.shape[-1] == 1
-        return pixels.decode(io.BytesIO(values[0]), resized, grey=grey, upright=False)
+        return pixels.decode(
+            io.BytesIO(values[0]), resized, grey=grey, upright=False, white_level=white
+        )
     if isinstance(values[0], bytes):
         return feature.decode_example_np(values[0])
     return np.array(values).reshape(feature.shape)
