@@ -73,6 +73,18 @@ def from_totals(
     )
 
 
+def measured(values: np.ndarray, is_small: np.ndarray) -> np.ndarray:
+    """Totals or counts [..., D, G], with 0 for each group that `is_small[D, G]`.
+
+    An environment whose groups are all small is one group, which takes the first place.
+
+    >>> measured(np.array([[30, 2], [15, 9]]), np.array([[False, True], [True, True]])).tolist()
+    [[30, 0], [24, 0]]
+    """
+    is_whole = is_small.all(axis=-1, keepdims=True) & (np.arange(is_small.shape[-1]) == 0)
+    return np.where(is_whole, values.sum(axis=-1, keepdims=True), np.where(is_small, 0, values))
+
+
 def benchmark_accuracy(totals: np.ndarray, counts: np.ndarray, groups: Sequence[int]) -> np.ndarray:
     """From totals and counts [..., G]: the worst of these groups, or without any, the mean."""
     if not groups:

@@ -21,8 +21,9 @@ class Sampler:
 
     Attributes:
         kind: "balanced" draws `rows` from each of the E training environments. "group_balanced"
-            does so with each of an environment's groups as likely. "pooled" draws E times `rows`
-            from all training rows alike, into one environment.
+            does so with each of an environment's groups as likely, except that one which the
+            split marks as small keeps its share of the rows. "pooled" draws E times `rows` from
+            all training rows alike, into one environment.
         rows: Per environment.
         whole: Take every training row instead, and ignore the key. `rows` must then be the most
             that an environment of the batch has, and the others are padded.
@@ -52,10 +53,7 @@ class Sampler:
             mask = jnp.arange(self.rows) < sizes[:, None] if self.padded else None
         elif self.kind == "group_balanced":
             key, group_key = jax.random.split(key)
-            present = jnp.argsort(counts == 0, axis=1)
-            choices = jax.random.randint(group_key, shape, 0, (counts > 0).sum(1, keepdims=True))
-            envs = jnp.arange(len(starts))[:, None]
-            groups = envs, present[envs, choices]
+            groups = _draw_groups(group_key, counts, split, shape)
             places = starts[groups] + jax.random.randint(key, shape, 0, counts[groups])
         else:
             places = first + jax.random.randint(key, shape, 0, sizes[:, None])
@@ -76,6 +74,21 @@ class AugmentingSampler(Sampler):
         # Past the keys that the rows are drawn with.
         keys = jax.random.split(jax.random.fold_in(key, 2**16), batch.x.shape[:2])
         return batch._replace(x=jax.vmap(jax.vmap(ops.augment_image))(keys, batch.x))
+
+
+def _draw_groups(
+    key: Array, counts: Array, split: Split, shape: tuple[int, int]
+) -> tuple[Array, Array]:
+    """Indices into the training rows' `counts[E, G]`, which broadcast to that shape."""
+    if split.is_small is None:
+        present = jnp.argsort(counts == 0, axis=1)
+        choices = jax.random.randint(key, shape, 0, (counts > 0).sum(1, keepdims=True))
+        envs = jnp.arange(len(counts))[:, None]
+        return envs, present[envs, choices]
+    is_balanced = ~split.is_small[split.train_envs] & (counts > 0)
+    weights = jnp.where(is_balanced, counts.mean(1, keepdims=True, where=is_balanced), counts)
+    choices = jax.random.categorical(key, jnp.log(weights)[:, None], shape=shape)
+    return jnp.arange(len(counts))[:, None], choices
 
 
 def gather(rows: Rows, split: Split, places: Array) -> Batch:

@@ -30,6 +30,7 @@ class Split(struct.PyTreeNode):
         validation_envs: Those whose validation rows may select, [V]: not held out, and not marked
             for testing without any training row.
         scaling: Fitted on the training rows.
+        is_small: The groups that get no weight of their own, [D, G]; or None.
     """
 
     order: Array
@@ -39,6 +40,7 @@ class Split(struct.PyTreeNode):
     train_envs: Array
     validation_envs: Array
     scaling: Scaling
+    is_small: Array | None = None
 
     @property
     def starts(self) -> Array:
@@ -118,6 +120,16 @@ class Splitter(struct.PyTreeNode):
             validation_envs=self.validation_envs,
             scaling=Scaling.fit(rows, jnp.zeros(n_rows, bool).at[shuffled].set(part == TRAIN)),
         )
+
+
+class SmallGroupsSplitter(struct.PyTreeNode):
+    """A `Splitter` whose splits say which groups are too small to balance, `is_small[D, G]`."""
+
+    splitter: Splitter
+    is_small: Any
+
+    def __call__(self, key: Array, rows: Rows) -> Split:
+        return self.splitter(key, rows).replace(is_small=jnp.asarray(self.is_small))
 
 
 def _given_sizes(dataset: Dataset) -> np.ndarray:

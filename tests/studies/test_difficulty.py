@@ -140,7 +140,10 @@ def test_held_out_images_change_no_scaling_and_max_images_thins_each_environment
         ({"data": None}, "Set data to your images"),
         ({"data": "absent/pacs/x"}, "no file or folder absent/pacs/x"),
         ({"data": (DIGITS.x, DIGITS.y, DIGITS.env % 2)}, "the task 0 has 1"),
-        ({"data": (np.eye(6), [0, 1] * 3, [0, 1, 2] * 2)}, "needs colour or grey images"),
+        (
+            {"data": (np.eye(6), [0, 1] * 3, [0, 1, 2] * 2), "min_rows": 0},
+            "needs colour or grey images",
+        ),
         ({"test_envs": "gray"}, "Did you mean 'grey'"),
         ({"metric": "official"}, "Only a WILDS set"),
         ({"expects": "fmow"}, "settings are for fmow"),

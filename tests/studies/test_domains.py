@@ -259,7 +259,7 @@ FRAME = pd.DataFrame({"age": X[:, 0], "site": ENV, "ill": Y})
         ({"test_envs": "e"}, "Unknown test environment 'e'.*a, b, c, d"),
         ({"test_envs": tuple("abcd")}, "No row is left to train on"),
         ({"data": ONE_ENV}, "one environment"),
-        ({"data": (X, Y, np.arange(400))}, "400 environments"),
+        ({"data": (X, Y, np.arange(400)), "min_rows": 0}, "400 environments"),
         ({"data": (X, Y, np.where(Y, "All", "a"))}, "named 'all'"),
         ({"data": FRAME, "label": "il", "env": "site"}, "'ill'.*age, site, ill"),
         ({"data": FRAME, "label": "ill"}, "Set env.*age, site, ill"),

@@ -61,7 +61,8 @@ def workdir(tmp_path_factory):
     unlabelled = pd.concat([TABLE[:1].assign(ill=None), TABLE])
     (folder / "t.csv").write_text("A title\n\n" + unlabelled.to_csv(sep=";", index=False))
     flags = ["--config.data=t.csv", "--config.label=ill", "--config.groups=site", "--workdir=w"]
-    output = python("-m", "ood_jax.launch", "dro", *flags, "--config.seeds=1", cwd=folder)
+    flags += ["--config.seeds=1", "--config.min_rows=0"]
+    output = python("-m", "ood_jax.launch", "dro", *flags, cwd=folder)
     assert "the duality gap fell" in output
     return folder / "w"
 
@@ -103,6 +104,14 @@ def test_the_summary_and_the_weights_equal_fits_by_scipy(workdir):
         assert_allclose(predicted["probability 1"], special.expit(x @ theta), atol=2e-3)
 
 
+def test_seeds_csv_has_the_held_out_figures_and_leads_with_the_worst_group(workdir):
+    summary, seeds = (pd.read_csv(workdir / name) for name in ("summary.csv", "seeds.csv"))
+    assert seeds.loc[0, ["dataset", "metric"]].tolist() == ["t", "test_worst_group_accuracy"]
+    for task, method, metric, value in seeds[["task", "algorithm", "metric", "value"]].to_numpy():
+        group = "worst" if "worst" in metric else task
+        assert value == means(summary, method, "test_" + metric.rpartition("_")[2])[group]
+
+
 def test_names_stay_text_and_small_groups_are_named(workdir):
     assert "<b>" not in (workdir / "report.html").read_text()
     assert r"a\_b \& c" in (workdir / "table.tex").read_text()
@@ -139,6 +148,7 @@ def test_a_regression_with_own_coefficients_has_its_closed_form_in_its_own_units
     table = pd.DataFrame({"x": 1, "y": [100.0] * 4 + [300, 150.5, 0], "g": list("aaaabba")})
     table["fold"] = ["train"] * 5 + ["test", "val"]
     settings = {"calibration": "A=3000,b=0", "size_adjustment": 200, "l2": 0, "split": "fold"}
+    settings["min_rows"] = 0
     result = dro.calibrated_dro(table, "y", "g", epsilon=1e-5, max_gap=1e-6, **settings, **QUICK)
     bias, summary = 207.75, result.report.data["summary"]
     assert_allclose(result.model.predict(table)["prediction"], bias, rtol=1e-4)
@@ -269,7 +279,7 @@ MANY = pd.DataFrame(
     ],
 )
 def test_a_mistake_is_refused_before_any_training(fields, message, tmp_path):
-    fields = {"data": TABLE, "label": "ill", "groups": "site"} | fields
+    fields = {"data": TABLE, "label": "ill", "groups": "site", "min_rows": 0} | fields
     with pytest.raises(InputError, match=message):
         dro.calibrated_dro(**fields, workdir=tmp_path / "workdir")
     assert not (tmp_path / "workdir").exists()

@@ -3,24 +3,25 @@
 import dataclasses
 from typing import Any
 
+from ood_jax.data.floor import MIN_ROWS
 from ood_jax.errors import InputError, choose, require_number
 from ood_jax.pretrained.loading import DEFAULT
 from ood_jax.studies.backbones import BACKBONE_HELP, CACHE_HELP
 from ood_jax.studies.common import StudyConfig, distinct_names, option, require_counts, settle
 from ood_jax.studies.difficulty.experiment import OPTIMISERS
-from ood_jax.studies.sources import as_path, as_source
+from ood_jax.studies.sources import WHITE_LEVEL_HELP, TableFields, as_path, as_source
 
 METRICS = ("accuracy", "official")
 # The least and the most of each whole number.
 _COUNTS = {
     **dict.fromkeys(("seeds", "steps", "epochs", "batch_size"), (1, None)),
     **dict.fromkeys(("max_images", "image_size"), (1, None)),
-    **dict.fromkeys(("eval_every", "data_seed"), (0, None)),
+    **dict.fromkeys(("eval_every", "data_seed", "min_rows"), (0, None)),
 }
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(StudyConfig):
+class Config(TableFields, StudyConfig):
     """The difficulty study's settings.
 
     In Python, `data` may also be a `Dataset`, a DataFrame or a tuple of arrays `(x, y, env)`,
@@ -40,11 +41,15 @@ class Config(StudyConfig):
     split: str | None = option(None, "A column of train, validation, test. In WILDS: id_val.")
     image_column: str | None = option(None, "A column of image paths, relative to the table.")
     test_envs: tuple[str, ...] = option((), "Each is held out in turn; by default, all.")
+    min_rows: int = option(
+        MIN_ROWS, "An environment with fewer images is listed, but not measured; 0 for none."
+    )
     max_images: int | None = option(None, "The most images of each environment and split.")
     data_seed: int = option(0, "The seed that picks max_images, and makes up digits.")
 
     backbone: Any = option(DEFAULT, BACKBONE_HELP)
     image_size: int = option(224, "The side, in pixels, to resize to.")
+    white_level: int | None = option(None, WHITE_LEVEL_HELP)
     feature_cache: str | None = option(None, CACHE_HELP)
 
     metric: str = option(
@@ -63,7 +68,7 @@ class Config(StudyConfig):
             **distinct_names(self, "env", "test_envs"),
             metric=choose(self.metric, METRICS, "metric"),
             optimiser=choose(self.optimiser, OPTIMISERS, "optimiser"),
-            data=as_source(self.data, "classification"),
+            data=as_source(self.data, "classification", white_level=self.white_level),
             backbone=as_path(self.backbone),
         )
         require_counts(self, _COUNTS)

@@ -30,7 +30,7 @@ def describe(config: Config) -> dict[str, Any]:
 
 class _Plan:
     def __init__(self, config: Config) -> None:
-        name, dataset, found = tasks.load(config)
+        name, dataset, found, small = tasks.load(config)
         require_run_count(2 * len(found), config.seeds)
         backbone, backbone_name = load_backbone(config.backbone, dataset.x)
         self._config, self._dataset, self._widths = config, dataset, backbone.network.widths
@@ -46,6 +46,7 @@ class _Plan:
             "backbone": backbone_name,
             "official": official and official._asdict(),
             "tasks": {task.name: self._describe(task) for task in found},
+            "small_environments": small,
             "notes": dataset.notes,
         }
 

@@ -46,6 +46,10 @@ def report(results: Results) -> Report:
         plots += _plots(found[suffix], probes[-1], name, suffix)
         notes += _equal_accuracies(found[suffix], name)
     tables += [_accuracies(frame, tasks, seeds) for frame in probes if len(frame)]
+    if small := about.get("small_environments"):
+        cells = pd.DataFrame({"environment": [*small], "rows": [f"{n:,}" for n in small.values()]})
+        caption = "These environments have fewer rows than min_rows, and so no probe and no task."
+        tables.append(Table("Too small to measure", caption, cells))
     features = f"Linear probes on {about['backbone']}, at {config['image_size']} pixels."
     return Report(
         title="Task difficulty",

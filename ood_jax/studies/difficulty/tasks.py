@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ood_jax import data
+from ood_jax.data.floor import refuse_small, without_small
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.errors import InputError, choose
 from ood_jax.studies.difficulty.config import Config
@@ -23,16 +24,24 @@ class Task(NamedTuple):
 
 
 class Tasks(NamedTuple):
-    """The rows that some task uses, with image files still on disk."""
+    """The rows that some task uses, with image files still on disk; and the small environments."""
 
     name: str
     dataset: data.Dataset
     tasks: list[Task]
+    small: dict[str, int]
 
 
 def load(config: Config) -> Tasks:
     """One task if the data marks validation or test rows, else one per held-out environment."""
-    dataset = _read(config)
+    whole = _read(config)
+    marked = None if config.test_envs else VALIDATION if np.any(whole.split == VALIDATION) else TEST
+    floored = without_small(whole, config.min_rows, scored=marked)
+    dataset, small = floored.dataset, floored.small
+    if len(dataset.env_names) > MAX_ENVS:
+        raise InputError(
+            f"The data has {len(dataset.env_names):,} environments, and the limit is {MAX_ENVS}."
+        )
     name = source_name(config.data, dataset)
     if config.max_images is not None:
         dataset = _thinned(dataset, config.max_images, config.data_seed)
@@ -42,17 +51,21 @@ def load(config: Config) -> Tasks:
         scored, note = {name: split == part}, f"Probes are scored on the {word} split."
     else:
         names = dataset.env_names
-        chosen = [choose(env, [*names, "all"], "test environment") for env in config.test_envs]
+        known = [*names, *small, "all"]
+        chosen = [choose(env, known, "test environment") for env in config.test_envs]
+        refuse_small(chosen, small, config.min_rows)
         held_out = [env for env in names if env in chosen or "all" in chosen or not chosen]
         scored = {env: dataset.env == names.index(env) for env in held_out}
         note = "A task is named after its held-out environment, on which its probes are scored."
-    tasks = [_task(dataset, task, (split == TRAIN) & ~rows, rows) for task, rows in scored.items()]
+    with floored.explaining():
+        tasks = [_task(dataset, t, (split == TRAIN) & ~rows, rows) for t, rows in scored.items()]
     used = np.flatnonzero(np.any([task.parts <= len(task.envs) for task in tasks], axis=0))
     dataset = dataset if len(used) == len(split) else dataset.take(used)
     return Tasks(
         name,
         dataclasses.replace(dataset, notes=(*dataset.notes, note)),
         [task._replace(parts=task.parts[used]) for task in tasks],
+        small,
     )
 
 
@@ -77,10 +90,6 @@ def _read(config: Config) -> data.Dataset:
         )
     if config.metric == "official" and not dataset.official:
         raise InputError("Only a WILDS set has an official metric. Set metric to accuracy.")
-    if len(dataset.env_names) > MAX_ENVS:
-        raise InputError(
-            f"The data has {len(dataset.env_names):,} environments, and the limit is {MAX_ENVS}."
-        )
     notes = ["The images are made up. Set data for real ones."] * (config.data is None)
     return dataclasses.replace(dataset, notes=(*dataset.notes, *notes))
 

@@ -7,7 +7,9 @@ from typing import Any
 
 from ood_jax.data import Dataset
 from ood_jax.data.dataset import TASKS
+from ood_jax.data.floor import MIN_ROWS, Floored, without_small
 from ood_jax.data.samplers import SAMPLERS
+from ood_jax.data.splits import TEST
 from ood_jax.errors import InputError, choose, require_count, require_number
 from ood_jax.studies.backbones import BACKBONE_HELP, CACHE_HELP
 from ood_jax.studies.common import StudyConfig, distinct_names, listed, option, settle
@@ -15,7 +17,7 @@ from ood_jax.studies.domains.methods import ALGORITHMS, Method, resolve_methods
 from ood_jax.studies.domains.selection import RULES
 from ood_jax.studies.domains.sources import RECIPES, load
 from ood_jax.studies.models import MODELS
-from ood_jax.studies.sources import as_source
+from ood_jax.studies.sources import WHITE_LEVEL_HELP, TableFields, as_source
 
 _CHOICES = {
     "task": TASKS,
@@ -26,7 +28,7 @@ _CHOICES = {
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(StudyConfig):
+class Config(TableFields, StudyConfig):
     """The domains study's settings. With `allow_warm_up`, the defaults are DomainBed's protocol.
 
     In Python, `data` may also be a `Dataset`, a DataFrame or a tuple of arrays `(x, y, env)`.
@@ -53,12 +55,16 @@ class Config(StudyConfig):
     image_size: int | None = option(
         None, "The side, in pixels, to resize to; by default 64, or with a backbone 224."
     )
+    white_level: int | None = option(None, WHITE_LEVEL_HELP)
     task: str = option("auto", f"One of {', '.join(TASKS)}.")
     recipe: str | None = option(None, f"A shift to make from MNIST: {', '.join(RECIPES)}.")
     data_seed: int = option(0, "The seed of the recipe, or of the made-up table.")
 
     test_envs: tuple[str, ...] = option((), "Held out together; by default, each one in turn.")
     in_turn: bool = option(False, "Hold out each of test_envs in runs of its own.")
+    min_rows: int = option(
+        MIN_ROWS, "An environment or group with fewer rows is listed, but not measured; 0 for none."
+    )
     validation_fraction: float = option(0.2, "The share of each environment that validates.")
     selection: tuple[str, ...] = option(("training_domain",), f"Any of {', '.join(RULES)}.")
     allow_warm_up: bool = option(
@@ -93,7 +99,7 @@ class Config(StudyConfig):
         settled["selection"] = tuple(dict.fromkeys(rules))
         settled["algorithms"] = tuple(listed("algorithms", self.algorithms))
         settled["hidden"] = tuple(listed("hidden", self.hidden, minimum=0))
-        settled["data"] = as_source(self.data, settled["task"])
+        settled["data"] = as_source(self.data, settled["task"], white_level=self.white_level)
         if isinstance(self.backbone, str | os.PathLike):
             name = os.fspath(self.backbone)
             settled["backbone"] = None if name.strip().casefold() in ("", "none") else name
@@ -103,6 +109,7 @@ class Config(StudyConfig):
         require_count("image_size", self.side)
         self._check_backbone()
         require_count("data_seed", self.data_seed, minimum=0)
+        require_count("min_rows", self.min_rows, minimum=0)
         require_number("validation_fraction", self.validation_fraction, at_least=0, below=1)
         self.methods  # noqa: B018  # Checked now, before data that may take minutes to load.
 
@@ -137,6 +144,11 @@ class Config(StudyConfig):
         return resolve_methods(self.algorithms, self.hyperparameters, shared)
 
     @functools.cached_property
+    def floored(self) -> Floored:
+        """The data, which is read on first use, and the environments that are too small for it."""
+        return without_small(load(self), self.min_rows, scored=None if self.test_envs else TEST)
+
+    @property
     def dataset(self) -> Dataset:
-        """The data, which is read on first use."""
-        return load(self)
+        """The data that the runs use."""
+        return self.floored.dataset

@@ -110,7 +110,21 @@ def _half_of_validation(rows: Rows, split: Split) -> tuple[Batch, Array]:
     counts, ranks = jnp.minimum((sizes + 1) // 2, most), jnp.arange(most)
     places = starts + ranks * (sizes // counts) + ranks * (sizes % counts) // counts
     mask = ranks < counts
+    if split.is_small is not None:
+        mask = _without_small(mask, split.order.at[places].get(mode="clip"), rows, split.is_small)
     fitted = jnp.where(mask, split.order.at[places].get(mode="clip"), len(rows.y))
     is_fitted = jnp.zeros(len(rows.y), bool).at[fitted].set(True, mode="drop")
     group = jnp.asarray(rows.group).at[fitted].get(mode="clip")
     return gather(rows, split, places)._replace(mask=mask, group=group), is_fitted
+
+
+def _without_small(mask: Array, indices: Array, rows: Rows, is_small: Array) -> Array:
+    """The mask less the rows of small groups, since a refit weighs all groups alike.
+
+    They stay where their environment or their class would have no row without them.
+    """
+    env, group, y = (jnp.asarray(array)[indices] for array in (rows.env, rows.group, rows.y))
+    is_counted = mask & ~(is_small & ~is_small.all(axis=1, keepdims=True))[env, group]
+    y = y if jnp.issubdtype(y.dtype, jnp.integer) else jnp.zeros_like(env)
+    has_class = jnp.isin(y, jnp.where(is_counted, y, -1), method="sort")
+    return is_counted | (mask & ~has_class)

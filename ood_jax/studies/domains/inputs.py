@@ -10,6 +10,7 @@ from jax import Array
 
 from ood_jax.algorithms import Learner, LearnerState
 from ood_jax.data import Rows, Sampler, Split, Splitter
+from ood_jax.data.splits import SmallGroupsSplitter
 from ood_jax.errors import InputError, require_number
 from ood_jax.pretrained import Backbone, FineTuned
 from ood_jax.pytree import Node
@@ -55,7 +56,7 @@ class FineTuningExperiment(Experiment):
 
 
 class _SplitterBesideWeights(Node):
-    splitter: Splitter
+    splitter: Splitter | SmallGroupsSplitter
 
     def __call__(self, key: Array, arrays: tuple[Rows, Backbone]) -> Split:
         return self.splitter(key, arrays[0])
@@ -88,7 +89,7 @@ class Inputs:
         # A backbone's features share a scale, and standardising would blow up those that are rare.
         return rows.replace(standardise=not config.is_frozen)
 
-    def source(self, splitter: Splitter) -> SharedData:
+    def source(self, splitter: Splitter | SmallGroupsSplitter) -> SharedData:
         """The data of the runs with this splitter."""
         if self._config.fine_tune:
             return SharedData((self._rows, self._backbone), _SplitterBesideWeights(splitter))

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from ood_jax.analysis import Summary, select_checkpoint, summarise
-from ood_jax.analysis.groups import GroupMetrics, benchmark_accuracy, from_totals
+from ood_jax.analysis.groups import GroupMetrics, benchmark_accuracy, from_totals, measured
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.studies.common import seed_table
 from ood_jax.studies.domains.schedules import labelled_on_after
 from ood_jax.studies.domains.selection import HeldOut, Part, Test, runs_needed, score
+from ood_jax.studies.domains.small import small_groups
 from ood_jax.sweep import Record, Results
 from ood_jax.sweep.identity import run_id
 from ood_jax.sweep.records import PlannedTrial
@@ -37,12 +38,33 @@ class Setting:
     official: str | None = None  # A benchmark's metric, when its own test rows are scored.
     # By algorithm and field, each draw's step. None if the sweep did not store them.
     schedules: dict[str, dict[str, list[float]]] | None = None
+    # The floor, the rows of the environments under it, and those of each group of the others.
+    min_rows: int = 0
+    small_environments: dict[str, int] = dataclasses.field(default_factory=dict)
+    group_rows: list[list[int]] | None = None
 
     @classmethod
     def of(cls, results: Results) -> "Setting":
         stored = results.about["data"]
         tests = [Test(**{**t, "held_out": tuple(t["held_out"])}) for t in stored["tests"]]
         return cls(**{**stored, "tests": tests})
+
+    @functools.cached_property
+    def is_small(self) -> np.ndarray:
+        """The groups that are too small to measure, [environments, groups]."""
+        if self.group_rows is None:
+            return np.zeros((len(self.environments), len(self.groups)), bool)
+        return small_groups(np.array(self.group_rows), self.min_rows)
+
+    @functools.cached_property
+    def small_names(self) -> dict[tuple[str, str], int]:
+        """The rows of each of those that has any, by its environment and its name."""
+        return {
+            (self.environments[env], self.groups[group]): rows
+            for env, sizes in enumerate(self.group_rows or ())
+            for group, rows in enumerate(sizes)
+            if rows and self.is_small[env, group]
+        }
 
     @property
     def unit(self) -> str:
@@ -110,10 +132,11 @@ class Outcome:
             mean = Part(totals[None, None, part, rest], rows[part, rest]).mean()
             self._others[part, column, envs] = mean.item()
 
-    def by_group(self, envs: list[int]) -> GroupMetrics:
+    def by_group(self, envs: list[int], with_small: bool = True) -> GroupMetrics:
         """Test metrics over these environments' groups. A seed counts if it has them all."""
+        is_left_out = self._setting.is_small[envs] & (not with_small)
         totals, rows, weights = (
-            array[:, envs].reshape(len(array), -1)
+            measured(array[:, envs], is_left_out).reshape(len(array), -1)
             for array in (self._totals, self._rows, self._weights)
         )
         rows = rows * self._is_chosen[:, envs].all(axis=1, keepdims=True)
@@ -121,12 +144,12 @@ class Outcome:
 
     def metrics(self, envs: list[int]) -> dict[str, np.ndarray]:
         """Each metric of summary.csv over these environments, [seeds]."""
-        unit, groups = self._setting.unit, self.by_group(envs)
+        unit, groups = self._setting.unit, self.by_group(envs, with_small=False)
         train, validation = self._others[:, :, envs].mean(axis=-1)
         return {
             **self._official(envs),
             f"test_{unit}": np.mean([self.by_group([env]).pooled for env in envs], axis=0),
-            f"test_pooled_{unit}": groups.pooled,
+            f"test_pooled_{unit}": self.by_group(envs).pooled,
             f"test_worst_group_{unit}": groups.worst,
             f"test_balanced_{unit}": groups.balanced,
             f"test_train_weighted_{unit}": groups.train_weighted,
@@ -153,9 +176,13 @@ class _SeedsRuns:
     """One method's runs on one seed."""
 
     def __init__(
-        self, results: Results, seed: int, draws: dict[HeldOut, list[PlannedTrial]]
+        self,
+        results: Results,
+        setting: Setting,
+        seed: int,
+        draws: dict[HeldOut, list[PlannedTrial]],
     ) -> None:
-        self._sign = -1 if results.about["data"]["is_regression"] else 1
+        self._sign, self._is_small = -1 if setting.is_regression else 1, setting.is_small
         self.records = {
             held_out: [results.records.get(run_id(trial.id, seed)) for trial in trials]
             for held_out, trials in draws.items()
@@ -170,7 +197,8 @@ class _SeedsRuns:
 
     def read(self, held_out: HeldOut, part: int, envs: Sequence[int]) -> Part:
         totals, rows = self._arrays(held_out)
-        return Part(totals[:, :, part, list(envs)], rows[part, list(envs)])
+        envs = list(envs)
+        return Part(totals[:, :, part, envs], rows[part, envs], self._is_small[envs])
 
 
 def select(results: Results, setting: Setting) -> dict[tuple[str, str], Outcome]:
@@ -187,7 +215,7 @@ def select(results: Results, setting: Setting) -> dict[tuple[str, str], Outcome]
     for algorithm, draws in planned.items():
         tests = [(r, t) for r in rules for t in setting.tests if {*runs_needed(r, t)} <= {*draws}]
         for column, seed in enumerate(results.seeds):
-            runs = _SeedsRuns(results, seed, draws)
+            runs = _SeedsRuns(results, setting, seed, draws)
             for rule, test in tests:
                 outcome = outcomes[algorithm, rule]
                 outcome.applies.update(test.tested)
@@ -238,6 +266,9 @@ def tidy_tables(
         "selection": pd.DataFrame(selection, columns=[*keys, *CHOICE_COLUMNS]),
         "seeds": by_seed,
     }
+    if small := setting.small_names:
+        pairs = zip(frames["groups"]["test_env"], frames["groups"]["group"], strict=True)
+        frames["groups"]["too_small"] = [int(pair in small) for pair in pairs]
     return frames if marks else {name: frame.drop(columns=MARK) for name, frame in frames.items()}
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from ood_jax.algorithms import Learner
 from ood_jax.data import AugmentingSampler, Dataset, Sampler, Splitter
-from ood_jax.data.splits import TEST, TRAIN, VALIDATION
+from ood_jax.data.floor import floor_of, refuse_small
+from ood_jax.data.splits import TEST, TRAIN, VALIDATION, SmallGroupsSplitter
 from ood_jax.errors import InputError, choose
 from ood_jax.studies.common import kept_plan
 from ood_jax.studies.domains import schedules
@@ -17,8 +18,9 @@ from ood_jax.studies.domains.idle import why_idle
 from ood_jax.studies.domains.inputs import Inputs
 from ood_jax.studies.domains.methods import Method
 from ood_jax.studies.domains.selection import LEAVE_ONE_OUT, OFFICIAL, HeldOut, Test, also_held_out
+from ood_jax.studies.domains.small import small_groups
 from ood_jax.studies.sources import source_name
-from ood_jax.sweep import Trial
+from ood_jax.sweep import SharedData, Trial
 from ood_jax.sweep.plan import require_run_count
 
 MAX_ENVS = 256
@@ -49,19 +51,27 @@ class _Plan:
         self._schedules: dict[str, dict[str, list[float]]] = {}
         self._tests = tests = _tests(config, self.dataset)
         group, group_names = self._groups()
+        floor, shape = floor_of(self.dataset, config.min_rows), (-1, len(group_names))
+        cells, envs = self.dataset.env * len(group_names) + group, self.dataset.env_names
+        sizes = np.bincount(cells, minlength=len(envs) * len(group_names)).reshape(shape)
+        self._is_small = small_groups(sizes, floor)
+        if floor < config.min_rows and small_groups(sizes, config.min_rows).any():
+            self.notes.append("min_rows does not apply to a benchmark, so all of its groups count.")
         self._splitter = functools.cache(self._make_splitter)
-        for test in tests:
-            self._require_rows(test)
+        with config.floored.explaining():
+            for test in tests:
+                self._require_rows(test)
         extra = {test: self._left_out_too(test) for test in tests}
         runs = len({*tests, *itertools.chain.from_iterable(extra.values())})
         require_run_count(runs * len(config.methods) * config.draws, config.seeds)
         self._inputs = inputs = Inputs(config, group, len(group_names))
-        self._source = functools.cache(lambda held_out: inputs.source(self._splitter(held_out)))
+        self._source = functools.cache(self._make_source)
         self._model = functools.cache(inputs.model)
         for method in config.methods:
             self._add(method, extra)
         if not self.trials:
-            raise InputError(f"Nothing to run. {self.notes[-1].removeprefix('n/a: ')}")
+            with config.floored.explaining():
+                raise InputError(f"Nothing to run. {self.notes[-1].removeprefix('n/a: ')}")
         self.notes += inputs.notes
         official = self.dataset.official if tests == [()] else None
         self.about = {
@@ -71,6 +81,9 @@ class _Plan:
             "groups": group_names,
             "is_regression": self.dataset.class_names is None,
             "rows": len(self.dataset.x),
+            "min_rows": floor,
+            "small_environments": config.floored.small,
+            "group_rows": sizes.tolist(),
             "samplers": {method.name: method.shared["sampler"] for method in config.methods},
             "schedules": self._schedules,
             "tests": [self._describe_test(test) for test in tests],
@@ -97,6 +110,11 @@ class _Plan:
         # A run that only selects must not score the marked rows that the table reports.
         hides_test = self._tests == [()] and held_out != ()
         return Splitter.of(self.dataset, held_out, fraction, hides_test)
+
+    def _make_source(self, held_out: HeldOut, marks_small: bool) -> SharedData:
+        splitter = self._splitter(held_out)
+        marked = SmallGroupsSplitter(splitter, self._is_small)
+        return self._inputs.source(marked if marks_small else splitter)
 
     def _names(self, envs: HeldOut) -> str:
         return ", ".join(self.dataset.env_names[env] for env in envs)
@@ -181,6 +199,9 @@ class _Plan:
         for held_out in needed:
             sampler = self._sampler(method, held_out)
             self._remark(method, learners[0], held_out)
+            # Other runs do not depend on min_rows, and so are kept when it changes.
+            balances = sampler.kind == "group_balanced" or learners[0].fits_validation
+            source = self._source(held_out, balances and bool(self._is_small.any()))
             for draw, learner in enumerate(learners):
                 labels = {
                     "algorithm": method.name,
@@ -192,7 +213,7 @@ class _Plan:
                     "hyperparameters": method.hyperparameters(learner),
                 }
                 run = self._inputs.experiment(learner, sampler)
-                self.trials.append(Trial(run, self._source(held_out), labels))
+                self.trials.append(Trial(run, source, labels))
 
     def _n_envs(self, method: Method, held_out: HeldOut) -> int:
         return (
@@ -247,14 +268,17 @@ def _tests(config: Config, dataset: Dataset) -> list[HeldOut]:
         raise InputError(f"The data has {len(names):,} environments, and the limit is {MAX_ENVS}.")
     if any(name.casefold() == "all" for name in names):
         raise InputError("No environment may be named 'all', which is the mean's name. Rename it.")
-    chosen = [choose(name, [*names, "all"], "test environment") for name in config.test_envs]
+    small = config.floored.small
+    chosen = [choose(env, [*names, *small, "all"], "test environment") for env in config.test_envs]
+    refuse_small(chosen, small, config.min_rows)
     if not chosen and dataset.split is not None and (dataset.split == TEST).any():
         return [()]
     if len(names) < 2:
-        raise InputError(
-            f"The data has one environment ({names[0]}), so none can be held out. Name the "
-            "environments with env, or mark test rows with split and leave test_envs unset."
-        )
+        with config.floored.explaining():
+            raise InputError(
+                f"The data has one environment ({names[0]}), so none can be held out. Name the "
+                "environments with env, or mark test rows with split and leave test_envs unset."
+            )
     if not chosen or "all" in chosen:
         return [(env,) for env in range(len(names))]
     envs = sorted({names.index(name) for name in chosen})

@@ -21,6 +21,7 @@ from ood_jax.studies.domains.outcomes import (
     tidy_tables,
 )
 from ood_jax.studies.domains.selection import RULES
+from ood_jax.studies.domains.small import small_notes, small_tables
 from ood_jax.sweep import Results
 
 _MAX_GROUP_COLUMNS = 40
@@ -41,11 +42,17 @@ def report(results: Results) -> Report:
         title="Domain generalisation",
         results=results,
         data=tidy_tables(outcomes, setting, results.seeds, marks),
-        tables=[*headlines, *(t for p in pages for t in p.details()), *_schedules(setting)],
+        tables=[
+            *headlines,
+            *(table for page in pages for table in page.details()),
+            *small_tables(setting),
+            *_schedules(setting),
+        ],
         plots=[plot for page in pages for plot in page.plots()],
         notes=[
             _samplers(setting),
             *setting.notes,
+            *small_notes(setting),
             *_warm_ups(setting, marks),
             *_overflows(outcomes),
         ],
@@ -207,7 +214,10 @@ class _Page:
         caption = "By environment and group. A group without test rows is left out."
         if len(shown) < len(counts):
             caption += f" The first {len(shown)} of {len(counts):,}; groups.csv has all."
-        frame = pd.DataFrame(cells, columns=["algorithm", *(f"{e}: {g}" for e, g in shown)])
+        names = [
+            f"{e}: {g}" + " (too small)" * ((e, g) in self._setting.small_names) for e, g in shown
+        ]
+        frame = pd.DataFrame(cells, columns=["algorithm", *names])
         return [self._table(f"Test {self._unit} of each group", caption, frame)]
 
     def plots(self) -> list[Plot]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ood_jax.analysis.groups import benchmark_accuracy, from_totals
+from ood_jax.analysis.groups import benchmark_accuracy, from_totals, measured
 from ood_jax.data.splits import TEST, VALIDATION
 
 HeldOut = tuple[int, ...]
@@ -31,6 +31,7 @@ class Part(NamedTuple):
 
     totals: np.ndarray  # [draws, checkpoints, environments, groups]; NaN for a diverged run
     rows: np.ndarray  # [environments, groups]
+    is_small: np.ndarray | None = None  # Too small to be the worst, [environments, groups]
 
     def mean(self) -> np.ndarray:
         """The mean of the environments' means, [draws, checkpoints]."""
@@ -38,9 +39,10 @@ class Part(NamedTuple):
 
     def worst(self) -> np.ndarray:
         """The mean in the worst group of any environment, [draws, checkpoints]."""
-        return from_totals(
-            self.totals.reshape(*self.totals.shape[:2], -1), self.rows.ravel(), 1
-        ).worst
+        totals, rows = self.totals, self.rows
+        if self.is_small is not None:
+            totals, rows = measured(totals, self.is_small), measured(rows, self.is_small)
+        return from_totals(totals.reshape(*totals.shape[:2], -1), rows.ravel(), 1).worst
 
 
 class Test(NamedTuple):

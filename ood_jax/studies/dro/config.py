@@ -7,11 +7,13 @@ from typing import Any
 from ood_jax.algorithms.calibrated.problem import LOSSES
 from ood_jax.algorithms.calibrated.rounds import UPDATES
 from ood_jax.data.dataset import TASKS
+from ood_jax.data.floor import MIN_ROWS
 from ood_jax.errors import InputError, choose, require_count, require_number
 from ood_jax.studies.common import StudyConfig, distinct_names, listed, option, settle
 from ood_jax.studies.dro.audit import AUDITS
+from ood_jax.studies.dro.floor import measurable
 from ood_jax.studies.dro.table import GroupedTable, load
-from ood_jax.studies.sources import as_path
+from ood_jax.studies.sources import TableFields, as_path
 from ood_jax.studies.values import convert
 
 MODELS = ("linear", "mlp")
@@ -19,7 +21,7 @@ _AT_LEAST_ZERO = ("l2", "size_adjustment", "epsilon", "max_gap", "tie_tolerance"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(StudyConfig):
+class Config(TableFields, StudyConfig):
     """The dro study's settings.
 
     In Python, `data` may also be a DataFrame, `model` a model or a function from the number of
@@ -38,6 +40,9 @@ class Config(StudyConfig):
     split: str | None = option(None, "A column that marks rows as train, validation or test.")
     ignore: tuple[str, ...] = option((), "Columns that are no features.")
     task: str = option("auto", f"One of {', '.join(TASKS)}.")
+    min_rows: int = option(
+        MIN_ROWS, "A group with fewer rows is listed, but not fitted or measured; 0 for none."
+    )
     test_fraction: float = option(0.2, "The share of each group to hold out; 0 fits all rows.")
     data_seed: int = option(0, "The seed of the made-up table.")
 
@@ -76,11 +81,26 @@ class Config(StudyConfig):
         if self.draws != 1:
             raise InputError(f"This study searches nothing, so draws is 1, not {self.draws}.")
         require_count("data_seed", self.data_seed, minimum=0)
+        require_count("min_rows", self.min_rows, minimum=0)
         require_number("test_fraction", self.test_fraction, at_least=0, below=1)
         for name in _AT_LEAST_ZERO:
             require_number(name, getattr(self, name), at_least=0, below=1e30)
 
     @functools.cached_property
-    def table(self) -> GroupedTable:
+    def whole_table(self) -> GroupedTable:
         """The data, which is read on first use."""
         return load(self)
+
+    @functools.cached_property
+    def _measurable(self) -> tuple[GroupedTable, dict[str, int]]:
+        return measurable(self.whole_table, self.min_rows)
+
+    @property
+    def table(self) -> GroupedTable:
+        """The data that is fitted, which lacks the groups of under `min_rows` rows."""
+        return self._measurable[0]
+
+    @property
+    def small_groups(self) -> dict[str, int]:
+        """The rows of each group that `table` lacks."""
+        return self._measurable[1]

@@ -32,7 +32,7 @@ def row_weights(config: Config, record: Record) -> pd.DataFrame:
     """The `group`, `split` and `weight` of each of the table's rows, in its order.
 
     A row of group k weighs N w_k / n_k, counting training rows, so that their weighted mean loss
-    is the mixture's. A row without a label weighs 0.
+    is the mixture's. A row without a label, or of a group that is too small, weighs 0.
     """
     plan, (dataset, *_, length) = plan_of(config), config.table
     counts, source = np.array(plan.about["counts"][0]), plan.trial.data
@@ -42,9 +42,11 @@ def row_weights(config: Config, record: Record) -> pd.DataFrame:
     split[np.asarray(held_out(source, jax.random.key(record.seed)))] = "test"
     if dataset.split is not None:
         split[dataset.split == TEST] = "unused"
-    names = np.array(dataset.env_names, object)
-    columns = {"group": names[dataset.env], "split": split, "weight": weights[dataset.env]}
-    frame = pd.DataFrame(columns, index=dataset.positions).reindex(
-        pd.RangeIndex(length, name="row")
-    )
+    whole = config.whole_table.dataset
+    columns = {
+        "group": pd.Series(np.array(whole.env_names, object)[whole.env], whole.positions),
+        "split": pd.Series(split, dataset.positions),
+        "weight": pd.Series(weights[dataset.env], dataset.positions),
+    }
+    frame = pd.DataFrame(columns, index=pd.RangeIndex(length, name="row"))
     return frame.fillna({"group": "", "split": "unused", "weight": 0.0})

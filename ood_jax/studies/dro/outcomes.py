@@ -10,6 +10,7 @@ import pandas as pd
 from ood_jax.algorithms import CalibratedDRO
 from ood_jax.analysis import Summary, summarise
 from ood_jax.analysis.groups import from_totals
+from ood_jax.studies.common import seed_table
 from ood_jax.studies.dro.audit import Slice, checked_slices
 from ood_jax.studies.dro.calibration import rule_of
 from ood_jax.studies.dro.experiment import ALONE, DRO, ERM
@@ -32,6 +33,8 @@ class Setting:
     is_convex: bool
     conditions: list[str]
     notes: list[str]
+    name: str = "data"
+    small_groups: dict[str, int] = dataclasses.field(default_factory=dict)  # With their rows.
 
 
 class Outcomes:
@@ -95,10 +98,11 @@ class Outcomes:
         return rounds[rounds > 0].astype(int), weights[rounds > 0], worst[rounds > 0]
 
     def tidy_tables(self) -> dict[str, pd.DataFrame]:
-        """summary.csv, groups.csv, stops.csv, rounds.csv and audit.csv."""
+        """summary.csv, seeds.csv, groups.csv, stops.csv, rounds.csv and audit.csv."""
         keys = ["method", "group", "metric"]
         if not self.seeds:
-            return {"summary": pd.DataFrame(columns=[*keys, *Summary._fields])}
+            summary_alone = pd.DataFrame(columns=[*keys, *Summary._fields])
+            return {"summary": summary_alone, "seeds": seed_table([], [])}
         groups = self.setting.groups
         summary = [
             (method, group, name, *statistics)
@@ -118,6 +122,7 @@ class Outcomes:
         ]
         return {
             "summary": pd.DataFrame(summary, columns=[*keys, *Summary._fields]),
+            "seeds": self._by_seed(),
             "groups": self._groups(),
             "stops": self.stops(),
             "rounds": pd.DataFrame(
@@ -138,6 +143,24 @@ class Outcomes:
             columns[f"{method}_certificate"] = self["certificate"][:, model]
             columns[f"{method}_tied"] = self["tied"][:, model].astype(int)
         return pd.DataFrame(columns)
+
+    def _by_seed(self) -> pd.DataFrame:
+        """The held-out figures, named as in the domains study. A group is a task."""
+        groups = self.setting.groups
+        kinds = [kind for kind in ("accuracy", "risk", "regret") if f"test_{kind}" in self.metrics]
+        columns = [
+            (ALL, "test_worst_group", len(groups)),
+            (ALL, "test_pooled", len(groups) + 1),
+            *((groups[column], "test", column) for column, n in enumerate(self.counts[1]) if n),
+        ]
+        cells = [
+            (self.setting.name, task, method, "", f"{prefix}_{kind}", values[:, model, column])
+            for task, prefix, column in columns
+            for kind in kinds
+            for values in [self.metrics[f"test_{kind}"]]
+            for method, model in METHODS.items()
+        ]
+        return seed_table(self.seeds, cells)
 
     def _groups(self) -> pd.DataFrame:
         n_seeds, groups = len(self.seeds), self.setting.groups

@@ -17,6 +17,7 @@ from ood_jax.studies.dro.config import Config
 from ood_jax.studies.dro.experiment import CrossFittedExperiment, DROExperiment
 from ood_jax.studies.dro.holdout import Holdout
 from ood_jax.studies.models import build_model
+from ood_jax.studies.sources import source_name
 from ood_jax.sweep import SharedData, Trial
 
 # A network's fits never settle, so each round moves it a little way.
@@ -71,7 +72,8 @@ class _Plan:
         )
         self.problem = problem.replace(l2=float(config.l2))
         rule = rule_of(config.calibration)
-        offsets = own_coefficients(config.calibration, dataset.env_names)
+        every = config.whole_table.dataset.env_names
+        offsets = own_coefficients(config.calibration, dataset.env_names, every)
         offsets = offsets + np.asarray(alg.size_adjustment(counts[0], config.size_adjustment))
         conditions, condition_names = self._conditions
         experiment = (CrossFittedExperiment if rule == "cross_fitted" else DROExperiment)(
@@ -87,7 +89,9 @@ class _Plan:
         rows = Rows.of(dataset, np.zeros_like(dataset.env), 1)
         self.trial = Trial(experiment, SharedData(rows, Holdout.of(splitter, counts)))
         self.about = {
+            "name": source_name(config.data, dataset),
             "groups": dataset.env_names,
+            "small_groups": config.small_groups,
             "counts": counts.tolist(),
             "one_class": self._groups_of_one_class(),
             "is_regression": not classes,

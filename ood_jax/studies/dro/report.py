@@ -46,11 +46,17 @@ def report(results: Results) -> Report:
         title="Calibrated DRO",
         results=results,
         data=outcomes.tidy_tables(),
-        tables=tables,
+        tables=[*tables, *_small(outcomes.setting.small_groups)],
         plots=plots(outcomes) if outcomes.seeds else [],
         notes=notes,
         headlines=len(tables),
     )
+
+
+def _small(groups: dict[str, int]) -> list[Table]:
+    caption = "These groups have fewer rows than min_rows. No model was fitted or scored on them."
+    cells = pd.DataFrame({"group": [*groups], "rows": [f"{rows:,}" for rows in groups.values()]})
+    return [Table("Too small to measure", caption, cells)] if groups else []
 
 
 class _Page:

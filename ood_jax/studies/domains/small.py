@@ -1,0 +1,50 @@
+"""The groups that are too small to measure, and what the report says of them."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from ood_jax.analysis import Table
+from ood_jax.data.floor import count_rows
+from ood_jax.errors import some
+
+if TYPE_CHECKING:
+    from ood_jax.studies.domains.outcomes import Setting
+
+_NAMES_SHOWN = 10
+
+
+def small_groups(sizes: np.ndarray, min_rows: int) -> np.ndarray:
+    """Which groups are under the floor, from their rows in the data, [D, G].
+
+    An empty group counts only beside another that is small, so ordinary data has none.
+    """
+    is_under = sizes < min_rows
+    return is_under & (is_under & (sizes > 0)).any(axis=1, keepdims=True)
+
+
+def small_notes(setting: "Setting") -> list[str]:
+    """On small groups. The data's own notes tell of small environments."""
+    if not (small := setting.small_names):
+        return []
+    names = [f"{env}: {group} ({count_rows(rows)})" for (env, group), rows in small.items()]
+    note = (
+        f"Too small to measure, with under {setting.min_rows:,} rows (min_rows): the "
+        f"group{'s' * (len(names) > 1)} {some(names, _NAMES_SHOWN)}. Such rows train, and count in "
+        "their environment's score, but in no worst, balanced or train-weighted figure."
+    )
+    if whole := [setting.environments[e] for e in np.flatnonzero(setting.is_small.all(axis=1))]:
+        note += f" An environment with no larger group counts as one group: {some(whole)}."
+    return [note]
+
+
+def small_tables(setting: "Setting") -> list[Table]:
+    """Every environment and group that is under the floor, if any is."""
+    rows = [
+        *((env, "", size, "left out") for env, size in setting.small_environments.items()),
+        *((*key, size, "in its environment only") for key, size in setting.small_names.items()),
+    ]
+    cells = pd.DataFrame(rows, columns=["environment", "group", "rows", "counted"])
+    caption = f"These have under {setting.min_rows:,} rows in the data, which min_rows sets."
+    return [Table("Too small to measure", caption, cells.astype(str))] if rows else []
