@@ -54,20 +54,22 @@ def test_table_3_9(capsys):
     "text",
     [
         "Results\n\nMethod;birds;faces\nERM;72,5;47\n;;\nIRM;77;51,25\nGroup DRO;70;88\n",
-        "algorithm,birds,faces,Avg.\nERM,72.5%,47 %,1\nIRM,77†,**51.25**,1\nGroup DRO,70*,88,1\n",
-        "Algorithm\tbirds\tfaces\nERM\t72.5\t47\nIRM\t77\t51.25\nGroup DRO\t70\t88\nMean\t1\t1\n",
+        "algorithm,birds,faces,Avg.\nERM,72.5%,47 %,59.8\nIRM,77†,**51.25**,64.1\n"
+        "Group DRO,70*,88,79\n",
+        "Algorithm\tbirds\tfaces\nERM\t72.5\t47\nIRM\t77\t51.25\nGroup DRO\t70\t88\n"
+        "Mean\t73.2\t62.1\n",
         "algorithm,task,accuracy\nERM,birds,72.5\nerm,faces,47\nIRM,Birds,77\nIRM,faces,51.25\n"
         "Group DRO,birds,70\ngroup_dro,faces,88\n",
         "algorithm,seed,birds,faces\nERM,0,72,47\nERM,1,73,\nIRM,0,77,51.25\nGroup DRO,5,70,88\n",
         "algorithm,seed,birds,faces\nERM,0,72.5,47\nERM,std,1,1\n"
         "IRM,0,77,51.25\nGroup DRO,0,70,88\n",
-        "algorithm,birds_mean,birds_std,faces_mean,faces_std,avg_acc,std\nERM,72.5,2,47,2,3,3\n"
-        "IRM,77,2,51.25,2,3,3\nGroup DRO,70,2,88,2,3,3\n",
-        "algorithm,dataset,model,val_acc,std,mean\n" + LONG.format(birds="r,9,2,", faces="r,9,2,"),
+        "algorithm,birds_mean,birds_std,faces_mean,faces_std,avg_acc,std\nERM,72.5,2,47,2,59.8,3\n"
+        "IRM,77,2,51.25,2,64.1,3\nGroup DRO,70,2,88,2,79,3\n",
+        "algorithm,dataset,model,n,std,mean\n" + LONG.format(birds="r,9,2,", faces="r,9,2,"),
         "algorithm,birds,faces,Remarks\nERM,72.5,47,run 2\nIRM,77,51.25,\nGroup DRO,70,88,ok\n",
         "algorithm,task,metric,value\n"
-        + LONG.format(birds="worst,", faces="mean,")
-        + "ERM,birds,other,3\nERM,Avg,mean,3\n",
+        + LONG.format(birds="acc,", faces="accuracy,")
+        + "ERM,birds,val_acc,3\n",
     ],
 )
 def test_tables_as_people_write_them(text):
@@ -150,7 +152,6 @@ def test_names_stay_text(tmp_path):
         ({"weights": "task,difficulty\nbirds,66\nfaces,0.39\n"}, "mix percentages"),
         ({"difficulty": {"task": ["birds"], "difficulty": [1, 2]}}, "as long as"),
         ({"text": CLEAN.replace("51.25", "51 2.5")}, "'51 2.5', .* is no number"),
-        ({"text": "algorithm,task,top1\nerm,a,5\nirm,a,6\n"}, "needs one named value"),
         (
             {"text": "algorithm,task,seed,metric,value\nerm,a,0,test_acc,85\nx,a,0,test_acc,.9\n"},
             "mixed with",
@@ -248,6 +249,19 @@ def test_domainbed_folders(rule, tmp_path):
     assert "1 damaged" in report.to_markdown()
     parts = data(ranked(results="sweep", selection=rule, by="environment", tasks="vlcs/env2"))
     assert_allclose(parts["means"], expected[1, :, :, 2].mean(axis=1, keepdims=True))
+
+
+def test_a_domainbed_sweep_of_one_algorithm_gives_its_results(tmp_path):
+    domainbed_sweep(tmp_path / "sweep")
+    both = data(ranked(results="sweep"))
+    for job in tmp_path.glob("sweep/?-1-*"):
+        shutil.rmtree(job)
+    report = ranked(results="sweep")
+    assert (data(report)["means"], data(report)["errors"]) == (
+        both["means"][:1],
+        both["errors"][:1],
+    )
+    assert "±" in report.to_markdown(tables=report.headlines)
 
 
 def test_a_dataset_needs_every_environment_and_one_unit(tmp_path):

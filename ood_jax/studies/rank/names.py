@@ -1,7 +1,8 @@
 """Names of algorithms and tasks, as different sources spell them."""
 
 import re
-from collections.abc import Collection
+import shlex
+from collections.abc import Collection, Iterable
 
 from ood_jax.errors import unknown
 
@@ -24,3 +25,18 @@ def find(name: str, choices: Collection[str], what: str) -> str:
         if folded(choice) == folded(name):
             return choice
     raise unknown(name, choices, what)
+
+
+def is_among(name: str, names: Collection[str]) -> bool:
+    """Whether one of `names` is spelt like `name`."""
+    return folded(name) in map(folded, names)
+
+
+def flag(field: str, names: Iterable[str]) -> str:
+    """The flag that sets a field to these names, quoted so that it can be pasted into a shell.
+
+    >>> flag("ignore", ["Params (M)"])
+    "--config.ignore='Params (M)'"
+    """
+    items = (f'"{name}"' if "," in name else name for name in dict.fromkeys(names))
+    return f"--config.{field}={shlex.quote(','.join(items))}"

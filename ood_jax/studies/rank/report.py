@@ -26,6 +26,7 @@ def report(results: Results) -> Report:
         [
             (one, other, rank_agreement(rankings[one]["ranks"], rankings[other]["ranks"]))
             for one, other in itertools.combinations(rankings, 2)
+            if len(names) > 1
         ],
         columns=["ranking", "other", "kendall_tau"],
     )
@@ -59,7 +60,9 @@ def report(results: Results) -> Report:
     caption += " The score has none." * (has_intervals and "score" in rankings)
     plots = [Plot("ranks", caption, _figure(data, order[:_MAX_PLOTTED]))]
     shown = [*tables, _inputs(data, order)]
-    return Report("Rankings", results, frames, shown, plots, _notes(data), len(tables))
+    return Report(
+        "Rankings", results, frames, shown, plots, _notes(data), len(tables) + (len(names) == 1)
+    )
 
 
 def _interval(ranking: dict[str, Any], row: int) -> list[int | None]:
@@ -92,7 +95,7 @@ def _side_by_side(data: dict[str, Any], order: list[int]) -> Table:
             for row in order
         ]
     caption = f"Tasks: {some(data['tasks'], 12)}."
-    caption += " Lower results are better." * data["lower_is_better"]
+    caption += f" {'Lower' if data['lower_is_better'] else 'Higher'} results are better."
     if data["baseline"]:
         caption += (
             f" The score counts wins less losses against {data['baseline']}, beyond its error "

@@ -1,19 +1,18 @@
 """From the sources' results to a full table of algorithms by tasks, in one unit."""
 
 import dataclasses
-import re
 
 import numpy as np
 import pandas as pd
 
 from ood_jax.errors import InputError, some
+from ood_jax.studies.rank import metrics, words
 from ood_jax.studies.rank.config import Config
-from ood_jax.studies.rank.names import find, folded
+from ood_jax.studies.rank.names import find, flag, folded
 from ood_jax.studies.rank.sources import read_all
-from ood_jax.studies.rank.tables import UNNAMED
+from ood_jax.studies.rank.tables import UNNAMED, WHOLE
 
 MAX_CELLS = 10_000
-_LOWER_IS_BETTER = re.compile(r"(^|[\s_])(err|error|r?mse|mae|loss)($|[\s_])", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +42,19 @@ def load(config: Config, notes: list[str]) -> Scores:
     frame = _with_tasks(frame, config.by, notes)
     _refuse_repeats(frame, ["dataset", "env"])
     frame = _chosen(frame.assign(task=_spelt_alike(frame["task"])), "task", config.tasks)
-    lower_is_better = _direction(frame, config.lower_is_better, notes)
+    if fault := next(filter(None, frame["fault"]), None):
+        raise InputError(fault)
+    metrics.require_one_metric(frame, config, notes)
+    lower_is_better = metrics.is_lower_better(frame, config, notes)
+    if len(early := frame[frame["in_warm_up"]]):
+        notes.append(
+            f"Some results of {some(early['algorithm'].unique(), 12)} are from checkpoints in the "
+            "method's warm-up, where it had not yet begun to act."
+        )
     frame = _dataset_means(_in_one_unit(frame, config.unit, notes))
     _refuse_repeats(frame, ["task"])
     algorithms, tasks = [*dict.fromkeys(frame["algorithm"])], [*dict.fromkeys(frame["task"])]
-    if len(algorithms) < 2:
+    if len(algorithms) < 2 and (config.algorithms or not frame["is_ours"].all()):
         raise InputError(f"A ranking needs two algorithms, and there is only {algorithms[0]}.")
     if len(algorithms) * len(tasks) > MAX_CELLS:
         raise InputError(
@@ -58,8 +65,8 @@ def load(config: Config, notes: list[str]) -> Scores:
     filled = set(zip(present["algorithm"], present["task"], strict=True))
     if empty := [f"{a} on {t}" for a in algorithms for t in tasks if (a, t) not in filled]:
         raise InputError(
-            f"There is no result for {some(empty)}. Rankings need every cell, so fill it, or "
-            "narrow algorithms or tasks."
+            f"There is no result for {some(empty)}. Rankings need every cell, so leave out that "
+            "method or task with --config.ignore."
         )
     tables = [
         rows.pivot(index="algorithm", columns="seed", values="value").loc[algorithms]
@@ -87,7 +94,7 @@ def _refuse_repeats(frame: pd.DataFrame, task: list[str]) -> None:
     if len(repeated := frame[frame.duplicated(keys, keep=False)]):
         first = repeated.iloc[0]
         sources = repeated[(repeated[keys] == first[keys]).all(axis=1)]["source"].unique()
-        fix = "Give each row a seed, in a column of that name"
+        fix = "Give each row a seed, in a column of that name, or use --config.ignore"
         if len(sources) > 1:
             fix = "If they are different tasks, name them, as in NAME=PATH"
         raise InputError(
@@ -100,7 +107,7 @@ def _with_tasks(frame: pd.DataFrame, by: str, notes: list[str]) -> pd.DataFrame:
     """The rows that count, with their task. A table's columns are always tasks."""
     is_named = frame["dataset"] != UNNAMED
     datasets = frame["dataset"][is_named].nunique()
-    is_whole = is_named & (frame["env"] == "all")
+    is_whole = is_named & (frame["env"] == WHOLE)
 
     def has(rows: pd.Series) -> pd.Series:
         return rows.groupby([frame["dataset"], frame["source"]]).transform("any")
@@ -129,7 +136,7 @@ def _require_same_environments(frame: pd.DataFrame) -> None:
 
 def _dataset_means(frame: pd.DataFrame) -> pd.DataFrame:
     """Each seed's mean over a task's environments, or NaN if it lacks one of them."""
-    parts = frame["env"].where(frame["env"] != "all")
+    parts = frame["env"].where(frame["env"] != WHOLE)
     needed = parts.groupby([frame["task"], frame["dataset"]]).transform("nunique")
     frame = frame.assign(needed=needed.where(parts.notna(), 1))
     groups = frame.groupby(["task", "dataset", "algorithm", "seed"], sort=False)
@@ -139,47 +146,47 @@ def _dataset_means(frame: pd.DataFrame) -> pd.DataFrame:
         needed=("needed", "max"),
         error=("error", "first"),
         source=("source", "first"),
+        is_ours=("is_ours", "all"),
     ).reset_index()
     means["value"] = means["value"].where(means["found"] == means["needed"])
     # The bars of several environments do not give that of their mean.
     return means.assign(error=means["error"].where(means["needed"] == 1))
 
 
-def _direction(frame: pd.DataFrame, given: bool | None, notes: list[str]) -> bool:
-    metrics, rules = ([*filter(None, frame[column].unique())] for column in ("metric", "selection"))
-    directions = {bool(_LOWER_IS_BETTER.search(metric)) for metric in metrics}
-    if len(directions) > 1:
-        raise InputError(f"The sources mix errors with accuracies: {', '.join(metrics)}.")
-    lower = True in directions if given is None else given
-    if metrics:
-        notes.append(f"Metric: {', '.join(metrics)}.")
-    if rules:
-        notes.append(f"Selection: {', '.join(rules)}.")
-    if "oracle" in rules:
-        notes.append("The oracle rule reads test labels, so this is no fair ranking.")
-    return lower
+def _are_apart(large: pd.Series, small: pd.Series) -> bool:
+    """Whether they could be percentages and fractions, unlike errors of 0.9 and 1.1."""
+    return bool(large.min() > 3 * small.max() or large.max() > 20 * small.min())
 
 
 def _in_one_unit(frame: pd.DataFrame, unit: str, notes: list[str]) -> pd.DataFrame:
     values = frame["value"]
-    # A workdir's errors, such as squared ones, have no such unit.
+    # A loss, and a workdir's errors, such as squared ones, have no such unit.
     is_checked = ~frame["is_ours"] | frame["metric"].str.contains("accuracy")
-    if unit == "percent":
-        is_large = (values > 1) | frame["is_percent"]
-        is_fraction = is_checked & ~is_large.groupby(frame["place"]).transform("any")
-        if is_fraction.any():
-            notes.append(f"Took as fractions: {some(frame['source'][is_fraction].unique())}.")
-        return frame.assign(value=values.mask(is_fraction, 100 * values))
-    large = frame[is_checked & ((values > 1) | frame["is_percent"])]
-    small = frame[is_checked & (values > 0) & (values <= 1) & ~frame["is_percent"]]
-    if unit == "auto" and len(large) and len(small):
+    is_checked &= ~frame["metric"].map(words.is_unbounded).astype(bool)
+    is_large = (values > 1) | frame["is_percent"]
+    if unit in ("percent", "mixed"):
+        if unit == "percent":
+            is_large = is_large.groupby(frame["place"]).transform("any")
+        if (is_fraction := is_checked & ~is_large).any():
+            which = "the values up to 1 in " * (unit == "mixed")
+            sources = some(frame["source"][is_fraction].unique())
+            notes.append(f"Took as fractions: {which}{sources}.")
+        scale = np.where(is_fraction, 100, 1)
+        return frame.assign(value=scale * values, error=scale * frame["error"])
+    large, small = frame[is_checked & is_large], frame[is_checked & ~is_large & (values > 0)]
+    if unit == "plain" or large.empty or small.empty:
+        return frame
+    if large["is_percent"].any() or _are_apart(large["value"], small["value"]):
         one, other = (
             f"{row['value']:g} for {row['algorithm']} on {row['task']}"
             for row in (large.iloc[0], small.iloc[0])
         )
+        odd = min(large, small, key=len)["column"].unique()
         raise InputError(
-            f"Percentages seem mixed with fractions: {one}, and {other}. Use one unit. Or set "
-            "unit=percent if a source with any value above 1 has only percentages, or unit=plain "
-            "if they are neither."
+            f"Percentages seem mixed with fractions: {one}, and {other}. Set --config.unit=mixed "
+            "if every value up to 1 is a fraction, unit=percent if a source with any value above 1 "
+            "has only percentages, or unit=plain if they are neither."
+            + f" If {odd[0]} is no task, set {flag('ignore', odd)}."
+            * (len(odd) == 1 and bool(odd[0]))
         )
     return frame

@@ -40,7 +40,9 @@ def describe(config: Config) -> dict[str, Any]:
         name: {"values": ranking.values.tolist(), "ranks": ranking.ranks.tolist()}
         for name, ranking in ranked.items()
     }
-    if seeds.min() > 1:
+    if len(found.algorithms) == 1:
+        notes.append("There is one algorithm, so there is nothing to compare it with.")
+    elif seeds.min() > 1:
         sign = -1 if found.lower_is_better else 1
         # The score has none: its threshold shrinks with more seeds, so it has no one true rank.
         sums = {"average": np.ones(len(found.tasks)), "difficulty_weighted": difficulty}

@@ -44,7 +44,8 @@ class RankStudy(Study):
     ) -> str:
         """Says what `run` would rank."""
         data = self._about(config, workdir)["data"]
-        return f"Algorithms: {', '.join(data['algorithms'])}\nTasks: {', '.join(data['tasks'])}"
+        names = [f"{key.title()}: {', '.join(data[key])}" for key in ("algorithms", "tasks")]
+        return "\n".join([*names, *data["notes"]])
 
     def _about(self, config: Any, workdir: epath.PathLike | None) -> dict[str, Any]:
         about = Describer()(self.about(config))

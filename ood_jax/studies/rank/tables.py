@@ -6,39 +6,29 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ood_jax.data.tables import named_columns
-from ood_jax.errors import InputError
-from ood_jax.studies.rank.names import folded
+from ood_jax.errors import InputError, some
+from ood_jax.studies.rank import cells, words
+from ood_jax.studies.rank.columns import Measured, find_results
+from ood_jax.studies.rank.config import Config
+from ood_jax.studies.rank.layout import Column, Layout, find_layout
+from ood_jax.studies.rank.names import flag, folded, is_among
 
 # The dataset of a table that names none, whose tasks may be datasets or environments.
 UNNAMED = ""
-
-NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-NO_NUMBER = {"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>", "none", "-", "."}
-_BARS = ("se", "sem", "stderr", "std", "sd", "stdev")
-_MEANS = ("average", "avg", "mean", "overall")
-# The headers that mean each role, as `folded` gives them. An earlier one wins.
-_ROLES = {
-    "algorithm": ("algorithm", "algorithms", "method", "methods", "model"),
-    "task": ("task", "testenv", "environment", "env", "domain"),
-    "dataset": ("dataset",),
-    "seed": ("seed", "trialseed", "trial", "run"),
-    "selection": ("selection",),
-    "metric": ("metric",),
-}
-_VALUES = ("value", "testaccuracy", "testacc", "accuracy", "acc", "mean", "result", "score")
-_SUMMARY_ROWS = {*_MEANS, *_BARS, "all", "total", "median"}
-_SUMMARY_COLUMN = re.compile(
-    rf"({'|'.join([*_MEANS, *_BARS])}|rank|ranking|score|n)([\W_].*)?", re.IGNORECASE
-)
-_PART_OF_TASK = re.compile(rf"(.+?)[\s_(]+(mean|err|{'|'.join(_BARS)})\)?", re.IGNORECASE)
-_CELL = re.compile(rf"({NUMBER})(%?)(?:(?:±|\+/?-|\\pm|\()({NUMBER})(%?)\)?)?")
-_DECORATION = re.compile(r"[\s*†‡$]|\\(?=%)")
-_NO_RESULT = NO_NUMBER | {"x", "missing", "--", "\u2013", "\u2014"}
+# The environment of a result on a whole dataset.
+WHOLE = ""
 
 
 class Result(NamedTuple):
-    """One number. An `env` of "all" stands for its whole dataset, and NaN for no result."""
+    """One number, which is NaN for no result.
+
+    Attributes:
+        step: The worth of its last digit.
+        column: The header of its column in a user's table.
+        bars: That of its error bar's column.
+        is_declared: Whether its metric is a cell of a metric column, or a workdir's.
+        fault: Why its cell cannot be read. That matters only if the result is used.
+    """
 
     dataset: str
     env: str
@@ -47,107 +37,106 @@ class Result(NamedTuple):
     value: float
     error: float = math.nan
     is_percent: bool = False
+    step: float = 0.0
     metric: str = ""
     selection: str = ""
+    column: str = ""
+    bars: str = ""
+    is_declared: bool = True
+    in_warm_up: bool = False
+    fault: str = ""
 
 
-def read_results(frame: pd.DataFrame, notes: list[str], is_ours: bool = False) -> list[Result]:
-    """The results in a table. One that `is_ours` is a seeds.csv, whose every row counts."""
-    columns = {header: texts(header, column) for header, column in named_columns(frame).items()}
-    if {"metric", "mean", "n"} <= columns.keys():
-        raise InputError("It is a workdir's summary, which has no seeds. Give its folder.")
-    headers = ", ".join(columns)
-    keys = {role: cells for role, names in _ROLES.items() if (cells := _take(columns, names))}
-    if not (algorithms := keys.get("algorithm")):
-        raise InputError(f"It needs a column named algorithm, and has {headers}.")
-    if "" in algorithms:
-        raise InputError(f"Row {algorithms.index('') + 1} below the header names no algorithm.")
-    rows = range(len(frame)) if is_ours else _without_summaries(keys, notes)
+class Reading(NamedTuple):
+    """A table's results, its key columns by role, and why other columns were left out."""
 
-    def key(role: str, row: int, default: str = "") -> str:
-        return keys[role][row] if role in keys else default
-
-    def result(row: int, env: str, cells: list[str], bars: list[str] | None) -> Result:
-        where = f"{algorithms[row]} on {env}"
-        value, error, is_percent = number(cells[row], where)
-        error = abs(number(bars[row], where)[0]) if bars else error
-        names = key("dataset", row, UNNAMED), env, algorithms[row], key("seed", row)
-        return Result(*names, value, error, is_percent, key("metric", row), key("selection", row))
-
-    if {"task", "dataset"} & keys.keys() and (values := _take(columns, _VALUES)):
-        bars = _take(columns, _BARS)
-        return [result(row, key("task", row, "all"), values, bars) for row in rows]
-    if "task" in keys:
-        raise InputError(f"With a task column it needs one named value, and has {headers}.")
-    tasks = _task_columns(columns, notes)
-    return [result(row, task, *cells) for row in rows for task, cells in tasks.items()]
+    results: list[Result]
+    keys: dict[str, str]
+    left_out: dict[str, str]
 
 
-def _take(columns: dict[str, list[str]], names: tuple[str, ...]) -> list[str] | None:
-    """Removes and returns the column with the earliest of these names."""
-    found = (header for name in names for header in columns if folded(header) == name)
-    return None if (header := next(found, None)) is None else columns.pop(header)
+def read_results(frame: pd.DataFrame, config: Config, seen: set[str]) -> Reading:
+    """The results in a user's table. `seen` gets the names that `ignore` may mean."""
+    layout = find_layout(frame, config, seen)
+    if not layout.keys["algorithm"].cells:
+        raise InputError("It has no row of results.")
+    left_out = dict.fromkeys(layout.empty, "a row without results")
+    found = find_results(layout, config, left_out)
+    _refuse_repeats(layout, found, config)
+    comma = config.comma if config.comma != "auto" else None
+    comma = comma or cells.comma_role([cell for one in found for cell in one.column.cells])
+    rows = range(len(layout.keys["algorithm"].cells))
+    results = [_result(layout, one, row, comma) for row in rows for one in found]
+    return Reading(results, {role: key.name for role, key in layout.keys.items()}, left_out)
 
 
-def _without_summaries(keys: dict[str, list[str]], notes: list[str]) -> list[int]:
-    """The rows whose algorithm, task, dataset and seed are not named like a mean or a deviation."""
-    rows = list(range(len(keys["algorithm"])))
-    for role in ("algorithm", "task", "dataset", "seed"):
-        cells = keys.get(role, [])
-        odd = {name for name in set(cells) if folded(name).rstrip(".") in _SUMMARY_ROWS}
-        if odd and odd != set(cells):
-            notes.append(f"Left out the rows whose {role} is {', '.join(sorted(odd))}.")
-            rows = [row for row in rows if cells[row] not in odd]
-    return rows
+def _result(layout: Layout, one: Measured, row: int, comma: str | None) -> Result:
+    key = {role: column.cells[row] for role, column in layout.keys.items()}
+    algorithm, env, name = key["algorithm"], key.get("task", one.task), one.column.name
+
+    def read(column: Column) -> cells.Number:
+        fix = f"To leave it out, set {flag('ignore', [column.name])}, or ignore its row."
+        if re.search(r"\d,\d{3}", cell := column.cells[row]):
+            fix = "Set --config.comma=decimal or --config.comma=thousands."
+        return cells.number(cell, f"{algorithm} on {env or name}", comma, fix)
+
+    try:
+        number, fault = read(one.column), ""
+        bar = read(one.bars) if one.bars else None
+    except InputError as error:
+        number, bar, fault = cells.Number(math.nan), None, str(error)
+    metric = " ".join(filter(None, [key.get("metric"), one.metric]))
+    if re.search(r"(?<!\d)%", f"{name} {metric}"):
+        number = number._replace(is_percent=True)
+    if bar and one.bars:
+        is_finer = (bar.is_percent or "%" in one.bars.name) and not number.is_percent
+        number = number._replace(
+            error=abs(bar.value) / (100 if is_finer and number.value <= 1 else 1)
+        )
+    return Result(
+        *(key.get("dataset", UNNAMED), env, algorithm, key.get("seed", "")),
+        *number,
+        metric=metric,
+        selection=key.get("selection", ""),
+        column=name,
+        bars=one.bars.name if one.bars else "",
+        is_declared=bool(key.get("metric")),
+        fault=fault,
+    )
 
 
-def _task_columns(
-    columns: dict[str, list[str]], notes: list[str]
-) -> dict[str, tuple[list[str], list[str] | None]]:
-    """Each task's cells, as `PACS` or `PACS mean`, and its error bars, as `PACS se`."""
-    derived = [h for h, cells in columns.items() if _SUMMARY_COLUMN.fullmatch(h) or _is_text(cells)]
-    if derived:
-        notes.append(f"Left out as no task: the column {', '.join(derived)}.")
-    values: dict[str, str] = {}
-    bars = {}
-    for header in (header for header in columns if header not in derived):
-        found = _PART_OF_TASK.fullmatch(header)
-        if found and found[2].casefold() != "mean":
-            bars[folded(found[1])] = header
-        elif values.setdefault(found[1] if found else header, header) != header:
-            raise InputError(f"It has two columns for one task, of which one is {header}.")
-    tasks = {task: (header, bars.pop(folded(task), None)) for task, header in values.items()}
-    if bars:
-        raise InputError(f"{min(bars.values())} seems to hold error bars, but of no other column.")
-    if not tasks:
-        raise InputError("It needs a column for each task.")
-    return {task: (columns[h], columns[bar] if bar else None) for task, (h, bar) in tasks.items()}
+def _refuse_repeats(layout: Layout, found: list[Measured], config: Config) -> None:
+    """Rows with the same keys, which another column may tell apart."""
+    used = [column for one in found for column in (one.column, one.bars)]
+    seen: dict[tuple[str, ...], int] = {}
+    for row, names in enumerate(zip(*(key.cells for key in layout.keys.values()), strict=True)):
+        first, name = seen.setdefault(tuple(map(folded, names)), row), names[0]
+        is_wanted = not config.algorithms or is_among(name, config.algorithms)
+        if first == row or not is_wanted or words.summary(name):
+            continue
+        others = [c for c in layout.others if c not in used and c.cells[row] != c.cells[first]]
+        if others:
+            column = min(others, key=lambda column: len({*column.cells}))
+            raise InputError(
+                f"{name} has two rows, whose {column.name!r} is "
+                f"{some([column.cells[first], column.cells[row]])}. Set "
+                f"{flag('roles', [f'{column.name}=algorithm'])} if they are different methods. "
+                "The role may also be task, dataset, seed, metric or selection."
+            )
 
 
-def _is_text(cells: list[str]) -> bool:
-    """Whether a column holds words, such as remarks, and nothing that starts as a number."""
-    filled = [_DECORATION.sub("", cell) for cell in cells if cell.casefold() not in _NO_RESULT]
-    return bool(filled) and all(cell[:1].isalpha() for cell in filled)
-
-
-def texts(header: str, column: pd.Series) -> list[str]:
-    """A column's cells as text, without the mark that keeps one from being a formula."""
-    cells = column.astype(object).where(column.notna(), "")
-    return [re.sub(r"^'(?=[=@+-])", "", str(cell).strip()) for cell in cells]
-
-
-def number(cell: str, where: str) -> tuple[float, float, bool]:
-    """A cell's value, its error bar or NaN, and whether it is marked as a percentage.
-
-    >>> number("72,6 ± 0,3 %", "ERM on PACS")
-    (72.6, 0.3, True)
-    """
-    if cell.casefold() in _NO_RESULT:
-        return math.nan, math.nan, False
-    plain = _DECORATION.sub("", cell).replace("\u2212", "-")
-    if re.match(r"[+-]?[1-9]\d{0,2},\d{3}(?!\d)", plain):
-        raise InputError(f"The comma in {cell!r}, for {where}, is ambiguous. Use a decimal point.")
-    found = _CELL.fullmatch(plain.replace(",", "."))
-    if not found or re.search(r"[\d.,]\s+[\d.]", cell) or not math.isfinite(float(found[1])):
-        raise InputError(f"{cell!r}, for {where}, is no number such as 72.6 or 72.6 ± 0.3.")
-    return float(found[1]), abs(float(found[3] or "nan")), bool(found[2] or found[4])
+def read_seeds(frame: pd.DataFrame) -> list[Result]:
+    """The results in a workdir's seeds.csv."""
+    return [
+        Result(
+            row["dataset"],
+            WHOLE if row["task"] == "all" else row["task"],
+            row["algorithm"],
+            row["seed"],
+            float(row["value"] or "nan"),
+            metric=row["metric"],
+            selection=row["selection"],
+            in_warm_up=row.get("in_warm_up", "0") not in ("", "0"),
+        )
+        for row in frame.map(cells.text).to_dict("records")
+    ]

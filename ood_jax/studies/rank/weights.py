@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ood_jax.data import read_table
-from ood_jax.data.tables import find_column, named_columns
+from ood_jax.data.tables import find_column, named_columns, read_cells
 from ood_jax.errors import InputError, some
+from ood_jax.studies.rank.cells import comma_role, number, texts
 from ood_jax.studies.rank.config import BY_ACCURACY, Config
 from ood_jax.studies.rank.names import folded
 from ood_jax.studies.rank.sources import workdir_table
-from ood_jax.studies.rank.tables import number, texts
+from ood_jax.studies.rank.words import heading
 
 
 def load(config: Config, tasks: list[str], notes: list[str]) -> np.ndarray | None:
@@ -23,7 +23,12 @@ def load(config: Config, tasks: list[str], notes: list[str]) -> np.ndarray | Non
         notes.append("There is no weighted ranking. For one, set difficulty.")
         return None
     given = [pair for source in config.difficulty for pair in _read(source, config.weight, notes)]
-    weights = {task: {v for name, v in given if folded(name) == folded(task)} for task in tasks}
+    weights = {
+        # A task is PACS if its column is `PACS accuracy`.
+        task: {v for name, v in given if folded(name) == folded(task)}
+        or {v for name, v in given if folded(heading(name).task) == folded(task)}
+        for task in tasks
+    }
     if absent := [task for task in tasks if not weights[task]]:
         raise InputError(
             f"There is no difficulty for {some(absent)}. It is given for "
@@ -80,7 +85,7 @@ def _read(source: Any, weight: str, notes: list[str]) -> Iterator[tuple[str, flo
             raise InputError(
                 f"{path} is no workdir of the difficulty study: it has no config.json."
             )
-        return _from_table(read_table(path), weight)
+        return _from_table(read_cells(path), weight)
     about, summary = workdir
     if about.get("study") != "difficulty" or summary is None:
         raise InputError(f"{source} is no workdir of the difficulty study.")
@@ -96,11 +101,14 @@ def _read(source: Any, weight: str, notes: list[str]) -> Iterator[tuple[str, flo
 
 
 def _from_table(frame: pd.DataFrame, weight: str) -> Iterator[tuple[str, float]]:
-    columns = {header: texts(header, column) for header, column in named_columns(frame).items()}
+    columns = {header: texts(column) for header, column in named_columns(frame).items()}
     tasks = columns[find_column("task", columns, "column of the difficulty table:")]
     is_summary = {"metric", "mean"} <= columns.keys()
     header = "mean" if is_summary else find_column("difficulty", columns, "column of that table:")
+    comma = comma_role(columns[header])
     for row, task in enumerate(tasks):
         if not is_summary or columns["metric"][row] == weight:
-            value, _, is_percent = number(columns[header][row], f"the difficulty of {task}")
+            value, _, is_percent, _ = number(
+                columns[header][row], f"the difficulty of {task}", comma
+            )
             yield task, value / 100 if is_percent else value
