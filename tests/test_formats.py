@@ -10,10 +10,12 @@ import pytest
 from commands import TESTS, assert_same_summary
 
 from ood_jax import algorithms, ops, sweep
+from ood_jax.errors import InputError
 from ood_jax.launch.main import main
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import STUDIES, dro
 from ood_jax.sweep.checkpoints import Checkpoints
+from ood_jax.sweep.workdir import Workdir
 
 STUDIES_OF_FORMAT_1 = "linear domains dro vision games continual difficulty rank"
 
@@ -54,6 +56,14 @@ def test_a_dro_run_that_lacks_a_metric_is_trained_again_and_its_model_is_kept(wr
     assert sweep.load("dro", launch=1).records == sweep.load(written / "dro").records
     kept = pathlib.Path("dro/set_aside/1/model.json")
     assert kept.read_bytes() == (written / "dro/model.json").read_bytes()
+
+
+def test_a_changed_launch_leaves_no_earlier_model_to_predict_with(written):
+    main(["report", "dro"])
+    Workdir("dro").claim([], [0], {})  # As a launch does before it trains.
+    with pytest.raises(InputError, match="Cannot read"):
+        dro.load_model("dro")
+    assert list(pathlib.Path("dro").glob("set_aside/*/model.json"))
 
 
 def test_runs_without_a_programs_hash_are_trained_again_and_stay_readable(written, caplog):

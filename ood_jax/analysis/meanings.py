@@ -82,15 +82,14 @@ def is_quantity(numbers: np.ndarray) -> bool:
     """Whether one attribute's values [N] measure something. NaN stands for text, which does not.
 
     Fractions do. So do more than 20 different whole numbers, unless they look like codes: they
-    leave few gaps from 0 to the largest, and occur twice each on average.
+    count up from 0 with no gap, and occur twice each on average.
     """
     if np.isnan(numbers).any():
         return False
     if (numbers % 1).any():
         return True
     values = np.unique(numbers)
-    is_dense = values[0] >= 0 and len(values) >= 0.8 * (values[-1] + 1)
-    are_codes = is_dense and len(numbers) >= 2 * len(values)
+    are_codes = np.array_equal(values, np.arange(len(values))) and len(numbers) >= 2 * len(values)
     return len(values) > MAX_PLAIN_CATEGORIES and not are_codes
 
 

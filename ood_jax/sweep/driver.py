@@ -104,7 +104,8 @@ def sweep(
             _LOGGER.warning(notice)
 
         began = time.perf_counter()
-        jobs = fitter.jobs(work, progress)
+        with plan.tracing():
+            jobs = fitter.jobs(work, progress)
         compile_seconds = time.perf_counter() - began
         # Only now, so that a sweep that is refused leaves the last one's report in place.
         folder.claim(plan.trials, plan.seeds, description)
@@ -156,7 +157,8 @@ def dry_run(
             stale.adopt_checkpoints(plan, checkpoints)
     finished = folder.finished(plan.configs, plan.seeds)
     work = plan.work(finished, checkpoints.steps, share)
-    jobs = fitter.jobs(work, progress=True)
+    with plan.tracing():
+        jobs = fitter.jobs(work, progress=True)
     compilations = {id(executable) for job in jobs for executable in job.executables}
     lines = [
         f"Runs: {len(plan.run_ids):,} ({len(plan.configs):,} settings by {len(plan.seeds):,} "

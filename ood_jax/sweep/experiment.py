@@ -19,6 +19,9 @@ Data = Any
 Metrics = dict[str, Array]
 Step = int | Array
 
+# JAX keeps separate traces for each of its values, so a jitted generator sees the right one.
+_IN_GENERATOR = jax.make_user_context(False)
+
 
 class Experiment(Node, abc.ABC):
     """Describes one run. Subclasses are frozen pytree dataclasses, and their methods are pure.
@@ -82,13 +85,16 @@ class RunData:
     """A trial's generator, which takes a run's key and gives that run's data.
 
     The generator itself takes a key that is derived from the run's. Given the run's own, it would
-    draw another split, whose validation rows the run has trained on.
+    draw another split, whose validation rows the run has trained on. A generator that wraps
+    this one passes on the key that it was given, which is derived already.
     """
 
     source: Callable[[Array], Data]
 
     def __call__(self, key: Array) -> Data:
-        return self.source(_stream(key, "data"))
+        key = key if _IN_GENERATOR.value else _stream(key, "data")
+        with _IN_GENERATOR(True):
+            return self.source(key)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

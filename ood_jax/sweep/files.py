@@ -65,12 +65,10 @@ def remove_outputs(
 ) -> None:
     """Deletes or moves what `write_outputs` wrote here, except for files that were edited since.
 
-    Where a folder has no receipts, nothing is known to be ours. Its files with the usual names of
-    outputs are then set aside, so that they are neither lost nor taken for new results.
+    A folder may have outputs from before it had receipts. Until it has been cleared once, other
+    files with the usual names are set aside, so that they are neither lost nor taken for new ones.
     """
     with writing(folder):
-        if not (folder / _RECEIPTS).is_dir():
-            set_aside(folder, usual_names)
         receipts = matching(folder / _RECEIPTS, "*-*")
         for name in {receipt.name.partition("-")[2] for receipt in receipts}:
             with contextlib.suppress(FileNotFoundError):  # Another launch has removed it.
@@ -80,6 +78,10 @@ def remove_outputs(
                     path.unlink()
         for receipt in receipts:
             receipt.unlink(missing_ok=True)
+        if not (cleared := folder / _RECEIPTS / "cleared").exists():
+            set_aside(folder, usual_names)
+            cleared.parent.mkdir(parents=True, exist_ok=True)
+            cleared.write_bytes(b"")
 
 
 def set_aside(folder: epath.Path, names: Iterable[str]) -> None:

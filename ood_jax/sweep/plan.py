@@ -1,8 +1,10 @@
 """Sorts trials by what they share: a compiled program, and data."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
+import itertools
 from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -34,6 +36,7 @@ MAX_RUNS = 5_000_000
 MAX_STEPS = 2**31 - 1
 MAX_EVALUATIONS = 100_000
 MAX_SEED = 2**32 - 1
+_SWEEP, _SWEEP_NUMBERS = jax.make_user_context(None), itertools.count()
 
 Experiments = Experiment | Function | Trial | Iterable[Experiment | Function | Trial]
 
@@ -129,7 +132,8 @@ class Plan:
         self._sources_by_object: dict[int, Source] = {}
         self._checksums: dict[int, Any] = {}
         self._settings = jax_settings()
-        self.calls_host = False
+        self.calls_host = self._has_foreign_code = False
+        self._number = next(_SWEEP_NUMBERS)
         self.configs: dict[str, dict[str, Any]] = {}
         self.codes: dict[str, Code] = {}
         self.trials: list[PlannedTrial] = []
@@ -137,6 +141,10 @@ class Plan:
             for trial in trials:
                 self.trials.append(self._add(trial, data if trial.data is None else trial.data))
                 bar.update()
+
+    def tracing(self) -> contextlib.AbstractContextManager:
+        """Keeps JAX from reusing an earlier trace of a user's helper, whose globals may differ."""
+        return _SWEEP(self._number if self._has_foreign_code else None)
 
     @property
     def families(self) -> list[Family]:
@@ -180,17 +188,18 @@ class Plan:
         experiment = trial.experiment
         source = self._source(data.source if isinstance(data, RunData) else data)
         leaves, structure = flatten(experiment, "experiment")
+        describe = Describer(self._checksums)
+        description, values = describe(experiment), describe(leaves)
+        self._has_foreign_code |= describe.met_foreign_code
         if (program := source.family.programs.get(structure)) is None:
             _require_usable_length(experiment)
             program = Program(experiment, self._code(experiment, source.data))
             source.family.programs[structure] = program
-        describe = Describer(self._checksums)
-        values = describe(leaves)
         # No name enters the id: one name can hide different code, and a new name changes nothing.
         computed = program.code.digest, experiment.steps, experiment.eval_every, self._settings
         if (trial_id := digest([describe(computed), values, source.values_id])) not in self.configs:
             config = {
-                "experiment": describe(experiment),
+                "experiment": description,
                 "data": source.description,
                 "jax": self._settings,
                 "code": program.code.digest,
@@ -215,7 +224,8 @@ class Plan:
         jax.eval_shape(lambda given, key: initial_state(given, key, data), shapes, key_shape())
 
     def _code(self, experiment: Experiment, data: Data) -> Code:
-        code = trace(experiment, data)
+        with self.tracing():
+            code = trace(experiment, data)
         self.calls_host |= code.calls_host
         # Programs that differ only inside their callbacks are still different programs.
         distinct = f"{code.digest}.{len(self.configs)}"
@@ -230,6 +240,7 @@ class Plan:
             family = self._families.setdefault(structure, Family(data))
             describe = Describer(self._checksums)
             description, values_id = describe(given), digest(describe(leaves))
+            self._has_foreign_code |= describe.met_foreign_code
             if describe.met_foreign_code and leaves:
                 description = [description, values_id]
             shared_id = digest(describe(jax.tree.leaves(family.divide(data)[0])))

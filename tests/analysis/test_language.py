@@ -11,6 +11,7 @@ from scipy import stats
 from scipy.spatial.distance import pdist
 
 from ood_jax import analysis
+from ood_jax.analysis.meanings import is_quantity
 from ood_jax.errors import InputError
 
 CUBE = np.indices((4, 4, 4)).reshape(3, -1).T
@@ -194,3 +195,8 @@ def test_no_assignment_of_messages_beats_the_ceiling():
 
     best = max(map(accuracy, itertools.combinations_with_replacement(range(3), 7)))
     assert analysis.accuracy_ceiling(7, 3, 2) == pytest.approx(best)
+
+
+@pytest.mark.parametrize("values", [range(17, 91), range(1, 100), [0, *range(2, 100)]])
+def test_ages_and_hours_are_quantities_however_well_they_fill_their_range(values):
+    assert is_quantity(np.repeat(np.array(values, float), 5))

@@ -156,6 +156,25 @@ def test_a_trials_data_for_a_key_is_what_its_run_sees(data):
         np.testing.assert_allclose(last_array(key, made), seen, rtol=1e-5)
     alone = run(trial.experiment, key, trial.data)[1]["value"][0]
     np.testing.assert_allclose(alone, seen, rtol=1e-5)
+    jitted = jax.jit(lambda key: trial.data(key))
+    for _ in range(2):
+        np.testing.assert_allclose(last_array(key, jitted(key)), seen, rtol=1e-5)
+        np.testing.assert_allclose(last_array(key, generate(jitted, key)), seen, rtol=1e-5)
+
+
+def test_a_global_that_a_loop_or_a_jitted_helper_reads_is_seen_afresh(tmp_path):
+    def body(_, total):
+        return total + settings["step"]
+
+    helper = jax.jit(lambda: settings["step"] * jnp.ones(()))
+
+    def counting(key):
+        return jax.lax.fori_loop(0, 3, body, 0.0) + helper()
+
+    for settings in ({"step": 1.0}, {"step": 2.0}, {"step": 1.0}):
+        results = sweep(counting, 2, workdir=tmp_path)
+        assert results.final("value").tolist() == [[4 * settings["step"]] * 2]
+    assert results.effort.runs == 0
 
 
 def test_static_values_that_python_calls_equal_are_told_apart():
