@@ -12,8 +12,8 @@ from ood_jax.analysis.text import to_csv
 from ood_jax.errors import InputError, choose
 from ood_jax.launch import runtime
 from ood_jax.launch.flags import FLAGS, parse, parse_shard
-from ood_jax.launch.settings import resolve
-from ood_jax.studies import STUDIES, Study, dro
+from ood_jax.launch.settings import configured, resolve
+from ood_jax.studies import STUDIES, Study, dro, inspection
 from ood_jax.sweep import program_cache
 from ood_jax.sweep.workdir import Workdir
 
@@ -22,7 +22,9 @@ def execute(arguments: list[str], imported_after: float | None = None) -> None:
     """Runs a study, a report or a prediction. With the time, a study caches its traces."""
     fields = {f.name for study in STUDIES.values() for f in dataclasses.fields(study.config_type)}
     words, overrides = parse(arguments, fields)
-    command = choose(words[0] if words else "", [*STUDIES, "report", "predict"], "study or command")
+    command = choose(
+        words[0] if words else "", [*STUDIES, "inspect", "report", "predict"], "study or command"
+    )
     if FLAGS.launch and command != "report":
         raise InputError("--launch is for `ood-jax report`.")
     if FLAGS.reuse_stale and command not in STUDIES:
@@ -33,6 +35,8 @@ def execute(arguments: list[str], imported_after: float | None = None) -> None:
         _predict(words[1:], overrides)
     elif FLAGS["method"].present:
         raise InputError("--method is for `ood-jax predict`.")
+    elif command == "inspect":
+        _inspect(words[1:], overrides, fields)
     elif len(words) > 1:
         raise InputError(f"Unexpected {words[1]!r}. Flags look like --config.algorithms=erm,iga.")
     else:
@@ -59,6 +63,16 @@ def _run(study: Study, overrides: dict[str, str], shard: tuple[int, int]) -> Non
         )
 
 
+def _inspect(words: list[str], overrides: dict[str, str], study_fields: set[str]) -> None:
+    paths = [*words, *filter(None, [overrides.pop("data", None)])]
+    if len(paths) != 1 or FLAGS.workdir or FLAGS["config"].present or FLAGS.dry_run:
+        raise InputError("`ood-jax inspect` takes one table, and flags such as --config.label=y.")
+    own = {field.name for field in dataclasses.fields(inspection.Config)}
+    # So that a study's whole command line can be pasted.
+    wanted = {name: v for name, v in overrides.items() if name in own or name not in study_fields}
+    print(inspection.inspect(paths[0], configured(inspection.Config, wanted.items())))
+
+
 def _report(words: list[str], overrides: dict[str, str]) -> None:
     folders = [*words, *([FLAGS.workdir] if FLAGS.workdir else [])]
     if len(folders) != 1 or overrides or FLAGS["config"].present or FLAGS.dry_run:
@@ -76,13 +90,18 @@ def _report(words: list[str], overrides: dict[str, str]) -> None:
 
 def _predict(words: list[str], overrides: dict[str, str]) -> None:
     paths = [*([FLAGS.workdir] if FLAGS.workdir else []), *words]
-    if len(paths) != 2 or overrides.keys() - {"model"} or FLAGS["config"].present or FLAGS.dry_run:
+    if (
+        len(paths) != 2
+        or overrides.keys() - {"model", "sheet"}
+        or FLAGS["config"].present
+        or FLAGS.dry_run
+    ):
         raise InputError(
-            "`ood-jax predict` takes a dro workdir and a table, and for your own model "
-            "--config.model=FILE.py:NAME."
+            "`ood-jax predict` takes a dro workdir and a table, with --config.sheet=NAME for a "
+            "workbook, and --config.model=FILE.py:NAME for your own model."
         )
     model = dro.load_model(paths[0], overrides.get("model"))
-    print(to_csv(model.predict(paths[1], FLAGS.method)), end="")
+    print(to_csv(model.predict(paths[1], FLAGS.method, overrides.get("sheet"))), end="")
 
 
 def _show(report: Report, workdir: str, is_written: bool = True) -> None:

@@ -5,7 +5,7 @@ import importlib
 import pathlib
 import pkgutil
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -26,11 +26,15 @@ def named_configs(study: Study) -> dict[str, ModuleType]:
 
 def resolve(study: Study, name: str, overrides: Mapping[str, str]) -> StudyConfig:
     """The checked config. A field that neither sets keeps the study's default."""
-    types = typing.get_type_hints(study.config_type)
-    fields = [field.name for field in dataclasses.fields(study.config_type)]
-    given = [*_read(study, name).items(), *overrides.items()]
+    return configured(study.config_type, [*_read(study, name).items(), *overrides.items()])
+
+
+def configured(config_type: type[Any], given: Iterable[tuple[str, Any]]) -> Any:
+    """A config with these fields, as their own types. Of two values for a field, the later wins."""
+    types = typing.get_type_hints(config_type)
+    fields = [field.name for field in dataclasses.fields(config_type)]
     values = {choose(field, fields, "config field"): value for field, value in given}
-    return study.config_type(**{f: convert(f, value, types[f]) for f, value in values.items()})
+    return config_type(**{f: convert(f, value, types[f]) for f, value in values.items()})
 
 
 def _read(study: Study, name: str) -> Mapping[str, Any]:

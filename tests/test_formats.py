@@ -13,7 +13,7 @@ from ood_jax import algorithms, ops, sweep
 from ood_jax.errors import InputError
 from ood_jax.launch.main import main
 from ood_jax.launch.settings import resolve
-from ood_jax.studies import STUDIES, dro
+from ood_jax.studies import STUDIES, dro, rank
 from ood_jax.sweep.checkpoints import Checkpoints
 from ood_jax.sweep.workdir import Workdir
 
@@ -48,6 +48,15 @@ def test_no_finished_run_is_trained_again_if_stale_runs_are_accepted(written, st
     results = run_again(study)
     assert (results.effort.runs, results.missing) == (0, 0)
     assert results.stale == len(results.records)
+
+
+def test_a_ranking_of_stale_runs_says_so(written):
+    run_again("linear")
+    table = pd.read_csv("linear/seeds.csv")
+    pd.concat([table, table.assign(algorithm="other")]).to_csv("linear/seeds.csv", index=False)
+    STUDIES["rank"].run(rank.Config(results="linear"), "ranking")
+    assert "Stale: 2 runs" in pathlib.Path("ranking/table.md").read_text()
+    assert pd.read_csv("ranking/ranks.csv").columns[0] == "stale_runs"
 
 
 def test_a_dro_run_that_lacks_a_metric_is_trained_again_and_its_model_is_kept(written):

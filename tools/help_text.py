@@ -14,6 +14,7 @@ USAGE = """\
 Usage:
   ood-jax STUDY [--config=NAME|FILE.py] [--config.FIELD=VALUE ...] [--workdir=DIR] [--dry_run]
   ood-jax STUDY --help
+  ood-jax inspect TABLE [--config.FIELD=VALUE ...]    shows how each column is read
   ood-jax report DIR [--launch=N]
   ood-jax predict DIR TABLE [--method=dro|erm] > predictions.csv    after the dro study
 

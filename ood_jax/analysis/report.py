@@ -50,6 +50,7 @@ class Report:
         plots: For the page.
         notes: What a reader must know, besides which runs are missing or diverged.
         headlines: How many of the tables open the page, and are printed by the launcher.
+        stale_sources: For a report on other sweeps, how many of their runs are stale.
     """
 
     title: str
@@ -59,6 +60,7 @@ class Report:
     plots: list[Plot]
     notes: list[str]
     headlines: int = 1
+    stale_sources: int = 0
 
     @property
     def warnings(self) -> list[str]:
@@ -74,11 +76,10 @@ class Report:
     @functools.cached_property
     def code_warnings(self) -> list[str]:
         """Whether the runs may come from different code. Each table's caption repeats these."""
-        if stale := self.results.stale:
-            return [
-                f"Stale: {stale:,} of {len(self.results.records):,} runs were computed by other "
-                "code, and accepted with reuse_stale."
-            ]
+        if stale := self.results.stale + self.stale_sources:
+            among = f" of {len(self.results.records):,}" * bool(self.results.records)
+            cause = "were computed by other code, and accepted with reuse_stale"
+            return [f"Stale: {stale:,}{among} runs {cause}."]
         # Only a hash of the program shows that two versions computed the same.
         unhashed = [r for r in self.results.records.values() if "code" not in r.config]
         names = {
@@ -117,7 +118,7 @@ def write_report(report: Report, workdir: epath.PathLike) -> None:
 
     If any run is stale, each CSV file has a first column `stale_runs` with their number.
     """
-    stale = report.results.stale
+    stale = report.results.stale + report.stale_sources
     frames = {
         name: frame.assign(stale_runs=stale)[["stale_runs", *frame]] if stale else frame
         for name, frame in report.data.items()

@@ -2,7 +2,6 @@
 
 from ood_jax.data.batch import Batch, stack_environments
 from ood_jax.data.dataset import Dataset, Official
-from ood_jax.data.encoding import TableEncoder
 from ood_jax.data.grouped import GroupedRows
 from ood_jax.data.image_sources import ImageFiles
 from ood_jax.data.image_task import ImageTask
@@ -25,8 +24,7 @@ from ood_jax.data.sort_of_clevr import SortOfClevr
 from ood_jax.data.splits import Split, Splitter
 from ood_jax.data.streams import Labelled, Stream, Streamer
 from ood_jax.data.synbols import Synbols, draw_synbols, read_synbols, split_synbols
-from ood_jax.data.table_dataset import table_dataset
-from ood_jax.data.tables import read_table
+from ood_jax.data.tables import TableEncoder, read_table, table_dataset
 from ood_jax.data.tfds import read_tfds
 from ood_jax.data.wilds import read_wilds
 from ood_jax.data.worlds import (

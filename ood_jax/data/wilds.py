@@ -15,8 +15,8 @@ import numpy as np
 
 from ood_jax.data.dataset import Dataset, Official
 from ood_jax.data.image_sources import ImageFiles
-from ood_jax.data.table_cells import Cells, find_column, named_columns
-from ood_jax.data.tables import read_table
+from ood_jax.data.tables import find_column, named_columns, read_table
+from ood_jax.data.tables.cells import as_text
 from ood_jax.errors import InputError, choose
 
 if TYPE_CHECKING:
@@ -49,8 +49,8 @@ class _Table:
 
     def text(self, name: str) -> np.ndarray:
         column = find_column(name, self.columns, f"column of {self.path}:")
-        cells = Cells.of(name, self.columns[column])
-        return cells.texts[cells.codes]
+        codes, values = self.columns[column].factorize()
+        return np.array([*map(as_text, values), ""], object)[codes]
 
     def coded(self, name: str, meanings: dict[str, str]) -> np.ndarray:
         """What each of a column's values stands for."""
@@ -165,6 +165,7 @@ def read_wilds(
     image_size: int = 224,
     splits: Iterable[str] = (),
     lazy: bool = False,
+    white_level: int | None = None,
 ) -> Dataset:
     """Waterbirds, CelebA, Camelyon17 or FMoW, with its official splits, groups and metric.
 
@@ -176,6 +177,7 @@ def read_wilds(
         image_size: x is uint8 [N, image_size, image_size, 3], after the crop that WILDS makes.
         splits: `id_val` or `id_test`, to use in place of `val` or `test`.
         lazy: Leaves x as an `ImageFiles`.
+        white_level: The value that is white in 16-bit images, as in `ImageFiles`.
     """
     root = pathlib.Path(path).expanduser()
     if not root.is_dir():
@@ -203,11 +205,12 @@ def read_wilds(
     except InputError as error:
         raise InputError(f"In the tables of {root}: {error}") from None
     counted = [i for i, group in enumerate(dataset.group_names) if group != _OTHER_REGION]
-    files: Any = ImageFiles.of((root / file for file in rows.files[kept]), image_size, rows.crop)
+    paths = (root / file for file in rows.files[kept])
+    files: Any = ImageFiles.of(paths, image_size, rows.crop, white_level=white_level)
     sizes = ", ".join(f"{(rows.splits == split).sum():,} {split}" for split in chosen.values())
     return dataclasses.replace(
         dataset,
         x=files if lazy else np.asarray(files),
         official=Official(name, rows.metric, tuple(counted)),
-        notes=(f"Read WILDS {name}: {sizes}.",),
+        notes=(f"Read WILDS {name}: {sizes}.", *dataset.notes, *files.notes),
     )

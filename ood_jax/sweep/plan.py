@@ -9,7 +9,6 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ood_jax.errors import InputError, require_count
@@ -36,6 +35,7 @@ MAX_RUNS = 5_000_000
 MAX_STEPS = 2**31 - 1
 MAX_EVALUATIONS = 100_000
 MAX_SEED = 2**32 - 1
+_MAX_CHECKED = 2**24
 _SWEEP, _SWEEP_NUMBERS = jax.make_user_context(None), itertools.count()
 
 Experiments = Experiment | Function | Trial | Iterable[Experiment | Function | Trial]
@@ -219,9 +219,17 @@ class Plan:
         """Lets `init` refuse data, such as labels, while it is concrete and not yet traced."""
         if source in program.positions or source.data is None or callable(source.data):
             return
-        # As JAX arrays, since `init` may index them with a tracer.
-        data, shapes = jax.tree.map(jnp.asarray, source.data), shapes_of(experiment)
-        jax.eval_shape(lambda given, key: initial_state(given, key, data), shapes, key_shape())
+        leaves, structure = jax.tree.flatten(source.data)
+        # JAX arrays, since `init` may index them with a tracer. Large inputs are not worth a copy.
+        small = [jax.device_put(leaf) if np.size(leaf) <= _MAX_CHECKED else None for leaf in leaves]
+
+        def start(given: Experiment, key: jax.Array, traced: Data) -> State:
+            pairs = zip(small, jax.tree.leaves(traced), strict=True)
+            mixed = [tracer if leaf is None else leaf for leaf, tracer in pairs]
+            return initial_state(given, key, jax.tree.unflatten(structure, mixed))
+
+        with self.tracing():
+            jax.eval_shape(start, shapes_of(experiment), key_shape(), source.family.shapes)
 
     def _code(self, experiment: Experiment, data: Data) -> Code:
         with self.tracing():

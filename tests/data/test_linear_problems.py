@@ -100,6 +100,8 @@ def test_bad_sizes_are_refused(sizes, message):
         linear_problem("example1", **sizes)
 
 
-def test_an_empty_environment_is_refused():
-    with pytest.raises(InputError, match="Environment 1 has 0"):
-        stack_environments([(np.ones((2, 3)), np.ones(2)), (np.ones((0, 3)), np.ones(0))])
+def test_an_empty_environment_is_all_padding_and_an_empty_batch_is_refused():
+    rows, none = (np.ones((2, 3)), np.ones(2)), (np.ones((0, 3)), np.ones(0))
+    assert stack_environments([rows, none]).mask.tolist() == [[True, True], [False, False]]
+    with pytest.raises(InputError, match="at least one row"):
+        stack_environments([none, none])

@@ -4,14 +4,14 @@ import gzip
 import subprocess
 import sys
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+import xlwt
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from ood_jax.data.tables import is_table, read_table
+from ood_jax.data.tables import is_table, read_cells, read_table, table_dataset
 from ood_jax.errors import InputError
 
 CLEAN = "age,job,pay,y\n39,cook,1.5,no\n50,vet,-2.25,yes\n28,cook,30,yes\n"
@@ -51,6 +51,12 @@ SPELLINGS = {
     "comma after each row": LINES[0] + "\n" + "".join(f"{line},\n" for line in LINES[1:]),
     "index": pd.DataFrame(VALUES).to_csv(),
     "index saved twice": pd.DataFrame({"Unnamed: 0": [4, 5, 6]} | VALUES).to_csv(),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "aligned by spaces": CLEAN.replace(",", "   "),
+    "separator line": "sep=;\n" + SEMICOLONS,
+    "old line ends": CLEAN.replace("\n", "\r"),
+    "currency": CLEAN.replace("1.5", "$1.50").replace("-2.25", "($2.25)").replace("30", "$30"),
+    "column twice": "".join(f"{line},{line.split(',')[0]}\n" for line in LINES),
     "header again": CLEAN.replace("no\n", f"no\n{LINES[0]}\n"),
 }
 
@@ -59,10 +65,10 @@ SPELLINGS = {
 def test_every_spelling_gives_the_same_table(read, spelling):
     frame = read(SPELLINGS[spelling])
     assert list(frame.to_dict("list").items()) == list(VALUES.items())
-    assert not frame.attrs
+    assert "notes" not in frame.attrs
 
 
-@pytest.mark.parametrize("name", ["it's a [1].CSV", "*.tsv", "y=1.txt", "a.csv.GZ"])
+@pytest.mark.parametrize("name", ["it's a [1].CSV", "*.tsv", "y=1.txt", "a.csv.GZ", "uci.data"])
 def test_a_path_is_literal(read, name):
     read("a,b\n1,2\n", "other.tsv")
     content = gzip.compress(CLEAN.encode()) if name.endswith("GZ") else CLEAN
@@ -71,14 +77,74 @@ def test_a_path_is_literal(read, name):
 
 
 def test_parquet_keeps_its_types_and_drops_a_saved_index(tmp_path):
-    duckdb.connect().execute(
-        "COPY (SELECT 7 AS __index_level_0__, 'NA' AS site, 1.25::DECIMAL(4, 2) AS pay, "
-        "TIMESTAMPTZ '1970-01-01 02:00:00+01' AS seen) TO ? (FORMAT parquet)",
-        [str(tmp_path / "a.parquet")],
-    )
-    frame = read_table((tmp_path / "a.parquet").rename(tmp_path / "[a].PARQUET"))
     seen = pd.Timestamp(3600, unit="s", tz="UTC")
-    assert frame.to_dict("list") == {"site": ["NA"], "pay": [1.25], "seen": [seen]}
+    values = {"site": ["NA"], "pay": [1.25], "seen": [seen], "post": pd.Categorical([10115])}
+    pd.DataFrame(values, index=[7]).to_parquet(tmp_path / "[a].PARQUET")
+    pd.testing.assert_frame_equal(read_table(tmp_path / "[a].PARQUET"), pd.DataFrame(values))
+    pd.DataFrame(values).set_index("site").to_parquet(tmp_path / "b.parquet")
+    assert list(read_table(tmp_path / "b.parquet")) == list(values)
+
+
+@given(
+    word=st.text("aé€£üñ°–’ ", min_size=1, max_size=5),  # noqa: RUF001
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    rows=st.sampled_from([0, 1, 3000]),
+)
+@example(word="é", encoding="utf-8", rows=3000)
+def test_each_encoding_gives_the_same_text(tmp_path_factory, word, encoding, rows):
+    path = tmp_path_factory.mktemp("tables") / "table.csv"
+    path.write_bytes(("a,b\n" + "1,plain\n" * rows + f"2,<{word}>\n").encode(encoding))
+    assert read_table(path)["b"].iloc[-1] == f"<{word}>"
+
+
+def write_workbook(path, sheets):
+    if path.suffix == ".xls":
+        book = xlwt.Workbook()
+        for name, rows in sheets.items():
+            sheet = book.add_sheet(name)
+            for (row, column), value in np.ndenumerate(np.array(rows, object)):
+                sheet.write(row, column, value)
+        book.save(path)
+        return
+    with pd.ExcelWriter(path, "odf" if path.suffix == ".ods" else "openpyxl") as writer:
+        for name, rows in sheets.items():
+            pd.DataFrame(rows).to_excel(writer, sheet_name=name, header=False, index=False)
+
+
+@pytest.mark.parametrize("suffix", [".xlsx", ".xls", ".ods"])
+def test_a_workbook_gives_the_same_table(suffix, tmp_path):
+    path = tmp_path / f"staff{suffix}"
+    rows = [["Staff", *[None] * 3], [None] * 4, [*VALUES], *zip(*VALUES.values(), strict=True)]
+    write_workbook(path, {"About": [["Made up"]], "Staff": rows})
+    assert read_table(path).to_dict("list") == VALUES
+    write_workbook(path, {"Other": [["a", "b"], [72.601, "x"], [950, "y"]], "Staff": rows})
+    with pytest.raises(InputError, match="Set sheet to one of: Other, Staff"):
+        read_table(path)
+    assert read_table(path, "staff").to_dict("list") == VALUES
+    assert read_table(path, "1")["a"].tolist() == [72.601, 950]
+
+
+def test_a_workbooks_dates_truths_and_merged_cells(tmp_path):
+    frame = pd.DataFrame({"site": list("aab"), "row": [0.5, 1, 2], "ill": [True, False, True]})
+    frame["day"] = pd.to_datetime(["2024-02-01", "2024-02-02", "2024-02-04"])
+    frame.set_index(["site", "row"]).to_excel(tmp_path / "a.xlsx", merge_cells=True)
+    data = table_dataset(read_cells(tmp_path / "a.xlsx"), label="ill", env="site")
+    assert (data.env.tolist(), data.class_names) == ([0, 0, 1], ("False", "True"))
+    assert np.diff(data.x[:, 1]).tolist() == [86_400, 2 * 86_400]
+
+
+def test_columns_without_names_get_some_and_a_footnote_goes(read):
+    frame = read("\n".join(LINES[1:]) + "\nSource: our records\n", "a.data")
+    assert frame.to_dict("list") == {f"column{i}": v for i, v in enumerate(VALUES.values(), 1)}
+    assert "'Source: our records' below" in frame.attrs["notes"][0]
+    assert "no header" in frame.attrs["notes"][1]
+    assert list(read(CLEAN.replace("job", ""))) == ["age", "column2", "pay", "y"]
+
+
+def test_a_second_column_of_one_name_can_be_settled(tmp_path):
+    (tmp_path / "a.csv").write_text(CLEAN.replace("pay", "age"))
+    data = table_dataset(read_cells(tmp_path / "a.csv"), label="y", ignore="age.1")
+    assert data.x[:, 0].tolist() == VALUES["age"]
 
 
 def test_marks_are_missing_among_numbers_and_stay_among_words(read):
@@ -99,29 +165,16 @@ def test_numbers_can_name_columns(read, header):
     assert list(read(f"{header}\n5,3,a\n4,1,b\n")) == header.split(",")
 
 
-def test_a_point_that_may_separate_thousands_is_noted(read):
-    frame = read("a;b\n1.234;x\n5.678;y\n")
-    assert frame["a"].tolist() == [1.234, 5.678]
-    assert "'1.234' may separate thousands" in frame.attrs["notes"][0]
-
-
 FAULTS = {
-    "'1,vet' has 2 of the header's 4": CLEAN + "1,vet\n",
-    "'1,vet,2,5,no' has more values": CLEAN + "1,vet,2,5,no\n",
-    r"Line 306 \(1,vet,2,5,no\) has more": "T\n" + CLEAN + "1,a,2,no\n" * 300 + "1,vet,2,5,no\n",
-    "quote near row 4": CLEAN + '1,"vet,2,no\n3,vet,2,no\n',
-    "never closed": CLEAN + '1,vet,2,no,"\n3,vet,2,no\n',
-    "Line 5 .* stray": CLEAN + '1,"vet"s,2,no\n',
-    "Two columns are named 'age'": CLEAN.replace("pay", "age"),
-    "Column 2 .*'cook'.* no name": CLEAN.replace("job", ""),
-    "no header: line 1": "\n".join(LINES[1:]),
-    "looks like a total": CLEAN + "Total,,29.25,\n",
-    "'Sum,,1,' looks like a total": CLEAN + "Sum,,1,\n,,,\nExported today,,,\n",
-    "column 'a', the point in '1.234'": "a;b\n1.234;x\n987;y\n",
+    "'1,vet' has 2 values, and the header has 4": CLEAN + "1,vet\n",
+    "'1,vet,2,5,no' has 5 values": CLEAN + "1,vet,2,5,no\n",
+    "'2,vet,2,5,no' has 5": "T\n" + CLEAN + "1,a,2,no\n" * 300 + "2,vet,2,5,no\n",
+    "unclosed quote at or above line 6": CLEAN + '1,"vet,2,no\n3,vet,2,no\n',
+    "unclosed quote": CLEAN + '1,vet,2,no,"\n3,vet,2,no\n',
+    "stray .* line 5": CLEAN + '1,"vet"s,2,no\n',
     "It is empty": "\n \n",
     "no rows": LINES[0],
-    "not UTF-8": CLEAN.replace("cook", "café").encode("cp1252"),
-    "as UTF-8": CLEAN.encode("utf-16-le"),
+    "UTF-16 with a byte-order mark": CLEAN.encode("utf-16-le"),
 }
 
 
@@ -132,13 +185,14 @@ def test_a_fault_is_named(read, message):
 
 
 def test_other_files_are_refused(read, tmp_path):
-    refusals = {"a.xlsx": "spreadsheet", "a.json": "must end", "a.csv.gz": "Not a gzipped"}
-    for name, message in (refusals | {"a.parquet": "'a.parquet'"}).items():
+    refusals = {"a.xlsx": "a.xlsx", "a.json": "must end", "a.csv.gz": "Not a gzipped"}
+    for name, message in (refusals | {"a.parquet": "a.parquet"}).items():
         with pytest.raises(InputError, match=message):
             read(CLEAN, name)
     with pytest.raises(InputError, match="no such file"):
         read_table(tmp_path / "absent.csv")
-    assert not is_table("a.xlsx")
+    with pytest.raises(InputError, match=r"Two columns are named 'age'.*'age.1'"):
+        read(CLEAN.replace("pay", "age"))
 
 
 @given(
@@ -157,9 +211,9 @@ def test_what_pandas_writes_is_read_back(tmp_path_factory, rows, separator, inde
     assert read_table(path).to_dict("list") == values
 
 
-def test_importing_waits_for_neither_pandas_nor_duckdb():
+def test_importing_waits_for_no_reader():
     code = (
-        "import sys, ood_jax.data.tables, ood_jax.data.table_dataset;"
-        "assert not {'pandas', 'duckdb'} & set(sys.modules)"
+        "import sys, ood_jax.data.tables;"
+        "assert not {'pandas', 'pyarrow', 'python_calamine'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

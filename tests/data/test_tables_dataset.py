@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from ood_jax.data.table_dataset import table_dataset
+from ood_jax.data.tables import table_dataset
 from ood_jax.errors import InputError
 
 PEOPLE = pd.DataFrame(
@@ -53,7 +53,9 @@ def test_one_environment_and_ignored_columns():
         ({}, {"split": "y"}, "both the label and the split"),
         ({}, {"split": "sex"}, "Unknown split"),
         ({"part": ["train", None, "test", "test"]}, {"split": "part"}, "no value in 1 of 4"),
-        ({"race": list("aAbb")}, {"env": ("race",)}, "letter case"),
+        ({"race": ["Y", "yes", "N", "no"]}, {"env": "race"}, "both 'Y' and 'yes'"),
+        ({}, {"numeric": "age", "categorical": "AGE"}, "in both categorical and numeric"),
+        ({}, {"decimal": "dot"}, "Unknown decimal"),
         ({"y": [0.5, 1, 2, 3]}, {"groups": ("y",)}, "is a quantity"),
         (
             {"race": ["a/b", "a"] * 2, "sex": ["c", "b/c"] * 2},
@@ -73,6 +75,9 @@ def test_a_wrong_setting_is_named(changes, settings, message):
         ([10, 2, np.nan, 2], ("2", "10", "missing"), [1, 0, 2, 0], "no value in 1 of 4"),
         (["NA", "EU", "?", "EU"], ("EU", "NA", "missing"), [1, 0, 2, 0], "'NA' was taken as"),
         (["Rome, GA", "Ayr"] * 2, ("Ayr", "Rome GA"), [1, 0, 1, 0], "Commas"),
+        (["b", "b ", "B", "a"], ("a", "b"), [1, 1, 1, 0], "'b' and 'B'"),
+        (["SW", "SW", "s w", "ne"], ("ne", "SW"), [1, 1, 1, 0], "'SW' and 's w'"),
+        (["z", None, "a", "a"], ("a", "missing", "z"), [2, 1, 0, 0], "no value in 1 of 4"),
     ],
 )
 def test_names_of_environments(values, names, codes, note):
@@ -94,9 +99,13 @@ def test_names_of_environments(values, names, codes, note):
         (pd.Categorical([0.5, 1.5]), ("0.5", "1.5"), None),
         (["1" * 19, "1" * 18 + "2"], ("1" * 19, "1" * 18 + "2"), None),
         (["None", "Mild"], ("Mild", "None"), "'None' was taken as"),
-        (["-", "yes"], ("-", "yes"), "'-' was taken as"),
-        (["#DIV/0!", "yes"], ("#DIV/0!", "yes"), "'#DIV/0!' was taken as"),
-        (["NA", "EU", "AS"], ("AS", "EU", "NA"), "'NA' was taken as"),
+        (["-", "yes", "no"], ("no", "yes"), "Dropped 1 of 3"),
+        (["#DIV/0!", "cat", "dog"], ("cat", "dog"), "Dropped 1 of 3"),
+        ([">50K", ">50K.", "<=50K"], ("<=50K", ">50K"), "spellings are one class"),
+        (["a", "\uff41", "b"], ("a", "b"), "spellings are one class"),
+        (["yes", "Yes", "yes", "no"], ("no", "yes"), "spellings are one class"),
+        (["1,5", "2,5"], None, None),
+        (["007", "7"], ("007", "7"), None),
         (["NA", "yes", "no"], ("no", "yes"), "Dropped 1 of 3"),
         (pd.array([None, 0, 1], "Int64"), ("0", "1"), "Dropped 1 of 3"),
     ],
@@ -113,6 +122,29 @@ def test_the_task_can_be_set():
     assert labelled(["2", "10", "NA"], task="classification").class_names == ("2", "10")
 
 
+def test_a_doubtful_label_can_be_settled():
+    regions = ["NA", "EU", "AS"]
+    assert labelled(regions, categorical="y").class_names == ("AS", "EU", "NA")
+    assert labelled(regions, missing="NA").class_names == ("AS", "EU")
+    assert labelled(["1", "TRUE", "0", "no"], numeric="y").y.tolist() == [1, 1, 0, 0]
+    assert labelled(list("aAb"), categorical="y").class_names == ("A", "a", "b")
+    assert labelled([3, -99, 4], missing="y=-99").class_names == ("3", "4")
+
+
+def test_each_columns_role_and_type_is_kept():
+    frame = PEOPLE.assign(pay=["$1", "?", "$3", "$1"], void=None)
+    data = table_dataset(frame, label="y", env="race", groups="sex", ignore="part")
+    assert data.columns == (
+        ("Age", "feature", "number", 0, ("30", "40", "50")),
+        ("race", "environment", "names", 0, ("White", "Black")),
+        ("sex", "group, feature", "2 categories", 0, ("Male", "Female")),
+        ("part", "ignored", "", 0, ("train", "Train", "val")),
+        ("y", "label", "2 classes", 0, ("no", "yes")),
+        ("pay", "feature", "number", 1, ("$1", "$3")),
+        ("void", "left out", "it has no values", 4, ()),
+    )
+
+
 def test_a_row_without_a_label_leaves_no_trace():
     frame = PEOPLE.assign(y=["no", "?", "yes", "no"])
     data = table_dataset(frame, label="y", env=("race",), split="part")
@@ -123,11 +155,11 @@ def test_a_row_without_a_label_leaves_no_trace():
 @pytest.mark.parametrize(
     ("y", "message"),
     [
-        ([">50K", ">50K.", "<=50K"], "full stop"),
-        (["a", "\uff41", "b"], "form of their letters"),
-        (["yes", "Yes", "no"], "letter case"),
+        (["NA", "EU", "AS"], "'NA' may be a class.*categorical=y.*missing=NA"),
+        (["-", "+"], "'-' may be a class"),
+        (["1", "TRUE", "0"], "both '1' and 'TRUE'.*numeric=y"),
+        (["Y", "yes", "no"], "both 'Y' and 'yes'"),
         ([f"user{i}" for i in range(12)], "nearly every row"),
-        (["1,5", "2,5"], "'1,5'.*decimal point"),
         ([1, 1], "nothing to learn"),
         (["a", "a"], "nothing to learn"),
         ([None, None], "no values"),

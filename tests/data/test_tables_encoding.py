@@ -12,15 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from ood_jax.data.encoding import TableEncoder
+from ood_jax.data.tables import TableEncoder
 from ood_jax.errors import InputError
 
 NAN = np.nan
 
 
-def encoded(values):
-    frame = pd.DataFrame({"a": values})
-    encoder = TableEncoder.fit(frame)
+def encoded(values, name="a", **settings):
+    frame = pd.DataFrame({name: values})
+    encoder = TableEncoder.fit(frame, **settings)
     return encoder, encoder.encode(frame)
 
 
@@ -92,12 +92,21 @@ def test_dates_in_any_spelling(form):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        (["1,5", "2,5"] * 20, "'1,5'.*decimal point"),
-        (["1,234", "987", "12,345,678"], "'1,234'.*thousands"),
-        (["$5", "$7"], "no symbol"),
+        (["1,5", "2.5"], "both '2.5' and '1,5'"),
+        (["72.601", "950", "1.234"], "point in '72.601' may separate thousands.*decimal=comma"),
+        ([f"{sign}{n}" for n in range(9) for sign in "$€"], "mixes units, as in '.0' and '€1'"),
+        ([*(f"{n}%" for n in range(20)), "0.5"], "mixes units"),
+        ([*map(str, range(400, 430)), "V57"] * 2, "'V57'.*categorical=a"),
+        ([f"XOF {n}.50" for n in range(20)], "may hold numbers"),
+        (["1", "0", "TRUE", "FALSE"], "both '1' and 'TRUE'"),
+        (["M", "Male", "F"], "both 'M' and 'Male'"),
+        (["02134", "10115", "99501"], "'02134'.*leading zero"),
+        ([10115, 80331, 20095] * 20, "'10115'.*suggests codes"),
+        (np.cumsum(np.arange(1, 41) ** 2), "suggests identifiers"),
+        (np.random.default_rng(0).permutation(300)[:200], "suggests identifiers"),
+        (["1/2/24", "13/2/24"], "date_order"),
         ([*map(str, range(50)), "lots"], "'lots' .1 of 51 rows"),
         ([*map(str, range(50)), *["unknown"] * 200], "'unknown'"),
-        ([f"{n} kg" for n in range(50)], "'0 kg'"),
         ([1, np.inf], "holds inf"),
         (["01/02/2024", "03/04/2024"], "'01/02/2024' could have the day or the month first"),
         (["13/02/2024", "02/13/2024"], "one clear reading"),
@@ -118,12 +127,92 @@ def test_a_short_scale_is_categories_with_a_note():
 
 
 def test_useless_columns_are_left_out():
-    frame = pd.DataFrame({"id": [f"user{i}" for i in range(30)], "void": NAN, "row": range(30)})
-    encoder = TableEncoder.fit(frame)
-    assert encoder.feature_names == ("row",)
-    assert [note.split("'")[1] for note in encoder.notes] == ["id", "void", "row"]
+    frame = pd.DataFrame({"id": [f"user{i}" for i in range(30)], "void": NAN, "age": [30, 40] * 15})
+    encoder = TableEncoder.fit(frame.assign(patientID=np.arange(30) // 1.2 * 977))
+    assert encoder.feature_names == ("age",)
+    assert [note.split("'")[1] for note in encoder.notes] == ["id", "void", "patientID"]
     with pytest.raises(InputError, match=r"No column is left.*'id'"):
         TableEncoder.fit(frame[["id"]])
+
+
+@pytest.mark.parametrize("name", ["zip", "PostCode", "store_id", "icd9", "Account No."])
+def test_numbers_whose_name_suggests_codes_must_be_settled(name):
+    values = [1010, 4020, 8010, 1010]
+    with pytest.raises(InputError, match=f"'1010'.*categorical={name}.*numeric={name}"):
+        encoded(values, name)
+    assert encoded(values, name, categorical=name)[1].ravel().tolist() == [0, 1, 2, 0]
+    assert encoded(values, name, numeric=name)[1].ravel().tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("values", "settings", "expected"),
+    [
+        (["72.601", "950"], {"decimal": "comma"}, [72_601, 950]),
+        (["72.601", "950"], {"numeric": "a"}, [72.601, 950]),
+        (["1,234", "987"], {}, [1234, 987]),
+        (["1,234", "987"], {"decimal": "comma"}, [1.234, 987]),
+        (["1,23,456.5", "1 234", "1'234.5"], {}, [123_456.5, 1234, 1234.5]),
+        (["12%", "0", "7.5 %"], {}, [0.12, 0, 0.075]),
+        (["1 year", "2 years"], {}, [1, 2]),
+        (["<5", "7", "lots"], {"numeric": "a"}, [5, 7, NAN]),
+        (["XOF 1.5", "XOF 2"], {"numeric": "a"}, [1.5, 2]),
+        (["1", "TRUE", "no", "?"], {"numeric": "a"}, [1, 1, 0, NAN]),
+        (["3", "-999.0", "Unknown"], {"missing": ["-999", "unknown"]}, [3, NAN, NAN]),
+        ([3.5, -999], {"missing": "a=-999"}, [3.5, NAN]),
+        (["01/02/70", "02/02/70"], {"date_order": "day_first"}, [31 * 86_400, 32 * 86_400]),
+        (["01/02/1970", "02/02/1970"], {"date_order": "month_first"}, [86_400, 32 * 86_400]),
+        (["NA", "EU", ""], {}, [2, 1, 0]),
+    ],
+)
+def test_what_a_column_and_the_settings_say(values, settings, expected):
+    encoder, x = encoded(values, **settings)
+    np.testing.assert_allclose(x[:, 0], expected, rtol=1e-6)
+    saved = TableEncoder.from_dict(json.loads(json.dumps(dataclasses.asdict(encoder))))
+    for row, value in enumerate(values):
+        assert_array_equal(saved.encode(pd.DataFrame({"a": [value]}))[0], x[row])
+
+
+@given(
+    cents=st.lists(st.integers(-(10**9), 10**9), min_size=1, max_size=20),
+    marks=st.sampled_from([",.", ".,", " ,", "\xa0,", "'."]),
+    form=st.sampled_from(["{}", "${}", "R$ {}", "{} €", "{}€", "CHF {}", "{} kr.", "{} kg"]),
+    negative=st.sampled_from(["-{}", "({})", "\u2212{}"]),
+)
+def test_formatted_amounts_equal_the_plain_ones(cents, marks, form, negative):
+    def written(cent):
+        text = form.format(f"{abs(cent) / 100:,.2f}".translate(str.maketrans(",.", marks)))
+        return negative.format(text) if cent < 0 else text
+
+    plain = encoded([cent / 100 for cent in cents], numeric="a")[1]
+    assert_array_equal(encoded([*map(written, cents)])[1], plain)
+
+
+@given(seed=st.integers(0, 2**32 - 1), rows=st.integers(5, 3000))
+def test_ordinary_quantities_are_read_as_they_are(seed, rows):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "age": rng.integers(18, 90, rows),
+            "year": np.sort(rng.integers(1990, 2000, rows)),
+            "price": rng.lognormal(12, 1, rows).round(),
+            "salary": rng.choice([30_000, 45_000, 60_000], rows),
+            "num_visits": rng.poisson(3, rows),
+            "weight": rng.normal(70, 9, rows).round(3),
+        }
+    )
+    for table in (frame, frame.astype(str)):
+        encoder = TableEncoder.fit(table)
+        offsets = [feature.offset for feature in encoder.features]
+        np.testing.assert_allclose(encoder.encode(table) + offsets, frame, rtol=1e-6)
+
+
+def test_a_new_table_is_read_as_the_fitted_one_was():
+    fitted = {"day": ["13/01/1970"] * 2, "pay": ["1,5", "2,5"], "rate": ["5%", "7%"]}
+    encoder = TableEncoder.fit(pd.DataFrame(fitted))
+    new = pd.DataFrame({"day": ["02/01/1970"], "pay": ["1,234"], "rate": [0.05]})
+    np.testing.assert_allclose(encoder.encode(new), [[86_400, 1.234, 0.05]], rtol=1e-6)
+    with pytest.raises(InputError, match="'rate' should hold numbers such as 5%, but has '5'"):
+        encoder.encode(new.assign(rate=5))
 
 
 def test_limits_on_width():
@@ -146,10 +235,7 @@ def test_the_order_of_rows_does_not_matter(rows, data):
     assert_array_equal(encoder.encode(pd.DataFrame(shuffled)), expected)
 
 
-def test_one_refusal_names_every_column_that_needs_mending():
-    rows = range(40)
-    frame = pd.DataFrame(
-        {"pay": [f"{n},50 €" for n in rows], "age": rows, "rate": [f"{n}.5%" for n in rows]}
-    )
-    with pytest.raises(InputError, match=r"'pay' should hold.*format General.*Check 'rate' too\.$"):
+def test_one_refusal_names_every_column_that_is_unclear():
+    frame = pd.DataFrame({"zip": [1, 2, 3], "age": 30, "ill": ["Y", "yes", "no"]})
+    with pytest.raises(InputError, match=r"ignore=zip to leave it out.\nColumn 'ill'"):
         TableEncoder.fit(frame)

@@ -23,9 +23,9 @@ def total(rows, store, how="sum", **changes):
     return pd.DataFrame([{**rows[["staff", "sales"]].agg(how), "store": store, **changes}])
 
 
-def with_subtotals(name):
+def with_subtotals(name, how="sum"):
     blocks = SALES.groupby("store")
-    return [part for store, rows in blocks for part in (rows, total(rows, name.format(store)))]
+    return [part for store, rows in blocks for part in (rows, total(rows, name.format(store), how))]
 
 
 FOOTER = pd.DataFrame({"store": ["Exported today"]})
@@ -37,6 +37,12 @@ SHEETS = {
     "beside an average": (61, [SALES, total(SALES, None, staff=SALES["staff"].mean())]),
     "above a footer": (61, [SALES, total(SALES, "All"), total(SALES, "Mean", "mean"), FOOTER]),
     "on top": (1, [total(SALES, "All"), SALES]),
+    "an average": (61, [SALES, total(SALES, "Average", "mean")]),
+    "an average without a word": (61, [SALES, total(SALES, None, "mean")]),
+    "an average on top": (1, [total(SALES, "Mittel", "mean"), SALES]),
+    "a median": (61, [SALES, total(SALES, "Median", "median")]),
+    "subtotals without a word": (21, with_subtotals("")),
+    "each store's average": (21, with_subtotals("{}", "mean")),
     "subtotals": (21, with_subtotals("Subtotal")),
     "named subtotals": (21, [*with_subtotals("{} Total"), total(SALES, "Grand Total")]),
 }
@@ -50,6 +56,9 @@ def test_a_total_is_refused_in_a_frame_and_in_its_rounded_export(case, tmp_path)
     for table in (frame, read_table(tmp_path / "sales.csv")):
         with pytest.raises(InputError, match=f"Row {row} of the table .* looks like a total"):
             table_dataset(table, label="sales", env="store")
+        dropped = table_dataset(table, label="sales", env="store", summary_rows="drop")
+        assert dropped.y == pytest.approx(SALES["sales"].to_numpy(), abs=0.051)
+        assert len(table_dataset(table, label="sales", env="store", summary_rows="keep").y) > 60
 
 
 def test_a_total_without_a_label_is_dropped_like_any_such_row():
@@ -66,3 +75,13 @@ def test_counts_outliers_and_a_category_with_the_word_are_data(seed, rows):
         y=np.sort(rng.pareto(0.7, rows)),
     )
     assert len(table_dataset(frame, label="y").y) == rows
+
+
+@given(seed=st.integers(0, 2**32 - 1), rows=st.integers(20, 300))
+def test_gaps_rare_names_and_imputed_means_are_data(seed, rows):
+    rng = np.random.default_rng(seed)
+    age = rng.integers(18, 90, rows).astype(float)
+    age[-3:] = age[:-3].mean()
+    jobs = rng.choice(["cook", "vet", "", "pilot"], rows, p=[0.5, 0.44, 0.05, 0.01])
+    frame = pd.DataFrame({"age": age, "job": jobs, "pay": rng.normal(50, 9, rows).round(1)})
+    assert len(table_dataset(frame.assign(y=np.arange(rows) % 2), label="y").y) == rows

@@ -12,7 +12,7 @@ from ood_jax.data import Dataset, Rows, Sampler, Splitter, tinted_digits
 from ood_jax.data.dataset import Official
 from ood_jax.data.splits import SmallGroupsSplitter
 from ood_jax.errors import InputError
-from ood_jax.studies import difficulty, domains, dro
+from ood_jax.studies import continual, difficulty, domains, dro
 from ood_jax.studies.difficulty import tasks
 from ood_jax.studies.domains.experiment import _half_of_validation
 from ood_jax.studies.dro.exports import row_weights
@@ -168,6 +168,17 @@ def test_a_refit_leaves_out_a_small_group_unless_its_class_would_vanish():
     splitter = SmallGroupsSplitter(Splitter.of(CELLS, [2], 0.99), is_small)
     _, is_fitted = jax.jit(lambda: _half_of_validation(rows, splitter(jax.random.key(0), rows)))()
     assert np.unique((3 * ENV + Y)[is_fitted]).tolist() == [1, 2, 3, 4]
+
+
+def test_a_small_domain_is_in_no_stream():
+    def rows(data, **fields):
+        fields |= {"label": "ill", "env": "site", "scenario": "domain", "learners": "slda"}
+        return continual.STUDY.trials(continual.Config(data=data, **fields))[0].data.arrays
+
+    jax.tree.map(assert_array_equal, rows(DIRTY), rows(CLEAN))
+    assert rows(DIRTY, task_order=("south", "East", "north")).env[0] == 1
+    with pytest.raises(InputError, match=r"One domain is left.*min_rows"):
+        rows(DIRTY[:40])
 
 
 def test_a_small_environment_gets_no_probe_and_no_task():

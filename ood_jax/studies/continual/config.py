@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from ood_jax.data.floor import MIN_ROWS
 from ood_jax.data.streams import PERMUTATIONS, SCENARIOS
 from ood_jax.errors import InputError, choose, require_number
 from ood_jax.ops.neurons import FEATURES
@@ -15,7 +16,7 @@ from ood_jax.studies.common import (
     settle,
 )
 from ood_jax.studies.continual.experiment import AUGMENTATIONS
-from ood_jax.studies.sources import as_source
+from ood_jax.studies.sources import WHITE_LEVEL_HELP, TableFields, as_source
 
 CONTROLS = ("nearest_mean", "standardised_mean", "threshold", "background")
 LEARNERS = (
@@ -44,13 +45,13 @@ _COUNTS = {
     "batch_size": (1, 4096),
     "classes": (2, 10_000),
     **dict.fromkeys(("seeds", "buffer", "image_size"), (1, 2**31 - 1)),
-    **dict.fromkeys(("samples_per_task", "data_seed"), (0, 2**31 - 1)),
+    **dict.fromkeys(("samples_per_task", "data_seed", "min_rows"), (0, 2**31 - 1)),
 }
 _MAX_NEURONS = 10_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(StudyConfig):
+class Config(TableFields, StudyConfig):
     """The continual study's settings. The neuron's defaults are the thesis's for MNIST.
 
     In Python, `data` may also be a `Dataset`, a DataFrame or a tuple of arrays `(x, y)`.
@@ -71,9 +72,13 @@ class Config(StudyConfig):
     image_size: int | None = option(
         None, "The side, in pixels, to resize to; by default, 32 for files."
     )
+    white_level: int | None = option(None, WHITE_LEVEL_HELP)
     scale: bool = option(False, "Scale each input to [0, 1] by training's range, as tables are.")
     classes: int | None = option(None, "How many classes to keep, at random; by default, all.")
     test_fraction: float = option(0.2, "The share of each class that tests, if no split says.")
+    min_rows: int = option(
+        MIN_ROWS, "A domain with fewer rows is listed, but is in no task; 0 for none."
+    )
     resplit: bool = option(False, "Whether to ignore the data's own splits.")
     data_seed: int = option(0, "The seed of those classes and splits.")
 
@@ -122,7 +127,9 @@ class Config(StudyConfig):
             chosen = [choose(one, choices, name.removesuffix("s")) for one in given]
             settled[name] = chosen if name in _LISTS else chosen[0]
         settled |= {name: tuple(dict.fromkeys(settled[name])) for name in _LISTS}
-        settled["data"] = as_source(self.data, "classification", needs_env=False)
+        settled["data"] = as_source(
+            self.data, "classification", needs_env=False, white_level=self.white_level
+        )
         settle(self, **settled, **distinct_names(self, "env", "ignore", "task_order"))
         self._check_numbers()
 

@@ -42,7 +42,7 @@ def _plan(config: Config) -> Plan:
     require_run_count(math.prod(counts) * len(learners) * (config.neurons or 1), config.seeds)
     kinds = {name: _kind(name) for name in config.learners if name.startswith("gls")}
     neurons = {kind: _neurons(config, kind) for kind in kinds.values()}
-    data, names, notes = sources.load(config)
+    data, names, notes, overview = sources.load(config)
     _check(config, data, neurons)
     is_example = config.data is None and not config.made_up_digits
     sizes = config.samples_per_task or [_THESIS_SAMPLES * is_example]
@@ -76,6 +76,7 @@ def _plan(config: Config) -> Plan:
         "added_controls": added,
         "dealt": _dealt(streamer, data, names),
         "notes": notes,
+        "overview": overview,
     }
     return Plan(made, about)
 

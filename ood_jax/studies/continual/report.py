@@ -15,6 +15,7 @@ from ood_jax.errors import some
 from ood_jax.studies.common import seed_table
 from ood_jax.studies.continual.config import CONTROLS
 from ood_jax.studies.continual.outcomes import CHANGES, Outcome, outcomes
+from ood_jax.studies.inspection import overview_tables
 from ood_jax.sweep import Results
 
 _NEURON = ("q", "b", "epsilon")
@@ -61,6 +62,7 @@ def report(results: Results) -> Report:
     if len(members := _members(results, found)):
         data["tasks"] = members
         tables.append(_task_table(members, about["dealt"]["what"]))
+    tables += overview_tables(about.get("overview"))
     title = f"{config['scenario'].capitalize()}-incremental learning"
     return Report(
         title, results, data, tables, _plots(config, found), _notes(results, found), headlines

@@ -6,14 +6,16 @@ import numpy as np
 import pandas as pd
 
 from ood_jax import data
-from ood_jax.data.encoding import one_hot_columns
+from ood_jax.data.floor import without_small
 from ood_jax.data.image_sources import ImageArray
 from ood_jax.data.pixels import channels_last
 from ood_jax.data.shallow_folders import read_shallow_folder
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
+from ood_jax.data.tables.encoder import one_hot_columns
 from ood_jax.errors import InputError, some
 from ood_jax.studies.continual.config import Config
 from ood_jax.studies.continual.order import stream_order
+from ood_jax.studies.inspection import overview
 from ood_jax.studies.sources import Columns, read_classes
 
 _VALIDATION_FRACTION, _FILE_SIZE, _DARK = 0.1, 32, 32
@@ -25,6 +27,7 @@ class Loaded(NamedTuple):
     rows: data.Labelled
     names: dict[str, list[str]]
     notes: list[str]
+    overview: dict[str, Any] | None
 
 
 def load(config: Config) -> Loaded:
@@ -32,6 +35,12 @@ def load(config: Config) -> Loaded:
     dataset = _dataset(config)
     if dataset.class_names is None:
         raise InputError("The data has quantities as its targets, and a stream needs classes.")
+    as_read = overview(dataset)
+    small: dict[str, int] = {}
+    if config.scenario == "domain" and len(dataset.env_names) > 1:
+        dataset, small, note = without_small(dataset, config.min_rows, "domain")
+        if len(dataset.env_names) < 2:
+            raise InputError(f"One domain is left, and a stream of domains needs two. {note}")
     random, notes = np.random.default_rng(config.data_seed), [*dataset.notes]
     names = np.array(dataset.class_names, object)
     if config.classes is not None:
@@ -56,7 +65,9 @@ def load(config: Config) -> Loaded:
     if dealt := _dealt(config, len(domains)):
         # A split may be listed after all training rows, which breaks up the runs of a period.
         listed = codes[dealt][split == TRAIN]
-        order, why = stream_order(named[dealt], listed, dealt, _given_order(config, dealt))
+        left_out = {name.casefold() for name in small}
+        given = tuple(n for n in _given_order(config, dealt) if n.casefold() not in left_out)
+        order, why = stream_order(named[dealt], listed, dealt, given)
         codes[dealt], named[dealt] = (
             np.argsort(order)[codes[dealt]],
             [named[dealt][at] for at in order],
@@ -94,7 +105,7 @@ def load(config: Config) -> Loaded:
         raise InputError("The classes are too small to spare rows on which to select a neuron.")
     x = _inputs(config, dataset, train, notes)
     labels, envs = (codes[what].astype(np.int32) for what in ("classes", "domains"))
-    return Loaded(data.Labelled(x, labels, envs, train, validation, test), named, notes)
+    return Loaded(data.Labelled(x, labels, envs, train, validation, test), named, notes, as_read)
 
 
 def _dealt(config: Config, domains: int) -> str:
@@ -131,7 +142,7 @@ def _dataset(config: Config) -> data.Dataset:
             raise InputError(
                 f"{error} Or set data to your own .npz, image folder or table."
             ) from None
-    if (found := read_shallow_folder(source, size)) is None:
+    if (found := read_shallow_folder(source, size, config.white_level)) is None:
         return read_classes(source, columns, size)
     columns.refuse("an image folder")
     if found.labels is None:

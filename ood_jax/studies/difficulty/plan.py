@@ -9,6 +9,7 @@ from ood_jax.studies.common import evaluation_interval, kept_plan
 from ood_jax.studies.difficulty import tasks
 from ood_jax.studies.difficulty.config import Config
 from ood_jax.studies.difficulty.experiment import Environments, FeatureRows, ProbeExperiment
+from ood_jax.studies.inspection import overview
 from ood_jax.sweep import SharedData, Trial
 from ood_jax.sweep.plan import require_run_count
 
@@ -48,6 +49,7 @@ class _Plan:
             "tasks": {task.name: self._describe(task) for task in found},
             "small_environments": small,
             "notes": dataset.notes,
+            "overview": overview(dataset),
         }
 
     def _trials(self, task: tasks.Task) -> list[Trial]:

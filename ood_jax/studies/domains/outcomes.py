@@ -42,6 +42,7 @@ class Setting:
     min_rows: int = 0
     small_environments: dict[str, int] = dataclasses.field(default_factory=dict)
     group_rows: list[list[int]] | None = None
+    overview: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, results: Results) -> "Setting":

@@ -19,6 +19,7 @@ from ood_jax.studies.domains.inputs import Inputs
 from ood_jax.studies.domains.methods import Method
 from ood_jax.studies.domains.selection import LEAVE_ONE_OUT, OFFICIAL, HeldOut, Test, also_held_out
 from ood_jax.studies.domains.small import small_groups
+from ood_jax.studies.inspection import overview
 from ood_jax.studies.sources import source_name
 from ood_jax.sweep import SharedData, Trial
 from ood_jax.sweep.plan import require_run_count
@@ -88,6 +89,7 @@ class _Plan:
             "schedules": self._schedules,
             "tests": [self._describe_test(test) for test in tests],
             "notes": list(dict.fromkeys(self.notes)),
+            "overview": overview(self.dataset),
         }
 
     def _groups(self) -> tuple[np.ndarray, tuple[str, ...]]:

@@ -22,6 +22,7 @@ from ood_jax.studies.domains.outcomes import (
 )
 from ood_jax.studies.domains.selection import RULES
 from ood_jax.studies.domains.small import small_notes, small_tables
+from ood_jax.studies.inspection import overview_tables
 from ood_jax.sweep import Results
 
 _MAX_GROUP_COLUMNS = 40
@@ -47,6 +48,7 @@ def report(results: Results) -> Report:
             *(table for page in pages for table in page.details()),
             *small_tables(setting),
             *_schedules(setting),
+            *overview_tables(setting.overview),
         ],
         plots=[plot for page in pages for plot in page.plots()],
         notes=[

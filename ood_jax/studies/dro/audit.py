@@ -12,7 +12,7 @@ from jax import Array
 
 from ood_jax import ops
 from ood_jax.data import TableEncoder
-from ood_jax.data.encoding import Feature
+from ood_jax.data.tables.encoder import Feature
 
 AUDITS = ("surprise", "loss", "none")
 CANDIDATES = 5

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import os
 from typing import Any
 
@@ -13,8 +14,10 @@ from etils import epath
 from jax.flatten_util import ravel_pytree
 
 from ood_jax.algorithms.models import Params
-from ood_jax.data import Batch, TableEncoder, read_table
-from ood_jax.errors import InputError, choose
+from ood_jax.data import Batch, TableEncoder
+from ood_jax.data.tables import find_column, named_columns, read_cells
+from ood_jax.data.tables.cells import as_text
+from ood_jax.errors import InputError, choose, some
 from ood_jax.studies.dro.config import MODELS, Config
 from ood_jax.studies.dro.experiment import answers
 from ood_jax.studies.dro.outcomes import METHODS
@@ -22,6 +25,7 @@ from ood_jax.studies.dro.plan import make_problem, plan_of
 from ood_jax.sweep import FORMAT_VERSION, Record
 from ood_jax.sweep.workdir import require_known_format
 
+_LOGGER = logging.getLogger(__name__)
 MODEL_FILE = "model.json"
 _ROWS_AT_ONCE = 8192
 
@@ -62,15 +66,20 @@ class FittedModel:
         }
 
     def predict(
-        self, table: pd.DataFrame | str | os.PathLike[str], method: str = "dro"
+        self,
+        table: pd.DataFrame | str | os.PathLike[str],
+        method: str = "dro",
+        sheet: str | None = None,
     ) -> pd.DataFrame:
         """A row for each of the table's, which needs the feature columns, in any order.
 
         `prediction` is the class or the quantity. The logistic loss adds a `probability CLASS` for
-        each class, and the hinge a `score`, which is positive for the second. A category that
-        training lacked counts as none of them, and a missing quantity as the training mean.
+        each class, and the hinge a `score`, which is positive for the second. A missing quantity
+        counts as the training mean. A category that training lacked counts as none of its column's.
+        If any row has one, a last column `unseen` names such values, and a warning gives the rows.
+        `sheet` is as for `read_table`.
         """
-        frame = table if isinstance(table, pd.DataFrame) else read_table(table)
+        frame = table if isinstance(table, pd.DataFrame) else read_cells(table, sheet)
         params, x = self.params[choose(method, self.params, "method")], self.encoder.encode(frame)
         offset, factor = np.array(self._content["x_scaling"], np.float32)
         apply, outputs = jax.jit(self.problem.outputs), []
@@ -79,7 +88,33 @@ class FittedModel:
             # One row more, as a model cannot tell its shapes from none.
             padded = np.pad(np.where(np.isnan(inputs), 0, inputs), [(0, 1), (0, 0)])
             outputs.append(np.asarray(apply(params, padded))[:-1])
-        return pd.DataFrame(self._columns(np.concatenate(outputs)), index=frame.index)
+        predictions = pd.DataFrame(self._columns(np.concatenate(outputs)), index=frame.index)
+        # A category's offset is its share of the training rows.
+        unseen = self._unseen(frame, x, is_seen=offset > 0)
+        if len(rows := np.flatnonzero(unseen != "")):
+            _LOGGER.warning(
+                "%s of %s rows hold a category that training never saw, so their predictions are "
+                "less reliable. The column `unseen` marks them. Counting from 1, they are: %s.",
+                f"{len(rows):,}",
+                f"{len(x):,}",
+                some(f"{row + 1} ({unseen[row]})" for row in rows),
+            )
+            predictions["unseen"] = unseen
+        return predictions
+
+    def _unseen(self, frame: pd.DataFrame, x: np.ndarray, is_seen: np.ndarray) -> np.ndarray:
+        """For each row, text such as `job=RN; site=east`, or "" if training had all its values."""
+        columns = named_columns(frame, (feature.name for feature in self.encoder.features))
+        unseen, at, wide = np.full(len(x), "", object), 0, 0
+        for feature in self.encoder.features:
+            if feature.values:
+                rows = np.flatnonzero((x[:, at] < 0) | ~is_seen[wide + x[:, at].astype(int)])
+                values = columns[find_column(feature.name, columns, "column")].iloc[rows]
+                for row, value in zip(rows, values.astype(object).fillna(""), strict=True):
+                    unseen[row] += f"{'; ' * bool(unseen[row])}{feature.name}={as_text(value)}"
+            at += 1 + feature.indicator
+            wide += feature.width
+        return unseen
 
     def to_json(self) -> str:
         """The text of model.json."""

@@ -35,6 +35,7 @@ class Setting:
     notes: list[str]
     name: str = "data"
     small_groups: dict[str, int] = dataclasses.field(default_factory=dict)  # With their rows.
+    overview: dict[str, Any] | None = None
 
 
 class Outcomes:

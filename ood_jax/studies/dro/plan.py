@@ -16,6 +16,7 @@ from ood_jax.studies.dro.calibration import own_coefficients, rule_of
 from ood_jax.studies.dro.config import Config
 from ood_jax.studies.dro.experiment import CrossFittedExperiment, DROExperiment
 from ood_jax.studies.dro.holdout import Holdout
+from ood_jax.studies.inspection import overview
 from ood_jax.studies.models import build_model
 from ood_jax.studies.sources import source_name
 from ood_jax.sweep import SharedData, Trial
@@ -100,6 +101,7 @@ class _Plan:
             "is_convex": problem.convex,
             "conditions": condition_names,
             "notes": self._notes,
+            "overview": overview(config.whole_table.dataset, "group"),
         }
 
     def _loss(self) -> str:

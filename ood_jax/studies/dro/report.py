@@ -13,6 +13,7 @@ from ood_jax.studies.dro.experiment import ALONE
 from ood_jax.studies.dro.outcomes import METHODS, Outcomes
 from ood_jax.studies.dro.plots import plots
 from ood_jax.studies.dro.table import ALL, WORST
+from ood_jax.studies.inspection import overview_tables
 from ood_jax.sweep import Results
 
 # With fewer held-out rows, an accuracy's 95% interval can be wider than 0.2.
@@ -46,7 +47,11 @@ def report(results: Results) -> Report:
         title="Calibrated DRO",
         results=results,
         data=outcomes.tidy_tables(),
-        tables=[*tables, *_small(outcomes.setting.small_groups)],
+        tables=[
+            *tables,
+            *_small(outcomes.setting.small_groups),
+            *overview_tables(outcomes.setting.overview),
+        ],
         plots=plots(outcomes) if outcomes.seeds else [],
         notes=notes,
         headlines=len(tables),

@@ -1,6 +1,8 @@
 """From a config's `data` to rows in groups."""
 
+import contextlib
 import dataclasses
+import json
 import pathlib
 import re
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,8 +12,10 @@ import pandas as pd
 
 from ood_jax import data
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
-from ood_jax.data.table_cells import find_column, named_columns
+from ood_jax.data.tables import find_column, named_columns, read_cells
+from ood_jax.data.tables.cells import listed
 from ood_jax.errors import InputError
+from ood_jax.studies.sources import reading_of
 
 if TYPE_CHECKING:
     from ood_jax.studies.dro.config import Config
@@ -42,7 +46,11 @@ class GroupedTable(NamedTuple):
 def load(config: "Config") -> GroupedTable:
     """Reads the table, and checks its groups."""
     frame, label, groups, split = _read(config)
-    columns = named_columns(frame)
+    reading = reading_of(config)
+    reading["numeric"] = frame.attrs.get("numeric", reading["numeric"])
+    columns = named_columns(
+        frame, (*config.ignore, *listed(config.numeric), *listed(config.categorical))
+    )
     if not groups:
         raise InputError(
             "Set groups to the columns that name each row's group. The columns are "
@@ -51,7 +59,7 @@ def load(config: "Config") -> GroupedTable:
     groups = tuple(find_column(name, columns, "group column") for name in groups)
     ignore = (*config.ignore, *groups * (not config.groups_as_features))
     dataset = data.table_dataset(
-        frame, label=label, groups=groups, split=split, ignore=ignore, task=config.task
+        frame, label=label, groups=groups, split=split, ignore=ignore, task=config.task, **reading
     )
     encoder, group, names = dataset.encoder, dataset.group, dataset.group_names
     assert encoder is not None
@@ -76,14 +84,20 @@ def load(config: "Config") -> GroupedTable:
         split=None if dataset.split is None else _held_out(dataset.split, notes),
         notes=tuple(notes),
     )
-    classes = _classes(dataset.class_names, columns[find_column(label, columns, "label column")])
+    column = columns[find_column(label, columns, "label column")]
+    classes = _classes(dataset.class_names, column, is_text_file=isinstance(config.data, str))
     return GroupedTable(dataset, encoder, classes, len(frame))
 
 
-def _classes(names: tuple[str, ...] | None, column: pd.Series) -> list[Any] | None:
+def _classes(
+    names: tuple[str, ...] | None, column: pd.Series, is_text_file: bool
+) -> list[Any] | None:
     """So that a prediction equals the label that it stands for."""
     if names is None:
         return None
+    if is_text_file and isinstance(column.dtype, pd.StringDtype):
+        with contextlib.suppress(ValueError):  # Its cells have no type but that of their spelling.
+            column = pd.Series([json.loads(name) for name in names], dtype=object)
     values = {str(value): value for value in column.dropna().unique().tolist()}
     values |= {str(int(v)): int(v) for v in values.values() if type(v) is float and v.is_integer()}
     found = [values.get(name, name) for name in names]
@@ -104,7 +118,7 @@ def _read(config: "Config") -> tuple[pd.DataFrame, str | None, tuple[str, ...], 
             raise InputError("split names a column. In an .npz, the key `split` marks the rows.")
         frame = _from_npz(source, config)
         return frame, "y", ("group",), "split" if "split" in frame else None
-    frame = data.read_table(source) if isinstance(source, str) else source
+    frame = read_cells(source, config.sheet) if isinstance(source, str) else source
     return frame, config.label, config.groups, config.split
 
 
@@ -115,6 +129,7 @@ def _from_npz(path: str, config: "Config") -> pd.DataFrame:
     if dataset.x.ndim != 2:
         raise InputError(f"The dro study needs x[rows, features], and {path} has {dataset}.")
     frame = pd.DataFrame(dataset.x).add_prefix("x")
+    frame.attrs["numeric"] = tuple(frame.columns)
     names, group = dataset.env_names, dataset.env
     if dataset.group is not None and not config.groups:
         names, group = dataset.group_names, dataset.group

@@ -1,6 +1,5 @@
 """The attributes of a user's table or World: which are quantities, and how runs record them."""
 
-import contextlib
 import dataclasses
 from collections.abc import Collection
 
@@ -9,16 +8,17 @@ import pandas as pd
 
 from ood_jax import data
 from ood_jax.analysis.meanings import Attributes, is_quantity, read_attributes
-from ood_jax.data import table_cells
-from ood_jax.data.table_cells import Cells, find_column
-from ood_jax.data.table_roles import name_combinations
+from ood_jax.data.tables import find_column
+from ood_jax.data.tables.columns import read_quantity
+from ood_jax.data.tables.roles import name_combinations
+from ood_jax.data.tables.summaries import keep_examples
+from ood_jax.data.tables.table import Reading, Table
 from ood_jax.data.worlds import graph_meanings
 from ood_jax.errors import InputError, some
 from ood_jax.nets import Graphs
 from ood_jax.studies.games.config import Config
 from ood_jax.studies.games.measures import Meanings
-
-_READERS = {"number": table_cells.read_numbers, "date": table_cells.read_dates}
+from ood_jax.studies.sources import reading_of
 
 
 @dataclasses.dataclass
@@ -74,17 +74,11 @@ def of_world(world: data.World, config: Config) -> Symbolic:
 
 def of_table(frame: pd.DataFrame, config: Config) -> Symbolic:
     """A tree for each different row."""
-    columns = table_cells.named_columns(frame)
-    notes = list(frame.attrs.get("notes", ()))
-    ignored = {find_column(name, columns, "column to ignore") for name in config.ignore}
-    if not (names := [name for name in columns if name not in ignored]):
+    table = Table(frame, Reading(**reading_of(config)), ignored=config.ignore)
+    if not (names := table.features):
         raise InputError("ignore leaves the table no column.")
-    stated = {name: False for name in names if columns[name].dtype.name == "category"}
-    stated |= _stated(config, names, "column")
-    read = [
-        _read_column(Cells.of(name, columns[name]), stated.get(name), len(names) == 1, notes)
-        for name in names
-    ]
+    keep_examples(table, np.ones(len(frame), bool))
+    read, notes = [_read_column(table, name) for name in names], table.notes
     codes, numbers, flags, values = zip(*read, strict=True)
     attributes = Attributes(np.stack(codes, axis=1), np.stack(numbers, axis=1), np.array(flags))
     # Columns have units of their own, which must not decide how much each counts.
@@ -96,18 +90,18 @@ def of_table(frame: pd.DataFrame, config: Config) -> Symbolic:
     return Symbolic(world, meanings, notes + _kinds_note(attributes, names, "columns"), [*values])
 
 
-def _read_column(
-    cells: Cells, is_numeric: bool | None, is_alone: bool, notes: list[str]
-) -> tuple[np.ndarray, np.ndarray, bool, list[str]]:
+def _read_column(table: Table, name: str) -> tuple[np.ndarray, np.ndarray, bool, list[str]]:
     """Its codes [N] and numbers [N], whether it is a quantity, and the names of its values."""
-    kind, numbers = table_cells.kind_of(cells), np.full(len(cells.codes), np.nan)
-    if is_numeric or kind in _READERS:
-        with contextlib.suppress(*[InputError] * (is_numeric is False)):
-            numbers = _READERS.get(kind, table_cells.read_numbers)(cells)
-    elif kind == "scale" and is_numeric is None:
-        notes.append(table_cells.scale_note(cells))
+    cells = table.cells[name]
+    is_numeric = {"number": True, "category": False}.get(cells.kind)
+    quantity = read_quantity(table, name)
+    numbers = quantity.values if quantity else np.full(len(cells.codes), np.nan)
+    if is_numeric is False and not np.isnan(cells.point[cells.filled]).any():
+        numbers = np.where(cells.filled, cells.point, np.nan)[cells.codes]
     present = numbers[~np.isnan(numbers)]
-    if not (is_alone or is_numeric or (present % 1).any()) and cells.one_per_row():
+    distinct = len(np.unique(present)) if len(present) else cells.filled.sum()
+    is_one_per_row = distinct >= max(10, 0.9 * cells.counts[cells.filled].sum())
+    if is_one_per_row and not (len(table.features) == 1 or is_numeric or (present % 1).any()):
         raise InputError(
             f"Column {cells.name!r} has a different value in nearly every row, so it is no "
             "category. Leave it out with ignore, or if it is a quantity, name it in numeric."
@@ -115,7 +109,7 @@ def _read_column(
     if is_numeric is None:
         is_numeric = bool(len(present)) and is_quantity(present)
     if not is_numeric:
-        codes, names = name_combinations([cells], "value", notes)
+        codes, names = name_combinations(table, [name], "value")
         return codes, numbers, False, [f"{cells.name}={name}" for name in names]
     if missing := len(numbers) - len(present):
         raise InputError(

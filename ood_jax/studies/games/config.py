@@ -19,7 +19,7 @@ from ood_jax.studies.games.protocols import (
     SYMBOLIC_ENCODERS,
     VISUAL_ENCODERS,
 )
-from ood_jax.studies.sources import as_path
+from ood_jax.studies.sources import WHITE_LEVEL_HELP, TableFields, as_path
 from ood_jax.studies.values import convert
 
 # Fields that may hold several values, of which every combination is run.
@@ -56,7 +56,7 @@ _ONLY_FOR = {
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(StudyConfig):
+class Config(TableFields, StudyConfig):
     """The games study's settings.
 
     A field that is None or empty takes the game's own value, from docs/games.md.
@@ -81,8 +81,6 @@ class Config(StudyConfig):
     eval_objects: int = option(2000, "The most objects of each split to evaluate.")
     properties: tuple[int, ...] = option((), "tree: how many values each concept has.")
     ignore: tuple[str, ...] = option((), "tree: the table's columns to leave out.")
-    categorical: tuple[str, ...] = option((), "tree: columns of numbers to read as categories.")
-    numeric: tuple[str, ...] = option((), "tree: columns of whole numbers to read as quantities.")
     meaning_distance: str | None = option(
         None, f"Topsim's: {', '.join(DISTANCES)}; by default, one that suits the meanings."
     )
@@ -97,6 +95,7 @@ class Config(StudyConfig):
     split: str | None = option(None, "visual: a column of train, validation, test.")
     image_column: str | None = option(None, "visual: a column of paths, relative to the table.")
     image_size: int = option(96, "visual: the side, in pixels, to resize image files to.")
+    white_level: int | None = option(None, WHITE_LEVEL_HELP)
     max_images: int = option(5000, "visual: the most images to train on; 0 for all.")
     blobs: int = option(500, "visual: how many images of Gaussian noise to play with; 0 for none.")
     backbone: tuple[Any, ...] = option((DEFAULT,), f"frozen: {BACKBONE_HELP}")

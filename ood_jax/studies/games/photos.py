@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ood_jax import data
+from ood_jax.data import depth
 from ood_jax.data.image_sources import ImageArray, require_colour_or_grey
 from ood_jax.data.shallow_folders import Photos, read_shallow_folder
 from ood_jax.errors import InputError
@@ -18,7 +19,10 @@ def read_photos(source: Any, columns: Columns, size: int) -> Photos:
         raise InputError("A World is for game=tree. The visual game takes the images themselves.")
     if isinstance(source, np.ndarray):
         found = Photos(source[..., None] if source.ndim == 3 else source)
-    elif (shallow := read_shallow_folder(source, size)) is not None:
+        if source.size and depth.are_deep_images(source.dtype, source.shape):
+            x, notes = depth.scale_array(found.x, columns.white_level)
+            found = Photos(x, notes=notes)
+    elif (shallow := read_shallow_folder(source, size, columns.white_level)) is not None:
         columns.refuse("an image folder")
         found = shallow
     else:

@@ -12,6 +12,7 @@ from jax import Array
 
 from ood_jax import data
 from ood_jax.data.npz import read_arrays
+from ood_jax.data.tables import read_cells
 from ood_jax.errors import InputError
 from ood_jax.nets import Graphs
 from ood_jax.ops.rounds import require_enough
@@ -74,7 +75,7 @@ def _world(config: Config) -> Symbolic:
                 "For game=tree, data is a table of attributes or a World. For graphs set "
                 "game=graph, and for images game=visual."
             )
-        frame = data.read_table(given) if isinstance(given, str) else given
+        frame = read_cells(given, config.sheet) if isinstance(given, str) else given
         return attributes.of_table(frame, config)
     if given is None:
         made: Any = config.objects, config.nodes, config.edge_probability

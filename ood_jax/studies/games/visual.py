@@ -1,5 +1,6 @@
 """The splits of a visual game, and its worlds: one of pixels, and one for each backbone."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -145,7 +146,8 @@ class Visual:
 
     def _ood_columns(self) -> Columns:
         is_table = is_tabular(self.config.ood_data)
-        return Columns.of(self.config)._replace(split=None) if is_table else Columns()
+        own = Columns.of(self.config)._replace(split=None)
+        return own if is_table else Columns(white_level=own.white_level)
 
     def _require_enough(self, sizes: dict[str, int]) -> None:
         distractors = max(self.config.distractors)
@@ -158,7 +160,7 @@ class Visual:
 def _thumbnails(images: Any) -> str:
     """The images, small and one above another, as a JPEG in base 64."""
     if isinstance(images, data.ImageFiles):
-        small = data.ImageFiles(images.paths, THUMBNAIL, images.crop).read()
+        small = dataclasses.replace(images, image_size=THUMBNAIL).read()
     else:
         small = ImageArray(images, THUMBNAIL).read(np.arange(len(images)))
     return pixels.to_base64(np.concatenate(small), "jpeg", quality=80)

@@ -61,7 +61,14 @@ def report(results: Results) -> Report:
     plots = [Plot("ranks", caption, _figure(data, order[:_MAX_PLOTTED]))]
     shown = [*tables, _inputs(data, order)]
     return Report(
-        "Rankings", results, frames, shown, plots, _notes(data), len(tables) + (len(names) == 1)
+        "Rankings",
+        results,
+        frames,
+        shown,
+        plots,
+        _notes(data),
+        len(tables) + (len(names) == 1),
+        stale_sources=data.get("stale_runs", 0),
     )
 
 

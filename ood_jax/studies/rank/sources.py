@@ -53,15 +53,20 @@ def workdir_table(
         return None
     if not (folder.path / "summary.csv").exists():
         raise InputError(f"{path} has no report yet. Make one with `ood-jax report {path}`.")
-    results = sweep.load(path)
-    if results.missing:
-        notes.append(f"{path} is incomplete: {results.missing:,} of its runs are missing.")
-    if results.stale:
-        notes.append(f"{path} has {results.stale:,} stale runs, which other code computed.")
+    if missing := sweep.load(path).missing:
+        notes.append(f"{path} is incomplete: {missing:,} of its runs are missing.")
     if not (folder.path / file).exists():
         return manifest["about"], None
     with epath.Path(folder.path / file).open("rb") as stream:
         return manifest["about"], pd.read_csv(stream, dtype=str, keep_default_na=False)
+
+
+def stale_runs(config: Config) -> int:
+    """How many of the runs in the config's workdirs were accepted from other code."""
+    sources = (_named(given)[1] for given in (*config.results, *config.difficulty))
+    folders = (Workdir(source) for source in sources if isinstance(source, str))
+    accepting = (f for f in folders if f.path.is_dir() and "accepted" in (f.read_manifest() or {}))
+    return sum(sweep.load(folder.path).stale for folder in accepting)
 
 
 def _is_workbook(source: Any) -> bool:

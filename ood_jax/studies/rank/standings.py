@@ -10,6 +10,7 @@ from ood_jax.errors import InputError
 from ood_jax.studies.rank import scores, weights
 from ood_jax.studies.rank.config import Config
 from ood_jax.studies.rank.names import find
+from ood_jax.studies.rank.sources import stale_runs
 
 
 def describe(config: Config) -> dict[str, Any]:
@@ -63,6 +64,7 @@ def describe(config: Config) -> dict[str, Any]:
         "lower_is_better": found.lower_is_better,
         "rankings": rankings,
         "notes": list(dict.fromkeys(notes)),
+        "stale_runs": stale_runs(config),
     }
 
 

@@ -1,0 +1,176 @@
+"""A table's columns by name, and what each distinct value in them could mean."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from etils import epy
+
+from ood_jax.data.tables.dates import seconds
+from ood_jax.data.tables.numbers import NUMBER, matches, parse_numbers
+from ood_jax.errors import InputError, unknown
+
+with epy.lazy_imports():
+    import pandas as pd
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+_MISSING = r"|\?|n/a|nan|null|<na>|\\n|#n/a|#[a-z/0]+[!?]|(?-i:NaT)"
+# These mean a missing value among numbers. Among words they can be names or answers.
+_DOUBTFUL = r"na|n\.a\.|none|--?|\x{2013}|\x{2014}|\."
+# As numbers, 007 would lose its zeros and a long code its last digits.
+CODES = r"0\d+|-?\d{16,}"
+SAVED_INDEX = r"Unnamed: 0(?:\.\d+)*|__index_level_\d+__"
+
+
+@dataclasses.dataclass(frozen=True)
+class Cells:
+    """A column of N cells with K distinct values. All arrays but `codes` are [K].
+
+    Attributes:
+        kind: "category", "number", "date" or "compound", if the user or the column's type says so.
+        codes: Each cell's position among the distinct values, [N].
+        texts: Those values in an Arrow array, or None if the column came as numbers or dates.
+        point, comma, units: What `parse_numbers` makes of them.
+        is_missing: Whether a value surely stands for a missing one.
+        is_doubtful: Whether it may, as NA does.
+    """
+
+    name: str
+    kind: str
+    codes: np.ndarray
+    texts: Any
+    point: np.ndarray
+    comma: np.ndarray
+    units: np.ndarray
+    is_missing: np.ndarray
+    is_doubtful: np.ndarray
+
+    @classmethod
+    def of(cls, name: str, column: pd.Series, kind: str, missing: Sequence[str]) -> Self:
+        """The cells of a column of any dtype, with further words for a missing value."""
+        marks = [float(word) for word in missing if re.fullmatch(NUMBER, word)]
+        own = {"M": "date", "m": "number"}.get(column.dtype.kind, "")
+        is_exact = column.dtype.kind in "iu" and not column.abs().gt(2**53).any()
+        if kind != "category" and (own or is_exact or column.dtype.kind == "f"):
+            values = seconds(column) if own else column.to_numpy(np.float64, na_value=np.nan)
+            is_missing, never = (
+                np.isnan(values) | np.isin(values, marks),
+                np.zeros(len(values), bool),
+            )
+            parts = np.arange(len(values)), None, values, values, never, is_missing, never
+            return cls(name, own or kind, *parts)
+        own = "category" * (column.dtype.name == "category" or column.dtype.kind == "b")
+        try:
+            codes, distinct = pd.factorize(column)
+        except (TypeError, NotImplementedError):
+            (codes, distinct), kind = pd.factorize(column.map(str)), "compound"
+        words = distinct if isinstance(distinct.dtype, pd.StringDtype) else map(as_text, distinct)
+        texts = pa.chunked_array([pa.array(pd.Series(words, dtype="string[pyarrow]"))])
+        texts = pa.concat_arrays(
+            [*texts.cast("large_string").chunks, pa.array([""], "large_string")]
+        )
+        numbers = parse_numbers(texts := pc.utf8_trim_whitespace(texts))
+        is_missing = matches(texts, "|".join([_MISSING, *(rf"\Q{word}\E" for word in missing)]))
+        is_missing |= np.isin(numbers[0], marks)
+        is_doubtful = matches(texts, _DOUBTFUL) & ~is_missing
+        return cls(name, kind or own, codes % len(texts), texts, *numbers, is_missing, is_doubtful)
+
+    @functools.cached_property
+    def counts(self) -> np.ndarray:
+        """How many cells hold each value."""
+        return np.bincount(self.codes, minlength=len(self.point))
+
+    @functools.cached_property
+    def filled(self) -> np.ndarray:
+        """Whether each value occurs, and is no mark for a missing one."""
+        return (self.counts > 0) & ~self.is_missing & ~self.is_doubtful
+
+    @functools.cached_property
+    def has_digits(self) -> np.ndarray:
+        """Whether each value occurs and holds a number, whatever surrounds it."""
+        return self.filled & ~(np.isnan(self.point) & np.isnan(self.comma))
+
+    def match(self, pattern: str) -> np.ndarray:
+        """Whether each value occurs, and is text of this form."""
+        return (self.counts > 0) & (self.texts is not None and matches(self.texts, pattern))
+
+    def words(self, chosen: np.ndarray) -> list[str]:
+        """The values at these positions, or where a mask is true, as text."""
+        if self.texts is not None:
+            return self.texts.take(np.arange(len(self.point))[chosen]).to_pylist()
+        values = self.point[chosen]
+        return [*map(as_text, values.astype("M8[s]") if self.kind == "date" else values)]
+
+    def first(self, chosen: np.ndarray) -> str:
+        """For a message, the first cell that holds one of the values where the mask is true."""
+        return self.words(self.codes[[chosen[self.codes].argmax()]])[0]
+
+
+def as_text(value: Any) -> str:
+    """A value as a person would write it: 2 for 2.0, and a date without its midnight."""
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return value.strip() if isinstance(value, str) else re.sub("[ T]00:00:00$", "", str(value))
+
+
+def tidy(value: Any) -> str:
+    """As text with single spaces, and accents stored in one way."""
+    return " ".join(unicodedata.normalize("NFC", as_text(value)).split())
+
+
+def folded(text: str) -> str:
+    """What is left when letter case, spacing and a final full stop make no difference."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().removesuffix(".").split())
+
+
+def listed(given: Any) -> tuple[str, ...]:
+    """No name, one or several, as a tuple."""
+    is_many = isinstance(given, Iterable) and not isinstance(given, str)
+    return tuple(tidy(name) for name in (given if is_many else [given]) if name not in (None, ""))
+
+
+def named_columns(frame: pd.DataFrame, settled: Iterable[str] = ()) -> dict[str, pd.Series]:
+    """The columns by their names as text, with one copy of a column that is there twice.
+
+    Another column with the same name is called `NAME.1`, and must be among `settled`.
+    """
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"The table must be a pandas DataFrame, not {type(frame).__name__}.")
+    columns: dict[str, pd.Series] = {}
+    allowed = {name.casefold() for name in listed(settled)}
+    for name, column in zip(map(tidy, frame.columns), (c for _, c in frame.items()), strict=True):
+        # pandas calls the second copy NAME.1 by itself.
+        first = name if name in columns else re.sub(r"\.\d+$", "", name)
+        if first in columns and column.equals(columns[first]):
+            continue
+        if name in columns:
+            name = next(new for n in itertools.count(1) if (new := f"{name}.{n}") not in columns)
+            if name.casefold() not in allowed:
+                raise InputError(
+                    f"Two columns are named {first!r}, and their values differ. The second is "
+                    f"called {name!r}: list it in ignore, numeric or categorical."
+                )
+        columns[name] = column
+    return columns
+
+
+def find_column(name: object, names: Collection[str], what: str) -> str:
+    """The one of `names` that equals `name`, if need be ignoring letter case."""
+    if (wanted := tidy(name)) in names:
+        return wanted
+    alike = [other for other in names if other.casefold() == wanted.casefold()]
+    if len(alike) > 1:
+        raise InputError(f"The {what} {name!r} could be {alike[0]!r} or {alike[1]!r}. Say which.")
+    if not alike:
+        raise unknown(name, names, what)
+    return alike[0]

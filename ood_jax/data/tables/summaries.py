@@ -1,0 +1,96 @@
+"""Finds a spreadsheet's rows of totals and averages, which would pass for examples."""
+
+import itertools
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from ood_jax.data.tables.cells import Cells
+from ood_jax.data.tables.table import Table
+from ood_jax.errors import InputError, some
+
+_LAST_ROWS = 5  # Several statistics may follow the data.
+_MAX_SUBTOTALS, _MAX_ODD_ROWS, _MAX_COMPARED = 2000, 20, 8
+_TOLERANCE = 1e-3  # Saved numbers are rounded, so their sum may differ a little from the total.
+_WORDS = r"(?:sub-?)?totals?|sum|average|avg|mean|median"
+_WHOLE_WORDS = rf"(?:grand |overall )?(?:{_WORDS}|std\.? ?dev|stdev|minimum|maximum)\.?:?"
+
+
+def keep_examples(table: Table, kept: np.ndarray) -> None:
+    """Narrows a table to the rows that are kept[N], and refuses or drops its summaries."""
+    policy = table.reading.summary_rows
+    found = kept & (policy != "keep" and _summaries(table.cells.values(), len(kept)))
+    numbers = [f"{row + 1:,}" for row in np.flatnonzero(found)]
+    if numbers and not policy:
+        values = (c.words(c.codes[[found.argmax()]])[0] for c in table.cells.values())
+        raise InputError(
+            f"Row {numbers[0]} of the table ({', '.join(values)[:120]}) looks like a total or an "
+            f"average of other rows{f', as do rows {some(numbers[1:])}' * (len(numbers) > 1)}. Set "
+            "summary_rows=drop to leave out such rows, or summary_rows=keep if they are data."
+        )
+    table.notes += [f"Dropped the totals or averages in rows {some(numbers)}."] * bool(numbers)
+    table.keep(kept & ~found)
+
+
+def _summaries(table: Collection[Cells], count: int) -> np.ndarray:
+    """Numbers alone could agree by chance, so a row must also be odd, or far above its terms."""
+    found, is_odd, rows = np.zeros(count, bool), np.zeros(count, bool), np.arange(count)
+    numbers = [values for cells in table if (values := _numbers(cells)) is not None]
+    for marked in _odd_rows(table, numbers):
+        is_odd |= marked
+        if 2 <= marked.sum() <= _MAX_SUBTOTALS:
+            blocks = itertools.pairwise([-1, *rows[marked]])
+            tests = (_sums_up(numbers, row, slice(last + 1, row), True) for last, row in blocks)
+            # The first few show whether there is a pattern.
+            if any(hits := [*itertools.islice(tests, 3)]):
+                hits += tests
+                found[rows[marked][hits]] |= sum(hits) >= max(2, len(hits) / 2)
+    edges = np.r_[rows[1:][-_LAST_ROWS:], rows[:1]]
+    for cells in (cells for cells in table if (cells.filled & ~cells.has_digits).any()):
+        # A rare category may be called average, but then its row has its other cells too.
+        is_said = (cells.match(_WHOLE_WORDS) & (cells.counts == 1))[cells.codes[edges]]
+        found[edges] |= is_said & (count > _MAX_ODD_ROWS or cells.match(".*total.*|sum:?").any())
+    peaks = (np.abs(values[edges]) >= np.nanmax(np.abs(values)) for values in numbers)
+    suspects = edges[np.any([is_odd[edges], *peaks], axis=0)]
+    for row in [*suspects, *rows[is_odd][: _MAX_ODD_ROWS * (is_odd.sum() <= _MAX_ODD_ROWS)]]:
+        others = ~found & (rows < row if row >= count - _LAST_ROWS else rows != row)
+        found[row] |= others.sum() >= 5 and _sums_up(numbers, row, others, is_odd[row])
+    return found
+
+
+def _numbers(cells: Cells) -> np.ndarray | None:
+    """The column's numbers [N], if it mostly holds numbers that vary."""
+    values = min(cells.point, cells.comma, key=lambda read: np.isnan(read).sum())
+    values = np.where(cells.filled & np.isfinite(values), values, np.nan)
+    is_numeric = cells.kind in ("", "number") and 2 * np.isfinite(values).sum() > cells.filled.sum()
+    return values[cells.codes] if is_numeric and np.nanmax(values) > np.nanmin(values) else None
+
+
+def _odd_rows(table: Collection[Cells], numbers: list[np.ndarray]) -> Iterator[np.ndarray]:
+    """Sets of rows with what few others have: a fraction, a gap, a word or a name of their own."""
+    marks = [np.modf(values)[0] != 0 for values in numbers]
+    for cells in (cells for cells in table if (cells.filled & ~cells.has_digits).any()):
+        is_alone = cells.filled & ~cells.has_digits & (cells.counts == 1)
+        kinds = cells.match(rf".*\b(?:{_WORDS})\b.*"), cells.is_missing, is_alone
+        marks += [kind[cells.codes] for kind in kinds]
+    return (marked for marked in marks if 0 < 3 * marked.sum() <= len(marked))
+
+
+def _sums_up(numbers: list[np.ndarray], row: int, span: slice | np.ndarray, is_odd: bool) -> bool:
+    """Whether half of the row's numbers sum those in the span, or most sum or average them."""
+    sums = means = filled = 0
+    stands_out = is_odd
+    own = (values for values in numbers if abs(values[row]) > 0)
+    for values in itertools.islice(own, _MAX_COMPARED):
+        value, part = values[row], values[span]
+        if len(part := part[~np.isnan(part)]) < 2:
+            continue
+        filled += 1
+        if abs(part.sum() / value - 1) <= _TOLERANCE and np.count_nonzero(part) >= 2:
+            sums += 1
+            stands_out |= bool(np.count_nonzero(part) >= 5 and abs(value) >= 2 * abs(part).max())
+        # Half of the last digit that was saved, but never much of the column's spread.
+        rounding = 0.51 / 10 ** len(np.format_float_positional(value).partition(".")[2])
+        means += abs(part.mean() - value) <= min(max(rounding, 1e-6 * abs(value)), part.std() / 20)
+    is_mean = is_odd and means > 0 and sums + means >= 0.75 * filled
+    return bool(is_mean or (stands_out and sums > 0 and 2 * sums >= filled))
