@@ -27,6 +27,7 @@ _MISSING = r"|\?|n/a|nan|null|<na>|\\n|#n/a|#[a-z/0]+[!?]|(?-i:NaT)"
 _DOUBTFUL = r"na|n\.a\.|none|--?|\x{2013}|\x{2014}|\."
 # As numbers, 007 would lose its zeros and a long code its last digits.
 CODES = r"0\d+|-?\d{16,}"
+_SAMPLE = 2000
 SAVED_INDEX = r"Unnamed: 0(?:\.\d+)*|__index_level_\d+__"
 
 
@@ -49,7 +50,7 @@ class Cells:
     texts: Any
     point: np.ndarray
     comma: np.ndarray
-    units: np.ndarray
+    units: Any
     is_missing: np.ndarray
     is_doubtful: np.ndarray
 
@@ -65,23 +66,33 @@ class Cells:
                 np.isnan(values) | np.isin(values, marks),
                 np.zeros(len(values), bool),
             )
-            parts = np.arange(len(values)), None, values, values, never, is_missing, never
-            return cls(name, own or kind, *parts)
-        own = "category" * (column.dtype.name == "category" or column.dtype.kind == "b")
+            units = pd.Categorical.from_codes(never.view(np.int8), [""])
+            return cls(
+                name,
+                own or kind,
+                np.arange(len(values)),
+                None,
+                values,
+                values,
+                units,
+                is_missing,
+                never,
+            )
+        kind = kind or "category" * (column.dtype.name == "category" or column.dtype.kind == "b")
         try:
-            codes, distinct = pd.factorize(column)
+            codes, texts = _distinct(column, may_repeat=kind != "category")
         except (TypeError, NotImplementedError):
-            (codes, distinct), kind = pd.factorize(column.map(str)), "compound"
-        words = distinct if isinstance(distinct.dtype, pd.StringDtype) else map(as_text, distinct)
-        texts = pa.chunked_array([pa.array(pd.Series(words, dtype="string[pyarrow]"))])
-        texts = pa.concat_arrays(
-            [*texts.cast("large_string").chunks, pa.array([""], "large_string")]
+            (codes, texts), kind = _distinct(column.map(str), False), "compound"
+        point, comma, units = parse_numbers(texts, any_prefix=kind == "number")
+        is_missing, is_doubtful, is_word = (
+            np.isin(point, marks),
+            np.zeros(len(texts), bool),
+            np.isnan(point) | (units != ""),
         )
-        numbers = parse_numbers(texts := pc.utf8_trim_whitespace(texts))
-        is_missing = matches(texts, "|".join([_MISSING, *(rf"\Q{word}\E" for word in missing)]))
-        is_missing |= np.isin(numbers[0], marks)
-        is_doubtful = matches(texts, _DOUBTFUL) & ~is_missing
-        return cls(name, kind or own, codes % len(texts), texts, *numbers, is_missing, is_doubtful)
+        words = texts.filter(is_word)
+        is_missing[is_word] |= matches(words, "|".join([_MISSING, *(rf"\Q{w}\E" for w in missing)]))
+        is_doubtful[is_word] = matches(words, _DOUBTFUL) & ~is_missing[is_word]
+        return cls(name, kind, codes, texts, point, comma, units, is_missing, is_doubtful)
 
     @functools.cached_property
     def counts(self) -> np.ndarray:
@@ -112,6 +123,24 @@ class Cells:
     def first(self, chosen: np.ndarray) -> str:
         """For a message, the first cell that holds one of the values where the mask is true."""
         return self.words(self.codes[[chosen[self.codes].argmax()]])[0]
+
+
+def _distinct(column: pd.Series, may_repeat: bool) -> tuple[np.ndarray, Any]:
+    """Each cell's position among the column's texts. Measurements are too varied to be merged."""
+    is_text = isinstance(column.dtype, pd.StringDtype)
+    sample = column.iloc[:: max(len(column) // _SAMPLE, 1)].iloc[:_SAMPLE]
+    if (
+        may_repeat
+        and is_text
+        and sample.str.contains(r"^-?\d+\.\d").mean() > 0.9
+        and sample.nunique() > 0.9 * _SAMPLE
+    ):
+        codes, values = np.arange(len(column)), column
+    else:
+        codes, values = pd.factorize(column, use_na_sentinel=False)
+    words = values if is_text else ["" if pd.isna(value) else as_text(value) for value in values]
+    (texts,) = pa.table({"words": pd.Series(words, dtype="string[pyarrow]")}).columns
+    return codes, pc.utf8_trim_whitespace(texts.combine_chunks().fill_null(""))
 
 
 def as_text(value: Any) -> str:

@@ -42,10 +42,10 @@ def read_quantity(table: Table, name: str) -> Quantity | None:
     if (answers := two_answers(cells)) is not None:
         return Quantity("number", answers[cells.codes])
     is_number = _with_unit(cells, _UNIT)
-    stray, units = cells.filled & ~is_number, sorted({*cells.units[is_number]} - {""})
+    stray, units = cells.filled & ~is_number, sorted({*cells.units[is_number].unique()} - {""})
     if cells.kind == "number":
         # An affix that all share is a unit too, and a bound such as <5 counts as its number.
-        is_uniform = len({*cells.units[cells.has_digits]}) == 1
+        is_uniform = len(cells.units[cells.has_digits].unique()) == 1
         used = cells.has_digits if is_uniform else is_number | _with_unit(cells, _BOUND)
         if lost := cells.words(cells.filled & ~used):
             table.notes.append(f"In column {name!r}, these count as missing: {some(lost, 3)}.")
@@ -128,8 +128,8 @@ def _only_mark(cells: Cells, used: np.ndarray) -> str:
 
 def _with_unit(cells: Cells, pattern: str) -> np.ndarray:
     """Which values are numbers with a unit of this form."""
-    fitting = {unit for unit in {*cells.units[cells.has_digits]} if re.fullmatch(pattern, unit)}
-    return cells.has_digits & np.fromiter(map(fitting.__contains__, cells.units), bool)
+    fitting = [unit for unit in cells.units.categories if re.fullmatch(pattern, unit)]
+    return cells.has_digits & cells.units.isin(fitting)
 
 
 def _mostly(cells: Cells, chosen: np.ndarray) -> bool:

@@ -10,10 +10,12 @@ import re
 import numpy as np
 from etils import epy
 
+from ood_jax.data.tables.numbers import matches
 from ood_jax.errors import InputError
 
 with epy.lazy_imports():
     import pandas as pd
+    import pyarrow as pa
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAYS = [
@@ -50,9 +52,8 @@ def parse_dates(name: str, words: list[str], order: str | None) -> tuple[np.ndar
     `order` decides where the texts do not. Years of two digits, 1969 to 2068, always need it.
     """
     # The shape is checked first, since pandas would take the number 2024 for a date.
-    fits = re.compile(DATE, re.IGNORECASE).fullmatch
-    if (stray := next((word for word in words if not fits(word)), None)) is not None:
-        raise _not_a_date(name, stray)
+    if not (fits := matches(pa.array(words), DATE)).all():
+        raise _not_a_date(name, words[fits.argmin()])
     result = _parse(texts := np.array(words, object), "ISO8601")
     texts = texts[rest := np.isnan(result)]
     plain = np.array([re.sub(r",| (UTC|GMT)$", "", text) for text in texts], object)

@@ -6,6 +6,7 @@ import numpy as np
 from etils import epy
 
 with epy.lazy_imports():
+    import pandas as pd
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -17,6 +18,7 @@ CURRENCY = r"[a-z]{0,3}[$¢-¥฿₠-₿]|(?:{})\.?".replace(
     "zar|fr|ft|kč|kr|lei|rm|rp|rs|zł",
 )
 _SPACE, _GAP = "[ \xa0\u2009\u202f]", "[ \xa0\u2009\u202f'\u2019]"
+_OPENING = rf"[-+\x{{2212}}(']*(?:{CURRENCY}|[<>=~≤≥]+)?{_SPACE}*[-+\x{{2212}}(.,]*\d[^:]*"
 _PARTS = (
     rf"(?i)^'?(?P<sign>[-+\x{{2212}}(]?)(?P<before>[^\d(.,+\x{{2212}}-]{{0,7}}?|[a-z]+\.){_SPACE}*"
     rf"(?P<late_sign>[-+\x{{2212}}(]?)(?P<body>[.,]?\d(?:(?:[\d.,]|{_GAP})*\d)?(?:e[+-]?\d+)?)"
@@ -31,18 +33,22 @@ def matches(texts: Any, pattern: str) -> np.ndarray:
     return np.array(pc.match_substring_regex(texts, f"(?is)^(?:{pattern})$"), bool)
 
 
-def parse_numbers(texts: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def parse_numbers(texts: Any, any_prefix: bool) -> tuple[np.ndarray, np.ndarray, Any]:
     """K texts' values with a decimal point and with a decimal comma, or NaN; and their units.
 
-    A unit is what surrounds the digits, such as "$_" or "_ kg". 5% is 0.05, and (5) is -5.
+    The units are a Categorical of what surrounds the digits, such as "$_" or "_ kg". 5% is 0.05,
+    and (5) is -5. Without `any_prefix`, a code such as V57 is no number.
     """
-    is_plain, units = matches(texts, NUMBER), np.full(len(texts), "", object)
-    point, comma = np.full((2, len(texts)), np.nan)
+    is_plain, unit_codes, names = matches(texts, NUMBER), np.zeros(len(texts), int), [""]
+    point = np.full(len(texts), np.nan)
     point[is_plain] = texts.filter(is_plain).cast("float64")
     has_point = is_plain & np.array(pc.match_substring(texts, "."), bool)
-    comma[~has_point] = point[~has_point]
-    comma[has_point] = _read(texts.filter(has_point), ",", r"\.")
-    if (others := ~is_plain & matches(texts, r".*\d.*")).any():
+    comma = np.where(has_point, np.nan, point)
+    may_group = has_point & (np.abs(point) < 1000) & (point.round(3) == point)
+    comma[may_group] = _read(texts.filter(may_group), ",", r"\.")
+    others = ~is_plain
+    others[others] = matches(texts.filter(others), r".*\d.*" if any_prefix else _OPENING)
+    if others.any():
         found = pc.extract_regex(texts.filter(others).cast("string"), _PARTS).flatten()
         sign, before, late_sign, body, after = (part.fill_null("") for part in found)
         is_positive = matches(pc.binary_join_element_wise(sign, late_sign, ""), r"\+?")
@@ -53,8 +59,9 @@ def parse_numbers(texts: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         divisor = np.where(is_positive, 1, -1) * 100 ** matches(unit, "_%")
         point[others] = _read(body, r"\.", ",") / divisor
         comma[others] = _read(body, ",", r"\.") / divisor
-        units[others] = unit
-    return point, comma, units
+        names += {*unit.unique().to_pylist()} - {""}
+        unit_codes[others] = pc.index_in(unit, pa.array(names))
+    return point, comma, pd.Categorical.from_codes(unit_codes, names)
 
 
 def _read(texts: Any, decimal: str, group: str) -> np.ndarray:
@@ -63,5 +70,5 @@ def _read(texts: Any, decimal: str, group: str) -> np.ndarray:
     fits = matches(texts, rf"[+-]?(?:(?:{whole})(?:{decimal}\d+)?|{decimal}\d+)(?:e[+-]?\d+)?")
     digits = pc.replace_substring_regex(texts.filter(fits), gap, "")
     values = np.full(len(texts), np.nan)
-    values[fits] = pc.replace_substring(digits, ",", ".").cast(pa.float64())
+    values[fits] = pc.replace_substring(digits, ",", ".").cast("float64")
     return values

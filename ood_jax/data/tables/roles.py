@@ -69,7 +69,7 @@ def name_cells(cells: Cells, what: str, notes: list[str]) -> tuple[np.ndarray, l
     Spellings that differ only in letter case, spacing or a final full stop are one name.
     """
     numbers = cells.comma if np.isnan(cells.point[cells.filled]).any() else cells.point
-    is_plain = ~np.isnan(numbers) & ~cells.units.astype(bool)
+    is_plain = ~np.isnan(numbers) & (cells.units == "")
     if is_plain[cells.filled].all() and not cells.match(CODES).any():
         values = np.where(cells.filled, numbers, np.nan)[cells.codes]
         values, codes = np.unique(values, return_inverse=True)

@@ -60,15 +60,16 @@ def _summaries(table: Collection[Cells], count: int) -> np.ndarray:
 
 def _numbers(cells: Cells) -> np.ndarray | None:
     """The column's numbers [N], if it mostly holds numbers that vary."""
-    values = min(cells.point, cells.comma, key=lambda read: np.isnan(read).sum())
-    values = np.where(cells.filled & np.isfinite(values), values, np.nan)
-    is_numeric = cells.kind in ("", "number") and 2 * np.isfinite(values).sum() > cells.filled.sum()
-    return values[cells.codes] if is_numeric and np.nanmax(values) > np.nanmin(values) else None
+    if cells.kind not in ("", "number") or 2 * cells.has_digits.sum() <= cells.filled.sum():
+        return None
+    values = np.where(np.isnan(cells.point), cells.comma, cells.point)
+    values[~cells.filled | np.isinf(values)] = np.nan
+    return values[cells.codes] if np.fmax.reduce(values) > np.fmin.reduce(values) else None
 
 
 def _odd_rows(table: Collection[Cells], numbers: list[np.ndarray]) -> Iterator[np.ndarray]:
     """Sets of rows with what few others have: a fraction, a gap, a word or a name of their own."""
-    marks = [np.modf(values)[0] != 0 for values in numbers]
+    marks = [np.rint(v) != v for v in numbers if np.mean(np.rint(v[:99]) == v[:99]) > 0.5]
     for cells in (cells for cells in table if (cells.filled & ~cells.has_digits).any()):
         is_alone = cells.filled & ~cells.has_digits & (cells.counts == 1)
         kinds = cells.match(rf".*\b(?:{_WORDS})\b.*"), cells.is_missing, is_alone

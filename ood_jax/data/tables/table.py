@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import dataclasses
 import re
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from ood_jax.errors import InputError, choose
 if TYPE_CHECKING:
     import pandas as pd
 
+_THREADS = 2  # Arrow lets other threads run. More would hold more columns in memory at once.
 _CHOICES = {
     "decimal": ("point", "comma"),
     "date_order": DATE_ORDERS,
@@ -66,7 +68,9 @@ class Table:
         for owner, _, word in (given.rpartition("=") for given in reading.missing):
             for name in [find_column(owner, named, "column in missing")] if owner else named:
                 marks[name].append(word)
-        self.cells = {n: Cells.of(n, c, kinds.get(n, ""), marks[n]) for n, c in named.items()}
+        with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
+            parsed = pool.map(lambda n: Cells.of(n, named[n], kinds.get(n, ""), marks[n]), named)
+            self.cells = dict(zip(named, parsed, strict=True))
         taken = {name for role, names in self.roles.items() if role != "group" for name in names}
         self.features = [n for n in named if n not in taken and not re.fullmatch(SAVED_INDEX, n)]
         self.reading, self.attrs = reading, frame.attrs
