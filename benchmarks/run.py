@@ -16,6 +16,7 @@ BENCHMARKS = {
     "startup": None,
     "linear": None,
     "scaling": None,
+    "tables": "adult",
     "domains": "adult",
     "dro": "adult",
     "vision": None,

@@ -53,6 +53,10 @@ SPELLINGS = {
     "index saved twice": pd.DataFrame({"Unnamed: 0": [4, 5, 6]} | VALUES).to_csv(),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "aligned by spaces": CLEAN.replace(",", "   "),
+    "spaces and tabs": CLEAN.replace(",", "  ").replace("  no", '\t"no"'),
+    "double tabs": CLEAN.replace(",", "\t").replace("vet", "\tvet"),
+    "a row above the header": ",X1,X2,Y\n" + CLEAN,
+    "title with a year": "Study,Cohort 2,2024,\n" + CLEAN,
     "separator line": "sep=;\n" + SEMICOLONS,
     "old line ends": CLEAN.replace("\n", "\r"),
     "currency": CLEAN.replace("1.5", "$1.50").replace("-2.25", "($2.25)").replace("30", "$30"),
@@ -83,6 +87,8 @@ def test_parquet_keeps_its_types_and_drops_a_saved_index(tmp_path):
     pd.testing.assert_frame_equal(read_table(tmp_path / "[a].PARQUET"), pd.DataFrame(values))
     pd.DataFrame(values).set_index("site").to_parquet(tmp_path / "b.parquet")
     assert list(read_table(tmp_path / "b.parquet")) == list(values)
+    pd.DataFrame(values).set_index("pay", drop=False).to_parquet(tmp_path / "c.parquet")
+    assert list(read_table(tmp_path / "c.parquet")) == list(values)
 
 
 @given(
@@ -122,6 +128,9 @@ def test_a_workbook_gives_the_same_table(suffix, tmp_path):
         read_table(path)
     assert read_table(path, "staff").to_dict("list") == VALUES
     assert read_table(path, "1")["a"].tolist() == [72.601, 950]
+    write_workbook(path, {"Typed as text": [["a", "b"], ["72.601", "x"], [950, "y"]]})
+    with pytest.raises(InputError, match="may separate thousands"):
+        table_dataset(read_cells(path), label="b")
 
 
 def test_a_workbooks_dates_truths_and_merged_cells(tmp_path):

@@ -55,6 +55,7 @@ def test_one_environment_and_ignored_columns():
         ({"part": ["train", None, "test", "test"]}, {"split": "part"}, "no value in 1 of 4"),
         ({"race": ["Y", "yes", "N", "no"]}, {"env": "race"}, "both 'Y' and 'yes'"),
         ({}, {"numeric": "age", "categorical": "AGE"}, "in both categorical and numeric"),
+        ({"race": ["1.1", "1.10", "2", "2"]}, {"env": "race"}, "both '1.1' and '1.10'"),
         ({}, {"decimal": "dot"}, "Unknown decimal"),
         ({"y": [0.5, 1, 2, 3]}, {"groups": ("y",)}, "is a quantity"),
         (
@@ -105,6 +106,8 @@ def test_names_of_environments(values, names, codes, note):
         (["a", "\uff41", "b"], ("a", "b"), "spellings are one class"),
         (["yes", "Yes", "yes", "no"], ("no", "yes"), "spellings are one class"),
         (["1,5", "2,5"], None, None),
+        (["-", "+"], ("+", "-"), "'-' was taken as"),
+        (["01", "02"], ("1", "2"), None),
         (["007", "7"], ("007", "7"), None),
         (["NA", "yes", "no"], ("no", "yes"), "Dropped 1 of 3"),
         (pd.array([None, 0, 1], "Int64"), ("0", "1"), "Dropped 1 of 3"),
@@ -128,6 +131,8 @@ def test_a_doubtful_label_can_be_settled():
     assert labelled(regions, missing="NA").class_names == ("AS", "EU")
     assert labelled(["1", "TRUE", "0", "no"], numeric="y").y.tolist() == [1, 1, 0, 0]
     assert labelled(list("aAb"), categorical="y").class_names == ("A", "a", "b")
+    assert labelled(["1.1", "1.10"], categorical="y").class_names == ("1.1", "1.10")
+    assert labelled(["null", "set"], categorical="y").class_names == ("null", "set")
     assert labelled([3, -99, 4], missing="y=-99").class_names == ("3", "4")
 
 
@@ -156,7 +161,7 @@ def test_a_row_without_a_label_leaves_no_trace():
     ("y", "message"),
     [
         (["NA", "EU", "AS"], "'NA' may be a class.*categorical=y.*missing=NA"),
-        (["-", "+"], "'-' may be a class"),
+        (["-", "cat"], "'-' may be a class"),
         (["1", "TRUE", "0"], "both '1' and 'TRUE'.*numeric=y"),
         (["Y", "yes", "no"], "both 'Y' and 'yes'"),
         ([f"user{i}" for i in range(12)], "nearly every row"),

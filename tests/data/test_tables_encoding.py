@@ -104,6 +104,12 @@ def test_dates_in_any_spelling(form):
         ([10115, 80331, 20095] * 20, "'10115'.*suggests codes"),
         (np.cumsum(np.arange(1, 41) ** 2), "suggests identifiers"),
         (np.random.default_rng(0).permutation(300)[:200], "suggests identifiers"),
+        (np.repeat(np.arange(500, 700, 3), 2), "suggests identifiers"),
+        ([*range(500, 700, 3), 530], "suggests identifiers"),
+        (["€ 655.195", "€ 12.400"], "may separate thousands"),
+        ([f"QAR {n},200" for n in range(1, 20)] * 3, "may hold numbers"),
+        (list("YNTF"), "both 'Y' and 'T'"),
+        (["Y", "yes", "no", "unknown"], "numeric=a with missing=unknown"),
         (["1/2/24", "13/2/24"], "date_order"),
         ([*map(str, range(50)), "lots"], "'lots' .1 of 51 rows"),
         ([*map(str, range(50)), *["unknown"] * 200], "'unknown'"),
@@ -162,6 +168,11 @@ def test_numbers_whose_name_suggests_codes_must_be_settled(name):
         (["01/02/70", "02/02/70"], {"date_order": "day_first"}, [31 * 86_400, 32 * 86_400]),
         (["01/02/1970", "02/02/1970"], {"date_order": "month_first"}, [86_400, 32 * 86_400]),
         (["NA", "EU", ""], {}, [2, 1, 0]),
+        (["NA", "Europe", ""], {"categorical": "a"}, [2, 1, 0]),
+        (["$ 1,200.00", "$ -"], {}, [1200, 0]),
+        (["Rs. 122,229", "Rs. 5"], {}, [122_229, 5]),
+        (["€411K", "€4.4M", "€0"], {}, [411_000, 4_400_000, 0]),
+        (["Y", "yes", "no", "unknown"], {"numeric": "a", "missing": "unknown"}, [1, 1, 0, NAN]),
     ],
 )
 def test_what_a_column_and_the_settings_say(values, settings, expected):
@@ -196,6 +207,11 @@ def test_ordinary_quantities_are_read_as_they_are(seed, rows):
             "year": np.sort(rng.integers(1990, 2000, rows)),
             "price": rng.lognormal(12, 1, rows).round(),
             "salary": rng.choice([30_000, 45_000, 60_000], rows),
+            "lines_of_code": rng.poisson(300, rows),
+            "score_post": rng.poisson(30, rows),
+            "children_no": rng.poisson(2, rows),
+            "paid": rng.poisson(900, rows),
+            "sorted_age": np.sort(rng.integers(18, 90, max(rows, 300)))[:rows],
             "num_visits": rng.poisson(3, rows),
             "weight": rng.normal(70, 9, rows).round(3),
         }
@@ -204,6 +220,12 @@ def test_ordinary_quantities_are_read_as_they_are(seed, rows):
         encoder = TableEncoder.fit(table)
         offsets = [feature.offset for feature in encoder.features]
         np.testing.assert_allclose(encoder.encode(table) + offsets, frame, rtol=1e-6)
+
+
+def test_many_numbers_with_one_suffix_are_a_quantity():
+    encoder, x = encoded([f"{n}kg" for n in range(40, 60)])
+    assert x[:, 0].tolist() == list(range(40, 60))
+    assert encoder.encode(pd.DataFrame({"a": ["47kg"]})).tolist() == [[47]]
 
 
 def test_a_new_table_is_read_as_the_fitted_one_was():

@@ -85,3 +85,20 @@ def test_gaps_rare_names_and_imputed_means_are_data(seed, rows):
     jobs = rng.choice(["cook", "vet", "", "pilot"], rows, p=[0.5, 0.44, 0.05, 0.01])
     frame = pd.DataFrame({"age": age, "job": jobs, "pay": rng.normal(50, 9, rows).round(1)})
     assert len(table_dataset(frame.assign(y=np.arange(rows) % 2), label="y").y) == rows
+
+
+@given(seed=st.integers(0, 2**32 - 1), kind=st.sampled_from(["mean", "describe", "sites"]))
+def test_statistics_never_turn_classes_into_a_quantity(seed, kind):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"age": rng.integers(18, 90, 300), "y": rng.integers(0, 2, 300)})
+    sites = rng.choice(["north", "south"], 300)
+    extra = {
+        "mean": frame.agg(["mean"]).round(1).assign(site=None),
+        "describe": frame.describe().reset_index(names="site"),
+        "sites": frame.groupby(sites).mean().round(3).reset_index(names="site"),
+    }[kind]
+    whole = pd.concat([frame.assign(site=sites), extra])
+    with pytest.raises(InputError, match="Row 301 of the table"):
+        table_dataset(whole, label="y", env="site")
+    dropped = table_dataset(whole, label="y", env="site", summary_rows="drop")
+    assert (dropped.y.tolist(), dropped.class_names) == (frame["y"].tolist(), ("0", "1"))

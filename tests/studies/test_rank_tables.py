@@ -117,6 +117,8 @@ def test_an_ordinary_table_gives_its_two_tasks(text):
     "column",
     [
         ("Size", 25.6, 86.5),
+        ("Seeds", 60.3, 75.3),
+        ("Wall clock", 60.3, 75.3),
         ("Stars", 120, 4500),
         ("Heads", 4, 12),
         ("Weights (B)", 25.5, 86.5),
@@ -282,3 +284,10 @@ def test_marks_in_seeds_are_no_tasks_and_warm_up_is_noted():
     found = read(frame.to_csv(index=False), "seeds.csv")
     assert found["tasks"] == ["a"]
     assert any("of irm are from checkpoints" in note for note in found["notes"])
+
+
+@pytest.mark.parametrize("metric", ["NMAE", "MSLE", "BCE", "KL", "errorrate", "1-AUC"])
+def test_less_common_errors_ask_for_the_direction(metric):
+    text = f"Method,ETT {metric},Weather {metric} | ERM,10.5,12.5 | IRM,20.5,22.5"
+    with pytest.raises(InputError, match="lower_is_better"):
+        read(text)

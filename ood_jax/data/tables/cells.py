@@ -22,7 +22,7 @@ with epy.lazy_imports():
     import pyarrow as pa
     import pyarrow.compute as pc
 
-_MISSING = r"|\?|n/a|nan|null|<na>|\\n|#n/a|#[a-z/0]+[!?]|(?-i:NaT)"
+_MISSING = r"|\?|n/a|(?-i:NaN|nan|NAN)|<na>|\\n|#n/a|#[a-z/0]+[!?]|(?-i:NaT)"
 # These mean a missing value among numbers. Among words they can be names or answers.
 _DOUBTFUL = r"na|n\.a\.|none|--?|\x{2013}|\x{2014}|\."
 # As numbers, 007 would lose its zeros and a long code its last digits.
@@ -90,6 +90,7 @@ class Cells:
             np.isnan(point) | (units != ""),
         )
         words = texts.filter(is_word)
+        missing = [*missing, *["null"] * (kind != "category")]
         is_missing[is_word] |= matches(words, "|".join([_MISSING, *(rf"\Q{w}\E" for w in missing)]))
         is_doubtful[is_word] = matches(words, _DOUBTFUL) & ~is_missing[is_word]
         return cls(name, kind, codes, texts, point, comma, units, is_missing, is_doubtful)

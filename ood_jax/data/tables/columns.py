@@ -17,7 +17,10 @@ MAX_SCALE = 12
 _UNIT = rf"|(?:{CURRENCY})_|_(?:%|{CURRENCY}| [\w°][\w/.]*)"
 _BOUND = r"[<>=~≤≥]+_.*|_\+"
 # The spellings of 0, and of 1, in a column of two answers.
-_ANSWERS = (r"0|0\.0|false|f|no|n", r"1|1\.0|true|t|yes|y"), ("f|female|woman", "m|male|man")
+_ANSWERS = (
+    (r"0|0\.0|false|f|no|n|falsch|faux|nein|non", r"1|1\.0|true|t|yes|y|wahr|vrai|ja|oui|s[ií]"),
+    ("f|female|woman", "m|male|man"),
+)
 
 
 class Quantity(NamedTuple):
@@ -41,11 +44,12 @@ def read_quantity(table: Table, name: str) -> Quantity | None:
         )
     if (answers := two_answers(cells)) is not None:
         return Quantity("number", answers[cells.codes])
-    is_number = _with_unit(cells, _UNIT)
+    is_uniform = len(cells.units[cells.has_digits].unique()) == 1
+    is_many = is_uniform and cells.has_digits.sum() > MAX_SCALE
+    is_number = _with_unit(cells, _UNIT + r"|_[^\W\d]+" * int(is_many))  # Such as 46kg.
     stray, units = cells.filled & ~is_number, sorted({*cells.units[is_number].unique()} - {""})
     if cells.kind == "number":
         # An affix that all share is a unit too, and a bound such as <5 counts as its number.
-        is_uniform = len(cells.units[cells.has_digits].unique()) == 1
         used = cells.has_digits if is_uniform else is_number | _with_unit(cells, _BOUND)
         if lost := cells.words(cells.filled & ~used):
             table.notes.append(f"In column {name!r}, these count as missing: {some(lost, 3)}.")
@@ -92,8 +96,7 @@ def decimal_mark(table: Table) -> str | None:
     """The mark that the user gave, or the only one that the table's columns of numbers show."""
     texts = (cells for cells in table.cells.values() if cells.texts is not None)
     shown = {_only_mark(cells, cells.filled) for cells in texts} - {"", "mixed"}
-    given = table.reading.decimal or table.attrs.get("decimal")
-    return given or (shown.pop() if len(shown) == 1 else None)
+    return table.reading.decimal or (shown.pop() if len(shown) == 1 else None)
 
 
 def _numbers(table: Table, cells: Cells, used: np.ndarray) -> np.ndarray:
@@ -103,13 +106,16 @@ def _numbers(table: Table, cells: Cells, used: np.ndarray) -> np.ndarray:
         both = (repr(cells.first(used & np.isnan(values))) for values in (comma, point))
         raise unclear(cells.name, f"has both {' and '.join(both)}", "to accept both decimal marks")
     if not mark and (differ := used & (point != comma)).any():
-        mark = table.reading.decimal or table.attrs.get("decimal") or "point" * bool(cells.kind)
+        mark = table.reading.decimal or "point" * bool(cells.kind)
         value, shown = cells.first(differ), mark or decimal_mark(table)
+        has_point = bool(re.search(r"\d\.\d", value))
         # Beside 950, a point probably separates thousands. By itself it changes only the unit.
-        is_beside_whole = "." in value and (used & ~differ & (point != 0)).any()
+        is_beside_whole = has_point and (used & ~differ & (point != 0)).any()
         is_unknown = not shown and table.attrs.get("separator") == ";"
-        if not mark and shown != "comma" and (is_beside_whole or is_unknown):
-            own, other = ("point", "comma") if "." in value else ("comma", "point")
+        # Amounts seldom have three decimals, and percentages seldom thousands.
+        is_unusual = re.search(rf"(?i){CURRENCY}" if has_point else "%", value)
+        if not mark and shown != "comma" and (is_beside_whole or is_unknown or is_unusual):
+            own, other = ("point", "comma") if has_point else ("comma", "point")
             raise InputError(
                 f"In column {cells.name!r}, the {own} in {value!r} may separate thousands. Set "
                 f"decimal={other} if it does, or decimal={own} if it is a decimal mark. "
@@ -143,13 +149,18 @@ def two_answers(cells: Cells) -> np.ndarray | None:
     has_words = cells.filled.sum() <= MAX_SCALE and (cells.filled & ~cells.has_digits).any()
     for pair in _ANSWERS if has_words else ():
         no, yes = (cells.filled & cells.match(spellings) for spellings in pair)
-        others = {word.casefold() for word in cells.words(cells.filled & ~no & ~yes)}
+        others = cells.words(cells.filled & ~no & ~yes)
         if cells.kind == "number" and not others:
             return np.select([no, yes], [0.0, 1.0], np.nan)
-        for answer in (yes, no) if len(others) <= 1 and not cells.kind else ():
-            words = {word.casefold().removesuffix(".0"): word for word in cells.words(answer)}
-            if len(words) > 1 and not all(len(word) == 1 and word.isalpha() for word in words):
+        sides = [{w.casefold().removesuffix(".0"): w for w in cells.words(s)} for s in (yes, no)]
+        for words in sides if len(others) <= 2 and cells.kind != "category" else ():
+            # Among other letters, F and N are just letters.
+            are_letters = all(len(word) == 1 and word.isalpha() for word in words)
+            if len(words) > 1 and not (are_letters and (others or min(map(len, sides)) < 2)):
                 first, second, *_ = words.values()
+                also = f"with missing={','.join(others)} " * bool(others)
                 cause = f"has both {first!r} and {second!r}"
-                raise unclear(cells.name, cause, "if they mean the same, which gives 0 and 1")
+                raise unclear(
+                    cells.name, cause, f"{also}if they mean the same, which gives 0 and 1"
+                )
     return None

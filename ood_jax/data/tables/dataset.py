@@ -107,7 +107,7 @@ def describe(table: Table, fitted: dict[str, Fitted], label: str) -> tuple[Colum
             kind = "unclear" if isinstance(found, InputError) else found.partition(".")[0]
         first = cells.codes[:1000]
         examples = (word[:30] for word in dict.fromkeys(cells.words(first[cells.filled[first]])))
-        role = ", ".join(own) or "left out"
+        role = ", ".join(own).replace(", ignored", "") or "left out"
         summaries.append(ColumnSummary(name, role, kind, int(missing), tuple(examples)[:3]))
     return tuple(summaries)
 
@@ -128,7 +128,7 @@ def _labels(table: Table, task: str) -> tuple[np.ndarray, list[str] | None]:
     if dropped := np.sum(~kept):
         count = f"{dropped:,} of {len(kept):,}"
         table.notes.append(f"Dropped {count} rows, which have no label in {name!r}.")
-    keep_examples(table, kept)
+    keep_examples(table, kept, None if task == "regression" else table.cells[name])
     y, classes = roles.read_label(table, name, task)
     if classes is None and name in (*table.roles["environment"], *table.roles["group"]):
         raise InputError(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ood_jax.data.tables.cells import Cells, find_column, folded, named_columns
-from ood_jax.data.tables.columns import decimal_mark, read_quantity, unclear
+from ood_jax.data.tables.columns import MAX_SCALE, decimal_mark, read_quantity, unclear
 from ood_jax.data.tables.identifiers import is_identifier
 from ood_jax.data.tables.numbers import NUMBER
 from ood_jax.data.tables.table import Reading, Table
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 MAX_CATEGORIES = 256
 MAX_WIDTH = 10_000
 
-_AMOUNT = r"\D{1,6}[\d,. ]+[.,]\d\d?|[\d,. ]+[.,]\d\d?\D{1,6}"
+_AMOUNT = r"\D{1,5}\d{1,3}(?:,\d{3})+(?:\.\d+)?|\D{1,4} \d+[.,]\d\d"
+_ANY_AMOUNT = r"\D{1,6}[\d,. ]+[.,]\d\d?|[\d,. ]+[.,]\d\d?\D{1,6}"
 _TIME_OR_MONTH = r"\d\d?:\d\d.*|\d{4}[-/]\d\d|\d\d?/\d{4}|\d\d-\d\d-\d\d"
 
 
@@ -215,14 +216,16 @@ def _fit(table: Table, cells: Cells) -> Fitted:
 
 def _fit_category(cells: Cells, notes: list[str]) -> Fitted:
     said, filled, counts = f"Column {cells.name!r}", cells.filled, cells.counts
-    if filled.sum() >= max(10, 0.9 * counts[filled].sum()):
-        if not cells.kind and cells.match(_AMOUNT)[filled].mean() > 0.5:
-            raise unclear(cells.name, f"may hold numbers, such as {cells.first(filled)!r}")
+    is_unique = filled.sum() >= max(10, 0.9 * counts[filled].sum())
+    amounts = cells.match(f"{_AMOUNT}|{_ANY_AMOUNT}" if is_unique else _AMOUNT)
+    if not cells.kind and filled.sum() > MAX_SCALE and amounts[filled].mean() > 0.5:
+        raise unclear(cells.name, f"may hold numbers, such as {cells.first(amounts)!r}")
+    if is_unique:
         return "nearly every row has a value of its own"
     if cells.match(_TIME_OR_MONTH)[filled].mean() > 0.5:
         notes.append(f"{said} seems to hold times or partial dates, but was read as categories.")
     # Among codes such as EU and APAC, NA is one of them.
-    is_coded = cells.match("(?-i:[A-Z]{2,5})")[filled].all()
+    is_coded = bool(cells.kind) or cells.match("(?-i:[A-Z]{2,5})")[filled].mean() > 0.5
     present = (counts > 0) & ~cells.is_missing & (is_coded or ~cells.match("na"))
     totals = collections.Counter({"": counts[~present].sum()})
     for word, count in zip(cells.words(present), counts[present].tolist(), strict=True):
@@ -243,7 +246,7 @@ def _codes(feature: Feature, cells: Cells) -> np.ndarray:
     codes |= {float(value): code for value, code in codes.items() if re.fullmatch(NUMBER, value)}
     found, present = np.full(len(cells.point), codes.get("", -1)), ~cells.is_missing
     for at, word in zip(np.flatnonzero(present), map(folded, cells.words(present)), strict=True):
-        other = "" if word in ("na", "nat") else cells.units[at] or cells.point[at]
+        other = "" if word in ("na", "nat", "nan", "null") else cells.units[at] or cells.point[at]
         found[at] = codes.get(word, codes.get(other, -1))
     return found[cells.codes]
 
@@ -253,6 +256,8 @@ def _values(feature: Feature, table: Table) -> np.ndarray:
     cells = table.cells[feature.name]
     if feature.values:
         return _codes(feature, cells)
+    if (cells.units[cells.filled] == feature.unit).all() and feature.unit:
+        table.cells[feature.name] = dataclasses.replace(cells, kind="number")
     found = read_quantity(table, feature.name)
     if found and not cells.filled.any():
         return found.values

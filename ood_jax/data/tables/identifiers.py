@@ -9,9 +9,14 @@ from ood_jax.data.tables.columns import unclear
 
 _MIN_ROWS = 20
 # For a name in lower case, with a space between its words.
-_IDENTIFIER = r"\b(id|ids|uid|uuid|mrn|ssn)$|^id\b|.\b(nbr|nr|no)$|^(pat|user|cust|row|subj)\w*id$"
-_NUMBERING = r"\b(number|num|index|idx|key|row|record|ref|serial|account|phone)$|#"
-_CODE = r"\b(zip|zip5|post|postal|plz|cep|fips|icd\d*|sku|naics|isco|drg)$|code$"
+_IDENTIFIER = r"\b(id|ids|uid|uuid|mrn|ssn)$|^id\b|.\b(nbr|nr)$|^(pat|user|cust|row|subj)\w*id$"
+_NUMBERING = (
+    r"\b(number|num|no|idx|key|row|record|ref|serial|account|phone)$|#|(?<![aiu])(?<!b)id$|^(index|"
+    r"patient|subject|participant|person|customer|client|user|case|visit|encounter|order|sample)$"
+)
+_CODE = (
+    r"\b(zip|zip5|postal|postleitzahl|plz|cep|fips|icd\d*|sku|naics|isco|drg)$|(?<!of )code$|^post$"
+)
 
 
 def is_identifier(cells: Cells, values: np.ndarray) -> bool:
@@ -24,18 +29,18 @@ def is_identifier(cells: Cells, values: np.ndarray) -> bool:
         return False
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[\s_.-]+", " ", cells.name).strip().casefold()
     rows, count, span = len(values), len(distinct), np.ptp(distinct) + 1
-    is_varied = count >= _MIN_ROWS and 2 * count > rows
+    is_varied = count >= _MIN_ROWS and 10 * count > rows
+    is_long = distinct[0] >= 100 and name.endswith((" no", " number"))
     has_name = re.search(_IDENTIFIER, name)
-    if has_name and is_varied:
+    if has_name and is_varied and 2 * count >= rows:
         return True
     example, padded = cells.first(cells.filled), cells.match(r"0\d{2,}")
-    if has_name or re.search(_CODE, name) or (is_varied and re.search(_NUMBERING, name)):
+    if has_name or is_long or re.search(_CODE, name) or (is_varied and re.search(_NUMBERING, name)):
         cause = "its name suggests codes or identifiers"
     elif padded.any():
         example, cause = cells.first(padded), "a leading zero suggests codes"
-    # By chance, rows^2 / (2 span) pairs of quantities or more would be equal.
-    elif count == rows >= _MIN_ROWS and (rows**2 >= 20 * span or _is_sorted(values)):
-        cause = "no two rows share a number, which suggests identifiers"
+    elif count >= _MIN_ROWS and _never_coincide(values, count, span):
+        cause = "different rows hardly share a number, which suggests identifiers"
     elif 10 * count <= rows and 10 * count < span and _look_like_postcodes(distinct):
         cause = "a few numbers of the same length repeat, which suggests codes"
     else:
@@ -43,9 +48,19 @@ def is_identifier(cells: Cells, values: np.ndarray) -> bool:
     raise unclear(cells.name, f"holds numbers such as {example!r}, but {cause}")
 
 
-def _is_sorted(values: np.ndarray) -> bool:
-    """Whether they nearly always rise, or fall, as in a file that is sorted within its sites."""
-    return bool(abs(np.sign(np.diff(values)).mean()) >= 0.8)
+def _never_coincide(values: np.ndarray, count: int, span: float) -> bool:
+    """Whether the numbers are dealt out once each: in order, or without the repeats of chance."""
+    steps = np.diff(values)
+    is_sorted = abs(np.sign(steps[steps != 0]).mean()) >= 0.8  # Perhaps within each site.
+    runs = np.diff(np.flatnonzero(np.r_[1, steps, 1]))
+    # Each patient may have two visits, whereas sorted ages have runs of any length.
+    is_regular = len(runs) <= 1.03 * count and np.mean(runs == np.median(runs)) >= 0.97
+    # By chance, N^2 / (2 span) pairs of quantities or more would be equal.
+    is_dense = len(values) ** 2 / (2 * span) >= 10 + 5 * (len(values) - count)
+    return bool(
+        (is_sorted and is_regular and 10 * count > len(values))
+        or (is_dense and count > 0.97 * len(values))
+    )
 
 
 def _look_like_postcodes(distinct: np.ndarray) -> bool:

@@ -31,17 +31,26 @@ def find_separator(lines: list[str]) -> str:
     """The character that splits most of these lines into equally many cells."""
 
     def agreement(separator: str) -> tuple[int, int]:
-        widths = []
+        widths, own = [], map(spaced, lines) if separator == " " else lines
         with contextlib.suppress(csv.Error):  # It is named when the whole file is read.
-            for row in csv.reader(lines, delimiter=separator, skipinitialspace=True):
+            for row in csv.reader(own, delimiter=separator, skipinitialspace=True):
                 widths += [len(row)] * any(map(str.strip, row))
         count, width = _commonest(widths)
         return (count, width) if width > 1 else (0, 0)
 
     # On a tie the earlier wins, since commas also occur inside numbers.
     best = max("\t;|,", key=agreement)
-    is_spaced = agreement(" ")[0] == sum(bool(line.strip()) for line in lines)
-    return best if agreement(best)[0] else " " if is_spaced else ","
+    (count, width), (spaced_count, spaced_width) = agreement(best), agreement(" ")
+    is_aligned = any("  " in line for line in lines) and spaced_width > width
+    is_better = not count or (best == "\t" and (spaced_count > count or is_aligned))
+    if is_better and spaced_count == sum(bool(line.strip()) for line in lines):
+        return " "
+    return best if count else ","
+
+
+def spaced(line: str) -> str:
+    """A line whose values are apart by any white space, with spaces alone."""
+    return line.strip().replace("\t", " ")
 
 
 def to_frame(rows: Iterator[Row]) -> pd.DataFrame:
@@ -51,6 +60,7 @@ def to_frame(rows: Iterator[Row]) -> pd.DataFrame:
         raise InputError("It is empty.")
     used = _commonest([_span(row) for row in first])[1]
     start = next((at for at, row in enumerate(first) if not _is_title(row, used)), 0)
+    start += _is_above_header(*first[start : start + 3])
     has_header = not _is_data(first[start], first[start + 1 :])
     header = first[start] if has_header else [""] * len(first[start])
     body, notes, parts = itertools.chain(first[start + has_header :], rows), [], []
@@ -116,8 +126,9 @@ def _wrong_length(row: Row, width: int) -> InputError:
 
 def _is_index(column: Any) -> bool:
     """Whether a first column without a name is what pandas or R saves as the rows' names."""
+    share = len(column.unique()) / len(column)  # Joined frames repeat their rows' numbers.
     is_text = not matches(column, NUMBER).all()
-    return bool(matches(column, r"\d+").all() or (is_text and len(column.unique()) == len(column)))
+    return bool(share == 1 if is_text else matches(column, r"\d+").all() and share > 0.3)
 
 
 def _commonest(values: list[int]) -> tuple[int, int]:
@@ -134,6 +145,16 @@ def _is_title(cells: Row, used: int) -> bool:
         return False  # The header of a saved index and one column.
     filled = sum(map(bool, cells))
     return 2 * filled <= used or (cells[0].startswith("#") and filled < used)
+
+
+def _is_above_header(row: Row, *below: Row) -> bool:
+    """Whether a row with gaps or numbers lies above a full row of words, and that above numbers."""
+    if len(below) < 2:
+        return False
+    own, words, data = ([bool(re.fullmatch(NUMBER, cell)) for cell in r] for r in (row, *below))
+    has_gap = not all(row) or len(row) < len(below[0]) or any(own)
+    are_names = all(below[0]) and not any(words) and len({*below[0]}) == len(words)
+    return has_gap and are_names and sum(data) >= 2 and 2 * sum(own) <= len(own)
 
 
 def _is_data(header: Row, body: list[Row]) -> bool:

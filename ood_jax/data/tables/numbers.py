@@ -47,6 +47,8 @@ def parse_numbers(texts: Any, any_prefix: bool) -> tuple[np.ndarray, np.ndarray,
     may_group = has_point & (np.abs(point) < 1000) & (point.round(3) == point)
     comma[may_group] = _read(texts.filter(may_group), ",", r"\.")
     others = ~is_plain
+    if matches(texts.filter(others), zero := f"({CURRENCY}){_SPACE}*-").any():
+        texts = pc.replace_substring_regex(texts, f"(?i)^{zero}$", r"\10")  # In accounting.
     others[others] = matches(texts.filter(others), r".*\d.*" if any_prefix else _OPENING)
     if others.any():
         found = pc.extract_regex(texts.filter(others).cast("string"), _PARTS).flatten()
@@ -57,6 +59,9 @@ def parse_numbers(texts: Any, any_prefix: bool) -> tuple[np.ndarray, np.ndarray,
         for old, new in (_SPACE, " "), (rf"_ (%|{CURRENCY})$", r"_\1"), (r"(_ \w\w+)s$|^_$", r"\1"):
             unit = pc.replace_substring_regex(unit, old, new)
         divisor = np.where(is_positive, 1, -1) * 100 ** matches(unit, "_%")
+        for letters, factor in ("k", 1e3), ("m", 1e6), ("bn?", 1e9):
+            divisor = divisor / np.where(matches(unit, f"(?:{CURRENCY})_{letters}"), factor, 1)
+        unit = pc.replace_substring_regex(unit, f"^((?:{CURRENCY})_)(?:k|m|bn?)$", r"\1")
         point[others] = _read(body, r"\.", ",") / divisor
         comma[others] = _read(body, ",", r"\.") / divisor
         names += {*unit.unique().to_pylist()} - {""}

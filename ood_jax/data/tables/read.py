@@ -18,7 +18,7 @@ from etils import epy
 
 from ood_jax.data.tables.cells import CODES, SAVED_INDEX, as_text
 from ood_jax.data.tables.columns import read_quantity
-from ood_jax.data.tables.layout import FIRST_ROWS, Row, find_separator, to_frame
+from ood_jax.data.tables.layout import FIRST_ROWS, Row, find_separator, spaced, to_frame
 from ood_jax.data.tables.table import Reading, Table
 from ood_jax.errors import InputError, choose
 
@@ -87,7 +87,6 @@ def read_cells(path: str | os.PathLike[str], sheet: str | None = None) -> pd.Dat
             frame = _read_parquet(path)
         elif suffix in _WORKBOOKS:
             frame = to_frame(_sheet_rows(path, sheet))
-            frame.attrs["decimal"] = "point"
         else:
             frame = _read_text(path)
         if frame.empty:
@@ -109,7 +108,8 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     with path.open("rb") as file:
         table = parquet.read_table(file)
     frame, about = table.to_pandas(), table.schema.pandas_metadata or {"columns": []}
-    frame = frame.reset_index(drop=not any(frame.index.names))  # A named index is a column.
+    named = [name for name in frame.index.names if name and name not in frame]
+    frame = (frame.reset_index(named) if named else frame).reset_index(drop=True)
     # Arrow restores categories of text alone.
     saved = {
         column["name"] for column in about["columns"] if column["pandas_type"] == "categorical"
@@ -133,7 +133,17 @@ def _sheet_rows(path: Path, wanted: str | None) -> Iterator[Row]:
     for (top, left), (bottom, right) in tables[0].merged_cell_ranges or ():
         for row in rows[top + 1 : bottom + 1]:
             row[left : right + 1] = rows[top][left : right + 1]
-    return ([*map(as_text, row)] for row in rows)
+    return ([*map(_cell_text, row)] for row in rows)
+
+
+def _cell_text(value: object) -> str:
+    """A fourth decimal shows that the point in a true number separates no thousands."""
+    text = as_text(value)
+    return (
+        f"{text}0"
+        if isinstance(value, float) and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text)
+        else text
+    )
 
 
 def _read_text(path: Path) -> pd.DataFrame:
@@ -149,6 +159,8 @@ def _read_text(path: Path) -> pd.DataFrame:
     del content, found
     first = [*itertools.islice(text, FIRST_ROWS)]
     separator, lines = find_separator(first), itertools.chain(first, text)
+    if separator == " ":
+        lines = itertools.chain(map(spaced, lines))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     usual_limit = csv.field_size_limit(_MAX_CELL)
     try:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ood_jax.data.dataset import MAX_WHOLE_CLASSES
 from ood_jax.data.tables.cells import CODES, Cells, as_text, folded, tidy
-from ood_jax.data.tables.columns import read_quantity, two_answers
+from ood_jax.data.tables.columns import read_quantity, two_answers, unclear
 from ood_jax.data.tables.table import Table
 from ood_jax.errors import InputError, some
 
@@ -18,12 +18,13 @@ def has_label(cells: Cells) -> np.ndarray:
     is_answer = cells.match("true|false|yes|no|y|n")[cells.filled].all()
     if is_answer or 2 * cells.has_digits.sum() > cells.filled.sum():
         return cells.filled[cells.codes]
-    if (unclear := cells.is_doubtful & ~cells.match("none")).any() and cells.kind != "category":
-        word = cells.first(unclear)
+    doubtful = cells.is_doubtful & ~cells.match("none|-" if cells.match(r"\+").any() else "none")
+    if doubtful.any() and cells.kind != "category":
+        word = cells.first(doubtful)
         raise InputError(
             f"In the label column {cells.name!r}, {word!r} may be a class or a missing value. Set "
             f"categorical={cells.name} if it is a class, or missing={word} to drop those "
-            f"{cells.counts[unclear].sum():,} rows."
+            f"{cells.counts[doubtful].sum():,} rows."
         )
     return ~cells.is_missing[cells.codes]
 
@@ -31,7 +32,8 @@ def has_label(cells: Cells) -> np.ndarray:
 def read_label(table: Table, name: str, task: str) -> tuple[np.ndarray, list[str] | None]:
     """For rows that all have one: the targets [N] and None, or the classes [N] and their names."""
     cells, has_images = table.cells[name], bool(table.roles["image"])
-    are_codes = cells.match(CODES).any() and task != "regression" and not cells.kind
+    is_named = task == "classification" or _collide(cells, cells.point) is not None
+    are_codes = cells.match(CODES).any() and is_named and task != "regression" and not cells.kind
     found = None if are_codes else read_quantity(table, name)
     if found is None and task == "regression":
         value = cells.first(cells.filled & ~cells.has_digits)
@@ -70,7 +72,12 @@ def name_cells(cells: Cells, what: str, notes: list[str]) -> tuple[np.ndarray, l
     """
     numbers = cells.comma if np.isnan(cells.point[cells.filled]).any() else cells.point
     is_plain = ~np.isnan(numbers) & (cells.units == "")
-    if is_plain[cells.filled].all() and not cells.match(CODES).any():
+    are_numbers = is_plain[cells.filled].all() and not cells.match(CODES).any()
+    if are_numbers and (same := _collide(cells, numbers)) is not None:
+        if not cells.kind and (numbers[same] % 1).any():
+            raise unclear(cells.name, "has both {!r} and {!r}".format(*cells.words(same)))
+        are_numbers = cells.kind != "category"
+    if are_numbers:
         values = np.where(cells.filled, numbers, np.nan)[cells.codes]
         values, codes = np.unique(values, return_inverse=True)
         spelt = values.astype("M8[s]") if cells.kind == "date" else values
@@ -93,6 +100,13 @@ def name_cells(cells: Cells, what: str, notes: list[str]) -> tuple[np.ndarray, l
     places = {key: place for place, key in enumerate(order)}
     codes = np.array([places.get(key, len(order)) for key in keys])[cells.codes]
     return codes, [names.get(key, "") for key in [*order, ""][: codes.max() + 1]]
+
+
+def _collide(cells: Cells, numbers: np.ndarray) -> np.ndarray | None:
+    """The positions of two texts that are the same number, such as 1.1 and 1.10."""
+    order = np.flatnonzero(cells.filled)[np.argsort(numbers[cells.filled])]
+    equal = np.flatnonzero(np.diff(numbers[order]) == 0) if cells.texts is not None else []
+    return order[equal[0] : equal[0] + 2] if len(equal) else None
 
 
 def name_combinations(

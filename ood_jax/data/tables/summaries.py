@@ -5,21 +5,27 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from ood_jax.data.dataset import MAX_WHOLE_CLASSES
 from ood_jax.data.tables.cells import Cells
 from ood_jax.data.tables.table import Table
 from ood_jax.errors import InputError, some
 
-_LAST_ROWS = 5  # Several statistics may follow the data.
+_LAST_ROWS = 8  # Several statistics may follow the data.
 _MAX_SUBTOTALS, _MAX_ODD_ROWS, _MAX_COMPARED = 2000, 20, 8
 _TOLERANCE = 1e-3  # Saved numbers are rounded, so their sum may differ a little from the total.
 _WORDS = r"(?:sub-?)?totals?|sum|average|avg|mean|median"
 _WHOLE_WORDS = rf"(?:grand |overall )?(?:{_WORDS}|std\.? ?dev|stdev|minimum|maximum)\.?:?"
+_SHORT_WORDS = r"(?:sd|std|se|min|max|count|n)\.?:?"
 
 
-def keep_examples(table: Table, kept: np.ndarray) -> None:
-    """Narrows a table to the rows that are kept[N], and refuses or drops its summaries."""
+def keep_examples(table: Table, kept: np.ndarray, label: Cells | None = None) -> None:
+    """Narrows a table to the rows that are kept[N], and refuses or drops its summaries.
+
+    A few fractions among a `label` of whole classes are taken for summaries too.
+    """
     policy = table.reading.summary_rows
-    found = kept & (policy != "keep" and _summaries(table.cells.values(), len(kept)))
+    found = _summaries(table.cells.values(), len(kept)) | _stray_fractions(label)
+    found &= kept & (policy != "keep")
     numbers = [f"{row + 1:,}" for row in np.flatnonzero(found)]
     if numbers and not policy:
         values = (c.words(c.codes[[found.argmax()]])[0] for c in table.cells.values())
@@ -50,12 +56,26 @@ def _summaries(table: Collection[Cells], count: int) -> np.ndarray:
         # A rare category may be called average, but then its row has its other cells too.
         is_said = (cells.match(_WHOLE_WORDS) & (cells.counts == 1))[cells.codes[edges]]
         found[edges] |= is_said & (count > _MAX_ODD_ROWS or cells.match(".*total.*|sum:?").any())
+        if cells.filled.sum() <= min(count / 10, _MAX_ODD_ROWS):  # Elsewhere SD is a state.
+            found[edges] |= (cells.match(_SHORT_WORDS) & (cells.counts == 1))[cells.codes[edges]]
     peaks = (np.abs(values[edges]) >= np.nanmax(np.abs(values)) for values in numbers)
     suspects = edges[np.any([is_odd[edges], *peaks], axis=0)]
     for row in [*suspects, *rows[is_odd][: _MAX_ODD_ROWS * (is_odd.sum() <= _MAX_ODD_ROWS)]]:
         others = ~found & (rows < row if row >= count - _LAST_ROWS else rows != row)
         found[row] |= others.sum() >= 5 and _sums_up(numbers, row, others, is_odd[row])
+    last = edges[:-1]
+    found[last] |= is_odd[last] & np.logical_or.accumulate(found[last])
     return found
+
+
+def _stray_fractions(label: Cells | None) -> np.ndarray | bool:
+    if label is None or label.kind or (values := _numbers(label)) is None:
+        return False
+    is_fraction = values % 1 > 0
+    if not 0 < is_fraction.sum() <= min(len(values) / 10, _MAX_SUBTOTALS):
+        return False
+    sizes = np.unique(values[values % 1 == 0], return_counts=True)[1]
+    return is_fraction & (2 <= np.sum(sizes >= 5) <= len(sizes) <= MAX_WHOLE_CLASSES)
 
 
 def _numbers(cells: Cells) -> np.ndarray | None:
@@ -71,7 +91,7 @@ def _odd_rows(table: Collection[Cells], numbers: list[np.ndarray]) -> Iterator[n
     """Sets of rows with what few others have: a fraction, a gap, a word or a name of their own."""
     marks = [np.rint(v) != v for v in numbers if np.mean(np.rint(v[:99]) == v[:99]) > 0.5]
     for cells in (cells for cells in table if (cells.filled & ~cells.has_digits).any()):
-        is_alone = cells.filled & ~cells.has_digits & (cells.counts == 1)
+        is_alone = cells.filled & (~cells.has_digits | (cells.units != "")) & (cells.counts == 1)
         kinds = cells.match(rf".*\b(?:{_WORDS})\b.*"), cells.is_missing, is_alone
         marks += [kind[cells.codes] for kind in kinds]
     return (marked for marked in marks if 0 < 3 * marked.sum() <= len(marked))
@@ -90,8 +110,9 @@ def _sums_up(numbers: list[np.ndarray], row: int, span: slice | np.ndarray, is_o
         if abs(part.sum() / value - 1) <= _TOLERANCE and np.count_nonzero(part) >= 2:
             sums += 1
             stands_out |= bool(np.count_nonzero(part) >= 5 and abs(value) >= 2 * abs(part).max())
-        # Half of the last digit that was saved, but never much of the column's spread.
+        # Half of the last digit that was saved, which says little of a value like all the others.
         rounding = 0.51 / 10 ** len(np.format_float_positional(value).partition(".")[2])
-        means += abs(part.mean() - value) <= min(max(rounding, 1e-6 * abs(value)), part.std() / 20)
+        slack = rounding if value % 1 and not (part % 1).any() else min(rounding, part.std() / 20)
+        means += abs(part.mean() - value) <= max(slack, 1e-6 * abs(value))
     is_mean = is_odd and means > 0 and sums + means >= 0.75 * filled
     return bool(is_mean or (stands_out and sums > 0 and 2 * sums >= filled))

@@ -1,5 +1,7 @@
 """One metric and one selection rule for a ranking, and the direction in which it is better."""
 
+import re
+
 import pandas as pd
 
 from ood_jax.errors import InputError, some, unknown
@@ -141,7 +143,8 @@ def is_lower_better(frame: pd.DataFrame, config: Config, notes: list[str]) -> bo
         arrows.append(next(filter(None, map(words.arrow, names)), 0))
         # Among other tasks, one that is just called ERR is a name.
         is_name = has_plain and not row.metric and words.count(row.task) == 1
-        name = row.metric if words.leaning(row.metric) else next(filter(words.leaning, names), "")
+        named = [row.column] if re.search(r"\b1\s*-", row.column) else []  # As in 1-AUC.
+        name = next(filter(words.leaning, [*named, row.metric, *names]), "")
         shown = row.column if words.leaning(row.column) else name
         example = f"{shown!r}, with {row.value:g} for {row.algorithm},"
         if arrows[-1]:

@@ -16,7 +16,9 @@ def _any_of(words: str) -> str:
 _LOWER = _any_of(
     r"errs? errors? loss(?:es)? [nr]?r?mse rmsl?e rmsd maes? s?mape mase nll m?ece mce brier crps "
     r"perplexity ppl wer cer eer fid lpips regrets? fpr fnr forgetting gaps? drop distance bpd bpc "
-    r"misclass\w* mistakes? failures? logloss xent crossentropy divergence deviance disparity epe"
+    r"misclass\w* mistakes? failures? logloss xent crossentropy divergence deviance disparity epe "
+    r"n?mae medae msle rmsep rmspe mspe wape rae rrse b?ce kld? mad absrel sqrel fehler wrong "
+    r"(?:sq|abs|rel|mean)err(?:or)? err(?:or)?rate"
 )
 _HIGHER = _any_of(
     r"b?accs? accuracy accuracies wga f1 auc auroc aupr auprc m?iou dice precision recall r2 bleu "
@@ -38,11 +40,13 @@ _BAR = _any_of(
 _SPREAD = _any_of(r"ci\d* var variance iqr")
 # No benchmark has such a name, whereas Time, Size and Energy may be tasks.
 _FACT = _any_of(
-    r"n?params? parameters [gmtkb]?flops? [gm]?macs [gm]?madds venue epochs? latency throughput "
+    r"[nm]?params? param\w*count parameters "
+    r"[gmtkb]?flops? [gm]?macs [gm]?madds venue epochs? latency throughput "
     r"runtime fps lr learningrate batchsize weightdecay gpus? vram iterations iters timestamp "
-    r"staleruns inwarmup δ ∆ speedup pvalue seeds # nsamples hparams?"
+    r"staleruns inwarmup δ ∆ speedup pvalue # nsamples hparams?"
 )
 _MAYBE_FACT = _any_of(
+    "seeds clock walltime "
     "time size memory mem speed cost depth width layers steps? iter n num number no count samples "
     "runs index idx date resolution res dim batch bs tokens hours minutes seconds days wins diff "
     "difference dropout momentum lambda alpha temperature ref version published duration "
@@ -180,7 +184,9 @@ def arrow(name: str) -> int:
 def leaning(name: str) -> int:
     """-1 if a name suggests an error, a loss or a cost, else 1 if an accuracy, and else 0."""
     costs = r"risks?|costs?|time|runtime|latency|rank|params|[gm]?flops|memory"
-    if _has(name, rf"(?:{_LOWER}|{costs})(?:@?\d+)?") or re.search(r"1\s*-\s*acc", name.lower()):
+    if _has(name, rf"(?:{_LOWER}|{costs})(?:@?\d+)?") or re.search(
+        r"1\s*-\s*(?:acc|auc|f1|r2)", name.lower()
+    ):
         return -1
     return int(_has(name, rf"{_HIGHER}(?:@?\d+)?"))
 
