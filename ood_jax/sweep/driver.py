@@ -83,10 +83,10 @@ def sweep(
     if not checkpoint_seconds >= 0:
         raise InputError(f"checkpoint_seconds must be at least 0, not {checkpoint_seconds!r}.")
     fitter, share = Fitter(chunk_size, memory_gb), _share_of_this_host(shard)
-    plan = _plan(experiments, seeds, data, workdir, progress)
     description = Describer()(about or {})
     with _opened(workdir) as folder:
         folder.check(description)
+        plan = _plan(experiments, seeds, data, workdir, progress)
         _catch_up(plan, folder)
         checkpoints = Checkpoints(folder.path)
         if reuse_stale:
@@ -146,9 +146,9 @@ def dry_run(
     It compiles, to learn the memory, but trains nothing and writes nothing to the workdir.
     """
     fitter, share = Fitter(chunk_size, memory_gb), _share_of_this_host(shard)
-    plan = _plan(experiments, seeds, data, workdir, progress=True)
     with _opened(workdir) as folder:
         folder.check()
+        plan = _plan(experiments, seeds, data, workdir, progress=True)
         folder.refresh(plan.configs)
         checkpoints = Checkpoints(folder.path)
         if reuse_stale:

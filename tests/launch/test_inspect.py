@@ -56,7 +56,7 @@ def test_predict_marks_the_categories_that_training_never_saw(tmp_path, capsys, 
     frame = PEOPLE.assign(part=np.where(ROWS % 5 == 4, "test", "train"))
     frame.loc[4, "job"] = "pilot"
     options = {"split": "part", "seeds": 1, "workdir": tmp_path / "fit", "progress": False}
-    model = dro.calibrated_dro(frame, "ill", "site", **options).model
+    model = dro.calibrated_dro(frame, "ill", "site", groups_as_features=True, **options).model
     new = pd.DataFrame({"pay": 1100, "job": ["NURSE", "Nurses", "pilot", None], "site": "north"})
     new.loc[1, "site"] = "east"
     assert "unseen" not in model.predict(new[:1])

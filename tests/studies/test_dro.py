@@ -130,7 +130,9 @@ def test_the_command_predicts_for_a_new_table(workdir, tmp_path):
     output = python(
         "-m", "ood_jax.launch", "predict", workdir, tmp_path / "new.csv", "--method=erm"
     )
-    assert pd.read_csv(io.StringIO(output))["prediction"].tolist() == [1, -1]
+    warning, _, table = output.partition("\n")
+    assert warning.endswith("they are: 2 (job=spy).")
+    assert pd.read_csv(io.StringIO(table))["prediction"].tolist() == [1, -1]
     model = dro.load_model(workdir / "model.json")
     assert (model.predict(TABLE, "erm")["prediction"] == TABLE["ill"]).mean() > 0.6
     assert model.predict(TABLE[:0]).shape == (0, 3)

@@ -137,7 +137,7 @@ def test_each_conditions_name_picks_the_same_rows_from_the_table():
     table["serial"] = 10**9 + rng.integers(0, 999, 200)
     table["day"] = pd.Timestamp("2021-03-01") + pd.to_timedelta(rng.integers(0, 900, 200), "D")
     table.loc[::9, "size"] = np.nan
-    encoder = TableEncoder.fit(table)
+    encoder = TableEncoder.fit(table, numeric=("code", "serial"))
     x = encoder.one_hot(encoder.encode(table))
     conditions, names = audit.conditions_of(x, encoder)
     assert {"size is missing", "code = 2"} < set(names)

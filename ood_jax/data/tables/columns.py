@@ -51,6 +51,10 @@ def read_quantity(table: Table, name: str) -> Quantity | None:
     if cells.kind == "number":
         # An affix that all share is a unit too, and a bound such as <5 counts as its number.
         used = cells.has_digits if is_uniform else is_number | _with_unit(cells, _BOUND)
+        if not used.any():
+            raise InputError(
+                f"Column {name!r} should hold numbers, but has {cells.first(stray)!r}."
+            )
         if lost := cells.words(cells.filled & ~used):
             table.notes.append(f"In column {name!r}, these count as missing: {some(lost, 3)}.")
         return Quantity("number", _numbers(table, cells, used), "_%" * (units == ["_%"]))

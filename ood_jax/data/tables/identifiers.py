@@ -24,8 +24,8 @@ def is_identifier(cells: Cells, values: np.ndarray) -> bool:
 
     A column that may be an identifier or a code, and may be a quantity, is refused.
     """
-    values = values[~np.isnan(values)]
-    if (values != np.floor(values)).any() or len(distinct := np.unique(values)) <= 2:
+    values = values[~np.isnan(values) & (values != -1)]  # -1 often marks a missing code.
+    if (values != np.floor(abs(values))).any() or len(distinct := np.unique(values)) <= 2:
         return False
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[\s_.-]+", " ", cells.name).strip().casefold()
     rows, count, span = len(values), len(distinct), np.ptp(distinct) + 1
