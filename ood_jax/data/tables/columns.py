@@ -51,10 +51,6 @@ def read_quantity(table: Table, name: str) -> Quantity | None:
     if cells.kind == "number":
         # An affix that all share is a unit too, and a bound such as <5 counts as its number.
         used = cells.has_digits if is_uniform else is_number | _with_unit(cells, _BOUND)
-        if not used.any():
-            raise InputError(
-                f"Column {name!r} should hold numbers, but has {cells.first(stray)!r}."
-            )
         if lost := cells.words(cells.filled & ~used):
             table.notes.append(f"In column {name!r}, these count as missing: {some(lost, 3)}.")
         return Quantity("number", _numbers(table, cells, used), "_%" * (units == ["_%"]))
@@ -86,6 +82,13 @@ def read_quantity(table: Table, name: str) -> Quantity | None:
         raise unclear(name, cause, "to take all such cells as missing")
     other = cells.first(is_number & (cells.units != units[0]) & (cells.point != 0))
     raise unclear(name, f"mixes units, as in {value!r} and {other!r}", "to take them as they are")
+
+
+def require_numbers(cells: Cells, values: np.ndarray) -> None:
+    """Refuses a column in `numeric` of which no cell is a number."""
+    if cells.filled.any() and np.isnan(values).all():
+        value = cells.first(cells.filled)
+        raise InputError(f"Column {cells.name!r} should hold numbers, but has {value!r}.")
 
 
 def unclear(name: str, cause: str, numeric: str = "if it is a quantity") -> InputError:

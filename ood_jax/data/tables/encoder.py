@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ood_jax.data.tables.cells import Cells, find_column, folded, named_columns
-from ood_jax.data.tables.columns import MAX_SCALE, decimal_mark, read_quantity, unclear
+from ood_jax.data.tables.columns import (
+    MAX_SCALE,
+    decimal_mark,
+    read_quantity,
+    require_numbers,
+    unclear,
+)
 from ood_jax.data.tables.identifiers import is_identifier
 from ood_jax.data.tables.numbers import NUMBER
 from ood_jax.data.tables.table import Reading, Table
@@ -184,8 +190,10 @@ def fit_features(table: Table) -> dict[str, Fitted]:
 
 def _fit(table: Table, cells: Cells) -> Fitted:
     found = read_quantity(table, cells.name)
-    if not cells.filled.any() or (found and np.isnan(found.values).all()):
+    if not cells.filled.any():
         return "it has no values"
+    if found:
+        require_numbers(cells, found.values)
     try:
         if (
             found

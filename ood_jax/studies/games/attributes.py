@@ -9,7 +9,7 @@ import pandas as pd
 from ood_jax import data
 from ood_jax.analysis.meanings import Attributes, is_quantity, read_attributes
 from ood_jax.data.tables import find_column
-from ood_jax.data.tables.columns import read_quantity
+from ood_jax.data.tables.columns import read_quantity, require_numbers
 from ood_jax.data.tables.roles import name_combinations
 from ood_jax.data.tables.summaries import keep_examples
 from ood_jax.data.tables.table import Reading, Table
@@ -111,6 +111,7 @@ def _read_column(table: Table, name: str) -> tuple[np.ndarray, np.ndarray, bool,
     if not is_numeric:
         codes, names = name_combinations(table, [name], "value")
         return codes, numbers, False, [f"{cells.name}={name}" for name in names]
+    require_numbers(cells, numbers)
     if missing := len(numbers) - len(present):
         raise InputError(
             f"Column {cells.name!r} is a quantity, and has no value in {missing:,} rows. Fill "
