@@ -58,7 +58,7 @@ def _summaries(table: Collection[Cells], count: int) -> np.ndarray:
         found[edges] |= is_said & (count > _MAX_ODD_ROWS or cells.match(".*total.*|sum:?").any())
         if cells.filled.sum() <= min(count / 10, _MAX_ODD_ROWS):  # Elsewhere SD is a state.
             found[edges] |= (cells.match(_SHORT_WORDS) & (cells.counts == 1))[cells.codes[edges]]
-    peaks = (np.abs(values[edges]) >= np.nanmax(np.abs(values)) for values in numbers)
+    peaks = (abs(v[edges]) > np.fmax.reduce(abs(v[1:-_LAST_ROWS]), initial=0) for v in numbers)
     suspects = edges[np.any([is_odd[edges], *peaks], axis=0)]
     for row in [*suspects, *rows[is_odd][: _MAX_ODD_ROWS * (is_odd.sum() <= _MAX_ODD_ROWS)]]:
         others = ~found & (rows < row if row >= count - _LAST_ROWS else rows != row)
@@ -82,8 +82,10 @@ def _numbers(cells: Cells) -> np.ndarray | None:
     """The column's numbers [N], if it mostly holds numbers that vary."""
     if cells.kind not in ("", "number") or 2 * cells.has_digits.sum() <= cells.filled.sum():
         return None
-    values = np.where(np.isnan(cells.point), cells.comma, cells.point)
-    values[~cells.filled | np.isinf(values)] = np.nan
+    values = cells.point
+    if not np.isfinite(values).all() or cells.is_missing.any():
+        values = np.where(np.isnan(values), cells.comma, values)
+        values[~cells.filled | np.isinf(values)] = np.nan
     return values[cells.codes] if np.fmax.reduce(values) > np.fmin.reduce(values) else None
 
 
