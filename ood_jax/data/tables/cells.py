@@ -62,33 +62,18 @@ class Cells:
         is_exact = column.dtype.kind in "iu" and not column.abs().gt(2**53).any()
         if kind != "category" and (own or is_exact or column.dtype.kind == "f"):
             values = seconds(column) if own else column.to_numpy(np.float64, na_value=np.nan)
-            is_missing, never = (
-                np.isnan(values) | np.isin(values, marks),
-                np.zeros(len(values), bool),
-            )
+            is_missing = np.isnan(values) | np.isin(values, marks)
+            codes, never = np.arange(len(values)), np.zeros(len(values), bool)
             units = pd.Categorical.from_codes(never.view(np.int8), [""])
-            return cls(
-                name,
-                own or kind,
-                np.arange(len(values)),
-                None,
-                values,
-                values,
-                units,
-                is_missing,
-                never,
-            )
+            return cls(name, own or kind, codes, None, values, values, units, is_missing, never)
         kind = kind or "category" * (column.dtype.name == "category" or column.dtype.kind == "b")
         try:
             codes, texts = _distinct(column, may_repeat=kind != "category")
         except (TypeError, NotImplementedError):
             (codes, texts), kind = _distinct(column.map(str), False), "compound"
         point, comma, units = parse_numbers(texts, any_prefix=kind == "number")
-        is_missing, is_doubtful, is_word = (
-            np.isin(point, marks),
-            np.zeros(len(texts), bool),
-            np.isnan(point) | (units != ""),
-        )
+        is_missing, is_doubtful = np.isin(point, marks), np.zeros(len(texts), bool)
+        is_word = np.isnan(point) | (units != "")
         words = texts.filter(is_word)
         missing = [*missing, *["null"] * (kind != "category")]
         is_missing[is_word] |= matches(words, "|".join([_MISSING, *(rf"\Q{w}\E" for w in missing)]))

@@ -1,6 +1,5 @@
 """From a config's `data` to rows in groups."""
 
-import contextlib
 import dataclasses
 import json
 import pathlib
@@ -95,9 +94,10 @@ def _classes(
     """So that a prediction equals the label that it stands for."""
     if names is None:
         return None
-    if is_text_file and isinstance(column.dtype, pd.StringDtype):
-        with contextlib.suppress(ValueError):  # Its cells have no type but that of their spelling.
-            column = pd.Series([json.loads(name) for name in names], dtype=object)
+    # A file's cells have no type but that of their spelling.
+    are_numbers = all(re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?", name) for name in names)
+    if is_text_file and isinstance(column.dtype, pd.StringDtype) and are_numbers:
+        return [*map(json.loads, names)]
     values = {str(value): value for value in column.dropna().unique().tolist()}
     values |= {str(int(v)): int(v) for v in values.values() if type(v) is float and v.is_integer()}
     found = [values.get(name, name) for name in names]
