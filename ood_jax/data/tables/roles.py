@@ -105,8 +105,8 @@ def name_cells(cells: Cells, what: str, notes: list[str]) -> tuple[np.ndarray, l
 def _collide(cells: Cells, numbers: np.ndarray) -> np.ndarray | None:
     """The positions of two texts that are the same number, such as 1.1 and 1.10."""
     order = np.flatnonzero(cells.filled)[np.argsort(numbers[cells.filled])]
-    equal = np.flatnonzero(np.diff(numbers[order]) == 0) if cells.texts is not None else []
-    return order[equal[0] : equal[0] + 2] if len(equal) else None
+    equal = np.flatnonzero(np.diff(numbers[order]) == 0)
+    return order[equal[0] : equal[0] + 2] if len(equal) and cells.texts is not None else None
 
 
 def name_combinations(
