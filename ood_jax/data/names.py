@@ -79,7 +79,7 @@ def _commonest_spellings(
             continue
         rows: collections.Counter[str] = collections.Counter()
         for position in positions:
-            rows[_tidy(names[position])] += counts[position]
+            rows[tidy_text(names[position])] += counts[position]
         # Case is all that tells some letters of an alphabet apart.
         if (are_letters := len(key) == 1 and len(rows) > 1) or notes is None:
             first, second, *_ = rows if are_letters else (names[at] for at in positions)
@@ -123,12 +123,13 @@ def _refuse_synonyms(names: Sequence[str], what: str) -> None:
         )
 
 
-def _tidy(name: str) -> str:
+def tidy_text(name: str) -> str:
+    """With single spaces, and accents stored in one way."""
     return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 def _key(name: str) -> str:
-    return _tidy(name).casefold()
+    return tidy_text(name).casefold()
 
 
 def _name(value: Any) -> str:

@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 from etils import epy
 
+from ood_jax.data.names import tidy_text
 from ood_jax.data.tables.dates import seconds
 from ood_jax.data.tables.numbers import NUMBER, matches, parse_numbers
 from ood_jax.errors import InputError, unknown
@@ -140,7 +141,7 @@ def as_text(value: Any) -> str:
 
 def tidy(value: Any) -> str:
     """As text with single spaces, and accents stored in one way."""
-    return " ".join(unicodedata.normalize("NFC", as_text(value)).split())
+    return tidy_text(as_text(value))
 
 
 def folded(text: str) -> str:

@@ -30,8 +30,8 @@ with epy.lazy_imports():
     from pyarrow import parquet
 
 _TEXT = (".csv", ".tsv", ".txt", ".data")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-SUFFIXES = (*_TEXT, *(f"{suffix}.gz" for suffix in _TEXT), *_WORKBOOKS, ".parquet")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+SUFFIXES = (*_TEXT, *(f"{suffix}.gz" for suffix in _TEXT), *WORKBOOKS, ".parquet")
 _MAX_CELL = 2**21
 
 
@@ -81,11 +81,11 @@ def read_cells(path: str | os.PathLike[str], sheet: str | None = None) -> pd.Dat
             raise InputError("It is a folder." if path.is_dir() else "There is no such file.")
         if not is_table(path):
             raise InputError(f"Its name must end in one of {', '.join(SUFFIXES)}.")
-        if sheet and suffix not in _WORKBOOKS:
+        if sheet and suffix not in WORKBOOKS:
             raise InputError("It is no workbook, so sheet does not apply.")
         if suffix == ".parquet":
             frame = _read_parquet(path)
-        elif suffix in _WORKBOOKS:
+        elif suffix in WORKBOOKS:
             frame = to_frame(_sheet_rows(path, sheet))
         else:
             frame = _read_text(path)
@@ -159,9 +159,8 @@ def _read_text(path: Path) -> pd.DataFrame:
     del content, found
     first = [*itertools.islice(text, FIRST_ROWS)]
     separator, lines = find_separator(first), itertools.chain(first, text)
-    if separator == " ":
-        lines = itertools.chain(map(spaced, lines))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    rows = map(spaced, lines) if separator == " " else lines
+    reader = csv.reader(rows, delimiter=separator, skipinitialspace=True, strict=True)
     usual_limit = csv.field_size_limit(_MAX_CELL)
     try:
         frame = to_frame(reader)

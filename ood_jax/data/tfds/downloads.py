@@ -13,6 +13,7 @@ import urllib.request
 from typing import IO, NamedTuple
 
 from ood_jax.data.tfds.cache import replacing
+from ood_jax.digests import file_digest
 from ood_jax.errors import InputError
 from ood_jax.progress import progress_bar
 
@@ -109,7 +110,7 @@ def obtain(dataset: str, root: pathlib.Path) -> tuple[dict[str, pathlib.Path], l
         path = _supplied(dataset, file, manual, notes)
         if path is None:
             path = root / "downloads" / "ood_jax" / dataset / file.name
-            if not (path.is_file() and _digest(path) == file.sha256):
+            if not (path.is_file() and file_digest(path) == file.sha256):
                 _download(dataset, file, path, manual)
         paths[file.name] = path
     return paths, notes
@@ -122,14 +123,14 @@ def _supplied(
     owners = {known.sha256: name for name, files in FILES.items() for known in files}
     vouched, loose = manual / dataset / file.name, manual / file.name
     if vouched.is_file():
-        if (digest := _digest(vouched)) != file.sha256:
+        if (digest := file_digest(vouched)) != file.sha256:
             if digest in owners:
                 raise InputError(f"{vouched} is another file, of {owners[digest]}. Replace it.")
             notes.append(f"The supplied {file.name} does not have the published checksum.")
         return vouched
     if not loose.is_file():
         return None
-    if (digest := _digest(loose)) == file.sha256:
+    if (digest := file_digest(loose)) == file.sha256:
         return loose
     if owners.get(digest, dataset) != dataset:
         return None
@@ -187,8 +188,3 @@ def _connect(url: str) -> http.client.HTTPResponse:
 
     threading.Thread(target=attempt, daemon=True).start()  # An executor would delay the exit.
     return answer.result(TIMEOUT_SECONDS)
-
-
-def _digest(path: pathlib.Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -10,6 +10,7 @@ from etils import epath
 
 from ood_jax import sweep
 from ood_jax.data.tables import read_cells
+from ood_jax.data.tables.read import WORKBOOKS
 from ood_jax.errors import InputError, some, unknown
 from ood_jax.studies.rank import domainbed, dro, metrics, tables, words
 from ood_jax.studies.rank.config import Config
@@ -70,9 +71,7 @@ def stale_runs(config: Config) -> int:
 
 
 def _is_workbook(source: Any) -> bool:
-    return isinstance(source, str) and source.lower().endswith(
-        (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-    )
+    return isinstance(source, str) and source.lower().endswith(WORKBOOKS)
 
 
 def _named(source: Any) -> tuple[str | None, Any]:
