@@ -13,7 +13,7 @@ ROWS = 1_000_000
 # A new process for each reading, so that its peak memory is its own.
 READ = """
 import sys, time, pandas
-from ood_jax.studies.sources import Columns, read_source
+from ood_jax.studies.shared.sources import Columns, read_source
 began = time.perf_counter()
 read_source(sys.argv[1], Columns(label="income", env=("race",)), image_size=8)
 print(time.perf_counter() - began)

@@ -13,7 +13,8 @@ from ood_jax.errors import InputError, choose
 from ood_jax.launch import runtime
 from ood_jax.launch.flags import FLAGS, parse, parse_shard
 from ood_jax.launch.settings import configured, resolve
-from ood_jax.studies import STUDIES, Study, dro, inspection
+from ood_jax.studies import STUDIES, Study, dro
+from ood_jax.studies.shared import inspection
 from ood_jax.sweep import program_cache
 from ood_jax.sweep.workdir import Workdir
 

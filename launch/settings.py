@@ -13,8 +13,8 @@ from ml_collections import ConfigDict
 
 from ood_jax.errors import InputError, choose
 from ood_jax.studies import Study, StudyConfig
-from ood_jax.studies.loading import run_file
-from ood_jax.studies.values import convert
+from ood_jax.studies.shared.loading import run_file
+from ood_jax.studies.shared.values import convert
 
 
 def named_configs(study: Study) -> dict[str, ModuleType]:

@@ -11,12 +11,12 @@ from flax import struct
 from jax import Array
 
 from ood_jax import ops
-from ood_jax.algorithms.erm import ERM
-from ood_jax.algorithms.learner import Metrics, needs_two, settle_option
-from ood_jax.algorithms.models import Params, mark_weights
-from ood_jax.algorithms.risks import PreparedBatch
-from ood_jax.algorithms.search import LogUniform, SearchSpace, Uniform
-from ood_jax.algorithms.state import LearnerState
+from ood_jax.algorithms.core.erm import ERM
+from ood_jax.algorithms.core.learner import Metrics, needs_two, settle_option
+from ood_jax.algorithms.core.models import Params, mark_weights
+from ood_jax.algorithms.core.risks import PreparedBatch
+from ood_jax.algorithms.core.search import LogUniform, SearchSpace, Uniform
+from ood_jax.algorithms.core.state import LearnerState
 from ood_jax.data import Batch
 from ood_jax.errors import known_number
 

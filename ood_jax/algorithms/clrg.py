@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from ood_jax.algorithms.learner import Learner, Metrics
-from ood_jax.algorithms.models import LinearModel, Model, Params, mark_weights
-from ood_jax.algorithms.risks import PreparedBatch, Risks, risks_at
-from ood_jax.algorithms.search import LogUniform, SearchSpace
-from ood_jax.algorithms.state import LearnerState
+from ood_jax.algorithms.core.learner import Learner, Metrics
+from ood_jax.algorithms.core.models import LinearModel, Model, Params, mark_weights
+from ood_jax.algorithms.core.risks import PreparedBatch, Risks, risks_at
+from ood_jax.algorithms.core.search import LogUniform, SearchSpace
+from ood_jax.algorithms.core.state import LearnerState
 from ood_jax.data import Batch
 from ood_jax.ops.masked import count_present
 

@@ -10,12 +10,12 @@ from flax import struct
 from jax import Array
 
 from ood_jax import ops
-from ood_jax.algorithms.erm import ERM, adam, select
-from ood_jax.algorithms.learner import Metrics
-from ood_jax.algorithms.models import Params
-from ood_jax.algorithms.risks import PreparedBatch, Risks
-from ood_jax.algorithms.search import Choice, Floor, LogUniform, SearchSpace
-from ood_jax.algorithms.state import LearnerState
+from ood_jax.algorithms.core.erm import ERM, adam, select
+from ood_jax.algorithms.core.learner import Metrics
+from ood_jax.algorithms.core.models import Params
+from ood_jax.algorithms.core.risks import PreparedBatch, Risks
+from ood_jax.algorithms.core.search import Choice, Floor, LogUniform, SearchSpace
+from ood_jax.algorithms.core.state import LearnerState
 from ood_jax.data import Batch
 from ood_jax.ops.masked import present_in
 

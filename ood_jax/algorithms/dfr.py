@@ -8,10 +8,10 @@ from flax import struct
 from jax import Array
 
 from ood_jax import ops
-from ood_jax.algorithms.erm import ERM
-from ood_jax.algorithms.risks.autodiff import features_of
-from ood_jax.algorithms.search import LogUniform, SearchSpace
-from ood_jax.algorithms.state import LearnerState
+from ood_jax.algorithms.core.erm import ERM
+from ood_jax.algorithms.core.risks.autodiff import features_of
+from ood_jax.algorithms.core.search import LogUniform, SearchSpace
+from ood_jax.algorithms.core.state import LearnerState
 from ood_jax.data import Batch
 from ood_jax.errors import InputError
 from ood_jax.ops.invariance import row_losses

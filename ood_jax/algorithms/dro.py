@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from ood_jax import ops
-from ood_jax.algorithms.erm import ERM
-from ood_jax.algorithms.risks import Risks
-from ood_jax.algorithms.search import LogUniform, SearchSpace
-from ood_jax.algorithms.state import LearnerState
+from ood_jax.algorithms.core.erm import ERM
+from ood_jax.algorithms.core.risks import Risks
+from ood_jax.algorithms.core.search import LogUniform, SearchSpace
+from ood_jax.algorithms.core.state import LearnerState
 from ood_jax.data import Batch
 from ood_jax.ops.masked import real_rows
 

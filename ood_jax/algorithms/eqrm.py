@@ -8,10 +8,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ood_jax import ops
-from ood_jax.algorithms.erm import ERM, adam
-from ood_jax.algorithms.learner import needs_two
-from ood_jax.algorithms.risks import Risks
-from ood_jax.algorithms.search import Floor, LogUniform, SearchSpace, Uniform
+from ood_jax.algorithms.core.erm import ERM, adam
+from ood_jax.algorithms.core.learner import needs_two
+from ood_jax.algorithms.core.risks import Risks
+from ood_jax.algorithms.core.search import Floor, LogUniform, SearchSpace, Uniform
 
 
 class EQRM(ERM):

@@ -5,11 +5,11 @@ from typing import ClassVar
 import jax
 from jax import Array
 
-from ood_jax.algorithms.erm import ERM, select
-from ood_jax.algorithms.learner import Metrics
-from ood_jax.algorithms.risks import PreparedBatch, rows_of
-from ood_jax.algorithms.search import Choice, SearchSpace
-from ood_jax.algorithms.state import LearnerState
+from ood_jax.algorithms.core.erm import ERM, select
+from ood_jax.algorithms.core.learner import Metrics
+from ood_jax.algorithms.core.risks import PreparedBatch, rows_of
+from ood_jax.algorithms.core.search import Choice, SearchSpace
+from ood_jax.algorithms.core.state import LearnerState
 from ood_jax.data import Batch
 from ood_jax.ops.masked import fill_absent
 

@@ -8,10 +8,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ood_jax import ops
-from ood_jax.algorithms.erm import ERM
-from ood_jax.algorithms.risks import Risks
-from ood_jax.algorithms.search import Floor, LogUniform, SearchSpace, Uniform
-from ood_jax.algorithms.state import LearnerState
+from ood_jax.algorithms.core.erm import ERM
+from ood_jax.algorithms.core.risks import Risks
+from ood_jax.algorithms.core.search import Floor, LogUniform, SearchSpace, Uniform
+from ood_jax.algorithms.core.state import LearnerState
 from ood_jax.data import Batch
 from ood_jax.ops.masked import where_present
 

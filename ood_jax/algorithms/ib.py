@@ -8,11 +8,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ood_jax import ops
-from ood_jax.algorithms.erm import ERM
+from ood_jax.algorithms.core.erm import ERM
+from ood_jax.algorithms.core.learner import settle_option
+from ood_jax.algorithms.core.risks import Risks
+from ood_jax.algorithms.core.search import Floor, LogUniform, OneMinusLogUniform, SearchSpace
 from ood_jax.algorithms.irm import IRMv1
-from ood_jax.algorithms.learner import settle_option
-from ood_jax.algorithms.risks import Risks
-from ood_jax.algorithms.search import Floor, LogUniform, OneMinusLogUniform, SearchSpace
 from ood_jax.ops.masked import mean_present, unbiased
 
 _IB_SEARCH: SearchSpace = {"ib_weight": LogUniform(-1, 5), "ib_step": Floor(LogUniform(0, 4))}

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from ood_jax import ops
-from ood_jax.algorithms.learner import needs_two
+from ood_jax.algorithms.core.learner import needs_two
 from ood_jax.algorithms.whitened import InputMap, WhitenedERM
 from ood_jax.data import Batch
 from ood_jax.errors import InputError

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from ood_jax.algorithms.erm import ERM, is_first, select
-from ood_jax.algorithms.learner import Metrics
-from ood_jax.algorithms.risks import PreparedBatch, Risks
-from ood_jax.algorithms.search import Floor, LogUniform, SearchSpace, Uniform
-from ood_jax.algorithms.state import LearnerState
-from ood_jax.algorithms.stateful import as_stateful
+from ood_jax.algorithms.core.erm import ERM, is_first, select
+from ood_jax.algorithms.core.learner import Metrics
+from ood_jax.algorithms.core.risks import PreparedBatch, Risks
+from ood_jax.algorithms.core.search import Floor, LogUniform, SearchSpace, Uniform
+from ood_jax.algorithms.core.state import LearnerState
+from ood_jax.algorithms.core.stateful import as_stateful
 from ood_jax.data import Batch
 from ood_jax.ops.masked import mean_where, real_rows
 

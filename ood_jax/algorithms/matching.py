@@ -5,9 +5,9 @@ from typing import ClassVar
 from jax import Array
 
 from ood_jax import ops
-from ood_jax.algorithms.erm import ERM
-from ood_jax.algorithms.risks import Risks
-from ood_jax.algorithms.search import LogUniform, SearchSpace
+from ood_jax.algorithms.core.erm import ERM
+from ood_jax.algorithms.core.risks import Risks
+from ood_jax.algorithms.core.search import LogUniform, SearchSpace
 
 
 class CORAL(ERM):

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from ood_jax import ops
-from ood_jax.algorithms.erm import ERM
-from ood_jax.algorithms.learner import Metrics
-from ood_jax.algorithms.models import Params
-from ood_jax.algorithms.risks import PreparedBatch, rows_of
-from ood_jax.algorithms.search import LogUniform, SearchSpace
-from ood_jax.algorithms.shuffles import seats_of, shuffled
-from ood_jax.algorithms.state import LearnerState
+from ood_jax.algorithms.core.erm import ERM
+from ood_jax.algorithms.core.learner import Metrics
+from ood_jax.algorithms.core.models import Params
+from ood_jax.algorithms.core.risks import PreparedBatch, rows_of
+from ood_jax.algorithms.core.search import LogUniform, SearchSpace
+from ood_jax.algorithms.core.shuffles import seats_of, shuffled
+from ood_jax.algorithms.core.state import LearnerState
 from ood_jax.data import Batch
 from ood_jax.errors import InputError
 from ood_jax.ops.invariance import row_losses

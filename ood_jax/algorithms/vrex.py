@@ -5,10 +5,10 @@ from typing import ClassVar
 from jax import Array
 
 from ood_jax import ops
-from ood_jax.algorithms.annealed import Annealed
-from ood_jax.algorithms.erm import ERM
-from ood_jax.algorithms.risks import Risks
-from ood_jax.algorithms.search import Floor, LogUniform, SearchSpace
+from ood_jax.algorithms.core.annealed import Annealed
+from ood_jax.algorithms.core.erm import ERM
+from ood_jax.algorithms.core.risks import Risks
+from ood_jax.algorithms.core.search import Floor, LogUniform, SearchSpace
 
 
 class VREx(Annealed):

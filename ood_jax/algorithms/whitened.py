@@ -4,11 +4,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from ood_jax import ops
-from ood_jax.algorithms.erm import ERM
-from ood_jax.algorithms.learner import Metrics
-from ood_jax.algorithms.models import Params
-from ood_jax.algorithms.risks import PreparedBatch, Risks, risks_at
-from ood_jax.algorithms.state import LearnerState
+from ood_jax.algorithms.core.erm import ERM
+from ood_jax.algorithms.core.learner import Metrics
+from ood_jax.algorithms.core.models import Params
+from ood_jax.algorithms.core.risks import PreparedBatch, Risks, risks_at
+from ood_jax.algorithms.core.state import LearnerState
 from ood_jax.data import Batch
 
 InputMap = tuple[Array, Array]

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 from ood_jax.analysis.text import escape_latex, escape_markdown, to_csv, to_latex, to_markdown
 from ood_jax.sweep import Results
-from ood_jax.sweep.files import write_outputs
+from ood_jax.sweep.outputs import write_outputs
 
 _ENCODED = re.compile(r'"(iVBORw0KGgo|/9j/)[^"]*"')  # A PNG or JPEG in base 64, which no one reads.
 

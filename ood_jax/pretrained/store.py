@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ood_jax.data.tfds.cache import replacing
+from ood_jax.data.readers.tfds.cache import replacing
 from ood_jax.errors import InputError
 
 _DAMAGE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)

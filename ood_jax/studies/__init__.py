@@ -1,7 +1,7 @@
 """Studies: each joins data, learners, a sweep and a report."""
 
 from ood_jax.studies import continual, difficulty, domains, dro, games, linear, rank, vision
-from ood_jax.studies.common import Study, StudyConfig
+from ood_jax.studies.shared.common import Study, StudyConfig
 
 STUDIES: dict[str, Study] = {
     study.STUDY.name: study.STUDY

@@ -15,7 +15,8 @@ import numpy as np
 from etils import epath
 
 from ood_jax.errors import InputError
-from ood_jax.sweep.files import matching, write_atomically, writing
+from ood_jax.files import write_atomically, writing
+from ood_jax.sweep.outputs import matching
 from ood_jax.sweep.records import FORMAT_VERSION
 from ood_jax.sweep.workdir import require_known_format
 

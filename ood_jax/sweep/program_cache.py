@@ -25,7 +25,7 @@ from jax import export
 
 import ood_jax
 from ood_jax.errors import InputError
-from ood_jax.sweep.files import write_atomically
+from ood_jax.files import write_atomically
 
 _LOGGER = logging.getLogger(__name__)
 _folder: epath.Path | None = None

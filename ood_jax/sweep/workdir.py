@@ -19,8 +19,9 @@ import numpy as np
 from etils import epath
 
 from ood_jax.errors import InputError
-from ood_jax.sweep.files import matching, remove_outputs, set_aside, write_atomically, writing
+from ood_jax.files import write_atomically, writing
 from ood_jax.sweep.identity import run_id
+from ood_jax.sweep.outputs import matching, remove_outputs, set_aside
 from ood_jax.sweep.records import FORMAT_VERSION, PlannedTrial, Record, Results
 
 _LOGGER = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from ood_jax import algorithms as alg
-from ood_jax.algorithms.risks import logistic
+from ood_jax.algorithms.core.risks import logistic
 from ood_jax.data import Batch, stack_environments
 from ood_jax.errors import InputError
 from ood_jax.studies.linear import ALGORITHMS

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from ood_jax import algorithms as alg
 from ood_jax import nets
-from ood_jax.algorithms.stateful import as_stateful
+from ood_jax.algorithms.core.stateful import as_stateful
 from ood_jax.data import Batch
 from ood_jax.errors import InputError
 

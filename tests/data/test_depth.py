@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from ood_jax.data import depth, image_sources
 from ood_jax.data.dataset import Dataset
-from ood_jax.data.image_sources import ImageFiles
-from ood_jax.data.images import read_image_folder, read_images
-from ood_jax.data.npz import read_npz
-from ood_jax.data.shallow_folders import read_shallow_folder
+from ood_jax.data.readers import depth, image_sources
+from ood_jax.data.readers.image_sources import ImageFiles
+from ood_jax.data.readers.images import read_image_folder, read_images
+from ood_jax.data.readers.npz import read_npz
+from ood_jax.data.readers.shallow_folders import read_shallow_folder
 from ood_jax.errors import InputError
 
 SIDE = 6

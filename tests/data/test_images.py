@@ -6,8 +6,8 @@ import psutil
 import pytest
 from PIL import Image
 
-from ood_jax.data import pixels
-from ood_jax.data.images import read_image_folder, read_images
+from ood_jax.data.readers import pixels
+from ood_jax.data.readers.images import read_image_folder, read_images
 from ood_jax.errors import InputError
 
 

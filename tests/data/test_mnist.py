@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ood_jax.data.dataset import Dataset
-from ood_jax.data.mnist import colored_mnist, rotated_mnist
+from ood_jax.data.tasks.mnist import colored_mnist, rotated_mnist
 from ood_jax.errors import InputError
 
 

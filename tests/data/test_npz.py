@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ood_jax.data.npz import read_npz
+from ood_jax.data.readers.npz import read_npz
 from ood_jax.errors import InputError
 
 X = np.random.default_rng(0).integers(0, 256, (6, 8, 7, 3), np.uint8)

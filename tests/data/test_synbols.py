@@ -13,7 +13,7 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from fontTools.ttLib import TTCollection, TTFont
 from scipy import stats
 
-from ood_jax.data.synbols import (
+from ood_jax.data.tasks.synbols import (
     SYNBOLS_SPLITS,
     Synbols,
     draw_synbols,
@@ -22,7 +22,7 @@ from ood_jax.data.synbols import (
     read_synbols,
     split_synbols,
 )
-from ood_jax.data.synbols.faces import ACCENTED
+from ood_jax.data.tasks.synbols.faces import ACCENTED
 from ood_jax.errors import InputError
 
 PLAIN = string.ascii_lowercase
@@ -426,7 +426,7 @@ def write_official(folder, x=PIXELS, rows=ROWS):
 
 
 def test_reads_the_official_layout(folder, monkeypatch):
-    monkeypatch.setattr("ood_jax.data.synbols.official.ROWS_PER_READ", 2)
+    monkeypatch.setattr("ood_jax.data.tasks.synbols.official.ROWS_PER_READ", 2)
     synbols = read_synbols(write_official(folder))
     np.testing.assert_array_equal(synbols.images, PIXELS, strict=True)
     assert [synbols.class_names[label] for label in synbols.labels] == ["é", "b", "b"]

@@ -20,8 +20,15 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
 from PIL import Image
 
-from ood_jax.data.tfds import builders, cache, downloads, is_prepared_folder, read_tfds, records
-from ood_jax.data.tfds.reader import OWN_DATASETS
+from ood_jax.data.readers.tfds import (
+    builders,
+    cache,
+    downloads,
+    is_prepared_folder,
+    read_tfds,
+    records,
+)
+from ood_jax.data.readers.tfds.reader import OWN_DATASETS
 from ood_jax.errors import InputError
 
 RNG = np.random.default_rng(0)

@@ -8,7 +8,7 @@ from PIL import Image
 
 from ood_jax.data import Official, read_wilds
 from ood_jax.errors import InputError
-from ood_jax.studies.sources import read_labelled_images
+from ood_jax.studies.shared.sources import read_labelled_images
 
 SETS = [made.waterbirds, made.celeba, made.camelyon17, made.fmow]
 

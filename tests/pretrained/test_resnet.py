@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose
 from safetensors.numpy import save_file
 
-from ood_jax.algorithms.stateful import as_stateful
+from ood_jax.algorithms.core.stateful import as_stateful
 from ood_jax.errors import InputError
 from ood_jax.nets import ResNet
 from ood_jax.pretrained import FineTuned, load_resnet

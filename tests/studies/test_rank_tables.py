@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 from ood_jax.errors import InputError
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import rank
-from ood_jax.studies.common import seed_table
+from ood_jax.studies.shared.common import seed_table
 
 MEANS = [[85.5, 77.5], [80.5, 70.5]]
 

@@ -7,7 +7,7 @@ from toys import TRIALS, assert_each_equals_the_run_alone, points
 
 from ood_jax.analysis import sweep_report, write_report
 from ood_jax.launch.main import main
-from ood_jax.studies import common
+from ood_jax.studies.shared import common
 from ood_jax.sweep import execute, grid, load, sweep
 
 OURS = {"summary.csv", "table.md", "table.tex", "report.html", "plot-metrics.png"}

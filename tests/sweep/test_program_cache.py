@@ -15,7 +15,7 @@ from commands import assert_same_summary, python
 from flax import struct
 from toys import TRIALS, NoisyDescent, assert_each_equals_the_run_alone, points
 
-from ood_jax.studies.loading import named_object
+from ood_jax.studies.shared.loading import named_object
 from ood_jax.sweep import Experiment, grid, program_cache, programs, sweep, traces
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ood_jax.algorithms.calibrated.problem import Fit, GroupProblem, Groups
-from ood_jax.algorithms.models import Params
+from ood_jax.algorithms.core.models import Params
 from ood_jax.data.grouped import GroupedRows, as_grouped
 
 FOLDS = 5

@@ -1,10 +1,10 @@
 """The chaotic GLS stream learner, among other continual learners. See docs/continual.md."""
 
-from ood_jax.studies.common import Study
 from ood_jax.studies.continual.config import LEARNERS, Config
 from ood_jax.studies.continual.experiment import ContinualExperiment
-from ood_jax.studies.continual.plan import describe, trials
 from ood_jax.studies.continual.report import report
+from ood_jax.studies.continual.trials import describe, trials
+from ood_jax.studies.shared.common import Study
 
 STUDY = Study(
     "continual",

@@ -4,10 +4,11 @@ import dataclasses
 from typing import Any
 
 from ood_jax.data.floor import MIN_ROWS
-from ood_jax.data.streams import PERMUTATIONS, SCENARIOS
+from ood_jax.data.tasks.streams import PERMUTATIONS, SCENARIOS
 from ood_jax.errors import InputError, choose, require_number
 from ood_jax.ops.neurons import FEATURES
-from ood_jax.studies.common import (
+from ood_jax.studies.continual.experiment import AUGMENTATIONS
+from ood_jax.studies.shared.common import (
     StudyConfig,
     distinct_names,
     listed,
@@ -15,8 +16,7 @@ from ood_jax.studies.common import (
     require_counts,
     settle,
 )
-from ood_jax.studies.continual.experiment import AUGMENTATIONS
-from ood_jax.studies.sources import WHITE_LEVEL_HELP, TableFields, as_source
+from ood_jax.studies.shared.sources import WHITE_LEVEL_HELP, TableFields, as_source
 
 CONTROLS = ("nearest_mean", "standardised_mean", "threshold", "background")
 LEARNERS = (

@@ -12,10 +12,10 @@ from ood_jax.analysis.continual import gain_over_strongest
 from ood_jax.analysis.plots import MAX_PANELS, line_panels, panel_grid, shaded_table
 from ood_jax.analysis.text import format_summary
 from ood_jax.errors import some
-from ood_jax.studies.common import seed_table
 from ood_jax.studies.continual.config import CONTROLS
 from ood_jax.studies.continual.outcomes import CHANGES, Outcome, outcomes
-from ood_jax.studies.inspection import overview_tables
+from ood_jax.studies.shared.common import seed_table
+from ood_jax.studies.shared.inspection import overview_tables
 from ood_jax.sweep import Results
 
 _NEURON = ("q", "b", "epsilon")

@@ -7,16 +7,16 @@ import pandas as pd
 
 from ood_jax import data
 from ood_jax.data.floor import without_small
-from ood_jax.data.image_sources import ImageArray
-from ood_jax.data.pixels import channels_last
-from ood_jax.data.shallow_folders import read_shallow_folder
+from ood_jax.data.readers.image_sources import ImageArray
+from ood_jax.data.readers.pixels import channels_last
+from ood_jax.data.readers.shallow_folders import read_shallow_folder
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.data.tables.encoder import one_hot_columns
 from ood_jax.errors import InputError, some
 from ood_jax.studies.continual.config import Config
 from ood_jax.studies.continual.order import stream_order
-from ood_jax.studies.inspection import overview
-from ood_jax.studies.sources import Columns, read_classes
+from ood_jax.studies.shared.inspection import overview
+from ood_jax.studies.shared.sources import Columns, read_classes
 
 _VALIDATION_FRACTION, _FILE_SIZE, _DARK = 0.1, 32, 32
 

@@ -1,9 +1,9 @@
 """Task difficulty, from probes on a frozen ResNet. See docs/difficulty.md."""
 
-from ood_jax.studies.common import Study
 from ood_jax.studies.difficulty.config import Config
-from ood_jax.studies.difficulty.plan import describe, trials
 from ood_jax.studies.difficulty.report import report
+from ood_jax.studies.difficulty.trials import describe, trials
+from ood_jax.studies.shared.common import Study
 
 STUDY = Study(
     "difficulty",

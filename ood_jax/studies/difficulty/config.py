@@ -6,10 +6,16 @@ from typing import Any
 from ood_jax.data.floor import MIN_ROWS
 from ood_jax.errors import InputError, choose, require_number
 from ood_jax.pretrained.loading import DEFAULT
-from ood_jax.studies.backbones import BACKBONE_HELP, CACHE_HELP
-from ood_jax.studies.common import StudyConfig, distinct_names, option, require_counts, settle
 from ood_jax.studies.difficulty.experiment import OPTIMISERS
-from ood_jax.studies.sources import WHITE_LEVEL_HELP, TableFields, as_path, as_source
+from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP
+from ood_jax.studies.shared.common import (
+    StudyConfig,
+    distinct_names,
+    option,
+    require_counts,
+    settle,
+)
+from ood_jax.studies.shared.sources import WHITE_LEVEL_HELP, TableFields, as_path, as_source
 
 METRICS = ("accuracy", "official")
 # The least and the most of each whole number.

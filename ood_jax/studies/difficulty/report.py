@@ -12,7 +12,7 @@ from ood_jax.analysis.plots import line_panels, paired_bars
 from ood_jax.analysis.text import format_interval, format_summary
 from ood_jax.errors import some
 from ood_jax.studies.difficulty.outcomes import Outcome
-from ood_jax.studies.inspection import overview_tables
+from ood_jax.studies.shared.inspection import overview_tables
 from ood_jax.sweep import Results
 
 _FIXED_RATIOS = {2: "1", 3: "2/3"}

@@ -10,7 +10,7 @@ from ood_jax.data.floor import refuse_small, without_small
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.errors import InputError, choose
 from ood_jax.studies.difficulty.config import Config
-from ood_jax.studies.sources import Columns, read_source, source_name
+from ood_jax.studies.shared.sources import Columns, read_source, source_name
 
 MAX_ENVS = 64
 

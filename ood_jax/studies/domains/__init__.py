@@ -1,11 +1,11 @@
 """Domain generalisation on any model and data. See docs/domains.md."""
 
-from ood_jax.studies.common import Study
 from ood_jax.studies.domains.config import Config
 from ood_jax.studies.domains.experiment import DomainExperiment
 from ood_jax.studies.domains.methods import ALGORITHMS
-from ood_jax.studies.domains.plan import describe, trials
 from ood_jax.studies.domains.report import report
+from ood_jax.studies.domains.trials import describe, trials
+from ood_jax.studies.shared.common import Study
 
 STUDY = Study(
     "domains",

@@ -11,13 +11,13 @@ from ood_jax.data.floor import MIN_ROWS, Floored, without_small
 from ood_jax.data.samplers import SAMPLERS
 from ood_jax.data.splits import TEST
 from ood_jax.errors import InputError, choose, require_count, require_number
-from ood_jax.studies.backbones import BACKBONE_HELP, CACHE_HELP
-from ood_jax.studies.common import StudyConfig, distinct_names, listed, option, settle
 from ood_jax.studies.domains.methods import ALGORITHMS, Method, resolve_methods
 from ood_jax.studies.domains.selection import RULES
 from ood_jax.studies.domains.sources import RECIPES, load
-from ood_jax.studies.models import MODELS
-from ood_jax.studies.sources import WHITE_LEVEL_HELP, TableFields, as_source
+from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP
+from ood_jax.studies.shared.common import StudyConfig, distinct_names, listed, option, settle
+from ood_jax.studies.shared.models import MODELS
+from ood_jax.studies.shared.sources import WHITE_LEVEL_HELP, TableFields, as_source
 
 _CHOICES = {
     "task": TASKS,

@@ -9,7 +9,7 @@ from ood_jax.algorithms import Learner, LearnerState
 from ood_jax.data import Batch, Rows, Sampler, Split
 from ood_jax.data.samplers import gather
 from ood_jax.data.splits import TRAIN, UNUSED, VALIDATION
-from ood_jax.studies.models import reads_quantities
+from ood_jax.studies.shared.models import reads_quantities
 from ood_jax.sweep import Experiment, repeat
 from ood_jax.sweep.experiment import Metrics, Step
 

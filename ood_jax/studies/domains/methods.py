@@ -9,8 +9,8 @@ from ood_jax.data.samplers import SAMPLERS
 from ood_jax.errors import InputError, choose, require_count, unknown
 from ood_jax.pytree import fields_of
 from ood_jax.studies.domains import schedules
-from ood_jax.studies.loading import learner_class, require_defaults
-from ood_jax.studies.values import convert
+from ood_jax.studies.shared.loading import learner_class, require_defaults
+from ood_jax.studies.shared.values import convert
 
 # DomainBed's range for networks that are trained from scratch.
 _LEARNING_RATES = alg.LogUniform(-4.5, -2.5)

@@ -11,10 +11,10 @@ import pandas as pd
 from ood_jax.analysis import Summary, select_checkpoint, summarise
 from ood_jax.analysis.groups import GroupMetrics, benchmark_accuracy, from_totals, measured
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
-from ood_jax.studies.common import seed_table
 from ood_jax.studies.domains.schedules import labelled_on_after
 from ood_jax.studies.domains.selection import HeldOut, Part, Test, runs_needed, score
 from ood_jax.studies.domains.small import small_groups
+from ood_jax.studies.shared.common import seed_table
 from ood_jax.sweep import Record, Results
 from ood_jax.sweep.identity import run_id
 from ood_jax.sweep.records import PlannedTrial

@@ -22,7 +22,7 @@ from ood_jax.studies.domains.outcomes import (
 )
 from ood_jax.studies.domains.selection import RULES
 from ood_jax.studies.domains.small import small_notes, small_tables
-from ood_jax.studies.inspection import overview_tables
+from ood_jax.studies.shared.inspection import overview_tables
 from ood_jax.sweep import Results
 
 _MAX_GROUP_COLUMNS = 40

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ood_jax import data
 from ood_jax.errors import InputError
-from ood_jax.studies.sources import Columns, read_source
+from ood_jax.studies.shared.sources import Columns, read_source
 
 if TYPE_CHECKING:
     from ood_jax.studies.domains.config import Config

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ood_jax.errors import InputError, choose
-from ood_jax.studies.values import convert
+from ood_jax.studies.shared.values import convert
 
 RULES = ("cross_fitted", "alone", "none")
 

@@ -9,12 +9,12 @@ from ood_jax.algorithms.calibrated.rounds import UPDATES
 from ood_jax.data.dataset import TASKS
 from ood_jax.data.floor import MIN_ROWS
 from ood_jax.errors import InputError, choose, require_count, require_number
-from ood_jax.studies.common import StudyConfig, distinct_names, listed, option, settle
 from ood_jax.studies.dro.audit import AUDITS
 from ood_jax.studies.dro.floor import measurable
 from ood_jax.studies.dro.table import GroupedTable, load
-from ood_jax.studies.sources import TableFields, as_path
-from ood_jax.studies.values import convert
+from ood_jax.studies.shared.common import StudyConfig, distinct_names, listed, option, settle
+from ood_jax.studies.shared.sources import TableFields, as_path
+from ood_jax.studies.shared.values import convert
 
 MODELS = ("linear", "mlp")
 _AT_LEAST_ZERO = ("l2", "size_adjustment", "epsilon", "max_gap", "tie_tolerance")

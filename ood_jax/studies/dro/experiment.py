@@ -12,7 +12,7 @@ from ood_jax import algorithms as alg
 from ood_jax.algorithms.calibrated.cross_fitting import cross_fitted_calibration, fit_baselines
 from ood_jax.algorithms.calibrated.problem import Fit
 from ood_jax.algorithms.calibrated.rounds import RUNNING, RoundState
-from ood_jax.algorithms.models import Params
+from ood_jax.algorithms.core.models import Params
 from ood_jax.data import GroupedRows, Rows
 from ood_jax.ops import Conditions
 from ood_jax.studies.dro.audit import audit

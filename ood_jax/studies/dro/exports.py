@@ -8,7 +8,7 @@ from ood_jax.analysis.text import to_csv
 from ood_jax.data.splits import TEST
 from ood_jax.studies.dro.config import Config
 from ood_jax.studies.dro.fitted import MODEL_FILE, fitted_model
-from ood_jax.studies.dro.plan import plan_of
+from ood_jax.studies.dro.trials import plan_of
 from ood_jax.sweep import Record, Results
 from ood_jax.sweep.experiment import generate
 

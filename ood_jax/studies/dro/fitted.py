@@ -13,7 +13,7 @@ import pandas as pd
 from etils import epath
 from jax.flatten_util import ravel_pytree
 
-from ood_jax.algorithms.models import Params
+from ood_jax.algorithms.core.models import Params
 from ood_jax.data import Batch, TableEncoder
 from ood_jax.data.tables import find_column, named_columns, read_cells
 from ood_jax.data.tables.cells import as_text
@@ -21,7 +21,7 @@ from ood_jax.errors import InputError, choose, some
 from ood_jax.studies.dro.config import MODELS, Config
 from ood_jax.studies.dro.experiment import answers
 from ood_jax.studies.dro.outcomes import METHODS
-from ood_jax.studies.dro.plan import make_problem, plan_of
+from ood_jax.studies.dro.trials import make_problem, plan_of
 from ood_jax.sweep import FORMAT_VERSION, Record
 from ood_jax.sweep.workdir import require_known_format
 

@@ -10,11 +10,11 @@ import pandas as pd
 from ood_jax.algorithms import CalibratedDRO
 from ood_jax.analysis import Summary, summarise
 from ood_jax.analysis.groups import from_totals
-from ood_jax.studies.common import seed_table
 from ood_jax.studies.dro.audit import Slice, checked_slices
 from ood_jax.studies.dro.calibration import rule_of
 from ood_jax.studies.dro.experiment import ALONE, DRO, ERM
 from ood_jax.studies.dro.table import ALL, WORST
+from ood_jax.studies.shared.common import seed_table
 from ood_jax.sweep import Results
 
 METHODS = {"erm": ERM, "dro": DRO}

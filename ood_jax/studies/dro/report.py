@@ -13,7 +13,7 @@ from ood_jax.studies.dro.experiment import ALONE
 from ood_jax.studies.dro.outcomes import METHODS, Outcomes
 from ood_jax.studies.dro.plots import plots
 from ood_jax.studies.dro.table import ALL, WORST
-from ood_jax.studies.inspection import overview_tables
+from ood_jax.studies.shared.inspection import overview_tables
 from ood_jax.sweep import Results
 
 # With fewer held-out rows, an accuracy's 95% interval can be wider than 0.2.

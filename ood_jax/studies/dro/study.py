@@ -8,12 +8,12 @@ from etils import epath
 
 from ood_jax.analysis import Report
 from ood_jax.errors import InputError
-from ood_jax.studies.common import Study, for_one_launch
 from ood_jax.studies.dro.config import Config
 from ood_jax.studies.dro.exports import export, first_record, row_weights
 from ood_jax.studies.dro.fitted import FittedModel, fitted_model
-from ood_jax.studies.dro.plan import describe, trials
 from ood_jax.studies.dro.report import report
+from ood_jax.studies.dro.trials import describe, trials
+from ood_jax.studies.shared.common import Study, for_one_launch
 
 STUDY = Study(
     "dro",

@@ -14,7 +14,7 @@ from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.data.tables import find_column, named_columns, read_cells
 from ood_jax.data.tables.cells import listed
 from ood_jax.errors import InputError
-from ood_jax.studies.sources import reading_of
+from ood_jax.studies.shared.sources import reading_of
 
 if TYPE_CHECKING:
     from ood_jax.studies.dro.config import Config

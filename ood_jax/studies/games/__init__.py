@@ -1,10 +1,10 @@
 """Referential games on trees, graphs and images. See docs/games.md."""
 
-from ood_jax.studies.common import Study
 from ood_jax.studies.games.config import Config
 from ood_jax.studies.games.experiment import GameExperiment
-from ood_jax.studies.games.plan import describe, trials
 from ood_jax.studies.games.report import report
+from ood_jax.studies.games.trials import describe, trials
+from ood_jax.studies.shared.common import Study
 
 STUDY = Study(
     "games", "Referential games on trees, graphs and images.", Config, trials, report, describe

@@ -12,7 +12,7 @@ from ood_jax.algorithms import Channel, GumbelSoftmax, ReferentialGame, Reinforc
 from ood_jax.errors import InputError
 from ood_jax.pretrained.backbone import IMAGENET_MEAN, IMAGENET_STD
 from ood_jax.studies.games.config import Config
-from ood_jax.studies.loading import named_object
+from ood_jax.studies.shared.loading import named_object
 
 
 class InOrder(nn.Module):

@@ -13,12 +13,12 @@ from ood_jax.data.tables.columns import read_quantity, require_numbers
 from ood_jax.data.tables.roles import name_combinations
 from ood_jax.data.tables.summaries import keep_examples
 from ood_jax.data.tables.table import Reading, Table
-from ood_jax.data.worlds import graph_meanings
+from ood_jax.data.tasks.worlds import graph_meanings
 from ood_jax.errors import InputError, some
 from ood_jax.nets import Graphs
 from ood_jax.studies.games.config import Config
 from ood_jax.studies.games.measures import Meanings
-from ood_jax.studies.sources import reading_of
+from ood_jax.studies.shared.sources import reading_of
 
 
 @dataclasses.dataclass

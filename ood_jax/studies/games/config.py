@@ -10,8 +10,6 @@ from ood_jax.errors import InputError, choose, require_number
 from ood_jax.nets.graphs import POOLINGS
 from ood_jax.nets.recurrent import CELLS
 from ood_jax.pretrained.loading import DEFAULT
-from ood_jax.studies.backbones import BACKBONE_HELP, CACHE_HELP
-from ood_jax.studies.common import StudyConfig, listed, option, require_counts, settle
 from ood_jax.studies.games.protocols import (
     CHANNELS,
     LEARNING_RATES,
@@ -19,8 +17,10 @@ from ood_jax.studies.games.protocols import (
     SYMBOLIC_ENCODERS,
     VISUAL_ENCODERS,
 )
-from ood_jax.studies.sources import WHITE_LEVEL_HELP, TableFields, as_path
-from ood_jax.studies.values import convert
+from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP
+from ood_jax.studies.shared.common import StudyConfig, listed, option, require_counts, settle
+from ood_jax.studies.shared.sources import WHITE_LEVEL_HELP, TableFields, as_path
+from ood_jax.studies.shared.values import convert
 
 # Fields that may hold several values, of which every combination is run.
 SWEPT = (

@@ -8,10 +8,10 @@ import pandas as pd
 
 from ood_jax.analysis import Report, Table, summarise
 from ood_jax.analysis.text import format_summary
-from ood_jax.studies.common import seed_table
 from ood_jax.studies.games.measures import Meanings
 from ood_jax.studies.games.outcomes import SPLITS, Setting, ceiling, evaluated, settings
 from ood_jax.studies.games.plots import plots
+from ood_jax.studies.shared.common import seed_table
 from ood_jax.sweep import Results
 
 _TITLES = {"tree": "Game-1, on trees", "graph": "Game-2, on graphs", "visual": "The visual game"}

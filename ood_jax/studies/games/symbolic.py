@@ -11,7 +11,7 @@ from flax import struct
 from jax import Array
 
 from ood_jax import data
-from ood_jax.data.npz import read_arrays
+from ood_jax.data.readers.npz import read_arrays
 from ood_jax.data.tables import read_cells
 from ood_jax.errors import InputError
 from ood_jax.nets import Graphs

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from ood_jax import data, pretrained
-from ood_jax.data import pixels
-from ood_jax.data.image_sources import GaussianBlobs, ImageArray
+from ood_jax.data.readers import pixels
+from ood_jax.data.readers.image_sources import GaussianBlobs, ImageArray
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.errors import InputError, choose, some
 from ood_jax.ops.rounds import require_enough
-from ood_jax.studies.backbones import features_of, load_backbone
 from ood_jax.studies.games.config import Config
 from ood_jax.studies.games.photos import Photos, is_among, read_photos
 from ood_jax.studies.games.protocols import validation_size
-from ood_jax.studies.sources import Columns, is_tabular
+from ood_jax.studies.shared.backbones import features_of, load_backbone
+from ood_jax.studies.shared.sources import Columns, is_tabular
 
 THUMBNAIL, _THUMBNAILS = 48, 1000
 _TEST_FRACTION = 0.2

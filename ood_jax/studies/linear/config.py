@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from ood_jax import algorithms
 from ood_jax.data import LINEAR_PROBLEMS, LinearProblem, linear_problem
 from ood_jax.errors import InputError, choose
-from ood_jax.studies.common import StudyConfig, listed, option, settle
-from ood_jax.studies.loading import learner_class, require_defaults
+from ood_jax.studies.shared.common import StudyConfig, listed, option, settle
+from ood_jax.studies.shared.loading import learner_class, require_defaults
 from ood_jax.sweep.plan import require_run_count
 
 _IRM: dict[str, Any] = {"form": "scale_offset", "irm_weight": 0.9}

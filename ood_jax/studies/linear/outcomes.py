@@ -8,8 +8,8 @@ import pandas as pd
 
 from ood_jax.algorithms import EQRM, IBIRM, JTT
 from ood_jax.analysis import Interval, Summary, paired_bootstrap, select_draws, summarise
-from ood_jax.studies.common import seed_table
 from ood_jax.studies.linear.config import Cell, Config
+from ood_jax.studies.shared.common import seed_table
 from ood_jax.sweep import Results
 
 _DELAYS = {name for kind in (EQRM, IBIRM, JTT) for name in kind.schedule}

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from ood_jax.errors import InputError, choose
-from ood_jax.studies.common import listed, option, settle
-from ood_jax.studies.values import convert
+from ood_jax.studies.shared.common import listed, option, settle
+from ood_jax.studies.shared.values import convert
 
 BY_ACCURACY = "_by_accuracy"
 ROLES = ("algorithm", "task", "dataset", "seed", "selection", "metric")

@@ -4,10 +4,10 @@ import dataclasses
 import os
 from typing import Any
 
-from ood_jax.data.synbols import SYNBOLS_KINDS
+from ood_jax.data.tasks.synbols import SYNBOLS_KINDS
 from ood_jax.errors import InputError, choose, require_number
-from ood_jax.studies.common import StudyConfig, listed, option, require_counts, settle
-from ood_jax.studies.sources import as_path
+from ood_jax.studies.shared.common import StudyConfig, listed, option, require_counts, settle
+from ood_jax.studies.shared.sources import as_path
 from ood_jax.studies.vision.models import MODELS
 from ood_jax.studies.vision.protocols import PROTOCOLS, WRN_ON_SYNBOLS, resolve_variants
 

@@ -10,7 +10,7 @@ import jax
 
 from ood_jax import nets
 from ood_jax.errors import InputError
-from ood_jax.studies.loading import named_object
+from ood_jax.studies.shared.loading import named_object
 
 if TYPE_CHECKING:
     from ood_jax.studies.vision.config import Config

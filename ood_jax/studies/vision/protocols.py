@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ood_jax.data.multi_mnist import MAX_DIGITS
-from ood_jax.data.not_so_clevr import OBJECTS
-from ood_jax.data.synbols import SYNBOLS_SPLITS
+from ood_jax.data.tasks.multi_mnist import MAX_DIGITS
+from ood_jax.data.tasks.not_so_clevr import OBJECTS
+from ood_jax.data.tasks.synbols import SYNBOLS_SPLITS
 from ood_jax.errors import InputError, choose
 
 STRICT = "_strict"

@@ -5,7 +5,7 @@ import pandas as pd
 
 from ood_jax.analysis import Report, Table, paired_bootstrap, summarise
 from ood_jax.analysis.text import format_interval, format_summary
-from ood_jax.studies.common import seed_table
+from ood_jax.studies.shared.common import seed_table
 from ood_jax.studies.vision.models import NFM
 from ood_jax.studies.vision.outcomes import Outcomes, Scores, metric_name
 from ood_jax.studies.vision.plots import plots

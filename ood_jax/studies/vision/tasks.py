@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ood_jax import data
-from ood_jax.data import not_so_clevr, sort_of_clevr
-from ood_jax.data.synbols.record import TARGETS
+from ood_jax.data.tasks import not_so_clevr, sort_of_clevr
+from ood_jax.data.tasks.synbols.record import TARGETS
 from ood_jax.errors import InputError
-from ood_jax.studies.sources import read_labelled_images
+from ood_jax.studies.shared.sources import read_labelled_images
 from ood_jax.studies.vision.config import Config
 from ood_jax.studies.vision.protocols import STRICT, digit_counts
 

@@ -1,0 +1,126 @@
+"""Empirical risk minimisation, and the gradient step that the other methods share."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+from jax.typing import ArrayLike
+
+from ood_jax.algorithms.core.learner import Learner, Metrics
+from ood_jax.algorithms.core.models import Params
+from ood_jax.algorithms.core.risks import PreparedBatch, Risks
+from ood_jax.algorithms.core.search import LogUniform, SearchSpace
+from ood_jax.algorithms.core.state import LearnerState
+from ood_jax.algorithms.core.stateful import as_stateful
+from ood_jax.data import Batch
+from ood_jax.errors import InputError
+from ood_jax.ops.masked import where_present
+
+
+class ERM(Learner):
+    """Adam on R, the mean of the environments' risks (Vapnik, "Statistical Learning Theory", 1998).
+
+    With `pooled` (static), R weighs each environment by its size, so that all rows count alike.
+
+    To make a penalty method, subclass it and override `objective`. A method with a state of its own
+    adds `first_extra` and `next_extra`, and one that is no gradient overrides `direction`.
+    """
+
+    lr: float = 1e-3
+    weight_decay: float = 0.0
+    pooled: bool = struct.field(pytree_node=False, default=False, kw_only=True)
+
+    search_space: ClassVar[SearchSpace] = {
+        "lr": LogUniform(-4, -2),
+        "weight_decay": LogUniform(-6, -2),
+    }
+
+    # False for a method that weighs the environments in a way of its own.
+    _can_pool: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.pooled and not self._can_pool:
+            raise InputError(f"{type(self).__name__} has no mean risk that `pooled` could weigh.")
+
+    def objective(self, risks: Risks) -> Array:
+        """The scalar to descend."""
+        return self.mean_risk(risks)
+
+    def mean_risk(self, risks: Risks) -> Array:
+        """R: the mean of the environments' risks, weighted by their sizes if `pooled`."""
+        sizes = where_present(risks.present, risks.batch.totals) if self.pooled else None
+        return jnp.average(risks.values, weights=sizes)
+
+    def first_extra(self, key: Array, state: LearnerState, batch: Batch) -> Any:
+        """The method's own state at the start."""
+        return None
+
+    def next_extra(self, risks: Risks) -> Any:
+        """The method's own state after the step. `risks.extra` is that before it."""
+        return risks.extra
+
+    def restarts(self) -> tuple[ArrayLike, ...]:
+        """The steps whose update starts from a fresh optimiser."""
+        return ()
+
+    def optimiser(self, step: Array) -> optax.GradientTransformation:
+        """The optimiser of update number `step`."""
+        return adam(self.lr, self.weight_decay)
+
+    def init(self, key: Array, batch: Batch) -> LearnerState:
+        if reason := self.inapplicable(len(batch.x)):
+            raise InputError(f"{type(self).__name__} does not apply here: {reason}.")
+        params, model_state = as_stateful(self.model).init(key, batch.x[0])
+        step = jnp.zeros((), jnp.int32)
+        state = LearnerState(params, step, self.optimiser(step).init(params), None, model_state)
+        Risks(self.model, self.loss, params, batch).during(state, key).require_labels()
+        return state.replace(extra=self.first_extra(jax.random.fold_in(key, 1), state, batch))
+
+    def direction(
+        self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
+    ) -> tuple[Params, LearnerState, Metrics]:
+        """What the optimiser takes for the gradient, the state after the pass, and the metrics."""
+
+        def objective(params: Params) -> tuple[Array, tuple[LearnerState, Array]]:
+            risks = self.risks(params, batch).during(state, key)
+            after = state.replace(model_state=risks.model_state, extra=self.next_extra(risks))
+            return self.objective(risks), (after, risks.values)
+
+        (value, (after, risks)), gradient = jax.value_and_grad(objective, has_aux=True)(
+            state.params
+        )
+        return gradient, after, {"objective": value, "risks": risks}
+
+    def step(
+        self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
+    ) -> tuple[LearnerState, Metrics]:
+        gradient, state, metrics = self.direction(key, state, batch)
+        return self.update(state, gradient), metrics
+
+    def update(self, state: LearnerState, gradient: Params) -> LearnerState:
+        """The state after one step of the optimiser."""
+        optimiser, moments = self.optimiser(state.step), state.opt_state
+        for start in self.restarts():
+            moments = select(is_first(state.step, start), optimiser.init(state.params), moments)
+        updates, moments = optimiser.update(gradient, moments, state.params)
+        params = optax.apply_updates(state.params, updates)
+        return state.replace(params=params, step=state.step + 1, opt_state=moments)
+
+
+def adam(lr: Any, weight_decay: Any, **betas: Any) -> optax.GradientTransformation:
+    """Adam with the decay added to the gradient, biases included: PyTorch's, not AdamW."""
+    return optax.chain(optax.add_decayed_weights(weight_decay), optax.adam(lr, **betas))
+
+
+def is_first(step: Array, start: ArrayLike) -> Array:
+    """Whether `step` is the first that is at least `start`, which need not be whole."""
+    return (step >= start) & (step - 1 < start)
+
+
+def select(condition: Array, chosen: Any, otherwise: Any) -> Any:
+    """One of two pytrees. Under `vmap`, each run has its own condition."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)

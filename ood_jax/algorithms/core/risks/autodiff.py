@@ -1,0 +1,187 @@
+"""Risks of any model under any loss."""
+
+import copy
+from functools import cached_property
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from ood_jax import ops
+from ood_jax.algorithms.core.models import Params
+from ood_jax.algorithms.core.state import LearnerState
+from ood_jax.algorithms.core.stateful import Forward, ModelState, as_stateful
+from ood_jax.data import Batch
+from ood_jax.errors import InputError, choose
+from ood_jax.ops.invariance import LossFn, row_losses
+from ood_jax.ops.labels import Labels, is_concrete, labels_of, require_labels, takes
+from ood_jax.ops.masked import fill_absent, present_in
+
+Loss = str | LossFn
+
+
+def _squared(outputs: Array, targets: Array) -> Array:
+    return optax.squared_error(outputs, targets.reshape(outputs.shape))
+
+
+@takes(Labels.SHARES)
+def _logistic(outputs: Array, targets: Array) -> Array:
+    labels = targets.reshape(outputs.shape).astype(outputs.dtype)
+    return optax.sigmoid_binary_cross_entropy(outputs, labels)
+
+
+@takes(Labels.CLASSES)
+def _softmax(outputs: Array, targets: Array) -> Array:
+    if outputs.ndim != targets.ndim + 1 or outputs.shape[-1] < 2:
+        raise InputError('The "softmax" loss needs an output per class. For one, use "logistic".')
+    if not jnp.issubdtype(targets.dtype, jnp.integer):
+        raise InputError(
+            f'The "softmax" loss needs integer labels, numbered from 0, not {targets.dtype}.'
+        )
+    return optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
+
+
+LOSSES: dict[str, LossFn] = {"squared": _squared, "logistic": _logistic, "softmax": _softmax}
+
+
+class Risks:
+    """What an objective may ask of a model f on a batch of E environments.
+
+    Each property is computed when first read, and can be differentiated by `params`. All but
+    `gradients` come from one pass over all rows. In a training step, `step` counts the updates so
+    far and `extra` is the learner's own state.
+
+    An environment with no row in the batch holds the mean of the others in each property that has
+    one value per environment, so it changes no mean, minimum or maximum. For anything else, use
+    `present`, as in `values.var(where=present)` or `ops.vrex_penalty(values, present)`.
+    """
+
+    step: Array | int = 0
+    extra: Any = None
+    key: Array | None = None
+    _model_state: ModelState = None
+
+    def __init__(self, model: Any, loss: Loss, params: Params, batch: Batch) -> None:
+        self.model = as_stateful(model)
+        self.loss_fn = loss if callable(loss) else LOSSES[choose(loss, LOSSES, "loss")]
+        self.params = params
+        self.batch = batch
+
+    def during(self, state: LearnerState, key: Array | None) -> Self:
+        """These risks in a step from `state`: a training pass, unless the key is None."""
+        risks = copy.copy(self)
+        for name in list(vars(risks)):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(risks, name)
+        risks.step, risks.extra, risks._model_state = state.step, state.extra, state.model_state
+        risks.key = key
+        return risks
+
+    def require_labels(self) -> None:
+        """Refuses concrete labels that the loss does not take. The model is traced, not run."""
+        kind, batch = labels_of(self.loss_fn), self.batch
+        if kind is Labels.CLASSES and is_concrete(batch.y, batch.mask):
+            # How many classes there are shows in the outputs. A copy keeps the tracers out of here.
+            jax.eval_shape(lambda: copy.copy(self).losses)
+        else:
+            require_labels(kind, batch.y, batch.mask)
+
+    @cached_property
+    def present(self) -> Array | None:
+        """Which environments have a row, [E]; or None if all are known to have one."""
+        return present_in(self.batch.mask)
+
+    @cached_property
+    def _forward(self) -> Forward:
+        x, mask = ops.zero_padding(self.batch.x, self.batch.mask), self.batch.mask
+        rows, is_real = x.reshape(-1, *x.shape[2:]), None if mask is None else mask.reshape(-1)
+        return self.model.apply(self.params, self._model_state, rows, self.key, is_real)
+
+    @property
+    def model_state(self) -> ModelState:
+        """The model's batch statistics and the like, after the pass."""
+        return None if self._model_state is None else self._forward.state
+
+    @cached_property
+    def outputs(self) -> Array:
+        """f(x), [E, N, ...]."""
+        outputs = self._forward.outputs
+        return outputs.reshape(*self.batch.x.shape[:2], *outputs.shape[1:])
+
+    @cached_property
+    def features(self) -> Array:
+        """z, the inputs of the model's last layer, [E, N, D]."""
+        return features_of(self._forward).reshape(*self.batch.x.shape[:2], -1)
+
+    @cached_property
+    def losses(self) -> Array:
+        """Each row's loss, and 0 on padding, [E, N]."""
+        return row_losses(self.loss_fn, self.outputs, self.batch.y, self.batch.mask)
+
+    @cached_property
+    def values(self) -> Array:
+        """R_e, each environment's mean loss, [E]."""
+        return ops.masked_mean(self.losses, self.batch.mask)
+
+    @cached_property
+    def gradients(self) -> Params:
+        """g_e, the gradient of R_e: the parameters' tree with leaves [E, ...].
+
+        Each comes from a pass of its own, so batch norm sees one environment at a time.
+        """
+
+        def risk(params: Params, environment: Batch, key: Array | None) -> Array:
+            batch = jax.tree.map(lambda leaf: leaf[None], environment)
+            alone = Risks(self.model, self.loss_fn, params, batch)
+            alone.key, alone._model_state = key, self._model_state
+            return alone.values[0]
+
+        keys = None if self.key is None else jax.random.split(self.key, len(self.batch.x))
+        self.require_labels()
+        batch = with_stand_ins(self.batch, self.present)
+        gradients = jax.vmap(jax.grad(risk), (None, 0, 0))(self.params, batch, keys)
+        return jax.tree.map(lambda leaf: fill_absent(leaf, self.present), gradients)
+
+    @cached_property
+    def irm_derivatives(self) -> tuple[Array, Array]:
+        """dR_e/dscale and dR_e/doffset, both [E]; see `ops.irm_derivatives`."""
+        return ops.irm_derivatives(self.loss_fn, self.outputs, self.batch.y, self.batch.mask)
+
+    @cached_property
+    def output_moments(self) -> tuple[Array, Array]:
+        """The mean and the variance (ddof 0) of each of the K outputs, both [E, K]."""
+        outputs = self.outputs.reshape(*self.outputs.shape[:2], -1)
+        mask = self.batch.mask
+        return ops.masked_mean(outputs, mask), ops.masked_variance(outputs, mask)
+
+
+def with_stand_ins(batch: Batch, present: Array | None) -> Batch:
+    """The batch with a copy of another environment for each that has no row.
+
+    For passes over one environment, whose results are then dropped. Batch norm over no rows gives
+    NaN, which would reach the other environments through a second derivative.
+    """
+    if present is None:
+        return batch
+    return take_environments(batch, jnp.where(present, jnp.arange(len(present)), present.argmax()))
+
+
+def take_environments(batch: Batch, environments: Array) -> Batch:
+    """The batch of the environments at these positions."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[environments], batch)
+
+
+def features_of(forward: Forward) -> Array:
+    """A pass's features as [N, D], or a message that says how to supply them."""
+    if (
+        forward.features is None
+        or getattr(forward.features, "shape", ())[:1] != forward.outputs.shape[:1]
+    ):
+        raise InputError(
+            "A method reads the model's features, as coral, mmd, dann, fishr, dfr, ib_erm and "
+            "ib_irm do. End a Linen module with nn.Dense, or return (outputs, features[N, ...]) "
+            "from the model."
+        )
+    return forward.features.reshape(len(forward.outputs), -1)

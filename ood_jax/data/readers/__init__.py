@@ -1,0 +1,1 @@
+"""Readers of arrays, images and prepared data sets. Each gives a `Dataset`."""

@@ -1,0 +1,226 @@
+"""Images that are decoded and resized only when they are asked for."""
+
+import dataclasses
+import hashlib
+import logging
+import os
+import pathlib
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ood_jax.data.readers import depth, pixels
+from ood_jax.digests import file_digest
+from ood_jax.errors import InputError, require_count, some
+from ood_jax.progress import progress_bar
+
+_FINGERPRINT = np.dtype("S16")
+_SAMPLE = 256  # So many images can show that a set uses all 16 bits.
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class ImageFiles:
+    """Stands in for uint8 [N, S, S, 3]. `np.asarray` decodes it, and indexing selects files.
+
+    Attributes:
+        paths: As text, [N].
+        image_size: S, the side of the square that each is squashed to.
+        crop: The share of the height and of the width that is kept, about the centre.
+        white_level: The value that is white in 16-bit files. By default it is the largest value of
+            8, 10, 12, 14 or 16 bits, whichever are the fewest that hold every value of every such
+            file. A selection keeps that of the whole.
+        notes: What the user should know of that scale.
+    """
+
+    paths: np.ndarray
+    image_size: int
+    crop: tuple[float, float] = (1.0, 1.0)
+    white_level: int | None = None
+    notes: tuple[str, ...] = ()
+
+    dtype: ClassVar[np.dtype] = np.dtype(np.uint8)
+    ndim: ClassVar[int] = 4
+
+    def __post_init__(self) -> None:
+        require_count("image_size", self.image_size)
+        depth.require_white_level(self.white_level)
+        if self.white_level is None:
+            white_level, notes = _scale(self.paths, None)
+            object.__setattr__(self, "white_level", white_level)
+            object.__setattr__(self, "notes", notes)
+
+    @classmethod
+    def of(
+        cls,
+        paths: Any,
+        image_size: int,
+        crop: tuple[float, float] = (1.0, 1.0),
+        *,
+        white_level: int | None = None,
+    ) -> Self:
+        """For a list of paths."""
+        if isinstance(paths, str | os.PathLike):
+            raise InputError(
+                f"Give a list of image files, not the single path {os.fspath(paths)!r}."
+            )
+        try:
+            texts = np.array([os.fspath(path) for path in paths], object)
+        except TypeError as error:
+            raise InputError(
+                f"Give a list of paths, or the images in one array: {error}."
+            ) from None
+        files = cls(texts, image_size, crop, white_level)
+        if white_level is None:
+            return files
+        return dataclasses.replace(files, notes=_scale(texts, white_level)[1])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the decoded images."""
+        return len(self), self.image_size, self.image_size, 3
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        return dataclasses.replace(self, paths=self.paths[rows])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self.read(progress=True), dtype)
+
+    def read(self, rows: np.ndarray | slice = slice(None), progress: bool = False) -> np.ndarray:
+        """Decodes these rows. See `read_images`."""
+        chosen = self[rows]
+        images = pixels.allocate(chosen.shape, "Lower image_size.")
+
+        def decode(path: str) -> np.ndarray:
+            file, white = pathlib.Path(path), self.white_level or depth.FULL
+            return pixels.decode(file, self.image_size, crop=self.crop, white_level=white)
+
+        with progress_bar("Reading images", len(chosen), "images", progress) as bar:
+            failures = pixels.fill(images, chosen.paths.tolist(), decode, bar.update)
+        if failures:
+            named = some(f"{chosen.paths[row]} ({reason})" for row, reason in failures.items())
+            count = f"{'at least ' * (len(chosen) < len(self))}{len(failures):,} of {len(self):,}"
+            raise InputError(f"Cannot read {count} images. Replace or remove: {named}.")
+        return images
+
+    def fingerprints(self, progress: bool = False) -> np.ndarray:
+        """Hashes of each file's contents and of how it is read, [N]."""
+
+        def describe(path: str) -> bytes:
+            try:
+                facts = file_digest(path), self.image_size, self.crop, int(self.white_level or 0)
+            except OSError as error:
+                raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+            bar.update()
+            return ascii(facts).encode()
+
+        with progress_bar("Checking images", len(self), "images", progress) as bar:
+            return _hashes(map(describe, self.paths), len(self))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ImageArray:
+    """Grey or colour images in an array, which read as their files would."""
+
+    images: np.ndarray
+    image_size: int
+
+    dtype: ClassVar[np.dtype] = np.dtype(np.uint8)
+
+    def __post_init__(self) -> None:
+        require_colour_or_grey(self.images)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), self.image_size, self.image_size, 3
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """These rows as uint8 [len(rows), image_size, image_size, 3]."""
+        from PIL import Image
+
+        def resized(image: np.ndarray) -> np.ndarray:
+            colour = Image.fromarray(np.broadcast_to(image, (*image.shape[:2], 3)))
+            return np.asarray(colour.resize([self.image_size] * 2, Image.Resampling.BILINEAR))
+
+        return np.stack([resized(self.images[row]) for row in rows])
+
+    def fingerprints(self) -> np.ndarray:
+        """Hashes of each image's pixels and of the size, [N]."""
+        shapes = repr((self.images.shape[1:], self.image_size)).encode()
+        return _hashes((shapes + image.tobytes() for image in self.images), len(self))
+
+
+@dataclasses.dataclass(frozen=True)
+class GaussianBlobs:
+    """So many images whose values are N(0, 1), where a photo's are from 0 to 1."""
+
+    count: int
+    image_size: int
+
+    dtype: ClassVar[np.dtype] = np.dtype(np.float32)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.count, self.image_size, self.image_size, 3
+
+    def __len__(self) -> int:
+        return self.count
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """These rows, each from its own seed."""
+        generators = map(np.random.default_rng, rows.tolist())
+        return np.stack([own.standard_normal(self.shape[1:], np.float32) for own in generators])
+
+    def fingerprints(self) -> np.ndarray:
+        """Hashes of each row's seed and of the size, [N]."""
+        names = (b"blob %d %d" % (row, self.image_size) for row in range(self.count))
+        return _hashes(names, self.count)
+
+
+def require_colour_or_grey(x: Any, reader: str = "A backbone") -> None:
+    """Refuses inputs that are not uint8 [N, H, W, 3] or [N, H, W, 1]."""
+    if x.dtype != np.uint8 or x.ndim != 4 or x.shape[-1] not in (1, 3):
+        raise InputError(
+            f"{reader} needs colour or grey images, as uint8 [N, height, width, 3 or 1], and "
+            f"these inputs are {x.dtype} {list(x.shape)}."
+        )
+
+
+def log_notes(notes: Iterable[str]) -> None:
+    """For a function whose result has no place for them. They go to standard error by default."""
+    for note in notes:
+        logging.getLogger("ood_jax").warning(note)
+
+
+def _scale(paths: np.ndarray, stated: int | None) -> tuple[int, tuple[str, ...]]:
+    """The white level of these files, and its notes. Only 16-bit files are decoded to find it."""
+
+    def may_be_deep(path: str) -> bool:
+        bar.update()
+        try:
+            with open(path, "rb", buffering=0) as file:
+                return depth.may_be_deep(file)
+        except (OSError, ValueError):  # Reading it says why.
+            return False
+
+    with progress_bar("Checking bit depths", len(paths), "images", shown=True) as bar:
+        deep = [path for path in paths if may_be_deep(path)]
+    step = len(deep) // _SAMPLE + 1
+    with progress_bar("Finding the white level", len(deep), "images", shown=True) as bar:
+        peaks = pixels.peaks(deep[::step], bar.update)
+        if not peaks or not (stated or max(peaks) > depth.LEVELS[-2]):
+            peaks += pixels.peaks([path for at, path in enumerate(deep) if at % step], bar.update)
+    return depth.choose_white_level(peaks, stated)
+
+
+def _hashes(contents: Iterable[bytes], count: int) -> np.ndarray:
+    if not count:
+        raise InputError("There are no images.")
+    digests = (hashlib.sha256(content).digest()[: _FINGERPRINT.itemsize] for content in contents)
+    return np.fromiter(digests, _FINGERPRINT, count)

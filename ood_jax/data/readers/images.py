@@ -1,0 +1,189 @@
+"""Image files, and folders of them laid out as DOMAIN/CLASS/image."""
+
+import collections
+import dataclasses
+import os
+import pathlib
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ood_jax.data.dataset import Dataset
+from ood_jax.data.names import SPLITS
+from ood_jax.data.readers.image_sources import ImageFiles, log_notes
+from ood_jax.errors import InputError, some
+
+SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp"}
+SUFFIXES |= {"ppm", "pgm", "pbm", "pnm"}
+SYSTEM_NAMES = {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+# Folders named 0, 1 and 2 are domains.
+SPLIT_WORDS = {word: code for word, code in SPLITS.items() if not word.isdigit()}
+
+Parts = tuple[str, ...]  # A file's path below the root.
+
+
+def read_images(
+    paths: Iterable[str | os.PathLike], image_size: int, *, white_level: int | None = None
+) -> np.ndarray:
+    """Decodes image files to RGB, as uint8 [N, image_size, image_size, 3] in the order given.
+
+    Each is turned upright by its EXIF tag, laid on white where it is transparent, and squashed to
+    a square by antialiased bilinear resizing, as in DomainBed (Gulrajani and Lopez-Paz, 2021).
+
+    All 16-bit files share one scale, from 0 to `white_level`, which is logged. Its default comes
+    from the largest value among them, as in `ImageFiles`, so state it if you read one data set in
+    several calls.
+    """
+    files = ImageFiles.of(paths, image_size, white_level=white_level)
+    log_notes(files.notes)
+    return np.asarray(files)
+
+
+def read_image_folder(
+    path: str | os.PathLike,
+    *,
+    image_size: int = 64,
+    lazy: bool = False,
+    white_level: int | None = None,
+) -> Dataset:
+    """Reads DomainBed's `path/DOMAIN/CLASS/image`, with x as uint8 [N, image_size, image_size, 3].
+
+    All domains share one class list. Domains, classes and rows are in the order of their names as
+    text. Images in folders below a class folder belong to that class. If the top folders are
+    train, val and test, they give the split, and there is one environment. With `lazy`, x is an
+    `ImageFiles`, which also explains `white_level`. Folders whose names differ only in letter case
+    or spacing are one class or domain.
+    """
+    import pandas as pd
+
+    root = pathlib.Path(path).expanduser()
+    if not root.is_dir():
+        raise InputError(f"There is no folder {root}.")
+    files = _list_files(root)
+    found = [parts for parts in files if _is_image(parts[-1])]
+    rows = [parts for parts in found if len(parts) >= 3]
+    tops = [_composed(parts[0]) for parts in rows]
+    labels = [_composed(parts[1]) for parts in rows]
+    classes_of = collections.defaultdict(set)
+    for top, label in zip(tops, labels, strict=True):
+        classes_of[top].add(label)
+    are_splits = all(top.casefold() in SPLIT_WORDS for top in classes_of)
+    _check_depth(root, found, rows, classes_of, are_splits)
+    has_split = are_splits and len({SPLIT_WORDS[top.casefold()] for top in classes_of}) > 1
+    try:
+        # Names are checked with stand-in inputs, so that a mistake shows before the long decoding.
+        named = Dataset.from_arrays(
+            np.zeros(len(rows)),
+            pd.Categorical(labels),  # A folder's name is never a missing value.
+            None if are_splits else pd.Categorical(tops),
+            split=tops if has_split else None,
+        )
+    except InputError as error:
+        raise InputError(f"In the folders of {root}: {error}") from None
+    paths = [root.joinpath(*parts) for parts in rows]
+    images: Any = ImageFiles.of(paths, image_size, white_level=white_level)
+    classes_of.clear()  # Spellings may have been merged.
+    for top, env, y in zip(tops, named.env.tolist(), named.y.tolist(), strict=True):
+        classes_of[top if are_splits else named.env_names[env]].add((named.class_names or ())[y])
+    layout = _layout_notes(rows, classes_of, are_splits)
+    notes = (*named.notes, *layout, *_skipped_notes(files), *images.notes)
+    return dataclasses.replace(named, x=images if lazy else np.asarray(images), notes=notes)
+
+
+def list_images(root: pathlib.Path) -> list[Parts]:
+    """The image files at any depth below a folder, in the order of their names."""
+    return [parts for parts in _list_files(root) if _is_image(parts[-1])]
+
+
+def _list_files(root: pathlib.Path) -> list[Parts]:
+    return sorted(_walk(root, (), frozenset()), key=lambda parts: tuple(map(_composed, parts)))
+
+
+def _walk(folder: pathlib.Path, below: Parts, ancestors: frozenset[str]) -> Iterator[Parts]:
+    """Follows links, and unlike `os.walk` does not pass over a folder that it cannot open."""
+    if (real := os.path.realpath(folder)) in ancestors:
+        raise InputError(f"{folder} is a link to a folder that contains it. Remove the link.")
+    try:
+        with os.scandir(folder) as scan:
+            entries = [(entry.name, entry.is_dir(), entry.is_symlink()) for entry in scan]
+    except OSError as error:
+        raise InputError(f"Cannot open the folder {folder}: {error.strerror}.") from None
+    for name, is_folder, is_link in entries:
+        if name.startswith(".") or name.casefold() in SYSTEM_NAMES:
+            continue
+        if is_folder:
+            yield from _walk(folder / name, (*below, name), ancestors | {real})
+        elif is_link and not (folder / name).exists():  # It may stand for a whole domain.
+            raise InputError(f"{folder / name} is a link to nothing. Mend or remove it.")
+        else:
+            yield (*below, name)
+
+
+def _check_depth(
+    root: pathlib.Path,
+    found: list[Parts],
+    rows: list[Parts],
+    classes_of: dict[str, set[str]],
+    are_splits: bool,
+) -> None:
+    expected = f"The layout must be {root}/DOMAIN/CLASS/image, or {root}/train/CLASS/image."
+    if not found:
+        raise InputError(f"{root} holds no images ({', '.join(sorted(SUFFIXES))}). {expected}")
+    if len(found) > 2 * len(rows):
+        example = "/".join(next(parts for parts in found if len(parts) < 3))
+        raise InputError(
+            f"The images in {root} are not deep enough, such as {example}. {expected} Give the "
+            "folder above, or move the class folders into a folder named after their domain."
+        )
+    classes = set().union(*classes_of.values())
+    if all(name.casefold() in SPLIT_WORDS for name in classes):
+        raise InputError(
+            f"{'/'.join(rows[0])} has a split where its class should be. {expected} "
+            f"Did you mean {root / rows[0][0]}?"
+        )
+    # A folder above the data has "domains" that share no "class", and hold only more folders.
+    direct = collections.Counter(parts[0] for parts in rows if len(parts) == 3)
+    nested = collections.Counter(parts[0] for parts in rows if len(parts) > 3)
+    too_deep = [top for top in nested if nested[top] > 10 * direct[top]]
+    if too_deep and not are_splits and sum(map(len, classes_of.values())) == len(classes):
+        example = "/".join(next(p for p in rows if p[0] == too_deep[0] and len(p) > 3))
+        raise InputError(
+            f"The images in {root} are too deep, such as {example}. {expected} "
+            f"Did you mean {root / too_deep[0]}?"
+        )
+
+
+def _layout_notes(
+    rows: list[Parts], classes_of: dict[str, set[str]], are_splits: bool
+) -> Iterator[str]:
+    classes = set().union(*classes_of.values())
+    for top, present in classes_of.items():
+        if missing := sorted(classes - present):
+            yield f"{top} has no images of {some(missing)}. Labels keep their meaning."
+    if not are_splits and (odd := [top for top in classes_of if top.casefold() in SPLIT_WORDS]):
+        yield f"Read {some(odd)} as domains, since not every top folder is named like a split."
+    if nested := [parts for parts in rows if len(parts) > 3]:
+        yield (
+            f"{len(nested):,} images lie in folders below their class folder: "
+            f"{'/'.join(nested[0])} has the class {nested[0][1]}."
+        )
+
+
+def _skipped_notes(files: list[Parts]) -> Iterator[str]:
+    if loose := ["/".join(parts) for parts in files if len(parts) < 3 and _is_image(parts[-1])]:
+        yield f"Left out images that are in no class folder: {some(loose)}."
+    # They may be pictures in a format that is not read, such as HEIC.
+    others = ["/".join(parts) for parts in files if len(parts) >= 3 and not _is_image(parts[-1])]
+    if others:
+        yield f"Left out files that have no known image suffix: {some(others)}."
+
+
+def _is_image(name: str) -> bool:
+    return os.path.splitext(name)[1][1:].lower() in SUFFIXES
+
+
+def _composed(name: str) -> str:
+    """macOS stores an accent as a character of its own, which would make a second class."""
+    return unicodedata.normalize("NFC", name)

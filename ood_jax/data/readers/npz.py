@@ -1,0 +1,232 @@
+"""NumPy's .npz archives."""
+
+import collections
+import contextlib
+import dataclasses
+import os
+import pathlib
+import zipfile
+from collections.abc import Iterator
+
+import numpy as np
+
+from ood_jax.data.dataset import TASKS, Dataset
+from ood_jax.data.names import SPLITS
+from ood_jax.data.readers import depth
+from ood_jax.data.readers.pixels import channels_last
+from ood_jax.errors import InputError, choose, unknown
+
+# The names that each role's array may have, less any split.
+NAMES = {
+    "input": ("images", "image", "x"),
+    "label": ("labels", "label", "y"),
+    "env": ("env", "envs", "domain", "domains"),
+    "group": ("group", "groups"),
+    "split": ("split", "splits"),
+}
+
+Keys = dict[int | None, str]  # From a split, or None for all rows, to a key of the file.
+
+
+def read_npz(
+    path: str | os.PathLike,
+    *,
+    label: str | None = None,
+    env: str | None = None,
+    task: str = "auto",
+    white_level: int | None = None,
+) -> Dataset:
+    """Reads `images` and `labels`, or `x` and `y`, with `env`, `group` and `split` if present.
+
+    Keys may be in any letter case. They may instead come once per split, as `train_images`,
+    `val_images` and `test_images`, or as `x_train` and `x_test`. Images come back as
+    [N, H, W, C], also if they are stored channels first. Nothing is unpickled.
+
+    Args:
+        path: The file.
+        label: The key of the labels [N], without the split, if it is not `labels` or `y`.
+        env: The key of the environments [N], if it is not `env`, `envs`, `domain` or `domains`.
+        task: As in `Dataset.from_arrays`, but whole numbers under `labels` are always classes
+            with "auto".
+        white_level: As in `Dataset.from_arrays`. Under `images`, any integers that go above 255
+            and fit in uint16 are 16-bit images too.
+    """
+    task = choose(task, TASKS, "task")
+    depth.require_white_level(white_level)
+    with _opened(path) as archive:
+        return _read(archive, label, env, task, white_level)
+
+
+def read_arrays(path: str | os.PathLike) -> dict[str, np.ndarray]:
+    """Every array of an .npz, by its key in lower case."""
+    with _opened(path) as archive:
+        return {key.casefold(): _load(archive, key) for key in archive.files}
+
+
+@contextlib.contextmanager
+def _opened(path: str | os.PathLike) -> Iterator[np.lib.npyio.NpzFile]:
+    file = pathlib.Path(path).expanduser()
+    try:
+        archive = np.lib.npyio.NpzFile(os.fspath(file), allow_pickle=False)  # type: ignore[arg-type]
+    except OSError as error:
+        raise InputError(f"Cannot open {file}: {error.strerror or error}.") from None
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        raise InputError(f"{file} is damaged, or was not written by numpy.savez.") from None
+    with archive:
+        try:
+            yield archive
+        except InputError as error:
+            raise InputError(f"In {file}: {error}") from None
+
+
+def _read(
+    archive: np.lib.npyio.NpzFile,
+    label: str | None,
+    env: str | None,
+    task: str,
+    white_level: int | None,
+) -> Dataset:
+    keys = _assign(archive.files, {"label": label, "env": env})
+    parts = {
+        role: {split: _load(archive, key) for split, key in found.items()}
+        for role, found in keys.items()
+    }
+    rows = {split: len(part) for split, part in parts["input"].items()}
+    arrays = {role: _join(parts.pop(role), keys[role], rows) for role in keys}
+    if len(rows) > 1:
+        arrays["split"] = np.repeat(np.array(list(rows)), list(rows.values()))
+    x, y = arrays["input"], arrays["label"]
+    notes: list[str] = []
+    are_pixels = x.dtype == np.uint8 or depth.are_deep_images(x.dtype, x.shape)
+    if x.ndim in (3, 4) and (are_pixels or _stem(keys["input"]) != "x"):
+        x = _as_images(x, notes)
+    if task == "auto" and y.dtype.kind == "f" and (y == np.rint(y)).all():
+        if _stem(keys["label"]).endswith(("label", "labels")):
+            task = "classification"
+        elif not np.isin(y, (0, 1)).all():
+            notes.append("Read floats as regression targets. For classes, set task=classification.")
+    used = {key for found in keys.values() for key in found.values()}
+    if unused := [key for key in archive.files if key not in used]:
+        notes.append(f"Keys that were not used: {', '.join(unused)}.")
+    dataset = Dataset.from_arrays(
+        x,
+        y,
+        arrays.get("env"),
+        split=arrays.get("split"),
+        group=arrays.get("group"),
+        task=task,
+        white_level=white_level,
+    )
+    return dataclasses.replace(dataset, notes=(*notes, *dataset.notes))
+
+
+def _parse(key: str) -> tuple[str, int | None]:
+    """A key's stem and split.
+
+    >>> _parse("Train_Images"), _parse("x_test"), _parse("x_0")
+    (('images', 0), ('x', 2), ('x_0', None))
+    """
+    words = key.casefold().split("_")
+    for word, rest in ((words[0], words[1:]), (words[-1], words[:-1])):
+        if rest and word in SPLITS and not word.isdigit():
+            return "_".join(rest), SPLITS[word]
+    return key.casefold(), None
+
+
+def _stem(keys: Keys) -> str:
+    return _parse(next(iter(keys.values())))[0]
+
+
+def _assign(files: list[str], chosen: dict[str, str | None]) -> dict[str, Keys]:
+    """The keys of each role that the file has, in the order of the splits."""
+    listed = f"The keys are: {', '.join(files) or 'none'}."
+    stems = dict.fromkeys(_parse(key)[0] for key in files)
+    taken = {name.casefold() for name in chosen.values() if name}
+    keys: dict[str, Keys] = {}
+    for role, usual in NAMES.items():
+        name = chosen.get(role)
+        if name and name.casefold() not in stems:
+            raise unknown(name, stems, f"{role} key")
+        # A key that was chosen for one role does not also take its usual one, group aside.
+        wanted = {name.casefold()} if name else set(usual) - (set() if role == "group" else taken)
+        candidates = collections.defaultdict(list)
+        for key in files:
+            stem, split = _parse(key)
+            if stem in wanted:
+                candidates[split].append(key)
+        rivals = [key for found in candidates.values() for key in found]
+        if len(rivals) > len(candidates) or (None in candidates and len(candidates) > 1):
+            advice = f"Choose with {role}=KEY." if role in chosen and not name else "Keep one."
+            raise InputError(f"Any of {', '.join(rivals)} could be the {role}. {advice}")
+        if candidates:
+            keys[role] = {split: candidates[split][0] for split in sorted(candidates)}  # type: ignore[type-var]
+        elif role in ("input", "label"):
+            raise InputError(
+                f"No key holds the {role}s. Use images and labels, x and y, or train_images, "
+                f"train_labels, test_images and test_labels. {listed}"
+            )
+    for role, found in keys.items():
+        if found.keys() != keys["input"].keys():
+            raise InputError(
+                f"Each of {', '.join(keys['input'].values())} needs its own {role} array, but the "
+                f"file has {', '.join(found.values())}. {listed}"
+            )
+    if "split" in keys and None not in keys["split"]:
+        raise InputError(f"Give the split in the keys' names or as an array, not both. {listed}")
+    return keys
+
+
+def _load(archive: np.lib.npyio.NpzFile, key: str) -> np.ndarray:
+    try:
+        array = archive[key]
+    except MemoryError:
+        raise InputError(f"{key} does not fit in memory.") from None
+    except Exception as error:  # zipfile, zlib and NumPy's header parser each have their own kinds.
+        if "allow_pickle" in str(error):
+            raise InputError(
+                f"{key} holds Python objects, which are unsafe to unpickle. Save it as numbers of "
+                "one shape, or as text with .astype(str)."
+            ) from None
+        raise InputError(f"{key} is damaged ({error}).") from None
+    if not isinstance(array, np.ndarray) or array.ndim == 0:
+        raise InputError(f"{key} must be an array with one entry a row.")
+    return array
+
+
+def _join(
+    parts: dict[int | None, np.ndarray], keys: Keys, rows: dict[int | None, int]
+) -> np.ndarray:
+    """The splits end to end. NumPy would silently promote what does not match."""
+    for split, part in parts.items():
+        if len(part) != rows[split]:
+            raise InputError(f"{keys[split]} has {len(part):,} rows, for {rows[split]:,} inputs.")
+        if not len(part):
+            raise InputError(f"{keys[split]} is empty. Leave it out, or give it rows.")
+    (first_split, first), *others = parts.items()
+    for split, part in others:
+        if part.shape[1:] != first.shape[1:] or _kind(part) != _kind(first):
+            raise InputError(
+                f"{keys[first_split]} is {first.dtype} {first.shape} but {keys[split]} is "
+                f"{part.dtype} {part.shape}. They may differ only in their number of rows."
+            )
+    return np.concatenate(list(parts.values())) if others else first
+
+
+def _kind(array: np.ndarray) -> str:
+    if array.dtype == np.uint8 and array.ndim > 2:
+        return "pixels"
+    return "i" if array.dtype.kind == "u" else array.dtype.kind
+
+
+def _as_images(x: np.ndarray, notes: list[str]) -> np.ndarray:
+    """[N, H, W, C], as uint8 or else uint16 if that loses nothing."""
+    if x.dtype != np.uint8 and x.dtype.kind in "iuf" and x.size:
+        in_range = x.min() >= 0 and 1 < x.max() <= 255
+        if in_range and x.dtype != np.uint16 and np.array_equal(pixels := x.astype(np.uint8), x):
+            x = pixels
+        elif x.dtype.kind != "f" and x.min() >= 0 and 1 < x.max() <= depth.FULL:
+            x = x.astype(np.uint16, copy=False)
+        else:
+            notes.append(f"The images are {x.dtype}, not uint8, so they are not rescaled.")
+            x = x if x.dtype.kind == "f" else x.astype(np.float32)
+    return x[..., None] if x.ndim == 3 else channels_last(x, notes)

@@ -1,0 +1,177 @@
+"""From encoded images to one uint8 array."""
+
+import base64
+import concurrent.futures
+import io
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, TYPE_CHECKING
+
+import numpy as np
+
+from ood_jax.data.readers import depth
+from ood_jax.errors import InputError
+from ood_jax.host_memory import available_memory
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAX_THREADS = 8  # Pillow parses headers in Python, so more threads only wait for each other.
+ROWS_PER_TASK = 32
+SLOW_ROW_SECONDS = 1e-3  # Quicker rows are mostly Python, which threads slow down.
+MAX_CHANNELS = 4
+
+
+def allocate(shape: tuple[int, ...], advice: str, dtype: type = np.uint8) -> np.ndarray:
+    """An empty array, or a refusal now rather than a killed process once it is half filled."""
+    needed, available = math.prod(shape) * np.dtype(dtype).itemsize, available_memory()
+    if needed > available:
+        raise InputError(
+            f"{shape[0]:,} rows of shape {shape[1:]} need {needed / 2**30:,.1f} GiB of memory, and "
+            f"{available / 2**30:,.1f} GiB is available. {advice}"
+        )
+    return np.empty(shape, dtype)
+
+
+def decode(
+    file: os.PathLike | IO[bytes],
+    size: int | None,
+    *,
+    grey: bool = False,
+    upright: bool = True,
+    crop: tuple[float, float] = (1.0, 1.0),
+    white_level: int = depth.FULL,
+) -> np.ndarray:
+    """One image as uint8 [size, size, 3], or with one channel if `grey`.
+
+    It is squashed to a square by bilinear resizing with antialiasing, or keeps its height and width
+    if `size` is None. `upright` applies its EXIF rotation. `crop` is the share of the height and of
+    the width that is resized, about the centre. `white_level` is white in a 16-bit image.
+    """
+    from PIL import Image, ImageOps
+
+    def prepare(opened: "Image.Image") -> None:
+        if size is not None:
+            # A large JPEG decodes faster at a fraction of its size. The margin keeps it sharp.
+            opened.draft(None, (2 * size, 2 * size))
+        opened.load()
+        if upright:
+            ImageOps.exif_transpose(opened, in_place=True)
+
+    with Image.open(file) as opened:
+        image = depth.eight_bit(opened, file, white_level, prepare)
+        image = _opaque(image).convert("L" if grey else "RGB")
+    if size is not None:
+        top, left = image.height * (1 - crop[0]) / 2, image.width * (1 - crop[1]) / 2
+        box = left, top, image.width - left, image.height - top
+        image = image.resize((size, size), Image.Resampling.BILINEAR, box)
+    return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+def peaks(files: Sequence[depth.File], advance: Callable[[int], object]) -> list[int]:
+    """The largest value of each 16-bit image. A broken file is left for `decode` to report."""
+
+    def read(file: depth.File) -> np.ndarray:
+        return np.array(-1 if (peak := depth.peak(file)) is None else peak)
+
+    found = np.full(len(files), -1)
+    fill(found, files, read, advance)
+    return found[found >= 0].tolist()
+
+
+def to_base64(image: np.ndarray, kind: str, **options: int) -> str:
+    """uint8 [H, W] or [H, W, 3] as a png or jpeg in text, which a workdir's JSON can hold."""
+    from PIL import Image
+
+    file = io.BytesIO()
+    Image.fromarray(image).save(file, kind, **options)
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def from_base64(text: str) -> np.ndarray:
+    """The image that `to_base64` wrote."""
+    from PIL import Image
+
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(text))))
+
+
+def fill(
+    out: np.ndarray,
+    sources: Sequence,
+    read: Callable[..., np.ndarray],
+    advance: Callable[[int], object],
+) -> dict[int, str]:
+    """Sets `out[i] = read(sources[i])`, in threads if slow. Returns why each failed row failed."""
+
+    def work(start: int) -> dict[int, str]:
+        failed = {}
+        for row in range(start, min(start + ROWS_PER_TASK, len(sources))):
+            try:
+                pixels = read(sources[row])
+            except Exception as error:  # Each of Pillow's decoders has its own kinds.
+                failed[row] = _reason(error)
+                continue
+            if pixels.shape == out.shape[1:]:
+                out[row] = pixels
+            else:
+                failed[row] = f"its shape is {pixels.shape}, not {out.shape[1:]}"
+        return failed
+
+    failures: dict[int, str] = {}
+    starts = range(0, len(sources), ROWS_PER_TASK)
+    for start, failed in zip(starts, _map_in_threads_once_slow(work, starts), strict=True):
+        failures |= failed
+        advance(min(ROWS_PER_TASK, len(sources) - start))
+    return failures
+
+
+def channels_last(x: np.ndarray, notes: list[str]) -> np.ndarray:
+    """[N, H, W, C] from that or [N, C, H, W]. Adds a note unless it plainly was so already."""
+    _, first, middle, last = x.shape
+    if (first <= MAX_CHANNELS) != (last <= MAX_CHANNELS):
+        channels_first = first <= MAX_CHANNELS
+    else:  # Tiny or multispectral images: two equal sides are the height and width.
+        channels_first = middle == last != first
+        if not channels_first and first != middle:
+            notes.append(f"Took the images' shape {x.shape[1:]} as height, width and channels.")
+    if not channels_first:
+        return x
+    notes.append(f"Took the images' shape {x.shape[1:]} as channels, height and width.")
+    return np.ascontiguousarray(x.transpose(0, 2, 3, 1))
+
+
+def _map_in_threads_once_slow(
+    work: Callable[[int], dict[int, str]], starts: range
+) -> Iterator[dict[int, str]]:
+    slow_in_a_row = done = 0
+    while done < len(starts) and slow_in_a_row < 3:  # One or two may be imports, or a busy core.
+        began = time.perf_counter()
+        yield work(starts[done])
+        is_slow = time.perf_counter() - began > SLOW_ROW_SECONDS * ROWS_PER_TASK
+        slow_in_a_row, done = slow_in_a_row + 1 if is_slow else 0, done + 1
+    with concurrent.futures.ThreadPoolExecutor(_threads()) as pool:
+        yield from pool.map(work, starts[done:])
+
+
+def _opaque(image: "Image") -> "Image":
+    from PIL import Image
+
+    has_alpha = image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info
+    if not (has_alpha or (image.palette and image.palette.mode == "RGBA")):
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+
+
+def _reason(error: Exception) -> str:
+    from PIL import UnidentifiedImageError
+
+    if isinstance(error, UnidentifiedImageError):
+        return "not an image"
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def _threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MAX_THREADS)

@@ -1,0 +1,1 @@
+"""Generators, which turn a key or a few settings into data."""

@@ -1,0 +1,167 @@
+"""The trials of a config, and what the report needs to know of them."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from ood_jax import algorithms, nets, ops
+from ood_jax.algorithms.continual.controls import PlainMean, StandardisedMean
+from ood_jax.data import Labelled, Streamer
+from ood_jax.errors import InputError
+from ood_jax.ops.firing import reaches_all, require_stimuli
+from ood_jax.studies.continual import sources
+from ood_jax.studies.continual.config import CONTROLS, SWEPT, Config
+from ood_jax.studies.continual.experiment import ContinualExperiment
+from ood_jax.studies.shared.common import Plan, kept_plan
+from ood_jax.sweep import SharedData, Trial
+from ood_jax.sweep.plan import require_run_count
+
+_USUAL_TASKS, _THESIS_SAMPLES, _MAX_LDA_INPUTS = 5, 96, 30_000
+# The side of a threshold that is a feature. The thesis's neuron marks grey levels 0 to 4 alike.
+_PLAIN = {"nearest_mean": (0.0, 0.0), "threshold": (1.0, 0.5), "background": (-1.0, 4.5 / 255)}
+
+Settings = list[tuple[dict[str, float], Any]]  # Each with its neuron.
+
+
+def trials(config: Config) -> list[Trial]:
+    """One for each learner, value of the swept fields, and setting of a neuron."""
+    return kept_plan(config, _plan).trials
+
+
+def describe(config: Config) -> dict[str, Any]:
+    """The sizes of the data, the swept fields, what the tasks share out, and the data's notes."""
+    return kept_plan(config, _plan).about
+
+
+def _plan(config: Config) -> Plan:
+    added = _added_controls(config)
+    learners = (*config.learners, *added)
+    counts = (len(getattr(config, name)) or 1 for name in SWEPT)
+    require_run_count(math.prod(counts) * len(learners) * (config.neurons or 1), config.seeds)
+    kinds = {name: _kind(name) for name in config.learners if name.startswith("gls")}
+    neurons = {kind: _neurons(config, kind) for kind in kinds.values()}
+    data, names, notes, overview = sources.load(config)
+    _check(config, data, neurons)
+    is_example = config.data is None and not config.made_up_digits
+    sizes = config.samples_per_task or [_THESIS_SAMPLES * is_example]
+    made = []
+    for tasks, samples in itertools.product(config.tasks or [_usual_tasks(config, data)], sizes):
+        streamer = Streamer.of(
+            data,
+            tasks,
+            samples,
+            scenario=config.scenario,
+            shuffled=config.order == "shuffled",
+            shuffle_tasks=config.shuffle_tasks,
+            permute=config.permute,
+        )
+        source = SharedData(data, streamer)
+        for epochs, name in itertools.product(config.epochs, learners):
+            labels = {
+                "learner": name,
+                "tasks": tasks,
+                "samples_per_task": samples,
+                "epochs": epochs,
+            }
+            for setting, neuron in neurons[kinds[name]] if name in kinds else [({}, None)]:
+                experiment = _experiment(config, name, neuron, streamer, epochs)
+                made.append(Trial(experiment, source, labels | setting))
+    about = {
+        "rows": [len(data.train), len(data.validation), len(data.test)],
+        "classes": int(data.y.max()) + 1,
+        "commonest": float(np.bincount(data.y[data.test]).max() / len(data.test)),
+        "swept": [name for name in SWEPT if len(getattr(config, name)) > 1],
+        "added_controls": added,
+        "dealt": _dealt(streamer, data, names),
+        "notes": notes,
+        "overview": overview,
+    }
+    return Plan(made, about)
+
+
+def _added_controls(config: Config) -> list[str]:
+    """A comparison with some of the controls would flatter the neuron, so one brings the rest."""
+    missing = [name for name in CONTROLS if name not in config.learners]
+    return missing if config.neurons and len(missing) < len(CONTROLS) else []
+
+
+def _usual_tasks(config: Config, data: Labelled) -> int:
+    classes, domains = int(data.y.max()) + 1, int(data.env.max()) + 1
+    if config.scenario == "domain":
+        return domains if domains > 1 else _USUAL_TASKS
+    return min(_USUAL_TASKS, classes if config.scenario == "class" else max(classes // 2, 2))
+
+
+def _dealt(streamer: Streamer, data: Labelled, names: dict[str, list[str]]) -> dict[str, Any]:
+    """The classes or domains that the tasks share out, with their rows. Permutations have none."""
+    if not streamer.by:
+        return {}
+    what, codes = ("classes", data.y) if streamer.by == "y" else ("domains", data.env)
+    train, test = (np.bincount(codes[rows]).tolist() for rows in (data.train, data.test))
+    return {"what": what, "names": names[what], "training_rows": train, "test_rows": test}
+
+
+def _kind(learner: str) -> str:
+    return "tent" if learner == "gls_tent" else "binary"
+
+
+def _neurons(config: Config, kind: str) -> Settings:
+    """Made together, so that they have one shape and compile once."""
+    axes = {"q": config.q, "b": config.b, "epsilon": config.epsilon}
+    settings = [dict(zip(axes, one, strict=True)) for one in itertools.product(*axes.values())]
+    columns: Any = {name: [setting[name] for setting in settings] for name in axes}
+    stacked = ops.gls_neuron(**columns, kind=kind, steps=config.orbit_steps)
+    return [(s, ops.Neuron(*(part[at] for part in stacked))) for at, s in enumerate(settings)]
+
+
+def _check(config: Config, data: Labelled, neurons: dict[str, Settings]) -> None:
+    if data.x.ndim != 4 and (config.augment != "none" or "gls_block" in config.learners):
+        raise InputError(
+            f"augment and gls_block need images, and a row has shape {data.x.shape[1:]}."
+        )
+    if "gls_block" in config.learners and config.block > min(data.x.shape[1:3]):
+        raise InputError(f"block is {config.block}, and the images are {data.x.shape[1:3]}.")
+    if "slda" in config.learners and (inputs := data.x[0].size) > _MAX_LDA_INPUTS:
+        raise InputError(
+            f"slda holds a covariance of all {inputs:,} inputs, and its limit is "
+            f"{_MAX_LDA_INPUTS:,}. Lower image_size, or leave it out of learners."
+        )
+    stimuli = None
+    for kind, settings in neurons.items():
+        for setting, neuron in settings:
+            if reaches_all(neuron):
+                continue
+            stimuli = np.unique(data.x) if stimuli is None else stimuli
+            try:
+                require_stimuli(neuron, stimuli)
+            except InputError as error:
+                given = ", ".join(f"{name} = {value}" for name, value in setting.items())
+                raise InputError(f"With skew-{kind} and {given}: {error}") from None
+
+
+def _experiment(
+    config: Config, name: str, neuron: Any, streamer: Streamer, epochs: int
+) -> ContinualExperiment:
+    classes, augment = streamer.outputs, config.augment if epochs > 1 else "none"
+    if name not in ("cnn", "replay") and augment == "none":
+        epochs = 1  # The same samples again would change nothing.
+    learner: algorithms.StreamLearner
+    if name.startswith("gls"):
+        block = config.block * (name == "gls_block")
+        learner = algorithms.GLS(classes, neuron, config.features, block, epochs=epochs)
+    elif name in _PLAIN:
+        side, threshold = _PLAIN[name]
+        learner = PlainMean(classes, side, epochs=epochs, threshold=threshold)
+    elif name == "standardised_mean":
+        learner = StandardisedMean(classes)
+    elif name in ("slda", "random_features"):
+        features = config.random_features * (name == "random_features")
+        learner = algorithms.StreamingLDA(classes, config.shrinkage, features)
+    else:
+        rate, buffer = float(config.learning_rate), config.buffer * (name == "replay")
+        learner = algorithms.FineTuning(classes, nets.StreamCNN(classes), rate, buffer)
+    return ContinualExperiment(
+        learner, config.batch_size, epochs, augment, steps=streamer.tasks, eval_every=1
+    )

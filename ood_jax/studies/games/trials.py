@@ -1,0 +1,134 @@
+"""The trials of a config, and what the report needs to know of them."""
+
+import itertools
+import math
+from typing import Any
+
+import jax
+
+from ood_jax.algorithms import GumbelSoftmax, LogUniform, Population
+from ood_jax.algorithms.core.search import generator_of
+from ood_jax.errors import InputError
+from ood_jax.studies.games import symbolic
+from ood_jax.studies.games.agents import build_game, name_of
+from ood_jax.studies.games.config import SWEPT, Config
+from ood_jax.studies.games.experiment import GameExperiment
+from ood_jax.studies.games.protocols import GRAPH_ENCODERS
+from ood_jax.studies.games.visual import Visual
+from ood_jax.studies.shared.common import Plan, kept_plan
+from ood_jax.sweep import Trial
+from ood_jax.sweep.experiment import key_shape, shapes_of
+from ood_jax.sweep.plan import require_run_count
+
+NOT_USED = "none"
+_FACTOR = LogUniform(-1, 1)  # Of the given rate, and in its square root of the temperature.
+_EVALUATIONS = 10
+
+
+def trials(config: Config) -> list[Trial]:
+    """One for each encoder, combination of the swept fields, and draw."""
+    return kept_plan(config, _plan).trials
+
+
+def describe(config: Config) -> dict[str, Any]:
+    """The sizes of the splits and of the agents, the swept fields, and the data's notes."""
+    return kept_plan(config, _plan).about
+
+
+def _plan(config: Config) -> Plan:
+    counts = [len(getattr(config, name)) for name in ("encoders", *SWEPT)]
+    require_run_count(math.prod(counts) * config.draws, config.seeds)
+    names = [*map(name_of, config.encoders)]
+    names = [
+        f"{n}_{names[:at].count(n) + 1}" if names.count(n) > 1 else n for at, n in enumerate(names)
+    ]
+    # Before the data, whose features may take long.
+    games: list[tuple[dict[str, Any], Any]] = [
+        ({"game": config.game, "encoder": name} | setting, build_game(config, given, setting))
+        for name, given in zip(names, config.encoders, strict=True)
+        for setting in _settings(config, given)
+    ]
+    sources, about = _sources(config, {labels["backbone"] for labels, _ in games})
+    made, parameters = [], {}
+    for labels, game in games:
+        source, size = sources[labels["backbone"]], labels["population"]
+        per_epoch = max(about["training"] // config.batch_size, 1)
+        steps = size * (config.steps or (config.epochs or 0) * per_epoch)
+        every = math.ceil(steps / _EVALUATIONS) if config.eval_every is None else config.eval_every
+        for draw in range(config.draws):
+            experiment = GameExperiment(
+                _population(config, game, size, steps, draw),
+                labels["distractors"],
+                config.batch_size,
+                config.independent_rounds,
+                steps=steps,
+                eval_every=every,
+            )
+            made.append(Trial(experiment, source, labels | {"draw": draw}))
+        if labels["encoder"] not in parameters:
+            parameters[labels["encoder"]] = _parameters(made[-1])
+    swept = [name for name in SWEPT if len({*map(_label, getattr(config, name))}) > 1]
+    return Plan(made, about | {"parameters": parameters, "swept": swept})
+
+
+def _settings(config: Config, encoder: Any) -> list[dict[str, Any]]:
+    """The combinations that differ for this encoder."""
+    axes = {name: [*dict.fromkeys(map(_label, getattr(config, name)))] for name in SWEPT}
+    if encoder not in GRAPH_ENCODERS:
+        axes["pooling"] = [NOT_USED]
+    if encoder == "frozen" or config.game != "visual":
+        axes |= {"shared": [encoder == "frozen"], "augment": [False]}
+    if encoder != "frozen":
+        axes["backbone"] = [NOT_USED]
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def _label(value: Any) -> Any:
+    return "your own" if hasattr(value, "network") else value
+
+
+def _sources(config: Config, backbones: set[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The data for each backbone's trials."""
+    if config.game != "visual":
+        source, about = symbolic.load(config)
+        return {NOT_USED: source}, about
+    if sum(not isinstance(given, str) for given in config.backbone) > 1:
+        raise InputError("Give one Backbone at a time, as tables could not tell two apart.")
+    images = Visual(config)
+    sources = {NOT_USED: images.pixels()} if NOT_USED in backbones else {}
+    for given in config.backbone:
+        if _label(given) in backbones:
+            sources[_label(given)] = images.features(given)
+    return sources, images.about
+
+
+def _population(config: Any, game: Any, size: int, steps: int, draw: int) -> Population:
+    rate = float(config.learning_rate)
+    if draw:
+        generator = generator_of(draw)
+        rate *= _FACTOR(generator)
+        if isinstance(game.channel, GumbelSoftmax):
+            temperature = game.channel.temperature * _FACTOR(generator) ** 0.5
+            game = game.replace(channel=game.channel.replace(temperature=temperature))
+    decay, cosine_steps = float(config.weight_decay), steps * config.cosine
+    most = float(config.clip_norm) or None
+    return Population(game, rate, decay, size, config.optimiser, cosine_steps, clip_norm=most)
+
+
+def _parameters(trial: Trial) -> int:
+    """Those of one pair. An encoder that does not suit the objects fails here."""
+
+    def start(key: Any, data: Any) -> Any:
+        state = trial.experiment.init(key, data(key) if callable(data) else data)
+        return [side.get("params") for side in Population.pair(state.population.agents)]
+
+    try:
+        shapes = jax.eval_shape(start, key_shape(), shapes_of(trial.data))
+    except InputError:
+        raise
+    except Exception as error:  # The encoder or the objects may be the user's.
+        raise InputError(
+            f"The encoder {trial.labels['encoder']} fails when called as encoder(objects, train): "
+            f"{type(error).__name__}: {error}"
+        ) from error
+    return sum(leaf.size for leaf in jax.tree.leaves(shapes))

@@ -1,0 +1,94 @@
+"""Writing into a folder that may also hold a user's own files."""
+
+import contextlib
+import fnmatch
+import hashlib
+import itertools
+import logging
+from collections.abc import Iterable, Mapping
+
+from etils import epath
+
+from ood_jax.errors import some
+from ood_jax.files import write_atomically, writing
+
+_LOGGER = logging.getLogger(__name__)
+# It has an empty file for each output, named by the output's hash and name. Unlike one list, those
+# need no lock.
+_RECEIPTS = ".written"
+_SET_ASIDE = "set_aside"
+
+
+def matching(folder: epath.Path, *patterns: str) -> list[epath.Path]:
+    """The folder's entries with such names. `glob` would take its own name for a pattern too."""
+    paths = sorted(folder.iterdir()) if folder.is_dir() else []
+    return [path for path in paths if any(fnmatch.fnmatchcase(path.name, p) for p in patterns)]
+
+
+def write_outputs(folder: epath.Path, files: Mapping[str, str | bytes]) -> None:
+    """Writes tables, plots or models by name. A file in the way that is not ours is set aside."""
+    with writing(folder):
+        (folder / _RECEIPTS).mkdir(parents=True, exist_ok=True)
+        # First, so that no kill leaves a file of ours without a receipt.
+        for name, content in files.items():
+            _receipt(folder / name, _encoded(content)).write_bytes(b"")
+        present = (name for name in files if (folder / name).exists())
+        set_aside(folder, [name for name in present if not _is_ours(folder / name)])
+    for name, content in files.items():
+        write_atomically(folder / name, content)
+
+
+def remove_outputs(
+    folder: epath.Path, usual_names: Iterable[str], keep_in: epath.Path | None
+) -> None:
+    """Deletes or moves what `write_outputs` wrote here, except for files that were edited since.
+
+    A folder may have outputs from before it had receipts. Until it has been cleared once, other
+    files with the usual names are set aside, so that they are neither lost nor taken for new ones.
+    """
+    with writing(folder):
+        receipts = matching(folder / _RECEIPTS, "*-*")
+        for name in {receipt.name.partition("-")[2] for receipt in receipts}:
+            with contextlib.suppress(FileNotFoundError):  # Another launch has removed it.
+                if _is_ours(path := folder / name):
+                    if keep_in:
+                        write_outputs(keep_in, {name: path.read_bytes()})
+                    path.unlink()
+        for receipt in receipts:
+            receipt.unlink(missing_ok=True)
+        if not (cleared := folder / _RECEIPTS / "cleared").exists():
+            set_aside(folder, usual_names)
+            cleared.parent.mkdir(parents=True, exist_ok=True)
+            cleared.write_bytes(b"")
+
+
+def set_aside(folder: epath.Path, names: Iterable[str]) -> None:
+    """Moves those of these files that exist into a new numbered folder, and says so."""
+    if not (present := [name for name in names if (folder / name).exists()]):
+        return
+    numbered = (folder / _SET_ASIDE / str(number) for number in itertools.count(1))
+    aside = next(path for path in numbered if not path.exists())
+    aside.mkdir(parents=True, exist_ok=True)
+    for name in present:
+        with contextlib.suppress(FileNotFoundError):  # Another launch has moved it.
+            (folder / name).rename(aside / name)
+    _LOGGER.warning(
+        "Moved %s to %s, as ood_jax has no record of writing them as they are.",
+        some(present),
+        aside,
+    )
+
+
+def _is_ours(path: epath.Path) -> bool:
+    try:
+        return _receipt(path, path.read_bytes()).exists()
+    except (FileNotFoundError, IsADirectoryError):
+        return False
+
+
+def _receipt(path: epath.Path, content: bytes) -> epath.Path:
+    return path.parent / _RECEIPTS / f"{hashlib.sha256(content).hexdigest()[:20]}-{path.name}"
+
+
+def _encoded(content: str | bytes) -> bytes:
+    return content.encode() if isinstance(content, str) else content
