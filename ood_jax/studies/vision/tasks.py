@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ood_jax import data
-from ood_jax.data.tasks import not_so_clevr, sort_of_clevr
+from ood_jax.data.tasks import multi_mnist, not_so_clevr, sort_of_clevr
 from ood_jax.data.tasks.synbols.record import TARGETS
 from ood_jax.errors import InputError
 from ood_jax.studies.shared.sources import read_labelled_images
@@ -55,7 +55,7 @@ def _multi_mnist(config: Config, shape: dict[str, Any]) -> Task:
         source = data.segment_digits()
         notes.append("The digits are made up, and are not MNIST. Set data for real ones.")
     if source is None or isinstance(source, str):
-        source = read_labelled_images(source or "mnist", data.multi_mnist.DIGIT_SIZE)
+        source = read_labelled_images(source or "mnist", multi_mnist.DIGIT_SIZE)
     if not isinstance(source, data.Dataset):
         raise InputError(f"data must be a path, a TFDS name or a Dataset, not {source!r:.60}.")
     base, names = data.MultiMnist.of(source, **shape), np.array(source.class_names)
