@@ -4,7 +4,7 @@ import pytest
 
 from ood_jax.errors import InputError
 from ood_jax.studies import continual
-from ood_jax.studies.continual.order import stream_order
+from ood_jax.studies.continual.data.order import stream_order
 
 SERIES = [
     "Jan|Feb|Apr|Aug|Dec",

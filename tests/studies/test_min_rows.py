@@ -13,7 +13,7 @@ from ood_jax.data.dataset import Official
 from ood_jax.data.splits import SmallGroupsSplitter
 from ood_jax.errors import InputError
 from ood_jax.studies import continual, difficulty, domains, dro
-from ood_jax.studies.difficulty import tasks
+from ood_jax.studies.difficulty.data import load
 from ood_jax.studies.domains.experiment import _half_of_validation
 from ood_jax.studies.dro.exports import row_weights
 from ood_jax.sweep import Record, Results
@@ -186,8 +186,8 @@ def test_a_small_environment_gets_no_probe_and_no_task():
     env = np.array(digits.env_names)[digits.env]
     env[:3] = "odd"
     settings = difficulty.Config(data=(digits.x, digits.y, env), max_images=10)
-    _, dataset, found, small = tasks.load(settings)
+    _, dataset, found, small = load(settings)
     assert small == {"odd": 3}
     assert [task.name for task in found] == sorted(digits.env_names) == list(dataset.env_names)
     with pytest.raises(InputError, match="'odd' has 3 rows, and min_rows"):
-        tasks.load(dataclasses.replace(settings, test_envs="odd"))
+        load(dataclasses.replace(settings, test_envs="odd"))

@@ -119,10 +119,10 @@ def test_the_mean_of_twelve_variants_and_a_draw_chosen_without_test_accuracy():
     first = next(iter(results.records))
     for records in {}, {first: results.records[first]}:
         partial = dataclasses.replace(results, records=records)
-        assert "missing" in vision.report(partial).to_markdown()
+        assert "missing" in vision.STUDY.report(partial).to_markdown()
         assert np.isnan(Outcomes(partial).scores["all", "linear", "test_accuracy"]).all()
     lost = results.records[first]._replace(status="diverged")
-    table = vision.report(dataclasses.replace(results, records={first: lost})).tables[0].cells
+    table = vision.STUDY.report(dataclasses.replace(results, records={first: lost})).tables[0].cells
     assert table["all"][0] == table["red_square"][0] == "1 run diverged"
 
 

@@ -5,7 +5,7 @@ import pytest
 from ood_jax.data import ImageTask
 from ood_jax.studies import vision
 from ood_jax.studies.vision.experiment import inputs
-from ood_jax.studies.vision.models import build, count_parameters
+from ood_jax.studies.vision.trials.models import build, count_parameters
 
 ROWS = np.arange(6)
 RNG = np.random.default_rng(0)

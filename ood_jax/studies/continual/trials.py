@@ -11,8 +11,8 @@ from ood_jax.algorithms.continual.controls import PlainMean, StandardisedMean
 from ood_jax.data import Labelled, Streamer
 from ood_jax.errors import InputError
 from ood_jax.ops.firing import reaches_all, require_stimuli
-from ood_jax.studies.continual import sources
 from ood_jax.studies.continual.config import CONTROLS, SWEPT, Config
+from ood_jax.studies.continual.data import load
 from ood_jax.studies.continual.experiment import ContinualExperiment
 from ood_jax.studies.shared.common import Plan, kept_plan
 from ood_jax.sweep import SharedData, Trial
@@ -42,7 +42,7 @@ def _plan(config: Config) -> Plan:
     require_run_count(math.prod(counts) * len(learners) * (config.neurons or 1), config.seeds)
     kinds = {name: _kind(name) for name in config.learners if name.startswith("gls")}
     neurons = {kind: _neurons(config, kind) for kind in kinds.values()}
-    data, names, notes, overview = sources.load(config)
+    data, names, notes, overview = load(config)
     _check(config, data, neurons)
     is_example = config.data is None and not config.made_up_digits
     sizes = config.samples_per_task or [_THESIS_SAMPLES * is_example]

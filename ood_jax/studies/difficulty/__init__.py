@@ -1,17 +1,20 @@
-"""Task difficulty, from probes on a frozen ResNet. See docs/difficulty.md."""
+"""Task difficulty, from probes on a frozen ResNet.
 
+A run trains a linear probe for each training environment and each stage of the network. The more
+the probes disagree on held-out rows, the harder the task is. See docs/difficulty.md.
+"""
+
+from ood_jax.studies.difficulty import report, trials
 from ood_jax.studies.difficulty.config import Config
-from ood_jax.studies.difficulty.report import report
-from ood_jax.studies.difficulty.trials import describe, trials
 from ood_jax.studies.shared.common import Study
 
 STUDY = Study(
     "difficulty",
     "Task difficulty, from probes on a frozen ResNet.",
     Config,
-    trials,
-    report,
-    describe,
+    trials.trials,
+    report.report,
+    trials.describe,
     files=("probes.csv", "intervals.csv"),
 )
 """What `ood-jax difficulty` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ood_jax.studies.difficulty import tasks
 from ood_jax.studies.difficulty.config import Config
+from ood_jax.studies.difficulty.data import Task, load
 from ood_jax.studies.difficulty.experiment import Environments, FeatureRows, ProbeExperiment
 from ood_jax.studies.shared.backbones import features_of, load_backbone
 from ood_jax.studies.shared.common import evaluation_interval, kept_plan
@@ -31,7 +31,7 @@ def describe(config: Config) -> dict[str, Any]:
 
 class _Plan:
     def __init__(self, config: Config) -> None:
-        name, dataset, found, small = tasks.load(config)
+        name, dataset, found, small = load(config)
         require_run_count(2 * len(found), config.seeds)
         backbone, backbone_name = load_backbone(config.backbone, dataset.x)
         self._config, self._dataset, self._widths = config, dataset, backbone.network.widths
@@ -52,7 +52,7 @@ class _Plan:
             "overview": overview(dataset),
         }
 
-    def _trials(self, task: tasks.Task) -> list[Trial]:
+    def _trials(self, task: Task) -> list[Trial]:
         config, sizes = self._config, _sizes(task)
         updates = config.epochs * -(-sizes[:-1] // config.batch_size)
         steps = config.steps or int(updates.max())
@@ -91,12 +91,12 @@ class _Plan:
         factor = np.where(floored > 0, floored, 1) ** -0.5
         return mean.astype(np.float32), factor.astype(np.float32)
 
-    def _describe(self, task: tasks.Task) -> dict[str, Any]:
+    def _describe(self, task: Task) -> dict[str, Any]:
         dataset, sizes = self._dataset, _sizes(task).tolist()
         classes = [len(np.unique(dataset.y[task.parts == part])) for part in range(len(task.envs))]
         names = [dataset.env_names[env] for env in task.envs]
         return {"environments": names, "rows": sizes[:-1], "classes": classes, "scored": sizes[-1]}
 
 
-def _sizes(task: tasks.Task) -> np.ndarray:
+def _sizes(task: Task) -> np.ndarray:
     return np.bincount(task.parts, minlength=len(task.envs) + 1)[: len(task.envs) + 1]

@@ -1,13 +1,21 @@
-"""Referential games on trees, graphs and images. See docs/games.md."""
+"""Referential games on trees, graphs and images.
 
+A run trains speakers to describe an object, and listeners to pick it out from distractors. The
+report measures their success on held-out objects, and their language. See docs/games.md.
+"""
+
+from ood_jax.studies.games import report, trials
 from ood_jax.studies.games.config import Config
 from ood_jax.studies.games.experiment import GameExperiment
-from ood_jax.studies.games.report import report
-from ood_jax.studies.games.trials import describe, trials
 from ood_jax.studies.shared.common import Study
 
 STUDY = Study(
-    "games", "Referential games on trees, graphs and images.", Config, trials, report, describe
+    "games",
+    "Referential games on trees, graphs and images.",
+    Config,
+    trials.trials,
+    report.report,
+    trials.describe,
 )
 """What `ood-jax games` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 

@@ -10,18 +10,51 @@ from ood_jax.errors import InputError, choose, require_number
 from ood_jax.nets.graphs import POOLINGS
 from ood_jax.nets.recurrent import CELLS
 from ood_jax.pretrained.loading import DEFAULT
-from ood_jax.studies.games.protocols import (
-    CHANNELS,
-    LEARNING_RATES,
-    PROTOCOLS,
-    SYMBOLIC_ENCODERS,
-    VISUAL_ENCODERS,
-)
 from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP
 from ood_jax.studies.shared.common import StudyConfig, listed, option, require_counts, settle
 from ood_jax.studies.shared.sources import WHITE_LEVEL_HELP, TableFields, as_path
 from ood_jax.studies.shared.values import convert
 
+GRAPH_ENCODERS = ("gcn", "sage", "sage_pool", "sage_gcn")
+SYMBOLIC_ENCODERS = (*GRAPH_ENCODERS, "sequence", "bow", "bow_sum", "linear")
+VISUAL_ENCODERS = ("frozen", "scratch_cnn", "scratch_resnet18", "scratch_resnet50")
+CHANNELS = ("straight_through", "gumbel", "reinforce")
+
+LEARNING_RATES = {"adam": 1e-3, "lars": 2.4, "sgd": 0.1}
+
+# What each game takes for the fields that a config leaves out: a scale that suits two cores.
+_SYMBOLIC = {
+    "encoders": ("gcn", "sequence", "bow", "bow_sum"),
+    "vocab_size": (10,),
+    "message_length": (3,),
+    "distractors": (9,),
+    "channel": ("straight_through",),
+    "temperature": 4.0,
+    "entropy_weight": 0.02,
+    "hidden": 128,
+    "optimiser": "adam",
+    "weight_decay": 0.0,
+    "cosine": False,
+    "steps": 2000,
+}
+PROTOCOLS: dict[str, dict[str, Any]] = {
+    "tree": _SYMBOLIC | {"properties": (10, 6, 8)},
+    "graph": _SYMBOLIC | {"nodes": 10, "objects": 2000, "edge_probability": 0.5},
+    "visual": {
+        "encoders": ("frozen",),
+        "vocab_size": (512,),
+        "message_length": (1,),
+        "distractors": (127,),
+        "channel": ("gumbel",),
+        "temperature": 5.0,
+        "entropy_weight": 0.0,
+        "hidden": 256,
+        "optimiser": "lars",
+        "weight_decay": 1e-5,
+        "cosine": True,
+        "steps": 1000,
+    },
+}
 # Fields that may hold several values, of which every combination is run.
 SWEPT = (
     *("vocab_size", "message_length", "distractors", "population", "channel", "pooling"),
@@ -212,6 +245,11 @@ class Config(TableFields, StudyConfig):
         require_number("ood_fraction", self.ood_fraction, at_least=0, below=1)
         if self.length_cost and not self.end_symbol:
             raise InputError("length_cost needs end_symbol=true, or all messages are as long.")
+
+
+def validation_size(training: int, distractors: int) -> int:
+    """How many of the training objects are set aside to select draws: a tenth, or one round."""
+    return max(round(0.1 * training), distractors + 1)
 
 
 def _is_set(value: Any) -> bool:

@@ -1,19 +1,21 @@
-"""Neural Function Modules on four image benchmarks. See docs/vision.md."""
+"""Neural Function Modules on four image benchmarks.
+
+A run trains one network, with or without NFM, on one variant of a task whose test images combine
+things in ways that training never showed. See docs/vision.md.
+"""
 
 from ood_jax.studies.shared.common import Study
-from ood_jax.studies.vision.config import Config
+from ood_jax.studies.vision import report, trials
+from ood_jax.studies.vision.config import MODELS, Config
 from ood_jax.studies.vision.experiment import VisionExperiment
-from ood_jax.studies.vision.models import MODELS
-from ood_jax.studies.vision.report import report
-from ood_jax.studies.vision.trials import describe, trials
 
 STUDY = Study(
     "vision",
     "Neural Function Modules on four image benchmarks.",
     Config,
-    trials,
-    report,
-    describe,
+    trials.trials,
+    report.report,
+    trials.describe,
     files=("baselines.csv",),
 )
 """What `ood-jax vision` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from ood_jax.analysis.draws import best_draws
 from ood_jax.data.tasks.not_so_clevr import OBJECTS
-from ood_jax.studies.vision.protocols import STRICT
+from ood_jax.studies.vision.config import STRICT
 from ood_jax.sweep import Results
 
 # Values [seeds] by variant, model or rule, and metric. NaN stands for no result.

@@ -6,10 +6,9 @@ import pandas as pd
 from ood_jax.analysis import Report, Table, paired_bootstrap, summarise
 from ood_jax.analysis.text import format_interval, format_summary
 from ood_jax.studies.shared.common import seed_table
-from ood_jax.studies.vision.models import NFM
+from ood_jax.studies.vision.config import NFM, digit_counts
 from ood_jax.studies.vision.outcomes import Outcomes, Scores, metric_name
 from ood_jax.studies.vision.plots import plots
-from ood_jax.studies.vision.protocols import digit_counts
 from ood_jax.sweep import Results
 
 _TITLES = {

@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -11,16 +11,8 @@ import jax
 from ood_jax import nets
 from ood_jax.errors import InputError
 from ood_jax.studies.shared.loading import named_object
+from ood_jax.studies.vision.config import MODELS, NFM, Config
 
-if TYPE_CHECKING:
-    from ood_jax.studies.vision.config import Config
-
-NFM = "_nfm"
-MODELS = (
-    *("cnn", "cnn_nfm", "cnn_matched", "resnet12", "resnet12_nfm", "wrn28", "wrn28_nfm"),
-    *("relation_network", "relation_network_nfm", "densenet", "dilated_densenet"),
-)
-"""The models that `Config.models` can name."""
 _WIDTHS = {
     "cnn": (32, 64, 128, 256),
     "relation_network": (24, 24, 24, 24),
@@ -38,7 +30,7 @@ def name_of(given: Any) -> str:
     return given.rpartition(":")[2] if isinstance(given, str) else getattr(given, "__name__", "own")
 
 
-def build(config: "Config", given: Any, inputs: Inputs, outputs: int) -> nn.Module:
+def build(config: Config, given: Any, inputs: Inputs, outputs: int) -> nn.Module:
     """The model with that many outputs."""
     if given not in MODELS:
         return _own(given, inputs, outputs)
@@ -81,7 +73,7 @@ def _matched(widths: list[int], target: int, size: Any) -> list[int]:
 
 
 def _assemble(
-    config: "Config",
+    config: Config,
     backbone: str,
     widths: Sequence[int],
     has_nfm: bool,

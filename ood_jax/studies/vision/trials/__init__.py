@@ -14,9 +14,10 @@ from ood_jax.data import ImageTask
 from ood_jax.data.readers.pixels import to_base64
 from ood_jax.errors import InputError
 from ood_jax.studies.shared.common import kept_plan
-from ood_jax.studies.vision import models, tasks
 from ood_jax.studies.vision.config import Config
+from ood_jax.studies.vision.data import Task, load
 from ood_jax.studies.vision.experiment import VisionExperiment, inputs
+from ood_jax.studies.vision.trials import models
 from ood_jax.sweep import Trial
 from ood_jax.sweep.experiment import key_shape
 from ood_jax.sweep.plan import require_run_count
@@ -28,7 +29,7 @@ _SAMPLES = 6
 
 @dataclasses.dataclass(frozen=True)
 class _Plan:
-    task: tasks.Task
+    task: Task
     shapes: dict[str, ImageTask]
     inputs: models.Inputs
     models: dict[str, nn.Module]
@@ -72,7 +73,7 @@ def _plan(config: Config) -> _Plan:
     names = [models.name_of(given) for given in config.models]
     if len(set(names)) < len(names):
         raise InputError(f"Two models have the same name, among {', '.join(names)}.")
-    task = tasks.load(config)
+    task = load(config)
     shapes = dict(task.variants)
     if callable(first := task.variants[config.variants[0]]):
         shapes = dict.fromkeys(shapes, jax.eval_shape(lambda key: first(key), key_shape()))
@@ -106,7 +107,7 @@ def _experiment(
     )
 
 
-def _samples(task: tasks.Task, variant: str) -> dict[str, list[dict[str, str]]]:
+def _samples(task: Task, variant: str) -> dict[str, list[dict[str, str]]]:
     """Training and test images as PNGs in base 64, each with one question and its answer."""
     source = task.variants[variant]
     if callable(source):

@@ -16,10 +16,9 @@ from ood_jax.data.tables import read_cells
 from ood_jax.errors import InputError
 from ood_jax.nets import Graphs
 from ood_jax.ops.rounds import require_enough
-from ood_jax.studies.games import attributes
-from ood_jax.studies.games.attributes import Symbolic
-from ood_jax.studies.games.config import Config
-from ood_jax.studies.games.protocols import validation_size
+from ood_jax.studies.games.config import Config, validation_size
+from ood_jax.studies.games.data import attributes
+from ood_jax.studies.games.data.attributes import Symbolic
 from ood_jax.sweep import SharedData
 
 

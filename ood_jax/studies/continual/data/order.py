@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ood_jax.errors import InputError, choose, some
-from ood_jax.studies.continual.periods import read_periods
+from ood_jax.studies.continual.data.periods import read_periods
 
 _NAMED = "in the order of the periods or numbers in their names"
 _FIRST = {"baseline", "before", "initial", "pre", "screening", "start"}

@@ -9,12 +9,11 @@ import jax
 from ood_jax.algorithms import GumbelSoftmax, LogUniform, Population
 from ood_jax.algorithms.core.search import generator_of
 from ood_jax.errors import InputError
-from ood_jax.studies.games import symbolic
-from ood_jax.studies.games.agents import build_game, name_of
-from ood_jax.studies.games.config import SWEPT, Config
+from ood_jax.studies.games.config import GRAPH_ENCODERS, SWEPT, Config
+from ood_jax.studies.games.data import symbolic
+from ood_jax.studies.games.data.visual import Visual
 from ood_jax.studies.games.experiment import GameExperiment
-from ood_jax.studies.games.protocols import GRAPH_ENCODERS
-from ood_jax.studies.games.visual import Visual
+from ood_jax.studies.games.trials.agents import build_game, name_of
 from ood_jax.studies.shared.common import Plan, kept_plan
 from ood_jax.sweep import Trial
 from ood_jax.sweep.experiment import key_shape, shapes_of

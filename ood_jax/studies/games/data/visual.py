@@ -11,9 +11,8 @@ from ood_jax.data.readers.image_sources import GaussianBlobs, ImageArray
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.errors import InputError, choose, some
 from ood_jax.ops.rounds import require_enough
-from ood_jax.studies.games.config import Config
-from ood_jax.studies.games.photos import Photos, is_among, read_photos
-from ood_jax.studies.games.protocols import validation_size
+from ood_jax.studies.games.config import Config, validation_size
+from ood_jax.studies.games.data.photos import Photos, is_among, read_photos
 from ood_jax.studies.shared.backbones import features_of, load_backbone
 from ood_jax.studies.shared.sources import Columns, is_tabular
 

@@ -14,7 +14,7 @@ from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.data.tables.encoder import one_hot_columns
 from ood_jax.errors import InputError, some
 from ood_jax.studies.continual.config import Config
-from ood_jax.studies.continual.order import stream_order
+from ood_jax.studies.continual.data.order import stream_order
 from ood_jax.studies.shared.inspection import overview
 from ood_jax.studies.shared.sources import Columns, read_classes
 

@@ -10,8 +10,7 @@ from ood_jax.data.tasks import multi_mnist, not_so_clevr, sort_of_clevr
 from ood_jax.data.tasks.synbols.record import TARGETS
 from ood_jax.errors import InputError
 from ood_jax.studies.shared.sources import read_labelled_images
-from ood_jax.studies.vision.config import Config
-from ood_jax.studies.vision.protocols import STRICT, digit_counts
+from ood_jax.studies.vision.config import STRICT, Config, digit_counts
 
 
 class Task(NamedTuple):
