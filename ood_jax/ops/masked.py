@@ -1,6 +1,7 @@
 """Per-environment statistics that ignore padding, and environments that have no row."""
 
 import chex
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -118,3 +119,19 @@ def masked_variance(values: Array, mask: Array | None = None) -> Array:
     """
     deviations = zero_padding(values, mask) - own_means(values, mask)[:, None]
     return masked_mean(deviations**2, mask)
+
+
+def shuffled(key: Array, n_envs: int, present: Array | None) -> Array:
+    """The environments in a random order, [E], with those that are absent last.
+
+    The others come in the order that this key gives to a batch of them alone.
+    """
+    order = jax.random.permutation(key, n_envs)
+    if present is None:
+        return order
+    return jnp.argsort(~present)[order[jnp.argsort(order >= present.sum())]]
+
+
+def seats_of(n_envs: int, present: Array | None) -> Array:
+    """Each environment's position once those that are absent are moved to the end, [E]."""
+    return jnp.arange(n_envs) if present is None else jnp.argsort(jnp.argsort(~present))

@@ -6,11 +6,10 @@ from typing import ClassVar, Self
 from flax import struct
 from jax import Array
 
-from ood_jax.algorithms.core.models import Model, Params
+from ood_jax.algorithms.core.models import LearnerState, Model, Params
 from ood_jax.algorithms.core.risks import Loss, PreparedBatch, Risks, prepare, risks_at
 from ood_jax.algorithms.core.risks.autodiff import LOSSES
 from ood_jax.algorithms.core.search import SearchSpace, generator_of
-from ood_jax.algorithms.core.state import LearnerState
 from ood_jax.algorithms.core.stateful import Forward, StatefulModel, as_stateful
 from ood_jax.data import Batch
 from ood_jax.errors import choose

@@ -1,10 +1,11 @@
-"""What a learner needs of a model, and the linear model that has a tuned path."""
+"""What a learner needs of a model, what it keeps of one, and the linear model."""
 
 import dataclasses
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
 
 Params = Any
@@ -43,3 +44,21 @@ def mark_weights(params: Params) -> Params:
         return jnp.ndim(leaf) > 0 and name not in ("bias", "b")
 
     return jax.tree.map_with_path(is_weight, params)
+
+
+class LearnerState(struct.PyTreeNode):
+    """Everything that training changes.
+
+    Attributes:
+        params: The model's parameters.
+        step: How many updates have been made.
+        opt_state: The optimiser's moments.
+        extra: What one method alone needs.
+        model_state: The model's batch statistics and the like, if it has any.
+    """
+
+    params: Params
+    step: Array
+    opt_state: Any = None
+    extra: Any = None
+    model_state: Any = None

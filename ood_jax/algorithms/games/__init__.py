@@ -1,1 +1,4 @@
-"""Referential games: their channels, their rollout, and populations that learn them."""
+"""How agents learn a referential game. The agents themselves are in `nets`.
+
+`channels` draws symbols, `game` plays rounds and gives their loss, and `population` takes steps.
+"""

@@ -10,8 +10,7 @@ import optax
 from jax import Array
 
 from ood_jax import ops
-from ood_jax.algorithms.core.models import Params
-from ood_jax.algorithms.core.state import LearnerState
+from ood_jax.algorithms.core.models import LearnerState, Params
 from ood_jax.algorithms.core.stateful import Forward, ModelState, as_stateful
 from ood_jax.data import Batch
 from ood_jax.errors import InputError, choose

@@ -1,16 +1,24 @@
-"""Distributionally robust optimisation: over environments, or over rows."""
+"""Methods that minimise the risk in a bad case instead of the mean risk.
+
+They differ in which cases they guard against. Group DRO takes the worst environment, and EQRM a
+high quantile of the environments' risks. CVaR and chi-square DRO take the worst reweighting of the
+rows within a limit, so they need no environments. `calibrated/` has DRO with full-batch solvers.
+"""
 
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 from ood_jax import ops
-from ood_jax.algorithms.core.erm import ERM
+from ood_jax.algorithms.core.erm import ERM, adam
+from ood_jax.algorithms.core.learner import needs_two
+from ood_jax.algorithms.core.models import LearnerState
 from ood_jax.algorithms.core.risks import Risks
-from ood_jax.algorithms.core.search import LogUniform, SearchSpace
-from ood_jax.algorithms.core.state import LearnerState
+from ood_jax.algorithms.core.search import Floor, LogUniform, SearchSpace, Uniform
 from ood_jax.data import Batch
 from ood_jax.ops.masked import real_rows
 
@@ -75,3 +83,35 @@ class ChiSquareDRO(ERM):
 
 def _is_real(risks: Risks) -> Array:
     return real_rows(risks.losses, risks.batch.mask)
+
+
+class EQRM(ERM):
+    """Adam on R for `burn_in` steps, then a fresh Adam at `lr_after` on `ops.quantile_risk`.
+
+    Eastwood et al., "Probable Domain Generalization via Quantile Risk Minimization", 2022.
+    """
+
+    alpha: float = 0.75
+    burn_in: int = 2500
+    lr_after: float = 1e-6
+
+    search_space: ClassVar[SearchSpace] = {
+        **ERM.search_space,
+        "alpha": Uniform(0.5, 0.99),
+        "burn_in": Floor(LogUniform(2.5, 3.5)),
+        "lr_after": LogUniform(-7, -5),
+    }
+    schedule: ClassVar[tuple[str, ...]] = ("burn_in",)
+
+    def inapplicable(self, n_envs: int) -> str | None:
+        return needs_two(n_envs)
+
+    def objective(self, risks: Risks) -> Array:
+        quantile = ops.quantile_risk(risks.values, self.alpha, risks.present)
+        return jnp.where(jnp.asarray(risks.step) >= self.burn_in, quantile, self.mean_risk(risks))
+
+    def restarts(self) -> tuple[ArrayLike, ...]:
+        return (self.burn_in,)
+
+    def optimiser(self, step: Array) -> optax.GradientTransformation:
+        return adam(jnp.where(step >= self.burn_in, self.lr_after, self.lr), self.weight_decay)

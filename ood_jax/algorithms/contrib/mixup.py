@@ -9,15 +9,13 @@ from jax import Array
 from ood_jax import ops
 from ood_jax.algorithms.core.erm import ERM
 from ood_jax.algorithms.core.learner import Metrics
-from ood_jax.algorithms.core.models import Params
+from ood_jax.algorithms.core.models import LearnerState, Params
 from ood_jax.algorithms.core.risks import PreparedBatch, rows_of
 from ood_jax.algorithms.core.search import LogUniform, SearchSpace
-from ood_jax.algorithms.core.shuffles import seats_of, shuffled
-from ood_jax.algorithms.core.state import LearnerState
 from ood_jax.data import Batch
 from ood_jax.errors import InputError
 from ood_jax.ops.invariance import row_losses
-from ood_jax.ops.masked import count_present, fill_absent, present_in, real_rows
+from ood_jax.ops.masked import count_present, fill_absent, present_in, real_rows, seats_of, shuffled
 
 
 class Mixup(ERM):

@@ -8,14 +8,12 @@ from jax import Array
 
 from ood_jax.algorithms.core.erm import ERM
 from ood_jax.algorithms.core.learner import Metrics, needs_two
-from ood_jax.algorithms.core.models import Params
+from ood_jax.algorithms.core.models import LearnerState, Params
 from ood_jax.algorithms.core.risks import PreparedBatch, rows_of
 from ood_jax.algorithms.core.risks.autodiff import take_environments
 from ood_jax.algorithms.core.search import Choice, LogUniform, SearchSpace
-from ood_jax.algorithms.core.shuffles import shuffled
-from ood_jax.algorithms.core.state import LearnerState
 from ood_jax.data import Batch
-from ood_jax.ops.masked import count_present
+from ood_jax.ops.masked import count_present, shuffled
 
 
 class MLDG(ERM):

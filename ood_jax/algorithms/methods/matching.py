@@ -1,4 +1,9 @@
-"""Domain-adversarial training."""
+"""Methods that make the model's features z look alike in every environment.
+
+A head that cannot tell where a row came from has to treat all environments alike. The methods
+differ in how they compare distributions of z: CORAL by means and covariances, MMD by a kernel, and
+DANN by a trained critic. Matching can hurt where the classes' shares differ between environments.
+"""
 
 import itertools
 from typing import Any, ClassVar
@@ -12,12 +17,44 @@ from jax import Array
 from ood_jax import ops
 from ood_jax.algorithms.core.erm import ERM, adam, select
 from ood_jax.algorithms.core.learner import Metrics
-from ood_jax.algorithms.core.models import Params
+from ood_jax.algorithms.core.models import LearnerState, Params
 from ood_jax.algorithms.core.risks import PreparedBatch, Risks
 from ood_jax.algorithms.core.search import Choice, Floor, LogUniform, SearchSpace
-from ood_jax.algorithms.core.state import LearnerState
 from ood_jax.data import Batch
 from ood_jax.ops.masked import present_in
+
+
+class CORAL(ERM):
+    """Adam on R + coral_weight `ops.coral_penalty(z)`.
+
+    Sun and Saenko, "Deep CORAL: Correlation Alignment for Deep Domain Adaptation", 2016.
+    """
+
+    coral_weight: float = 1.0
+
+    search_space: ClassVar[SearchSpace] = {**ERM.search_space, "coral_weight": LogUniform(-1, 1)}
+    compares_environments: ClassVar[bool] = True
+
+    def objective(self, risks: Risks) -> Array:
+        penalty = ops.coral_penalty(risks.features, risks.batch.mask)
+        return self.mean_risk(risks) + self.coral_weight * penalty
+
+
+class MMD(ERM):
+    """Adam on R + mmd_weight `ops.mmd_penalty(z)`.
+
+    Li et al., "Domain Generalization with Adversarial Feature Learning", 2018, as in DomainBed.
+    """
+
+    mmd_weight: float = 1.0
+
+    search_space: ClassVar[SearchSpace] = {**ERM.search_space, "mmd_weight": LogUniform(-1, 1)}
+    compares_environments: ClassVar[bool] = True
+
+    def objective(self, risks: Risks) -> Array:
+        penalty = ops.mmd_penalty(risks.features, risks.batch.mask)
+        return self.mean_risk(risks) + self.mmd_weight * penalty
+
 
 Layers = list[tuple[Array, Array]]
 

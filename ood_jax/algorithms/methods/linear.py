@@ -1,0 +1,158 @@
+"""Methods made for linear models, which only the linear study runs.
+
+Whitened ERM and ISR fit a linear map of the inputs before training: the first to undo their scales,
+and the second to keep only the invariant directions. CLRG plays a game between one model per
+environment, in which the weights that they disagree on cancel.
+"""
+
+import dataclasses
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from ood_jax import ops
+from ood_jax.algorithms.core.erm import ERM
+from ood_jax.algorithms.core.learner import Learner, Metrics, needs_two
+from ood_jax.algorithms.core.models import LearnerState, LinearModel, Model, Params, mark_weights
+from ood_jax.algorithms.core.risks import PreparedBatch, Risks, risks_at
+from ood_jax.algorithms.core.search import LogUniform, SearchSpace
+from ood_jax.data import Batch
+from ood_jax.errors import InputError
+from ood_jax.ops.masked import count_present
+
+InputMap = tuple[Array, Array]
+
+
+class WhitenedERM(ERM):
+    """`ERM` on (x - mean) @ matrix, from `ops.whitening` of the rows x[E, N, D] given to `init`.
+
+    It undoes any rescaling or rotation of the inputs, so a feature is not passed over for being
+    small. `state.extra` holds the mean and the matrix.
+    """
+
+    def fit_inputs(self, batch: Batch) -> InputMap:
+        """The mean [D] and the matrix [D, K] that map inputs to the model's features."""
+        return ops.whitening(batch.x, batch.mask)
+
+    def init(self, key: Array, batch: Batch) -> LearnerState:
+        input_map = self.fit_inputs(batch)
+        return super().init(key, _map_batch(input_map, batch)).replace(extra=input_map)
+
+    def prepare(self, batch: Batch) -> PreparedBatch:
+        prepared = super().prepare(_map_batch(self.fit_inputs(batch), batch))
+        return prepared.replace(inputs=self._inputs)
+
+    def risks(self, params: Params, batch: Batch | PreparedBatch) -> Risks:
+        """As for `ERM`, but only on a prepared batch, since `params` lack the map."""
+        return risks_at(self.model, self.loss, params, batch, self._inputs)
+
+    def step(
+        self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
+    ) -> tuple[LearnerState, Metrics]:
+        if isinstance(batch, Batch):
+            batch = PreparedBatch(_map_batch(state.extra, batch), inputs=self._inputs)
+        return super().step(key, state, batch)
+
+    def predict(self, state: LearnerState, x: Array) -> Array:
+        return super().predict(state, _map_inputs(state.extra, x))
+
+    @property
+    def _inputs(self) -> str:
+        return type(self).__name__
+
+
+def _map_inputs(input_map: InputMap, x: Array) -> Array:
+    mean, matrix = input_map
+    return jnp.matmul(x - mean, matrix, precision="highest")
+
+
+def _map_batch(input_map: InputMap, batch: Batch) -> Batch:
+    return batch._replace(x=_map_inputs(input_map, ops.zero_padding(batch.x, batch.mask)))
+
+
+class ISRMean(WhitenedERM):
+    """`WhitenedERM` on x @ `ops.isr_mean_basis`: the `dim_inv` directions whose class mean holds.
+
+    Wang et al., "Provable Domain Generalization via Invariant-Feature Subspace Recovery", 2022. It
+    is told `dim_inv` (static), and needs more environments than spurious features to find them.
+    """
+
+    dim_inv: int = struct.field(pytree_node=False, kw_only=True)
+
+    def inapplicable(self, n_envs: int) -> str | None:
+        if self.loss == "squared":
+            return "it compares class means, so it needs class labels"
+        return needs_two(n_envs)
+
+    def fit_inputs(self, batch: Batch) -> InputMap:
+        if reason := self.inapplicable(len(batch.x)):
+            raise InputError(f"ISRMean does not apply here: {reason}.")
+        x = ops.zero_padding(batch.x, batch.mask)
+        basis = ops.isr_mean_basis(x, batch.y, self.dim_inv, batch.mask)
+        mean, matrix = ops.whitening(jnp.matmul(x, basis, precision="highest"), batch.mask)
+        return (
+            jnp.matmul(basis, mean, precision="highest"),
+            jnp.matmul(basis, matrix, precision="highest"),
+        )
+
+
+class CLRG(Learner):
+    """A game with one model per environment, whose outputs are summed.
+
+    At step t, player t mod E takes a gradient step on its own environment's risk of the sum, then
+    clips its weights, but not its bias, to [-bound, bound]. The leaves of `state.params` are
+    [E, ...]. Ahuja, Shanmugam and Dhurandhar, "Linear Regression Games: Convergence Guarantees to
+    Approximate Out-of-Distribution Solutions", 2021, extended to any loss and number of players.
+    The player of an environment with no row in the batch stays in the sum, and takes no turn.
+    """
+
+    model: Model = struct.field(pytree_node=False)
+    lr: float = 5e-3
+    bound: float = 2.0
+
+    search_space: ClassVar[SearchSpace] = {"lr": LogUniform(-3, 0), "bound": LogUniform(-1, 2)}
+
+    def init(self, key: Array, batch: Batch) -> LearnerState:
+        players = jax.vmap(self.model.init)(jax.random.split(key, len(batch.x)), batch.x)
+        self.risks(players, batch).require_labels()
+        return LearnerState(players, jnp.zeros((), jnp.int32))
+
+    def risks(self, params: Params, batch: Batch | PreparedBatch) -> Risks:
+        if type(self.model) is LinearModel:
+            # A sum of linear models is a linear model, which keeps the tuned path.
+            return super().risks(jax.tree.map(lambda leaf: leaf.sum(axis=0), params), batch)
+        return risks_at(_SumOfPlayers(self.model), self.loss, params, batch)
+
+    def step(
+        self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
+    ) -> tuple[LearnerState, Metrics]:
+        risks, pull_back = jax.vjp(lambda params: self.risks(params, batch).values, state.params)
+        present = self.risks(state.params, batch).present
+        seats = jnp.arange(len(risks)) if present is None else present * present.cumsum() - 1
+        on_turn = seats == state.step % count_present(risks, present)
+        (gradients,) = pull_back(on_turn.astype(risks.dtype))
+
+        def play(moves: Array, params: Params, gradient: Params) -> Params:
+            def move(leaf: Array, slope: Array, is_weight: bool) -> Array:
+                moved = leaf - self.lr * slope
+                bounded = jnp.clip(moved, -self.bound, self.bound) if is_weight else moved
+                return jnp.where(moves, bounded, leaf)
+
+            return jax.tree.map(move, params, gradient, mark_weights(params))
+
+        players = jax.vmap(play)(on_turn, state.params, gradients)
+        return state.replace(params=players, step=state.step + 1), {"risks": risks}
+
+    def predict(self, state: LearnerState, x: Array) -> Array:
+        return _SumOfPlayers(self.model).apply(state.params, x)
+
+
+@dataclasses.dataclass(frozen=True)
+class _SumOfPlayers:
+    player: Model
+
+    def apply(self, params: Params, x: Array) -> Array:
+        return jax.vmap(self.player.apply, (0, None))(params, x).sum(axis=0)
