@@ -1,10 +1,9 @@
 """Datasets and their readers, splits and samplers, and generators that turn a key into data."""
 
-from ood_jax.data.batch import Batch, stack_environments
+from ood_jax.data.batch import Batch, GroupedRows, stack_environments
 from ood_jax.data.dataset import Dataset, Official
-from ood_jax.data.grouped import GroupedRows
-from ood_jax.data.readers.image_sources import ImageFiles
-from ood_jax.data.readers.images import read_image_folder, read_images
+from ood_jax.data.readers.images.folders import read_image_folder
+from ood_jax.data.readers.images.sources import ImageFiles, read_images
 from ood_jax.data.readers.npz import read_npz
 from ood_jax.data.readers.tfds import read_tfds
 from ood_jax.data.readers.wilds import read_wilds
@@ -12,6 +11,7 @@ from ood_jax.data.rows import Rows, Scaling
 from ood_jax.data.samplers import AugmentingSampler, Sampler
 from ood_jax.data.splits import Split, Splitter
 from ood_jax.data.tables import TableEncoder, read_table, table_dataset
+from ood_jax.data.tasks.clevr import NotSoClevr, Scene, SortOfClevr, place_objects, render_scene
 from ood_jax.data.tasks.image_task import ImageTask
 from ood_jax.data.tasks.linear import LINEAR_PROBLEMS, LinearData, LinearProblem, linear_problem
 from ood_jax.data.tasks.made_up import (
@@ -20,11 +20,7 @@ from ood_jax.data.tasks.made_up import (
     spurious_table,
     tinted_digits,
 )
-from ood_jax.data.tasks.mnist import colored_mnist, rotated_mnist
-from ood_jax.data.tasks.multi_mnist import MultiMnist
-from ood_jax.data.tasks.not_so_clevr import NotSoClevr
-from ood_jax.data.tasks.scenes import Scene, place_objects, render_scene
-from ood_jax.data.tasks.sort_of_clevr import SortOfClevr
+from ood_jax.data.tasks.mnist import MultiMnist, colored_mnist, rotated_mnist
 from ood_jax.data.tasks.streams import Labelled, Stream, Streamer
 from ood_jax.data.tasks.synbols import Synbols, draw_synbols, read_synbols, split_synbols
 from ood_jax.data.tasks.worlds import (

@@ -1,13 +1,18 @@
-"""Rows grouped by environment."""
+"""Rows by environment in arrays of one shape: padded to the largest, or cut into blocks."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
+import numpy as np
+from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
 from ood_jax.errors import InputError
+
+_LONGEST_BLOCK = 512
 
 
 class Batch(NamedTuple):
@@ -65,3 +70,81 @@ def stack_environments(environments: Sequence[tuple[ArrayLike, ArrayLike]]) -> B
         y=jnp.stack([pad(y) for _, y in pairs]),
         mask=jnp.arange(max(counts)) < jnp.array(counts)[:, None],
     )
+
+
+class GroupedRows(struct.PyTreeNode):
+    """The rows of K groups, in B blocks of N rows. A block has rows of one group, and padding.
+
+    A `Batch` pads every group to the largest. This pads by a quarter of the rows at most.
+
+    Attributes:
+        x: [B, N, ...], zero on padding.
+        y: [B, N], zero on padding.
+        mask: False on padding, [B, N].
+        group: Each block's, [B].
+        n_groups: K. Static.
+    """
+
+    x: Array
+    y: Array
+    mask: Array
+    group: Array
+    n_groups: int = struct.field(pytree_node=False)
+
+    @classmethod
+    def of(cls, x: ArrayLike, y: ArrayLike, group: Any) -> Self:
+        """From x[M, ...], y[M] and group[M], which numbers the groups from 0 and cannot be traced.
+
+        >>> GroupedRows.of(np.ones((3, 2)), np.ones(3), [1, 0, 1]).counts.tolist()
+        [1.0, 2.0]
+        """
+        x, y, group = jnp.asarray(x), jnp.asarray(y), np.asarray(group)
+        if not group.size or group.shape != y.shape or group.shape != x.shape[:1]:
+            raise InputError(
+                f"Expected x[M, ...], y[M] and group[M], not {x.shape}, {y.shape}, {group.shape}."
+            )
+        if group.dtype.kind not in "biu" or group.min() < 0 or group.max() >= len(group):
+            raise InputError("Number the groups from 0, as np.unique's return_inverse does.")
+        counts = np.bincount(group)
+        if not counts.all():
+            raise InputError(f"Group {counts.argmin()} has no rows.")
+        places, mask, owners = block_layout(counts)
+        indices = np.argsort(group, kind="stable")[places]
+        return cls.padded(x[indices], y[indices], mask, owners, len(counts))
+
+    @classmethod
+    def padded(cls, x: Array, y: Array, mask: Any, group: Any, n_groups: int) -> Self:
+        """From blocks whose padding may hold anything."""
+        x, y = (jnp.where(jnp.expand_dims(mask, range(2, a.ndim)), a, 0) for a in (x, y))
+        return cls(x, y, jnp.asarray(mask, bool), jnp.asarray(group), n_groups)
+
+    @property
+    def counts(self) -> Array:
+        """The rows of each group, [K], as floats."""
+        return self.totals(jnp.count_nonzero(self.mask, axis=1)).astype(float)
+
+    def totals(self, by_block: Array) -> Array:
+        """Each group's sum over its blocks: [B, ...] -> [K, ...]."""
+        return jax.ops.segment_sum(by_block, self.group, self.n_groups)
+
+
+def as_grouped(rows: Batch | GroupedRows) -> GroupedRows:
+    """The rows themselves, or a batch's with its environments as the groups."""
+    if isinstance(rows, GroupedRows):
+        return rows
+    x, y = jnp.asarray(rows.x), jnp.asarray(rows.y)
+    mask = jnp.ones(x.shape[:2], bool) if rows.mask is None else jnp.asarray(rows.mask)
+    return GroupedRows.padded(x, y, mask, jnp.arange(len(x)), len(x))
+
+
+def block_layout(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For rows sorted into groups of these sizes: their places [B, N], the mask, the groups [B]."""
+    length = int(np.clip(counts.sum() // (4 * len(counts)), 1, _LONGEST_BLOCK))
+    length = 1 << length.bit_length() - 1
+    blocks = -(-counts // length)
+    owners = np.repeat(np.arange(len(counts)), blocks)
+    first = length * (np.arange(len(owners)) - (np.cumsum(blocks) - blocks)[owners])
+    ranks = first[:, None] + np.arange(length)
+    mask = ranks < counts[owners, None]
+    places = np.where(mask, (np.cumsum(counts) - counts)[owners, None] + ranks, 0)
+    return places.astype(np.int32), mask, owners.astype(np.int32)

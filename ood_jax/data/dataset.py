@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ood_jax.data import depth
 from ood_jax.data.names import name_splits, name_values
-from ood_jax.data.readers import depth
 from ood_jax.errors import InputError, choose
 
 if TYPE_CHECKING:

@@ -12,6 +12,8 @@ from ood_jax.errors import InputError, some
 
 SPLITS = {"0": 0, "train": 0, "training": 0, "2": 2, "test": 2, "testing": 2}
 SPLITS |= dict.fromkeys(["1", "val", "valid", "validation", "dev"], 1)
+# In the name of a folder or a key, a number is no split.
+SPLIT_WORDS = {word: code for word, code in SPLITS.items() if not word.isdigit()}
 _TRUTHS = ({"1", "true", "t", "yes", "y"}, {"0", "-1", "false", "f", "no", "n"})
 
 

@@ -1,6 +1,7 @@
 """How training rows are drawn, apart from what any objective does with them."""
 
 import dataclasses
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -74,6 +75,35 @@ class AugmentingSampler(Sampler):
         # Past the keys that the rows are drawn with.
         keys = jax.random.split(jax.random.fold_in(key, 2**16), batch.x.shape[:2])
         return batch._replace(x=jax.vmap(jax.vmap(ops.augment_image))(keys, batch.x))
+
+
+class Epochs(NamedTuple):
+    """Passes over rows[N] in batches of `size`, without the last N % size of each pass.
+
+    An epoch's order depends on the key and its number alone, so a run resumes in mid-epoch. The
+    loop carries the order, as a shuffle costs more than a small step.
+    """
+
+    key: Array
+    rows: Array
+    size: int
+
+    def order(self, step: Array, start: Array | int, carried: Array) -> Array:
+        """That of the step's epoch, [N], in a loop that began at `start`."""
+        epoch, place = step // self._batches, step % self._batches
+        return jax.lax.cond(
+            (place == 0) | (step == start),
+            lambda: jax.random.permutation(jax.random.fold_in(self.key, epoch), self.rows),
+            lambda: carried,
+        )
+
+    def batch(self, step: Array, order: Array) -> Array:
+        """The step's rows, [size]."""
+        return jax.lax.dynamic_slice_in_dim(order, step % self._batches * self.size, self.size)
+
+    @property
+    def _batches(self) -> int:
+        return len(self.rows) // self.size
 
 
 def _draw_groups(

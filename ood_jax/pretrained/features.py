@@ -13,8 +13,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ood_jax.data.readers import depth, pixels
-from ood_jax.data.readers.image_sources import GaussianBlobs, ImageArray, ImageFiles, log_notes
+from ood_jax.data import depth
+from ood_jax.data.readers.images import pixels
+from ood_jax.data.readers.images.sources import GaussianBlobs, ImageArray, ImageFiles, log_notes
 from ood_jax.digests import array_bytes, program_digest, source_digest, trace_afresh
 from ood_jax.errors import InputError, require_count
 from ood_jax.pretrained.backbone import Backbone
@@ -132,9 +133,9 @@ def _cache_folder(cache: str | os.PathLike | None) -> pathlib.Path:
 def _model_id(backbone: Backbone, program: str) -> str:
     """A hash of what turns an image into features: the decoding, the program and the weights."""
     decoder = source_digest(
-        "ood_jax.data.readers.image_sources",
-        "ood_jax.data.readers.pixels",
-        "ood_jax.data.readers.depth",
+        "ood_jax.data.readers.images.sources",
+        "ood_jax.data.readers.images.pixels",
+        "ood_jax.data.depth",
     )
     checksum = hashlib.sha256(
         f"{program} {decoder} {importlib.metadata.version('pillow')}".encode()

@@ -16,7 +16,7 @@ from scipy import optimize, special, stats
 from ood_jax import algorithms as alg
 from ood_jax.algorithms.calibrated.cross_fitting import cross_fitted_calibration, deal_folds
 from ood_jax.data import Batch, GroupedRows, stack_environments
-from ood_jax.data.grouped import block_layout
+from ood_jax.data.batch import block_layout
 from ood_jax.errors import InputError
 
 KEY = jax.random.key(0)

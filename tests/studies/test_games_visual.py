@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from ood_jax import data, pretrained
-from ood_jax.data.readers.image_sources import GaussianBlobs
+from ood_jax.data.readers.images.sources import GaussianBlobs
 from ood_jax.errors import InputError
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import games

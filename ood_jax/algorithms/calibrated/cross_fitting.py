@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from ood_jax.algorithms.calibrated.problem import Fit, GroupProblem, Groups
 from ood_jax.algorithms.core.models import Params
-from ood_jax.data.grouped import GroupedRows, as_grouped
+from ood_jax.data.batch import GroupedRows, as_grouped
 
 FOLDS = 5
 # Fewer rows are often all of one class by chance, and then show a large gain with a small error.

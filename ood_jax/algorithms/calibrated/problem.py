@@ -13,8 +13,7 @@ from jax.flatten_util import ravel_pytree
 from ood_jax.algorithms.calibrated.lbfgs import Memory, Point, minimise
 from ood_jax.algorithms.core.models import LinearModel, Params
 from ood_jax.algorithms.core.stateful import as_stateful
-from ood_jax.data.batch import Batch
-from ood_jax.data.grouped import GroupedRows, as_grouped
+from ood_jax.data.batch import Batch, GroupedRows, as_grouped
 from ood_jax.errors import InputError, choose
 from ood_jax.ops.labels import Labels, nan_unless_labels, require_labels
 from ood_jax.pytree import Node

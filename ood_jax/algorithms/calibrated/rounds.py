@@ -13,7 +13,7 @@ from ood_jax import ops
 from ood_jax.algorithms.calibrated.lbfgs import Memory
 from ood_jax.algorithms.calibrated.problem import GroupProblem, Groups
 from ood_jax.algorithms.core.models import Params
-from ood_jax.data.grouped import as_grouped
+from ood_jax.data.batch import as_grouped
 from ood_jax.errors import InputError, choose, require_count
 from ood_jax.pytree import Node
 

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ood_jax.data import depth
 from ood_jax.data.dataset import TASKS, Dataset
 from ood_jax.data.names import SPLITS
-from ood_jax.data.readers import depth
-from ood_jax.data.readers.pixels import channels_last
+from ood_jax.data.readers.images.pixels import channels_last
 from ood_jax.errors import InputError, choose, unknown
 
 # The names that each role's array may have, less any split.

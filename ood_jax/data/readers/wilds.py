@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ood_jax.data.dataset import Dataset, Official
-from ood_jax.data.readers.image_sources import ImageFiles
+from ood_jax.data.readers.images.sources import ImageFiles
 from ood_jax.data.tables import find_column, named_columns, read_table
 from ood_jax.data.tables.cells import as_text
 from ood_jax.errors import InputError, choose

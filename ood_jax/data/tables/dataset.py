@@ -10,7 +10,7 @@ import numpy as np
 
 from ood_jax.data.dataset import TASKS, ColumnSummary, Dataset
 from ood_jax.data.names import name_splits
-from ood_jax.data.readers.image_sources import ImageFiles
+from ood_jax.data.readers.images.sources import ImageFiles
 from ood_jax.data.tables import roles
 from ood_jax.data.tables.encoder import Fitted, TableEncoder, fit_features
 from ood_jax.data.tables.summaries import keep_examples

@@ -8,7 +8,7 @@ from flax import struct
 from jax import Array
 
 from ood_jax.data import GroupedRows, Rows, Scaling, Splitter
-from ood_jax.data.grouped import block_layout
+from ood_jax.data.batch import block_layout
 
 
 class Parts(NamedTuple):

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from ood_jax.analysis import Plot, summarise
 from ood_jax.analysis.plots import bar_panels, line_panels, literal, panel_grid, shaded_table
-from ood_jax.data.readers.pixels import from_base64
+from ood_jax.data.readers.images.pixels import from_base64
 from ood_jax.studies.games.measures import Meanings
 from ood_jax.studies.games.outcomes import Setting
 from ood_jax.sweep import Results

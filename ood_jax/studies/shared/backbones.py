@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ood_jax import pretrained
-from ood_jax.data.readers.image_sources import ImageFiles, require_colour_or_grey
+from ood_jax.data.readers.images.sources import ImageFiles, require_colour_or_grey
 from ood_jax.errors import InputError
 from ood_jax.pretrained.loading import is_random
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ood_jax import data
-from ood_jax.data.readers.depth import require_white_level
+from ood_jax.data.depth import require_white_level
 from ood_jax.data.readers.tfds import is_prepared_folder
 from ood_jax.data.readers.wilds import wilds_name
 from ood_jax.data.tables import is_table, read_cells

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ood_jax.data.tasks.multi_mnist import MAX_DIGITS
-from ood_jax.data.tasks.not_so_clevr import OBJECTS
+from ood_jax.data.tasks.clevr import OBJECTS
+from ood_jax.data.tasks.mnist import MAX_DIGITS
 from ood_jax.data.tasks.synbols import SYNBOLS_KINDS, SYNBOLS_SPLITS
 from ood_jax.errors import InputError, choose, require_number
 from ood_jax.studies.shared.common import StudyConfig, listed, option, require_counts, settle

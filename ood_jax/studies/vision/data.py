@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ood_jax import data
-from ood_jax.data.tasks import multi_mnist, not_so_clevr, sort_of_clevr
+from ood_jax.data.tasks import clevr, mnist
 from ood_jax.data.tasks.synbols.record import TARGETS
 from ood_jax.errors import InputError
 from ood_jax.studies.shared.sources import read_labelled_images
@@ -34,14 +34,14 @@ def load(config: Config) -> Task:
         return _multi_mnist(config, shape)
     if config.task == "sort_of_clevr":
         scenes = {name: data.SortOfClevr(int(name), **shape) for name in config.variants}
-        return Task(scenes, len(sort_of_clevr.ANSWERS), _spoken(data.SortOfClevr))
+        return Task(scenes, len(clevr.SORT_OF_ANSWERS), _spoken(data.SortOfClevr))
     pairs = {
         name: data.NotSoClevr(
-            not_so_clevr.OBJECTS.index(name.removesuffix(STRICT)), name.endswith(STRICT), **shape
+            clevr.OBJECTS.index(name.removesuffix(STRICT)), name.endswith(STRICT), **shape
         )
         for name in config.variants
     }
-    return Task(pairs, len(not_so_clevr.ANSWERS), _spoken(data.NotSoClevr))
+    return Task(pairs, len(clevr.NOT_SO_ANSWERS), _spoken(data.NotSoClevr))
 
 
 def _spoken(generator: Any) -> Callable[[Any, Any], str]:
@@ -54,7 +54,7 @@ def _multi_mnist(config: Config, shape: dict[str, Any]) -> Task:
         source = data.segment_digits()
         notes.append("The digits are made up, and are not MNIST. Set data for real ones.")
     if source is None or isinstance(source, str):
-        source = read_labelled_images(source or "mnist", multi_mnist.DIGIT_SIZE)
+        source = read_labelled_images(source or "mnist", mnist.DIGIT_SIZE)
     if not isinstance(source, data.Dataset):
         raise InputError(f"data must be a path, a TFDS name or a Dataset, not {source!r:.60}.")
     base, names = data.MultiMnist.of(source, **shape), np.array(source.class_names)

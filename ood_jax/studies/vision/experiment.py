@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from ood_jax import nets
 from ood_jax.data import ImageTask
-from ood_jax.data.epochs import Epochs
+from ood_jax.data.samplers import Epochs
 from ood_jax.ops.labels import Labels, is_concrete, nan_unless_labels, require_labels
 from ood_jax.sweep import Experiment
 from ood_jax.sweep.experiment import Metrics, Step

@@ -5,7 +5,7 @@ import operator
 import numpy as np
 
 from ood_jax.analysis.draws import best_draws
-from ood_jax.data.tasks.not_so_clevr import OBJECTS
+from ood_jax.data.tasks.clevr import OBJECTS
 from ood_jax.studies.vision.config import STRICT
 from ood_jax.sweep import Results
 

@@ -6,7 +6,7 @@ import pandas as pd
 from ood_jax.analysis import Plot, summarise
 from ood_jax.analysis.pictures import attention_tables, image_rows
 from ood_jax.analysis.plots import line_panels
-from ood_jax.data.readers.pixels import from_base64
+from ood_jax.data.readers.images.pixels import from_base64
 from ood_jax.studies.vision.outcomes import Outcomes
 from ood_jax.sweep import Results
 

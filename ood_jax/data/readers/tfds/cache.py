@@ -85,8 +85,8 @@ def _stamp(folder: pathlib.Path, white_level: int | None) -> list:
     files = sorted(file for file in folder.iterdir() if not file.name.startswith((PREFIX, ".")))
     decoder = source_digest(
         "ood_jax.data.readers.tfds.records",
-        "ood_jax.data.readers.pixels",
-        "ood_jax.data.readers.depth",
+        "ood_jax.data.readers.images.pixels",
+        "ood_jax.data.depth",
     )
     contents = ([file.name, file_digest(file)] for file in files if file.is_file())
     return [decoder, importlib.metadata.version("pillow"), int(white_level or 0), *contents]

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ood_jax.data.dataset import Dataset
+from ood_jax.data.depth import require_white_level
 from ood_jax.data.names import SPLITS
-from ood_jax.data.readers.depth import require_white_level
 from ood_jax.data.readers.tfds import cache, folders
 from ood_jax.errors import InputError, choose, require_count
 

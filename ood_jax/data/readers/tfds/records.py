@@ -14,8 +14,9 @@ import tensorflow_datasets as tfds
 from PIL import Image
 from tensorflow_datasets.proto import tf_example_pb2
 
+from ood_jax.data import depth
 from ood_jax.data.names import SPLITS
-from ood_jax.data.readers import depth, pixels
+from ood_jax.data.readers.images import deep_files, pixels
 from ood_jax.data.readers.tfds.cache import Contents
 from ood_jax.data.readers.tfds.folders import NOTES_KEY
 from ood_jax.errors import InputError
@@ -70,7 +71,7 @@ def _decode(folder: pathlib.Path, size: int, white_level: int | None) -> Content
             fill(start, inputs, first_white)
             if is_encoded:
                 files = (io.BytesIO(stored[0]) for stored in inputs)
-                deep = [file for file in files if depth.may_be_deep(file)]
+                deep = [file for file in files if deep_files.may_be_deep(file)]
                 peaks += pixels.peaks(deep, lambda count: None)
             for name, column in values.items():
                 column.extend(_scalar(example[name], features[name]) for example in batch)

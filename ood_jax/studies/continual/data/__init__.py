@@ -7,9 +7,9 @@ import pandas as pd
 
 from ood_jax import data
 from ood_jax.data.floor import without_small
-from ood_jax.data.readers.image_sources import ImageArray
-from ood_jax.data.readers.pixels import channels_last
-from ood_jax.data.readers.shallow_folders import read_shallow_folder
+from ood_jax.data.readers.images.folders import read_shallow_folder
+from ood_jax.data.readers.images.pixels import channels_last
+from ood_jax.data.readers.images.sources import ImageArray
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.data.tables.encoder import one_hot_columns
 from ood_jax.errors import InputError, some

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ood_jax import data
-from ood_jax.data.readers import depth
-from ood_jax.data.readers.image_sources import ImageArray, require_colour_or_grey
-from ood_jax.data.readers.shallow_folders import Photos, read_shallow_folder
+from ood_jax.data import depth
+from ood_jax.data.readers.images.folders import Photos, read_shallow_folder
+from ood_jax.data.readers.images.sources import ImageArray, require_colour_or_grey
 from ood_jax.errors import InputError
 from ood_jax.studies.shared.sources import Columns, is_tabular, read_classes
 

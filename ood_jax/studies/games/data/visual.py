@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ood_jax import data, pretrained
-from ood_jax.data.readers import pixels
-from ood_jax.data.readers.image_sources import GaussianBlobs, ImageArray
+from ood_jax.data.readers.images import pixels
+from ood_jax.data.readers.images.sources import GaussianBlobs, ImageArray
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.errors import InputError, choose, some
 from ood_jax.ops.rounds import require_enough

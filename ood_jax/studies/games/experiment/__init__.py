@@ -12,7 +12,7 @@ from jax import Array, lax
 from ood_jax import ops
 from ood_jax.algorithms import Population, PopulationState
 from ood_jax.data import World, WorldSplit
-from ood_jax.data.epochs import Epochs
+from ood_jax.data.samplers import Epochs
 from ood_jax.studies.games.experiment.evaluation import Conversation
 from ood_jax.sweep import Experiment
 from ood_jax.sweep.experiment import Metrics, Step

@@ -11,7 +11,7 @@ import numpy as np
 from ood_jax.algorithms import LogUniform
 from ood_jax.algorithms.core.search import generator_of
 from ood_jax.data import ImageTask
-from ood_jax.data.readers.pixels import to_base64
+from ood_jax.data.readers.images.pixels import to_base64
 from ood_jax.errors import InputError
 from ood_jax.studies.shared.common import kept_plan
 from ood_jax.studies.vision.config import Config

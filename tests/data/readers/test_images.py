@@ -6,8 +6,9 @@ import psutil
 import pytest
 from PIL import Image
 
-from ood_jax.data.readers import pixels
-from ood_jax.data.readers.images import read_image_folder, read_images
+from ood_jax.data.readers.images import pixels
+from ood_jax.data.readers.images.folders import read_image_folder
+from ood_jax.data.readers.images.sources import read_images
 from ood_jax.errors import InputError
 
 

@@ -11,7 +11,8 @@ from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
-from ood_jax.data.readers import depth
+from ood_jax.data import depth
+from ood_jax.data.readers.images import deep_files
 from ood_jax.errors import InputError
 from ood_jax.host_memory import available_memory
 
@@ -61,7 +62,7 @@ def decode(
             ImageOps.exif_transpose(opened, in_place=True)
 
     with Image.open(file) as opened:
-        image = depth.eight_bit(opened, file, white_level, prepare)
+        image = deep_files.eight_bit(opened, file, white_level, prepare)
         image = _opaque(image).convert("L" if grey else "RGB")
     if size is not None:
         top, left = image.height * (1 - crop[0]) / 2, image.width * (1 - crop[1]) / 2
@@ -70,11 +71,11 @@ def decode(
     return np.asarray(image).reshape(image.height, image.width, -1)
 
 
-def peaks(files: Sequence[depth.File], advance: Callable[[int], object]) -> list[int]:
+def peaks(files: Sequence[deep_files.File], advance: Callable[[int], object]) -> list[int]:
     """The largest value of each 16-bit image. A broken file is left for `decode` to report."""
 
-    def read(file: depth.File) -> np.ndarray:
-        return np.array(-1 if (peak := depth.peak(file)) is None else peak)
+    def read(file: deep_files.File) -> np.ndarray:
+        return np.array(-1 if (peak := deep_files.peak(file)) is None else peak)
 
     found = np.full(len(files), -1)
     fill(found, files, read, advance)

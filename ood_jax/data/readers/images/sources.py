@@ -10,7 +10,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ood_jax.data.readers import depth, pixels
+from ood_jax.data import depth
+from ood_jax.data.readers.images import deep_files, pixels
 from ood_jax.digests import file_digest
 from ood_jax.errors import InputError, require_count, some
 from ood_jax.progress import progress_bar
@@ -183,6 +184,23 @@ class GaussianBlobs:
         return _hashes(names, self.count)
 
 
+def read_images(
+    paths: Iterable[str | os.PathLike], image_size: int, *, white_level: int | None = None
+) -> np.ndarray:
+    """Decodes image files to RGB, as uint8 [N, image_size, image_size, 3] in the order given.
+
+    Each is turned upright by its EXIF tag, laid on white where it is transparent, and squashed to
+    a square by antialiased bilinear resizing, as in DomainBed (Gulrajani and Lopez-Paz, 2021).
+
+    All 16-bit files share one scale, from 0 to `white_level`, which is logged. Its default comes
+    from the largest value among them, as in `ImageFiles`, so state it if you read one data set in
+    several calls.
+    """
+    files = ImageFiles.of(paths, image_size, white_level=white_level)
+    log_notes(files.notes)
+    return np.asarray(files)
+
+
 def require_colour_or_grey(x: Any, reader: str = "A backbone") -> None:
     """Refuses inputs that are not uint8 [N, H, W, 3] or [N, H, W, 1]."""
     if x.dtype != np.uint8 or x.ndim != 4 or x.shape[-1] not in (1, 3):
@@ -205,7 +223,7 @@ def _scale(paths: np.ndarray, stated: int | None) -> tuple[int, tuple[str, ...]]
         bar.update()
         try:
             with open(path, "rb", buffering=0) as file:
-                return depth.may_be_deep(file)
+                return deep_files.may_be_deep(file)
         except (OSError, ValueError):  # Reading it says why.
             return False
 

@@ -1,44 +1,37 @@
-"""Image files, and folders of them laid out as DOMAIN/CLASS/image."""
+"""Folders of images, laid out as DOMAIN/CLASS/image or with fewer levels."""
 
 import collections
 import dataclasses
 import os
 import pathlib
+import re
 import unicodedata
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ood_jax.data.dataset import Dataset
-from ood_jax.data.names import SPLITS
-from ood_jax.data.readers.image_sources import ImageFiles, log_notes
+from ood_jax.data.names import SPLIT_WORDS, name_values
+from ood_jax.data.readers.images.sources import ImageFiles
+from ood_jax.data.readers.wilds import wilds_name
 from ood_jax.errors import InputError, some
 
 SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp"}
 SUFFIXES |= {"ppm", "pgm", "pbm", "pnm"}
 SYSTEM_NAMES = {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
-# Folders named 0, 1 and 2 are domains.
-SPLIT_WORDS = {word: code for word, code in SPLITS.items() if not word.isdigit()}
 
 Parts = tuple[str, ...]  # A file's path below the root.
 
 
-def read_images(
-    paths: Iterable[str | os.PathLike], image_size: int, *, white_level: int | None = None
-) -> np.ndarray:
-    """Decodes image files to RGB, as uint8 [N, image_size, image_size, 3] in the order given.
+class Photos(NamedTuple):
+    """x is uint8 [N, H, W, C] or an `ImageFiles`. The others are as in a `Dataset`, if known."""
 
-    Each is turned upright by its EXIF tag, laid on white where it is transparent, and squashed to
-    a square by antialiased bilinear resizing, as in DomainBed (Gulrajani and Lopez-Paz, 2021).
-
-    All 16-bit files share one scale, from 0 to `white_level`, which is logged. Its default comes
-    from the largest value among them, as in `ImageFiles`, so state it if you read one data set in
-    several calls.
-    """
-    files = ImageFiles.of(paths, image_size, white_level=white_level)
-    log_notes(files.notes)
-    return np.asarray(files)
+    x: Any
+    labels: np.ndarray | None = None
+    classes: tuple[str, ...] = ()
+    split: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
 
 
 def read_image_folder(
@@ -92,9 +85,36 @@ def read_image_folder(
     return dataclasses.replace(named, x=images if lazy else np.asarray(images), notes=notes)
 
 
-def list_images(root: pathlib.Path) -> list[Parts]:
-    """The image files at any depth below a folder, in the order of their names."""
-    return [parts for parts in _list_files(root) if _is_image(parts[-1])]
+def read_shallow_folder(source: Any, size: int, white_level: int | None = None) -> Photos | None:
+    """A folder whose images lie mostly in it or one folder down; None for any other source."""
+    if not isinstance(source, str) or not (root := pathlib.Path(source).expanduser()).is_dir():
+        return None
+    listed = [] if wilds_name(root) else _list_files(root)
+    found = [parts for parts in listed if _is_image(parts[-1])]
+    depths = np.bincount([min(len(parts), 3) for parts in found], minlength=4)
+    has_classes = len({parts[1] for parts in found if len(parts) > 2}) > 1  # Not train/images/.
+    if not found or (has_classes and 2 * depths[3] >= len(found)):
+        return None
+    is_flat = 2 * depths[1] > len(found)
+    rows = found if is_flat else [parts for parts in found if len(parts) > 1]
+    files = ImageFiles.of([root.joinpath(*parts) for parts in rows], size, white_level=white_level)
+    notes = files.notes
+    if loose := len(found) - len(rows):
+        notes = (f"Left out {loose:,} images that are in no folder below {root.name}.", *notes)
+    tops = [_composed(parts[0]) for parts in rows]
+    if is_flat or len(set(tops)) == 1:
+        return Photos(files, notes=notes)
+    splits = {top: SPLIT_WORDS.get(re.split(r"[\d_ -]", top.casefold())[0]) for top in set(tops)}
+    if len({*splits.values()} - {None}) < 2:  # A train may be a class.
+        merges: list[str] = []
+        labels, classes = name_values(np.array(tops, object), "folder", merges)
+        return Photos(files, labels, classes, notes=(*notes, *merges))
+    if others := sorted(top for top, code in splits.items() if code is None):
+        raise InputError(
+            f"Some folders of {root} are named like splits, but not {some(others)}. Move those "
+            "away, or rename the others if all are classes."
+        )
+    return Photos(files, split=np.array([splits[top] for top in tops]), notes=notes)
 
 
 def _list_files(root: pathlib.Path) -> list[Parts]:

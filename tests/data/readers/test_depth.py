@@ -12,11 +12,10 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from ood_jax.data.dataset import Dataset
-from ood_jax.data.readers import depth, image_sources
-from ood_jax.data.readers.image_sources import ImageFiles
-from ood_jax.data.readers.images import read_image_folder, read_images
+from ood_jax.data.readers.images import deep_files, sources
+from ood_jax.data.readers.images.folders import read_image_folder, read_shallow_folder
+from ood_jax.data.readers.images.sources import ImageFiles, read_images
 from ood_jax.data.readers.npz import read_npz
-from ood_jax.data.readers.shallow_folders import read_shallow_folder
 from ood_jax.errors import InputError
 
 SIDE = 6
@@ -157,7 +156,7 @@ def test_colour_whose_low_bytes_are_out_of_reach_is_refused(tmp_path, write):
 @pytest.mark.parametrize("mode", ["L", "RGB"])
 def test_eight_bit_files_are_known_by_their_headers_and_keep_their_values(tmp_path, kind, mode):
     Image.new(mode, (SIDE, SIDE), "#111").save(file := io.BytesIO(), kind)
-    assert not depth.may_be_deep(io.BytesIO(file.getvalue()))
+    assert not deep_files.may_be_deep(io.BytesIO(file.getvalue()))
     paths = save(tmp_path, [file.getvalue(), png(images(10)[1])])
     assert ImageFiles.of(paths[:1], SIDE).notes == ()
     assert_array_equal(read_images(paths, SIDE)[0], Image.open(file).convert("RGB"))
@@ -178,7 +177,7 @@ def test_folders_say_their_scale_and_take_a_stated_one(tmp_path, lazy):
 
 
 def test_one_bright_image_anywhere_sets_the_scale_and_the_loss_is_told(tmp_path, monkeypatch):
-    monkeypatch.setattr(image_sources, "_SAMPLE", 2)
+    monkeypatch.setattr(sources, "_SAMPLE", 2)
     for at in range(5):
         contents = [png(images(16 if row == at else 10)[1]) for row in range(5)]
         files = ImageFiles.of(save(tmp_path, contents), SIDE)
