@@ -12,9 +12,12 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from ood_jax.errors import InputError, choose
-from ood_jax.studies import Study, StudyConfig
+from ood_jax.studies import Study, SweepConfig
 from ood_jax.studies.shared.loading import run_file
 from ood_jax.studies.shared.values import convert
+
+# A stored config may list these at these values, though its study has no such field.
+_UNUSED = {"draws": "1", "steps": "None", "eval_every": "1"}
 
 
 def named_configs(study: Study) -> dict[str, ModuleType]:
@@ -24,7 +27,7 @@ def named_configs(study: Study) -> dict[str, ModuleType]:
     return {name: importlib.import_module(f"{package.__name__}.{name}") for name in names}
 
 
-def resolve(study: Study, name: str, overrides: Mapping[str, str]) -> StudyConfig:
+def resolve(study: Study, name: str, overrides: Mapping[str, str]) -> SweepConfig:
     """The checked config. A field that neither sets keeps the study's default."""
     return configured(study.config_type, [*_read(study, name).items(), *overrides.items()])
 
@@ -33,7 +36,11 @@ def configured(config_type: type[Any], given: Iterable[tuple[str, Any]]) -> Any:
     """A config with these fields, as their own types. Of two values for a field, the later wins."""
     types = typing.get_type_hints(config_type)
     fields = [field.name for field in dataclasses.fields(config_type)]
-    values = {choose(field, fields, "config field"): value for field, value in given}
+    values = {
+        choose(field, fields, "config field"): value
+        for field, value in given
+        if field in fields or _UNUSED.get(field) != str(value)
+    }
     return config_type(**{f: convert(f, value, types[f]) for f, value in values.items()})
 
 

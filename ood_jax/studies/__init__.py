@@ -1,7 +1,8 @@
 """Studies: each joins data, learners, a sweep and a report."""
 
 from ood_jax.studies import continual, difficulty, domains, dro, games, linear, rank, vision
-from ood_jax.studies.shared.common import Study, StudyConfig
+from ood_jax.studies.shared.config import StudyConfig, SweepConfig
+from ood_jax.studies.shared.study import Plan, Study
 
 STUDIES: dict[str, Study] = {
     study.STUDY.name: study.STUDY
@@ -11,8 +12,10 @@ STUDIES: dict[str, Study] = {
 
 __all__ = [
     "STUDIES",
+    "Plan",
     "Study",
     "StudyConfig",
+    "SweepConfig",
     "continual",
     "difficulty",
     "domains",

@@ -60,6 +60,8 @@ def config_of(*arguments):
         ("linear --coordinator=nowhere --process_id=0 --process_count=2", "HOST:PORT"),
         ("linear --workdir=/dev/null/results", "Cannot write /dev/null/results"),
         ("linear --workdir=/dev/null/results --dry_run", "Cannot write /dev/null/results"),
+        ("dro --config.draws=5", "Unknown config field 'draws'"),
+        ("difficulty --config.draws=2", "Unknown config field 'draws'"),
         ("report .", "not a workdir"),
         ("report", "takes one workdir"),
     ],

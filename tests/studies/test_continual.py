@@ -174,7 +174,7 @@ def test_a_table_is_scaled_and_gives_the_same_rows_however_it_is_saved(tmp_path)
         ({"classes": "11"}, "the data has 10"),
         ({"augment": "baker"}, "Set epochs too"),
         ({"learners": "sdla"}, "Did you mean 'slda'"),
-        ({"draws": "3"}, "no draws"),
+        ({"draws": "3"}, "Unknown config field 'draws'"),
     ],
 )
 def test_bad_settings_are_refused_before_training(overrides, message):

@@ -150,7 +150,6 @@ def test_held_out_images_change_no_scaling_and_max_images_thins_each_environment
         ({"backbone": "resnet"}, "Unknown backbone"),
         ({"epochs": 0}, "epochs must be"),
         ({"learning_rate": 0.0}, "learning_rate must be"),
-        ({"draws": 2}, "searches nothing"),
     ],
 )
 def test_refusals(fields, message):

@@ -277,7 +277,6 @@ MANY = pd.DataFrame(
         ({"model": "hinge", "loss": "logistic"}, "cannot have"),
         ({"l2": -1}, "l2 must be at least 0"),
         ({"test_fraction": 1}, "test_fraction must"),
-        ({"draws": 5}, "searches nothing"),
     ],
 )
 def test_a_mistake_is_refused_before_any_training(fields, message, tmp_path):

@@ -7,7 +7,7 @@ from toys import TRIALS, assert_each_equals_the_run_alone, points
 
 from ood_jax.analysis import sweep_report, write_report
 from ood_jax.launch.main import main
-from ood_jax.studies.shared import common
+from ood_jax.studies.shared import study
 from ood_jax.sweep import execute, grid, load, sweep
 
 OURS = {"summary.csv", "table.md", "table.tex", "report.html", "plot-metrics.png"}
@@ -96,7 +96,7 @@ def test_a_workdir_that_vanishes_during_training_is_written_again(tmp_path, monk
 
 def test_a_report_that_is_gone_at_the_end_is_an_error(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("ood_jax.launch.runtime.configure", lambda: None)
-    monkeypatch.setattr(common, "write_report", lambda report, workdir: shutil.rmtree(workdir))
+    monkeypatch.setattr(study, "write_report", lambda report, workdir: shutil.rmtree(workdir))
     with pytest.raises(SystemExit, match="2"):
         main([*LINEAR, f"--workdir={tmp_path / 'work'}"])
     shown = capsys.readouterr()

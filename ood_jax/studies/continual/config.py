@@ -8,8 +8,8 @@ from ood_jax.data.tasks.streams import PERMUTATIONS, SCENARIOS
 from ood_jax.errors import InputError, choose, require_number
 from ood_jax.ops.neurons import FEATURES
 from ood_jax.studies.continual.experiment import AUGMENTATIONS
-from ood_jax.studies.shared.common import (
-    StudyConfig,
+from ood_jax.studies.shared.config import (
+    SweepConfig,
     distinct_names,
     listed,
     option,
@@ -51,16 +51,13 @@ _MAX_NEURONS = 10_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(TableFields, StudyConfig):
+class Config(TableFields, SweepConfig):
     """The continual study's settings. The neuron's defaults are the thesis's for MNIST.
 
     In Python, `data` may also be a `Dataset`, a DataFrame or a tuple of arrays `(x, y)`.
     """
 
     seeds: int = option(5, "How many seeds, counting from 0. Each draws its own stream.")
-    draws: int = option(1, "Must be 1: lists of q, b and epsilon are searched instead.")
-    steps: int | None = option(None, "Must be unset: the stream sets a run's length.")  # type: ignore[assignment]
-    eval_every: int = option(1, "Must be 1: every task is evaluated after every task.")
 
     data: Any = option(None, "An .npz, a folder, a table or a TFDS name; by default, mnist.")
     made_up_digits: bool = option(False, "Without data, use made-up digits, not TFDS's mnist.")
@@ -141,11 +138,6 @@ class Config(TableFields, StudyConfig):
 
     def _check_numbers(self) -> None:
         require_counts(self, _COUNTS)
-        if (self.draws, self.steps, self.eval_every) != (1, None, 1):
-            raise InputError(
-                "This study has no draws, steps or eval_every. Set samples_per_task and epochs, or "
-                "give several values of q, b or epsilon."
-            )
         if self.neurons > _MAX_NEURONS:
             raise InputError(f"q, b and epsilon make over {_MAX_NEURONS:,} settings.")
         require_number("learning_rate", self.learning_rate, above=0)

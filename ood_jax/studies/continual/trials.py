@@ -14,7 +14,7 @@ from ood_jax.ops.firing import reaches_all, require_stimuli
 from ood_jax.studies.continual.config import CONTROLS, SWEPT, Config
 from ood_jax.studies.continual.data import load
 from ood_jax.studies.continual.experiment import ContinualExperiment
-from ood_jax.studies.shared.common import Plan, kept_plan
+from ood_jax.studies.shared.study import Plan
 from ood_jax.sweep import SharedData, Trial
 from ood_jax.sweep.plan import require_run_count
 
@@ -25,17 +25,8 @@ _PLAIN = {"nearest_mean": (0.0, 0.0), "threshold": (1.0, 0.5), "background": (-1
 Settings = list[tuple[dict[str, float], Any]]  # Each with its neuron.
 
 
-def trials(config: Config) -> list[Trial]:
-    """One for each learner, value of the swept fields, and setting of a neuron."""
-    return kept_plan(config, _plan).trials
-
-
-def describe(config: Config) -> dict[str, Any]:
-    """The sizes of the data, the swept fields, what the tasks share out, and the data's notes."""
-    return kept_plan(config, _plan).about
-
-
-def _plan(config: Config) -> Plan:
+def plan(config: Config) -> Plan:
+    """A trial for each learner, value of the swept fields, and setting of a neuron."""
     added = _added_controls(config)
     learners = (*config.learners, *added)
     counts = (len(getattr(config, name)) or 1 for name in SWEPT)

@@ -6,15 +6,14 @@ the probes disagree on held-out rows, the harder the task is. See docs/difficult
 
 from ood_jax.studies.difficulty import report, trials
 from ood_jax.studies.difficulty.config import Config
-from ood_jax.studies.shared.common import Study
+from ood_jax.studies.shared.study import Study
 
-STUDY = Study(
+STUDY = Study.from_plan(
     "difficulty",
     "Task difficulty, from probes on a frozen ResNet.",
     Config,
-    trials.trials,
+    trials.plan,
     report.report,
-    trials.describe,
     files=("probes.csv", "intervals.csv"),
 )
 """What `ood-jax difficulty` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""

@@ -4,12 +4,12 @@ import dataclasses
 from typing import Any
 
 from ood_jax.data.floor import MIN_ROWS
-from ood_jax.errors import InputError, choose, require_number
+from ood_jax.errors import choose, require_number
 from ood_jax.pretrained.loading import DEFAULT
 from ood_jax.studies.difficulty.experiment import OPTIMISERS
 from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP
-from ood_jax.studies.shared.common import (
-    StudyConfig,
+from ood_jax.studies.shared.config import (
+    SweepConfig,
     distinct_names,
     option,
     require_counts,
@@ -27,7 +27,7 @@ _COUNTS = {
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(TableFields, StudyConfig):
+class Config(TableFields, SweepConfig):
     """The difficulty study's settings.
 
     In Python, `data` may also be a `Dataset`, a DataFrame or a tuple of arrays `(x, y, env)`,
@@ -35,8 +35,7 @@ class Config(TableFields, StudyConfig):
     """
 
     seeds: int = option(5, "How many seeds, counting from 0.")
-    draws: int = option(1, "Must be 1: nothing is searched.")
-    steps: int | None = option(None, "Updates per probe, in place of epochs.")  # type: ignore[assignment]
+    steps: int | None = option(None, "Updates per probe, in place of epochs.")
     eval_every: int = option(2000, "Steps between records and chances to checkpoint.")
 
     data: Any = option(None, "Images: a folder, a WILDS set, an .npz, a table or a TFDS name.")
@@ -78,7 +77,5 @@ class Config(TableFields, StudyConfig):
             backbone=as_path(self.backbone),
         )
         require_counts(self, _COUNTS)
-        if self.draws != 1:
-            raise InputError(f"This study searches nothing, so draws is 1, not {self.draws}.")
         require_number("learning_rate", self.learning_rate, above=0)
         require_number("weight_decay", self.weight_decay, at_least=0)

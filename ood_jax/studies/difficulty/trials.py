@@ -8,8 +8,9 @@ from ood_jax.studies.difficulty.config import Config
 from ood_jax.studies.difficulty.data import Task, load
 from ood_jax.studies.difficulty.experiment import Environments, FeatureRows, ProbeExperiment
 from ood_jax.studies.shared.backbones import features_of, load_backbone
-from ood_jax.studies.shared.common import evaluation_interval, kept_plan
+from ood_jax.studies.shared.config import evaluation_interval
 from ood_jax.studies.shared.inspection import overview
+from ood_jax.studies.shared.study import Plan
 from ood_jax.sweep import SharedData, Trial
 from ood_jax.sweep.plan import require_run_count
 
@@ -19,14 +20,10 @@ _ROWS_AT_ONCE = 4096
 _VARIANCE_FLOOR = 0.01
 
 
-def trials(config: Config) -> list[Trial]:
+def plan(config: Config) -> Plan:
     """A trial trains all of a task's probes."""
-    return kept_plan(config, _Plan).trials
-
-
-def describe(config: Config) -> dict[str, Any]:
-    """What the report needs to know of the data."""
-    return kept_plan(config, _Plan).about
+    made = _Plan(config)
+    return Plan(made.trials, made.about)
 
 
 class _Plan:

@@ -15,7 +15,7 @@ from ood_jax.studies.domains.methods import ALGORITHMS, Method, resolve_methods
 from ood_jax.studies.domains.selection import RULES
 from ood_jax.studies.domains.sources import RECIPES, load
 from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP
-from ood_jax.studies.shared.common import StudyConfig, distinct_names, listed, option, settle
+from ood_jax.studies.shared.config import StudyConfig, distinct_names, listed, option, settle
 from ood_jax.studies.shared.models import MODELS
 from ood_jax.studies.shared.sources import WHITE_LEVEL_HELP, TableFields, as_source
 

@@ -17,7 +17,7 @@ from ood_jax.pytree import Node
 from ood_jax.studies.domains.config import Config
 from ood_jax.studies.domains.experiment import DomainExperiment
 from ood_jax.studies.shared.backbones import features_of, load_backbone
-from ood_jax.studies.shared.common import evaluation_interval
+from ood_jax.studies.shared.config import evaluation_interval
 from ood_jax.studies.shared.models import build_model, reads_quantities
 from ood_jax.sweep import Experiment, SharedData
 from ood_jax.sweep.experiment import Metrics, Step

@@ -1,5 +1,6 @@
 """The runs that a config's selection rules need."""
 
+import dataclasses
 import functools
 import itertools
 from typing import Any
@@ -18,9 +19,9 @@ from ood_jax.studies.domains.inputs import Inputs
 from ood_jax.studies.domains.methods import Method
 from ood_jax.studies.domains.selection import LEAVE_ONE_OUT, OFFICIAL, HeldOut, Test, also_held_out
 from ood_jax.studies.domains.small import small_groups
-from ood_jax.studies.shared.common import kept_plan
 from ood_jax.studies.shared.inspection import overview
 from ood_jax.studies.shared.sources import source_name
+from ood_jax.studies.shared.study import Plan
 from ood_jax.sweep import SharedData, Trial
 from ood_jax.sweep.plan import require_run_count
 
@@ -29,14 +30,11 @@ MAX_ENVS = 256
 MAX_CELLS = 4096
 
 
-def trials(config: Config) -> list[Trial]:
+def plan(config: Config) -> Plan:
     """Every draw of every method that applies, on each set of held-out environments."""
-    return kept_plan(config, _Plan).trials
-
-
-def describe(config: Config) -> dict[str, Any]:
-    """What the report needs to know of the data and the plan."""
-    return kept_plan(config, _Plan).about
+    config = dataclasses.replace(config)  # A copy that has read nothing yet.
+    made = _Plan(config)
+    return Plan(made.trials, made.about)
 
 
 class _Plan:

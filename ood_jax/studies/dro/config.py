@@ -12,7 +12,7 @@ from ood_jax.errors import InputError, choose, require_count, require_number
 from ood_jax.studies.dro.audit import AUDITS
 from ood_jax.studies.dro.floor import measurable
 from ood_jax.studies.dro.table import GroupedTable, load
-from ood_jax.studies.shared.common import StudyConfig, distinct_names, listed, option, settle
+from ood_jax.studies.shared.config import SweepConfig, distinct_names, listed, option, settle
 from ood_jax.studies.shared.sources import TableFields, as_path
 from ood_jax.studies.shared.values import convert
 
@@ -21,7 +21,7 @@ _AT_LEAST_ZERO = ("l2", "size_adjustment", "epsilon", "max_gap", "tie_tolerance"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(TableFields, StudyConfig):
+class Config(TableFields, SweepConfig):
     """The dro study's settings.
 
     In Python, `data` may also be a DataFrame, `model` a model or a function from the number of
@@ -29,7 +29,6 @@ class Config(TableFields, StudyConfig):
     """
 
     seeds: int = option(2, "How many seeds, counting from 0. Each draws its own split.")
-    draws: int = option(1, "Must be 1: nothing is searched.")
     steps: int = option(2000, "The most rounds.")
     eval_every: int = option(200, "Rounds between records and chances to checkpoint.")
 
@@ -78,8 +77,8 @@ class Config(TableFields, StudyConfig):
         settled |= {name: convert(name, getattr(self, name), float) for name in _AT_LEAST_ZERO}
         settle(self, **settled)
 
-        if self.draws != 1:
-            raise InputError(f"This study searches nothing, so draws is 1, not {self.draws}.")
+        require_count("steps", self.steps)
+        require_count("eval_every", self.eval_every, minimum=0)
         require_count("data_seed", self.data_seed, minimum=0)
         require_count("min_rows", self.min_rows, minimum=0)
         require_number("test_fraction", self.test_fraction, at_least=0, below=1)

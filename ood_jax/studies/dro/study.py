@@ -1,5 +1,7 @@
 """The study, and the same as one function."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,17 +14,21 @@ from ood_jax.studies.dro.config import Config
 from ood_jax.studies.dro.exports import export, first_record, row_weights
 from ood_jax.studies.dro.fitted import FittedModel, fitted_model
 from ood_jax.studies.dro.report import report
-from ood_jax.studies.dro.trials import describe, trials
-from ood_jax.studies.shared.common import Study, for_one_launch
+from ood_jax.studies.dro.trials import plan_of
+from ood_jax.studies.shared.study import Plan, Study, launch
 
-STUDY = Study(
+
+def _plan(config: Config) -> Plan:
+    made = plan_of(config)
+    return Plan([made.trial], made.about, functools.partial(export, config))
+
+
+STUDY = Study.from_plan(
     "dro",
     "Calibrated DRO on a table with groups, and an audit.",
     Config,
-    trials,
+    lambda config: _plan(dataclasses.replace(config)),
     report,
-    describe,
-    export,
     files=(
         "groups.csv",
         "stops.csv",
@@ -66,8 +72,7 @@ def calibrated_dro(
         **settings: Such as `model`, `l2`, `calibration` and `test_fraction`.
     """
     config = Config(data=data, label=label, groups=groups, **settings)  # type: ignore[arg-type]
-    config = for_one_launch(config)  # So that the file is read once.
-    found = STUDY.run(config, workdir, progress=progress)
+    found = launch(STUDY, config, _plan(config), workdir, progress=progress)
     if (record := first_record(found.results)) is None:
         raise InputError("Every run diverged. Look for extreme values in the table, or raise l2.")
     weights = row_weights(config, record)

@@ -15,7 +15,7 @@ from ood_jax.studies.dro.calibration import own_coefficients, rule_of
 from ood_jax.studies.dro.config import Config
 from ood_jax.studies.dro.experiment import CrossFittedExperiment, DROExperiment
 from ood_jax.studies.dro.holdout import Holdout
-from ood_jax.studies.shared.common import evaluation_interval, kept_plan
+from ood_jax.studies.shared.config import evaluation_interval
 from ood_jax.studies.shared.inspection import overview
 from ood_jax.studies.shared.models import build_model
 from ood_jax.studies.shared.sources import source_name
@@ -25,19 +25,9 @@ from ood_jax.sweep import SharedData, Trial
 _NETWORK_PASSES = {"max_evaluations": 300, "round_evaluations": 10}
 
 
-def trials(config: Config) -> list[Trial]:
-    """One trial, which fits ERM and DRO on each seed's split."""
-    return [plan_of(config).trial]
-
-
-def describe(config: Config) -> dict[str, Any]:
-    """What the report needs to know of the data."""
-    return plan_of(config).about
-
-
 def plan_of(config: Config) -> "_Plan":
-    """The config's plan, which is kept with it as its table is."""
-    return kept_plan(config, _Plan)
+    """One trial, which fits ERM and DRO on each seed's split."""
+    return _Plan(config)
 
 
 def make_problem(

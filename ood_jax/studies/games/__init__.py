@@ -7,15 +7,14 @@ report measures their success on held-out objects, and their language. See docs/
 from ood_jax.studies.games import report, trials
 from ood_jax.studies.games.config import Config
 from ood_jax.studies.games.experiment import GameExperiment
-from ood_jax.studies.shared.common import Study
+from ood_jax.studies.shared.study import Study
 
-STUDY = Study(
+STUDY = Study.from_plan(
     "games",
     "Referential games on trees, graphs and images.",
     Config,
-    trials.trials,
+    trials.plan,
     report.report,
-    trials.describe,
 )
 """What `ood-jax games` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 

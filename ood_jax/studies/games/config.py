@@ -11,7 +11,7 @@ from ood_jax.nets.graphs import POOLINGS
 from ood_jax.nets.recurrent import CELLS
 from ood_jax.pretrained.loading import DEFAULT
 from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP
-from ood_jax.studies.shared.common import StudyConfig, listed, option, require_counts, settle
+from ood_jax.studies.shared.config import StudyConfig, listed, option, require_counts, settle
 from ood_jax.studies.shared.sources import WHITE_LEVEL_HELP, TableFields, as_path
 from ood_jax.studies.shared.values import convert
 

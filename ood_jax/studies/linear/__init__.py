@@ -3,7 +3,7 @@
 from ood_jax.studies.linear.config import ALGORITHMS, Config
 from ood_jax.studies.linear.experiment import LinearExperiment, trials
 from ood_jax.studies.linear.report import report
-from ood_jax.studies.shared.common import Study
+from ood_jax.studies.shared.study import Study
 
 STUDY = Study("linear", "The six linear unit tests of invariance.", Config, trials, report)
 """What `ood-jax linear` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""

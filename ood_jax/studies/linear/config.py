@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ood_jax import algorithms
 from ood_jax.data import LINEAR_PROBLEMS, LinearProblem, linear_problem
 from ood_jax.errors import InputError, choose
-from ood_jax.studies.shared.common import StudyConfig, listed, option, settle
+from ood_jax.studies.shared.config import StudyConfig, listed, option, settle
 from ood_jax.studies.shared.loading import learner_class, require_defaults
 from ood_jax.sweep.plan import require_run_count
 

@@ -9,7 +9,7 @@ from ood_jax.algorithms import Learner, LearnerState
 from ood_jax.data import Batch, LinearData
 from ood_jax.errors import InputError
 from ood_jax.studies.linear.config import Config, OwnAlgorithm
-from ood_jax.studies.shared.common import evaluation_interval
+from ood_jax.studies.shared.config import evaluation_interval
 from ood_jax.sweep import Experiment, Trial, repeat
 from ood_jax.sweep.experiment import Metrics, Step
 

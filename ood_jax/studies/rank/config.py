@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ood_jax.errors import InputError, choose
-from ood_jax.studies.shared.common import listed, option, settle
+from ood_jax.studies.shared.config import listed, option, settle
 from ood_jax.studies.shared.values import convert
 
 BY_ACCURACY = "_by_accuracy"

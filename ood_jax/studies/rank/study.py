@@ -7,7 +7,7 @@ from etils import epath
 
 from ood_jax.analysis import Report, write_report
 from ood_jax.errors import InputError
-from ood_jax.studies.shared.common import Study
+from ood_jax.studies.shared.study import Study
 from ood_jax.sweep import Results
 from ood_jax.sweep.identity import Describer
 from ood_jax.sweep.workdir import Workdir

@@ -16,7 +16,7 @@ from ood_jax.data.tables.encoder import fit_features
 from ood_jax.data.tables.table import Reading
 from ood_jax.data.tables.table import Table as ParsedTable
 from ood_jax.errors import InputError
-from ood_jax.studies.shared.common import option
+from ood_jax.studies.shared.config import option
 from ood_jax.studies.shared.sources import TableFields, reading_of
 
 _MAX_ROWS, _MAX_CLASSES = 100, 12

@@ -16,7 +16,7 @@ from ood_jax.data.readers.wilds import wilds_name
 from ood_jax.data.tables import is_table, read_cells
 from ood_jax.data.tables.table import Reading
 from ood_jax.errors import InputError
-from ood_jax.studies.shared.common import option
+from ood_jax.studies.shared.config import option
 from ood_jax.studies.shared.values import convert
 
 WHITE_LEVEL_HELP = "White in 16-bit images, such as 4095; by default, found from the data."

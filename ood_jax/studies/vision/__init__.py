@@ -4,18 +4,17 @@ A run trains one network, with or without NFM, on one variant of a task whose te
 things in ways that training never showed. See docs/vision.md.
 """
 
-from ood_jax.studies.shared.common import Study
+from ood_jax.studies.shared.study import Study
 from ood_jax.studies.vision import report, trials
 from ood_jax.studies.vision.config import MODELS, Config
 from ood_jax.studies.vision.experiment import VisionExperiment
 
-STUDY = Study(
+STUDY = Study.from_plan(
     "vision",
     "Neural Function Modules on four image benchmarks.",
     Config,
-    trials.trials,
+    trials.plan,
     report.report,
-    trials.describe,
     files=("baselines.csv",),
 )
 """What `ood-jax vision` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""

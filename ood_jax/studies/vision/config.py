@@ -10,7 +10,7 @@ from ood_jax.data.tasks.clevr import OBJECTS
 from ood_jax.data.tasks.mnist import MAX_DIGITS
 from ood_jax.data.tasks.synbols import SYNBOLS_KINDS, SYNBOLS_SPLITS
 from ood_jax.errors import InputError, choose, require_number
-from ood_jax.studies.shared.common import StudyConfig, listed, option, require_counts, settle
+from ood_jax.studies.shared.config import StudyConfig, listed, option, require_counts, settle
 from ood_jax.studies.shared.sources import as_path
 
 NFM = "_nfm"

@@ -14,7 +14,7 @@ from ood_jax.studies.games.data import symbolic
 from ood_jax.studies.games.data.visual import Visual
 from ood_jax.studies.games.experiment import GameExperiment
 from ood_jax.studies.games.trials.agents import build_game, name_of
-from ood_jax.studies.shared.common import Plan, kept_plan
+from ood_jax.studies.shared.study import Plan
 from ood_jax.sweep import Trial
 from ood_jax.sweep.experiment import key_shape, shapes_of
 from ood_jax.sweep.plan import require_run_count
@@ -24,17 +24,8 @@ _FACTOR = LogUniform(-1, 1)  # Of the given rate, and in its square root of the 
 _EVALUATIONS = 10
 
 
-def trials(config: Config) -> list[Trial]:
-    """One for each encoder, combination of the swept fields, and draw."""
-    return kept_plan(config, _plan).trials
-
-
-def describe(config: Config) -> dict[str, Any]:
-    """The sizes of the splits and of the agents, the swept fields, and the data's notes."""
-    return kept_plan(config, _plan).about
-
-
-def _plan(config: Config) -> Plan:
+def plan(config: Config) -> Plan:
+    """A trial for each encoder, combination of the swept fields, and draw."""
     counts = [len(getattr(config, name)) for name in ("encoders", *SWEPT)]
     require_run_count(math.prod(counts) * config.draws, config.seeds)
     names = [*map(name_of, config.encoders)]

@@ -13,7 +13,7 @@ from ood_jax.algorithms.core.search import generator_of
 from ood_jax.data import ImageTask
 from ood_jax.data.readers.images.pixels import to_base64
 from ood_jax.errors import InputError
-from ood_jax.studies.shared.common import kept_plan
+from ood_jax.studies.shared.study import Plan
 from ood_jax.studies.vision.config import Config
 from ood_jax.studies.vision.data import Task, load
 from ood_jax.studies.vision.experiment import VisionExperiment, inputs
@@ -35,10 +35,14 @@ class _Plan:
     models: dict[str, nn.Module]
 
 
-def trials(config: Config) -> list[Trial]:
-    """One for each variant, model and draw."""
+def plan(config: Config) -> Plan:
+    """A trial for each variant, model and draw."""
     require_run_count(len(config.variants) * len(config.models) * config.draws, config.seeds)
-    plan = kept_plan(config, _plan)
+    made = _plan(config)
+    return Plan(_trials(config, made), lambda: _describe(config, made))
+
+
+def _trials(config: Config, plan: _Plan) -> list[Trial]:
     return [
         Trial(
             _experiment(config, name, model, len(plan.shapes[variant].train), draw),
@@ -51,9 +55,8 @@ def trials(config: Config) -> list[Trial]:
     ]
 
 
-def describe(config: Config) -> dict[str, Any]:
+def _describe(config: Config, plan: _Plan) -> dict[str, Any]:
     """The sizes of the data and the models, the data's notes, and sample images."""
-    plan = kept_plan(config, _plan)
     return {
         "images": {
             variant: [len(task.train), len(task.validation), len(task.test)]

@@ -1,0 +1,183 @@
+"""A study, and the course of one launch: plan, sweep, report and export."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+from etils import epath
+
+from ood_jax import sweep
+from ood_jax.analysis import Report, write_report
+from ood_jax.studies.shared.config import SweepConfig
+from ood_jax.sweep.outputs import write_outputs
+from ood_jax.sweep.workdir import Workdir
+
+_LOGGER = logging.getLogger(__name__)
+
+
+class Plan(NamedTuple):
+    """What a study makes of a config, with one pass over its data.
+
+    Attributes:
+        trials: What to run.
+        about: What the report needs to know of the data, as a record or a dict. If that is slow
+            to work out, a function that gives it, which a dry run does not call.
+        export: From the results, the text of further files by name.
+    """
+
+    trials: list[sweep.Trial]
+    about: Any = None
+    export: Callable[[sweep.Results], dict[str, str]] = lambda results: {}
+
+    def describe(self) -> Any:
+        """`about` as a workdir stores it: a dict as it is, and a record as nested dicts."""
+        about = self.about() if callable(self.about) else self.about
+        return about if isinstance(about, dict) else _plain(about)
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """A study: what to run for a config, and what to say of the results.
+
+    `describe` gives what the report needs to know of the data, which it finds in `about["data"]`.
+    `export` gives the text of further files by name, and may read the data as a report may not.
+    `files` names those and its own CSV files, so that a folder which already has them is refused.
+    """
+
+    name: str
+    description: str
+    config_type: type[Any]
+    trials: Callable[[Any], list[sweep.Trial]]
+    report: Callable[[sweep.Results], Report]
+    describe: Callable[[Any], dict[str, Any]] | None = None
+    export: Callable[[Any, sweep.Results], dict[str, str]] | None = None
+    files: tuple[str, ...] = ()
+    # No argument of the constructor, so that `dataclasses.replace` may change `trials`.
+    _planner: Callable[[Any], Plan] | None = dataclasses.field(default=None, init=False, repr=False)
+
+    @classmethod
+    def from_plan(
+        cls,
+        name: str,
+        description: str,
+        config_type: type[Any],
+        plan: Callable[[Any], Plan],
+        report: Callable[[sweep.Results], Report],
+        files: tuple[str, ...] = (),
+    ) -> Self:
+        """A study whose trials, description and exports come from one `Plan` in each launch."""
+        study = cls(
+            name,
+            description,
+            config_type,
+            trials=lambda config: plan(config).trials,
+            report=report,
+            describe=lambda config: plan(config).describe(),
+            export=lambda config, results: plan(config).export(results),
+            files=files,
+        )
+        object.__setattr__(study, "_planner", plan)
+        return study
+
+    def run(
+        self,
+        config: SweepConfig,
+        workdir: epath.PathLike | None = None,
+        *,
+        shard: tuple[int, int] = (0, 1),
+        progress: bool = True,
+        reuse_stale: bool = False,
+    ) -> Report:
+        """Trains the runs that the workdir lacks, and writes the report there.
+
+        The data is read anew in every call. The other arguments are those of `sweep.sweep`.
+        """
+        options = {"shard": shard, "progress": progress, "reuse_stale": reuse_stale}
+        return launch(self, config, self._plan(config), workdir, **options)
+
+    def dry_run(
+        self,
+        config: SweepConfig,
+        workdir: epath.PathLike | None = None,
+        *,
+        shard: tuple[int, int] = (0, 1),
+        reuse_stale: bool = False,
+    ) -> str:
+        """Says what `run` would train and compile, and the memory that it would need."""
+        return sweep.dry_run(
+            self.trials(config),
+            seeds=config.seeds,
+            chunk_size=config.chunk_size,
+            memory_gb=config.memory_gb,
+            workdir=workdir,
+            shard=shard,
+            reuse_stale=reuse_stale,
+        )
+
+    def about(self, config: Any) -> dict[str, Any]:
+        """What a workdir keeps of the config and its data."""
+        return _about(self, config, self.describe(config) if self.describe else None)
+
+    def _plan(self, config: Any) -> Plan:
+        if self._planner:
+            return self._planner(config)
+        return Plan(
+            self.trials(config),
+            self.describe(config) if self.describe else None,
+            lambda results: self.export(config, results) if self.export else {},
+        )
+
+
+def launch(
+    study: Study, config: SweepConfig, plan: Plan, workdir: epath.PathLike | None, **options: Any
+) -> Report:
+    """`Study.run`, once the config's plan is made. `options` are those of `sweep.sweep`."""
+    results = sweep.sweep(
+        plan.trials,
+        seeds=config.seeds,
+        chunk_size=config.chunk_size,
+        memory_gb=config.memory_gb,
+        checkpoint_seconds=config.checkpoint_seconds,
+        workdir=workdir,
+        about=_about(study, config, plan.describe()),
+        **options,
+    )
+    report = study.report(results)
+    if workdir is None or jax.process_index() != 0:
+        return report
+    folder = Workdir(workdir)
+    if not folder.describes(results):
+        _LOGGER.warning(
+            "Another launch has taken over %s, or it was removed, so this report is not there.",
+            workdir,
+        )
+        return report
+    write_report(report, workdir)
+    # The last shard may have ended meanwhile, and its report must not lose to this one.
+    if results.missing:
+        latest = dataclasses.replace(sweep.load(workdir), effort=results.effort)
+        if not latest.missing and latest.trials == results.trials:
+            report = study.report(latest)
+            write_report(report, workdir)
+    if exported := plan.export(report.results):
+        write_outputs(folder.path, exported)
+    return report
+
+
+def _about(study: Study, config: Any, data: Any) -> dict[str, Any]:
+    settings = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    about = {"study": study.name, "study_files": study.files, "config": settings}
+    return about if data is None else about | {"data": data}
+
+
+def _plain(value: Any) -> Any:
+    """The value, with a dict in place of each dataclass and named tuple."""
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    return type(value)(map(_plain, value)) if isinstance(value, list | tuple) else value
