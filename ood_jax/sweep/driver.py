@@ -23,8 +23,9 @@ from ood_jax.sweep.experiment import Data
 from ood_jax.sweep.hosts import exchange_records, pool_accepted
 from ood_jax.sweep.identity import Describer
 from ood_jax.sweep.memory import Fitter, bytes_needed, format_bytes
-from ood_jax.sweep.plan import Experiments, Family, Plan, Work
+from ood_jax.sweep.plan import Family, Plan, Work
 from ood_jax.sweep.records import Results
+from ood_jax.sweep.trials import Experiments
 from ood_jax.sweep.workdir import Workdir
 
 _LOGGER = logging.getLogger(__name__)
@@ -108,7 +109,7 @@ def sweep(
             jobs = fitter.jobs(work, progress)
         compile_seconds = time.perf_counter() - began
         # Only now, so that a sweep that is refused leaves the last one's report in place.
-        folder.claim(plan.trials, plan.seeds, description)
+        manifest = folder.claim(plan.trials, plan.seeds, description)
 
         with progress_bar("Training", runs, "runs", progress) as bar, _Stop() as stop:
             executor = Executor(
@@ -120,10 +121,10 @@ def sweep(
             )
             effort = dataclasses.replace(executor.run(jobs), compile_seconds=compile_seconds)
 
-        folder.restore()
+        folder.restore(manifest)
         _catch_up(plan, folder)
         checkpoints.delete_outdated(folder.records)
-        results = folder.results(plan.trials, plan.seeds, description)
+        results = folder.results(manifest)
     results = dataclasses.replace(results, effort=effort)
     if stop.signal_number:
         raise Interrupted(results, stop.signal_number)

@@ -1,6 +1,5 @@
 """Sorts trials by what they share: a compiled program, and data."""
 
-import collections
 import contextlib
 import dataclasses
 import functools
@@ -29,16 +28,12 @@ from ood_jax.sweep.identity import Describer, digest, jax_settings, run_id
 from ood_jax.sweep.records import PlannedTrial
 from ood_jax.sweep.signature import flatten, stack
 from ood_jax.sweep.traces import Code, trace
-from ood_jax.sweep.trials import Function, Trial, grid
+from ood_jax.sweep.trials import Experiments, Trial, as_seeds, as_trials
 
-MAX_RUNS = 5_000_000
 MAX_STEPS = 2**31 - 1
 MAX_EVALUATIONS = 100_000
-MAX_SEED = 2**32 - 1
 _MAX_CHECKED = 2**24
 _SWEEP, _SWEEP_NUMBERS = jax.make_user_context(None), itertools.count()
-
-Experiments = Experiment | Function | Trial | Iterable[Experiment | Function | Trial]
 
 
 @dataclasses.dataclass(eq=False)
@@ -125,8 +120,8 @@ class Plan:
         data: Data,
         progress: bool = False,
     ) -> None:
-        trials = _as_trials(experiments)
-        self.seeds = _as_seeds(seeds, len(trials))
+        trials = as_trials(experiments)
+        self.seeds = as_seeds(seeds, len(trials))
         self._families: dict[Any, Family] = {}
         self._sources: dict[Any, Source] = {}
         self._sources_by_object: dict[int, Source] = {}
@@ -266,37 +261,3 @@ def _require_usable_length(experiment: Experiment) -> None:
         raise InputError(f"steps must be at most {MAX_STEPS:,}, not {steps:,}.")
     if every and steps > every * MAX_EVALUATIONS:
         raise InputError(f"A run may have {MAX_EVALUATIONS:,} evaluations. Raise eval_every.")
-
-
-def _as_trials(experiments: Experiments) -> list[Trial]:
-    listed = experiments if isinstance(experiments, Iterable) else [experiments]
-    trials = [item if isinstance(item, Trial) else grid(item)[0] for item in listed]
-    if not trials:
-        raise InputError("There is nothing to run: the list of experiments is empty.")
-    for trial in trials:
-        if not isinstance(trial.experiment, Experiment):
-            raise InputError(f"A Trial needs an Experiment, not {trial.experiment!r}; see `grid`.")
-    return trials
-
-
-def require_run_count(trials: int, seeds: int) -> None:
-    """Refuses a sweep whose records would not fit in a host's memory."""
-    if trials * seeds > MAX_RUNS:
-        raise InputError(
-            f"{trials:,} settings by {seeds:,} seeds make {trials * seeds:,} runs; the limit for "
-            f"one sweep is {MAX_RUNS:,}."
-        )
-
-
-def _as_seeds(seeds: Any, trials: int) -> list[int]:
-    if not np.iterable(seeds):
-        require_count("seeds", seeds)
-        seeds = range(seeds)
-    seeds = seeds if isinstance(seeds, range) else np.asarray(list(seeds)).tolist()
-    require_count("The number of seeds", len(seeds))
-    require_run_count(trials, len(seeds))
-    for seed, count in collections.Counter(seeds).items():
-        require_count("A seed", seed, minimum=0)
-        if seed > MAX_SEED or count > 1:
-            raise InputError(f"Seeds must be distinct and at most {MAX_SEED}; {seed} is not.")
-    return list(seeds)

@@ -16,9 +16,10 @@ from ood_jax.sweep.workdir import Workdir
 
 def acceptable(plan: Plan, folder: Workdir, checkpoints: Checkpoints) -> dict[str, list[str]]:
     """For each trial, the stale trials that can stand in for it. The last launch's come first."""
-    manifest = folder.read_manifest() or {}
-    last = [trial["id"] for trial in manifest.get("trials", ())]
-    last += [stale for listed in manifest.get("accepted", {}).values() for stale in listed]
+    last = []
+    if manifest := folder.read_manifest():
+        last = [trial.id for trial in manifest.trials]
+        last += [stale for listed in manifest.accepted.values() for stale in listed]
     places = {trial_id: place for place, trial_id in enumerate(last)}
     finished = _by_settings({key: settings_id(o.config) for key, o in folder.others.items()})
     saved = _by_settings(checkpoints.settings)

@@ -1,5 +1,6 @@
 """What a sweep is asked to run."""
 
+import collections
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Mapping
@@ -10,11 +11,13 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from ood_jax.errors import InputError, choose
+from ood_jax.errors import InputError, choose, require_count
 from ood_jax.pytree import fields_of
 from ood_jax.sweep.experiment import Data, Experiment, Metrics, RunData, State, Step
 
 MAX_TRIALS = 1_000_000
+MAX_RUNS = 5_000_000
+MAX_SEED = 2**32 - 1
 
 Function = Callable[..., Any]
 
@@ -37,6 +40,9 @@ class Trial:
     def __post_init__(self) -> None:
         if callable(self.data) and not isinstance(self.data, RunData):
             object.__setattr__(self, "data", RunData(self.data))
+
+
+Experiments = Experiment | Function | Trial | Iterable[Experiment | Function | Trial]
 
 
 class FunctionExperiment(Experiment):
@@ -89,6 +95,42 @@ def grid(base: Experiment | Function, /, **axes: Iterable[Any]) -> list[Trial]:
         )
         for point in itertools.product(*columns)
     ]
+
+
+def as_trials(experiments: Experiments) -> list[Trial]:
+    """What `sweep` was given to run, as a list of trials."""
+    listed = experiments if isinstance(experiments, Iterable) else [experiments]
+    trials = [item if isinstance(item, Trial) else grid(item)[0] for item in listed]
+    if not trials:
+        raise InputError("There is nothing to run: the list of experiments is empty.")
+    for trial in trials:
+        if not isinstance(trial.experiment, Experiment):
+            raise InputError(f"A Trial needs an Experiment, not {trial.experiment!r}; see `grid`.")
+    return trials
+
+
+def require_run_count(trials: int, seeds: int) -> None:
+    """Refuses a sweep whose records would not fit in a host's memory."""
+    if trials * seeds > MAX_RUNS:
+        raise InputError(
+            f"{trials:,} settings by {seeds:,} seeds make {trials * seeds:,} runs; the limit for "
+            f"one sweep is {MAX_RUNS:,}."
+        )
+
+
+def as_seeds(seeds: Any, trials: int) -> list[int]:
+    """A number of seeds or the seeds themselves, as a list, for a sweep of this many trials."""
+    if not np.iterable(seeds):
+        require_count("seeds", seeds)
+        seeds = range(seeds)
+    seeds = seeds if isinstance(seeds, range) else np.asarray(list(seeds)).tolist()
+    require_count("The number of seeds", len(seeds))
+    require_run_count(trials, len(seeds))
+    for seed, count in collections.Counter(seeds).items():
+        require_count("A seed", seed, minimum=0)
+        if seed > MAX_SEED or count > 1:
+            raise InputError(f"Seeds must be distinct and at most {MAX_SEED}; {seed} is not.")
+    return list(seeds)
 
 
 def _axis(name: str, values: Iterable[Any], is_static: bool) -> list[tuple[str, Any, Any]]:

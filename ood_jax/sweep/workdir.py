@@ -46,21 +46,33 @@ def _files(about: Any) -> tuple[str, ...]:
     return *_REPORT_FILES, *(about.get("study_files", ()) if isinstance(about, dict) else ())
 
 
-def _covers(manifest: dict[str, Any], earlier: dict[str, Any]) -> bool:
-    """Whether a launch asks for all the runs that an earlier one had."""
-    ids, earlier_ids = ({trial["id"] for trial in one["trials"]} for one in (manifest, earlier))
-    is_same_code = manifest.get("accepted") == earlier.get("accepted")
-    return is_same_code and earlier_ids <= ids and set(earlier["seeds"]) <= set(manifest["seeds"])
-
-
-def _to_text(manifest: dict[str, Any]) -> str:
-    return json.dumps(manifest, indent=1) + "\n"
-
-
 def to_line(record: Record) -> str:
     """A record as a line of JSON."""
     content = {"format_version": FORMAT_VERSION, **record._asdict()}
     return json.dumps(content, separators=(",", ":"), allow_nan=False) + "\n"
+
+
+class Manifest(NamedTuple):
+    """What a launch asked for, as config.json holds it. `accepted` is that of its `Workdir`."""
+
+    about: dict[str, Any]
+    seeds: list[int]
+    trials: list[PlannedTrial]
+    accepted: dict[str, list[str]]
+
+    def covers(self, earlier: "Manifest") -> bool:
+        """Whether it asks for all the runs that an earlier launch had."""
+        has_trials = {trial.id for trial in earlier.trials} <= {trial.id for trial in self.trials}
+        return (
+            has_trials and {*earlier.seeds} <= {*self.seeds} and self.accepted == earlier.accepted
+        )
+
+    def write(self, folder: epath.Path) -> None:
+        content = {"format_version": FORMAT_VERSION, **self._asdict()}
+        content["trials"] = [trial._asdict() for trial in self.trials]
+        if not self.accepted:
+            del content["accepted"]
+        write_atomically(folder / "config.json", json.dumps(content, indent=1) + "\n")
 
 
 class OtherTrial(NamedTuple):
@@ -87,49 +99,49 @@ class Workdir:
         self.accepted: dict[str, list[str]] = {}
         self._read_files: set[str] = set()
         self._shared: dict[str, Any] = {}
-        self._claimed = ""
 
-    def read_manifest(self) -> dict[str, Any] | None:
+    def read_manifest(self) -> Manifest | None:
         """The contents of config.json, if it is there and is ours."""
         path = self.path / "config.json"
         try:
-            manifest = json.loads(path.read_bytes())
+            content = json.loads(path.read_bytes())
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error}") from error
-        if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
+        if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
             return None
-        require_known_format(manifest, path)
-        return manifest if "trials" in manifest else None
+        require_known_format(content, path)
+        try:
+            trials = [PlannedTrial(**trial) for trial in content["trials"]]
+            return Manifest(content["about"], content["seeds"], trials, content.get("accepted", {}))
+        except (KeyError, TypeError):
+            return None
 
-    def claim(self, trials: list[PlannedTrial], seeds: list[int], about: dict[str, Any]) -> None:
+    def claim(
+        self, trials: list[PlannedTrial], seeds: list[int], about: dict[str, Any]
+    ) -> Manifest:
         """Makes this sweep the one that the workdir describes. Earlier runs stay."""
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            "about": about,
-            "seeds": seeds,
-            "trials": [trial._asdict() for trial in trials],
-        } | ({"accepted": self.accepted} if self.accepted else {})
+        manifest = Manifest(about, seeds, trials, self.accepted)
         with writing(self.path):
             was_there = (self.path / "config.json").exists()
             if (earlier := self.check(about)) is None and was_there:
                 set_aside(self.path, ["config.json"])
         if earlier != manifest:
             kept = None
-            if earlier and not _covers(manifest, earlier):
+            if earlier and not manifest.covers(earlier):
                 kept = self._keep_launch(earlier)
             # They describe other runs, and this sweep may be killed before it replaces them.
-            remove_outputs(self.path, _files(earlier["about"]) if earlier else (), kept)
-        self._claimed = _to_text(manifest)
-        write_atomically(self.path / "config.json", self._claimed)
+            remove_outputs(self.path, _files(earlier.about) if earlier else (), kept)
+        manifest.write(self.path)
+        return manifest
 
-    def restore(self) -> None:
+    def restore(self, manifest: Manifest) -> None:
         """Writes again what has vanished of this sweep's files since it began."""
         has_manifest = (self.path / "config.json").exists()
         has_runs = self._read_files <= {path.name for path in self._run_files()}
         if not has_manifest:
-            write_atomically(self.path / "config.json", self._claimed)
+            manifest.write(self.path)
         if not has_runs and self.records:
             self.add([*self.records.values()])
         if not (has_manifest and has_runs):
@@ -142,17 +154,17 @@ class Workdir:
         folders = matching(self.path / "launches", "*")
         return sorted((f for f in folders if f.name.isdecimal()), key=lambda f: int(f.name))
 
-    def _keep_launch(self, manifest: dict[str, Any]) -> epath.Path:
+    def _keep_launch(self, manifest: Manifest) -> epath.Path:
         """The folder of an earlier launch, which is made unless the launch is there already."""
         earlier = self.launches()
         for folder in earlier:
             if Workdir(folder).read_manifest() == manifest:
                 return folder
         folder = self.path / "launches" / str(int(earlier[-1].name) + 1 if earlier else 1)
-        write_atomically(folder / "config.json", _to_text(manifest))
+        manifest.write(folder)
         return folder
 
-    def check(self, about: Any = None) -> dict[str, Any] | None:
+    def check(self, about: Any = None) -> Manifest | None:
         """Refuses a folder that cannot be made, or has files to lose. Returns its manifest."""
         with writing(self.path):
             if "://" not in str(self.path):
@@ -238,15 +250,15 @@ class Workdir:
                     found[run] = record
         return found
 
-    def results(self, trials: list[PlannedTrial], seeds: list[int], about: Any) -> Results:
-        """These runs, as far as they have been read."""
-        return Results(trials, seeds, self.finished((t.id for t in trials), seeds), about)
+    def results(self, manifest: Manifest) -> Results:
+        """A launch's runs, as far as they have been read."""
+        records = self.finished((trial.id for trial in manifest.trials), manifest.seeds)
+        return Results(manifest.trials, manifest.seeds, records, manifest.about)
 
     def describes(self, results: Results) -> bool:
         """Whether the last launch here asked for these runs."""
-        manifest = self.read_manifest() or {}
-        asked = manifest.get("trials"), manifest.get("seeds")
-        return asked == ([trial._asdict() for trial in results.trials], results.seeds)
+        last = self.read_manifest()
+        return last is not None and (last.trials, last.seeds) == (results.trials, results.seeds)
 
     def _run_files(self) -> list[epath.Path]:
         return matching(self.path / "runs", "*.jsonl")
@@ -298,7 +310,6 @@ def load(workdir: epath.PathLike, launch: int | None = None) -> Results:
         if manifest is None:
             numbers = ", ".join(path.name for path in folder.launches()) or "none"
             raise InputError(f"{folder.path} has no earlier launch {launch}. It has: {numbers}.")
-    trials = [PlannedTrial(**trial) for trial in manifest["trials"]]
-    folder.accept(manifest.get("accepted", {}))
-    folder.refresh(trial.id for trial in trials)
-    return folder.results(trials, manifest["seeds"], manifest["about"])
+    folder.accept(manifest.accepted)
+    folder.refresh(trial.id for trial in manifest.trials)
+    return folder.results(manifest)

@@ -16,7 +16,7 @@ from ood_jax.studies.continual.data import load
 from ood_jax.studies.continual.experiment import ContinualExperiment
 from ood_jax.studies.shared.study import Plan
 from ood_jax.sweep import SharedData, Trial
-from ood_jax.sweep.plan import require_run_count
+from ood_jax.sweep.trials import require_run_count
 
 _USUAL_TASKS, _THESIS_SAMPLES, _MAX_LDA_INPUTS = 5, 96, 30_000
 # The side of a threshold that is a feature. The thesis's neuron marks grey levels 0 to 4 alike.

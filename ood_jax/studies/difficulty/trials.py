@@ -12,7 +12,7 @@ from ood_jax.studies.shared.config import evaluation_interval
 from ood_jax.studies.shared.inspection import overview
 from ood_jax.studies.shared.study import Plan
 from ood_jax.sweep import SharedData, Trial
-from ood_jax.sweep.plan import require_run_count
+from ood_jax.sweep.trials import require_run_count
 
 _ROWS_AT_ONCE = 4096
 # The least variance that a feature is scaled by, as a share of its stage's mean variance. One that

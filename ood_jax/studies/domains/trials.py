@@ -23,7 +23,7 @@ from ood_jax.studies.shared.inspection import overview
 from ood_jax.studies.shared.sources import source_name
 from ood_jax.studies.shared.study import Plan
 from ood_jax.sweep import SharedData, Trial
-from ood_jax.sweep.plan import require_run_count
+from ood_jax.sweep.trials import require_run_count
 
 MAX_ENVS = 256
 # Every evaluation records each group of each environment.

@@ -12,7 +12,7 @@ from ood_jax.data import LINEAR_PROBLEMS, LinearProblem, linear_problem
 from ood_jax.errors import InputError, choose
 from ood_jax.studies.shared.config import StudyConfig, listed, option, settle
 from ood_jax.studies.shared.loading import learner_class, require_defaults
-from ood_jax.sweep.plan import require_run_count
+from ood_jax.sweep.trials import require_run_count
 
 _IRM: dict[str, Any] = {"form": "scale_offset", "irm_weight": 0.9}
 _IB: dict[str, Any] = {"on": "outputs", "ib_weight": 0.1}

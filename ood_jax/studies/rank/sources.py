@@ -57,16 +57,16 @@ def workdir_table(
     if missing := sweep.load(path).missing:
         notes.append(f"{path} is incomplete: {missing:,} of its runs are missing.")
     if not (folder.path / file).exists():
-        return manifest["about"], None
+        return manifest.about, None
     with epath.Path(folder.path / file).open("rb") as stream:
-        return manifest["about"], pd.read_csv(stream, dtype=str, keep_default_na=False)
+        return manifest.about, pd.read_csv(stream, dtype=str, keep_default_na=False)
 
 
 def stale_runs(config: Config) -> int:
     """How many of the runs in the config's workdirs were accepted from other code."""
     sources = (_named(given)[1] for given in (*config.results, *config.difficulty))
     folders = (Workdir(source) for source in sources if isinstance(source, str))
-    accepting = (f for f in folders if f.path.is_dir() and "accepted" in (f.read_manifest() or {}))
+    accepting = (f for f in folders if f.path.is_dir() and (m := f.read_manifest()) and m.accepted)
     return sum(sweep.load(folder.path).stale for folder in accepting)
 
 

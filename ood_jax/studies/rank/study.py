@@ -49,7 +49,7 @@ class RankStudy(Study):
 
     def _about(self, config: Any, workdir: epath.PathLike | None) -> dict[str, Any]:
         about = Describer()(self.about(config))
-        if workdir is not None and (Workdir(workdir).check(about) or {}).get("trials"):
+        if workdir is not None and (last := Workdir(workdir).check(about)) and last.trials:
             raise InputError(
                 f"{workdir} holds a sweep, whose report would be lost. Give it as results, and "
                 "choose another workdir."

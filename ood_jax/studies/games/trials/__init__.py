@@ -17,7 +17,7 @@ from ood_jax.studies.games.trials.agents import build_game, name_of
 from ood_jax.studies.shared.study import Plan
 from ood_jax.sweep import Trial
 from ood_jax.sweep.experiment import key_shape, shapes_of
-from ood_jax.sweep.plan import require_run_count
+from ood_jax.sweep.trials import require_run_count
 
 NOT_USED = "none"
 _FACTOR = LogUniform(-1, 1)  # Of the given rate, and in its square root of the temperature.

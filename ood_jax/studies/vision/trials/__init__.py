@@ -20,7 +20,7 @@ from ood_jax.studies.vision.experiment import VisionExperiment, inputs
 from ood_jax.studies.vision.trials import models
 from ood_jax.sweep import Trial
 from ood_jax.sweep.experiment import key_shape
-from ood_jax.sweep.plan import require_run_count
+from ood_jax.sweep.trials import require_run_count
 
 SEARCH_SPACE = {"learning_rate": LogUniform(-4, -2), "decoupled_weight_decay": LogUniform(-6, -1)}
 _EVALUATIONS = 25
