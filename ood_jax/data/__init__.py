@@ -1,4 +1,10 @@
-"""Datasets and their readers, splits and samplers, and generators that turn a key into data."""
+"""Datasets and their readers, splits and samplers, and generators that turn a key into data.
+
+The top level is what all data has in common. A `Dataset` lies on the host, `Rows` are its arrays
+on the device, a `Splitter` gives each row a part, and a `Sampler` draws a `Batch`. `tables` and
+`readers` make a `Dataset` from files, and `tasks` generates data. The top level imports none of
+those three, except here.
+"""
 
 from ood_jax.data.batch import Batch, GroupedRows, stack_environments
 from ood_jax.data.dataset import Dataset, Official

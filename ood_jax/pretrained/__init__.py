@@ -1,4 +1,8 @@
-"""Published ResNets: weights, cached features and fine-tuning. See docs/pretrained.md."""
+"""Published ResNets: weights, cached features and fine-tuning. See docs/pretrained.md.
+
+`load_resnet` finds a network's files and fits their tensors to a `Backbone`. `extract_features`
+runs a backbone over many images, and keeps the result on disk. `FineTuned` trains one.
+"""
 
 from ood_jax.pretrained.backbone import Backbone, FineTuned
 from ood_jax.pretrained.features import Features, extract_features

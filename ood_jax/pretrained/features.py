@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import importlib.metadata
 import os
 import pathlib
 import time
@@ -16,8 +15,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ood_jax.data import depth
 from ood_jax.data.readers.images import pixels
 from ood_jax.data.readers.images.sources import GaussianBlobs, ImageArray, ImageFiles, log_notes
-from ood_jax.digests import array_bytes, program_digest, source_digest, trace_afresh
+from ood_jax.digests import array_bytes, program_digest, trace_afresh
 from ood_jax.errors import InputError, require_count
+from ood_jax.files import cache_home
 from ood_jax.pretrained.backbone import Backbone
 from ood_jax.pretrained.store import Store
 from ood_jax.progress import progress_bar
@@ -78,7 +78,8 @@ def extract_features(
             An array of uint16 is first scaled to uint8 in memory.
         image_size: The side that they are squashed to: by default an `ImageFiles`' own, or 224.
         white_level: The value that is white in 16-bit images, as in `ImageFiles`.
-        cache: A folder; by default, ood_jax_features under XDG_CACHE_HOME or ~/.cache.
+        cache: A folder; by default, ood_jax/features under XDG_CACHE_HOME or ~/.cache. Features
+            that were not used lately are deleted to keep it within `$OOD_JAX_CACHE_GB`, or 20 GB.
         batch_size: Images per device and call; by default, what suits the device.
         progress: Whether to show a bar on standard error.
     """
@@ -96,14 +97,17 @@ def extract_features(
     )
     image = jax.ShapeDtypeStruct((1, *source.shape[1:]), source.dtype)
     program = program_digest(trace_afresh(_features, backbone, image))
-    store = Store(_cache_folder(cache) / _model_id(backbone, program), fingerprints)
+    folder = pathlib.Path(cache).expanduser() if cache else cache_home("features")
+    store = Store(folder / _model_id(backbone, program), fingerprints)
     missing = store.missing()
     if len(missing):
-        with store.writing(), progress_bar("Extracting", len(missing), "images", progress) as bar:
+        store.make_folder()
+        with progress_bar("Extracting", len(missing), "images", progress) as bar:
             batches = _batches(_jitted(program), backbone, source, missing, batch_size)
             if isinstance(source, ImageFiles):
                 batches = _unchanged(batches, source, fingerprints)
             _keep(store, batches, bar.update)
+    store.trim_cache()
     return Features(len(source), backbone.network.widths, len(missing), store)
 
 
@@ -125,21 +129,9 @@ def _source(images: object, image_size: int | None, white_level: int | None) -> 
     return files
 
 
-def _cache_folder(cache: str | os.PathLike | None) -> pathlib.Path:
-    home = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache")
-    return pathlib.Path(cache).expanduser() if cache else home / "ood_jax_features"
-
-
 def _model_id(backbone: Backbone, program: str) -> str:
     """A hash of what turns an image into features: the decoding, the program and the weights."""
-    decoder = source_digest(
-        "ood_jax.data.readers.images.sources",
-        "ood_jax.data.readers.images.pixels",
-        "ood_jax.data.depth",
-    )
-    checksum = hashlib.sha256(
-        f"{program} {decoder} {importlib.metadata.version('pillow')}".encode()
-    )
+    checksum = hashlib.sha256(f"{program} {pixels.decoder_digest(ImageFiles.__module__)}".encode())
     for leaf in jax.tree.leaves(backbone.variables):
         checksum.update(array_bytes(leaf))
     return checksum.hexdigest()[:20]

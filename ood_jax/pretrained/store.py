@@ -1,22 +1,26 @@
 """Rows of features on disk, each under the fingerprint of its image.
 
 A part appears whole, by a rename, and is never changed. So a kill or a second launch cannot spoil
-the store, and a changed or added image costs one row.
+the store, and a changed or added image costs one row. The cache has a folder of parts per model.
 """
 
 import contextlib
 import pathlib
 import time
 import uuid
+import weakref
 import zipfile
-from collections.abc import Iterator
 
 import numpy as np
 
-from ood_jax.data.readers.tfds.cache import replacing
+from ood_jax.data.readers import caches
 from ood_jax.errors import InputError
+from ood_jax.files import replacing
 
 _DAMAGE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+# Exact, since the cache may be a folder that also holds the user's own files.
+_PARTS = f"{'[0-9a-f]' * 20}/{'[0-9]' * 20}-{'[0-9a-f]' * 8}.npz"
+_open_stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
 
 class Store:
@@ -32,6 +36,8 @@ class Store:
             with contextlib.suppress(*_DAMAGE):  # Its rows are then computed again.
                 if path.suffix == ".npz":
                     self._note(path, _member(path, "fingerprints"))
+        caches.mark_used(self._parts)
+        _open_stores.add(self)
 
     def missing(self) -> np.ndarray:
         """The positions of the images that no part has, each distinct image once."""
@@ -41,12 +47,14 @@ class Store:
     def add(self, positions: np.ndarray, stages: list[np.ndarray]) -> None:
         """Writes the features of the images at these positions as one part."""
         path = self.folder / f"{time.time_ns():020}-{uuid.uuid4().hex[:8]}.npz"
-        with self.writing(), replacing(path) as file:
+        with replacing(path) as temporary, temporary.open("wb") as file:
             np.savez(file, *stages, fingerprints=self._fingerprints[positions])
         self._note(path, self._fingerprints[positions])
+        caches.mark_used(self._parts)  # An extraction may last for days.
 
     def read(self, stage: int, out: np.ndarray) -> None:
         """Fills out[N, D] with one stage's features."""
+        caches.mark_used(self._parts)
         parts, rows = self._places
         by_part = np.argsort(parts, kind="stable")
         bounds = np.searchsorted(parts[by_part], np.arange(1, len(self._parts)))
@@ -59,12 +67,16 @@ class Store:
                     "they are computed again."
                 ) from error
 
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
-        """Makes the folder, and turns a failed write into a message."""
+    def trim_cache(self) -> None:
+        """Brings the whole cache within its limit, and spares what this process can still read."""
+        for store in _open_stores:
+            caches.mark_used(store._parts)
+        caches.trim(self.folder.parent.glob(_PARTS))
+
+    def make_folder(self) -> None:
+        """Refuses a cache that cannot be made, before anything is computed for it."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            yield
         except OSError as error:
             raise InputError(
                 f"Cannot write features to {self.folder}: {error.strerror}. Choose another cache."
@@ -81,7 +93,8 @@ class Store:
             if self._places[0, positions[0]] < 0:
                 self._places[0, positions], self._places[1, positions] = len(self._parts), row
                 is_used = True
-        self._parts += [path] * is_used
+        if is_used:
+            self._parts.append(path)
 
 
 def _member(path: pathlib.Path, name: str) -> np.ndarray:

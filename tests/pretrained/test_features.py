@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import tracemalloc
@@ -128,6 +129,25 @@ def test_a_damaged_part_is_computed_again(extract, tmp_path, monkeypatch):
     mended = extract(IMAGES)
     assert mended.computed == 8
     assert_allclose(mended.read(), whole, atol=1e-5)
+
+
+def test_a_full_cache_loses_the_oldest_parts_that_are_not_in_use(extract, tmp_path, monkeypatch):
+    held = extract(IMAGES[:2])
+    expected = held.read()
+    for start in (2, 4, 6):
+        extract(IMAGES[start : start + 2])
+    gc.collect()
+    parts = sorted(tmp_path.glob("cache/*/*.npz"))
+    np.savez(own := parts[0].with_name("mine.npz"))
+    for seconds, path in enumerate([own, *parts]):
+        os.utime(path, (seconds, seconds))
+    for room, left in ((3.5, [True, True, False, True]), (0, [True, True, False, False])):
+        monkeypatch.setenv("OOD_JAX_CACHE_GB", str(room * parts[0].stat().st_size / 1e9))
+        assert extract(IMAGES[2:4]).computed == 0
+        assert [part.exists() for part in parts] == left
+    assert own.exists()
+    assert_array_equal(held.read(), expected)
+    assert extract(IMAGES[:8]).computed == 4
 
 
 def test_memory_holds_neither_all_images_nor_all_features(extract, tmp_path, monkeypatch):

@@ -1,1 +1,6 @@
-"""Readers of arrays, images and prepared data sets. Each gives a `Dataset`."""
+"""Readers, each of which turns one kind of file or folder into a `Dataset`.
+
+`npz` reads arrays, `images` reads image files and folders of them, `wilds` reads four benchmarks,
+and `tfds` reads data sets by name. Tables have a package of their own. `caches` bounds what is
+kept on disk to spare a second decoding.
+"""

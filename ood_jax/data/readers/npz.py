@@ -12,7 +12,7 @@ import numpy as np
 
 from ood_jax.data import depth
 from ood_jax.data.dataset import TASKS, Dataset
-from ood_jax.data.names import SPLITS
+from ood_jax.data.names import SPLIT_WORDS
 from ood_jax.data.readers.images.pixels import channels_last
 from ood_jax.errors import InputError, choose, unknown
 
@@ -128,8 +128,8 @@ def _parse(key: str) -> tuple[str, int | None]:
     """
     words = key.casefold().split("_")
     for word, rest in ((words[0], words[1:]), (words[-1], words[:-1])):
-        if rest and word in SPLITS and not word.isdigit():
-            return "_".join(rest), SPLITS[word]
+        if rest and word in SPLIT_WORDS:
+            return "_".join(rest), SPLIT_WORDS[word]
     return key.casefold(), None
 
 

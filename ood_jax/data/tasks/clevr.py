@@ -145,11 +145,8 @@ class SortOfClevr(Node):
 
         images, colours, kinds, answers, guessed, is_new = draw_parts(draw, key, self.sizes)
         train, validation, test = consecutive_parts(self.sizes)
-        tally = (
-            jnp.zeros((len(_KINDS), len(SORT_OF_ANSWERS)), int)
-            .at[kinds[train], answers[train]]
-            .add(1)
-        )
+        tally = jnp.zeros((len(_KINDS), len(SORT_OF_ANSWERS)), int)
+        tally = tally.at[kinds[train], answers[train]].add(1)
         fields = (colours, _SCENE_OBJECTS), (kinds // 3, 2), (kinds % 3, 3)
         questions = jnp.concatenate([jax.nn.one_hot(*f, dtype=jnp.uint8) for f in fields], axis=-1)
         subsets = {
@@ -193,14 +190,14 @@ class SortOfClevr(Node):
 
 
 def _answers(scene: Scene, size: int) -> Array:
-    """Positions in SORT_OF_ANSWERS, [colour, kind]. Of objects equally far, the first colour counts."""
+    """Positions in SORT_OF_ANSWERS, [colour, kind]. A tie in distance goes to the first colour."""
     centres, _, shapes = scene
     distances = ((centres[:, None] - centres) ** 2).sum(axis=-1)
     nearest = jnp.where(jnp.eye(_SCENE_OBJECTS, dtype=bool), 2 * size**2, distances).argmin(axis=1)
-    first_shape, first_count = SORT_OF_ANSWERS.index(SHAPES[0]), SORT_OF_ANSWERS.index("0")
+    yes, no, first_shape, first_count = map(SORT_OF_ANSWERS.index, ("yes", "no", SHAPES[0], "0"))
     columns = [
         first_shape + shapes,
-        *jnp.where(2 * centres < size, SORT_OF_ANSWERS.index("yes"), SORT_OF_ANSWERS.index("no")).T,
+        *jnp.where(2 * centres < size, yes, no).T,
         first_shape + shapes[nearest],
         first_shape + shapes[distances.argmax(axis=1)],
         first_count + (shapes[:, None] == shapes).sum(axis=1) - 1,

@@ -279,9 +279,9 @@ def _parts(dataset: Dataset) -> np.ndarray:
 
 def _shrunk(images: np.ndarray) -> np.ndarray:
     """Averaged over areas, as picking the nearest pixel loses thin strokes."""
-    planes = np.moveaxis(images, -1, 1).reshape(-1, *images.shape[1:3])
-    size = DIGIT_SIZE, DIGIT_SIZE
     from PIL import Image
 
+    planes = np.moveaxis(images, -1, 1).reshape(-1, *images.shape[1:3])
+    size = DIGIT_SIZE, DIGIT_SIZE
     small = np.array([Image.fromarray(p).resize(size, Image.Resampling.BOX) for p in planes])
     return np.moveaxis(small.reshape(len(images), -1, *size), 1, -1)

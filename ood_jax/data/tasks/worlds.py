@@ -196,7 +196,8 @@ def graph_meanings(graphs: Graphs) -> np.ndarray:
     """
     nodes, adjacency = np.asarray(graphs.nodes), np.asarray(graphs.adjacency)
     is_directed = (adjacency != adjacency.swapaxes(1, 2)).any()
-    degrees = [adjacency.sum(axis=axis, dtype=np.int32) for axis in (2, 1)[: 1 + is_directed]]
+    axes = (2, 1) if is_directed else (2,)
+    degrees = [adjacency.sum(axis=axis, dtype=np.int32) for axis in axes]
     parts = [np.sort(own, axis=1) for own in degrees]
     if graphs.mask is None and np.array_equal(nodes, _one_hot(degrees[0])):
         return np.hstack(parts)
@@ -253,7 +254,10 @@ def _hashes(adjacency: np.ndarray, colours: np.ndarray | None = None) -> list[by
 
 
 def _first_of_each(names: list[bytes]) -> list[int]:
-    return sorted({name: row for row, name in reversed([*enumerate(names)])}.values())
+    first: dict[bytes, int] = {}
+    for row, name in enumerate(names):
+        first.setdefault(name, row)
+    return list(first.values())
 
 
 def _require_room(count: int, nodes: int, features: int) -> None:

@@ -12,7 +12,7 @@ from ood_jax.errors import InputError
 from ood_jax.pretrained.loading import is_random
 
 BACKBONE_HELP = "A ResNet: a name on the Hugging Face hub, resnet18 to resnet152, or a folder."
-CACHE_HELP = "Where features are kept; by default, ~/.cache/ood_jax_features."
+CACHE_HELP = "Where features are kept; by default, ~/.cache/ood_jax/features."
 
 
 def load_backbone(given: Any, images: Any) -> tuple[pretrained.Backbone, str]:

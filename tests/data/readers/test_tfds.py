@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tarfile
 import threading
+import time
 import zipfile
 
 import numpy as np
@@ -20,15 +21,7 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
 from PIL import Image
 
-from ood_jax.data.readers.tfds import (
-    builders,
-    cache,
-    downloads,
-    is_prepared_folder,
-    read_tfds,
-    records,
-)
-from ood_jax.data.readers.tfds.reader import OWN_DATASETS
+from ood_jax.data.readers.tfds import downloads, is_prepared_folder, published, read_tfds, records
 from ood_jax.errors import InputError
 
 RNG = np.random.default_rng(0)
@@ -36,7 +29,7 @@ GREY = RNG.integers(0, 256, (30, 28, 28, 1), np.uint8)
 COLOUR = RNG.integers(0, 256, (12, 32, 32, 3), np.uint8)
 LABELS = RNG.integers(0, 10, 30, np.uint8)
 INK = RNG.random((6, 105, 105)) < 0.5
-PUBLISHED = dict(downloads.FILES)
+PUBLISHED = dict(downloads.PUBLICATIONS)
 TRAIN_IMAGES = "train-images-idx3-ubyte.gz"
 
 
@@ -44,6 +37,7 @@ TRAIN_IMAGES = "train-images-idx3-ubyte.gz"
 def root(tmp_path, monkeypatch):
     """An empty data folder. Downloads go to a closed loopback port, and TFDS asks no bucket."""
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
     tfds.core.visibility.set_availables([tfds.core.visibility.DatasetType.TFDS_PUBLIC])
@@ -51,7 +45,8 @@ def root(tmp_path, monkeypatch):
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         monkeypatch.setenv("OOD_JAX_MIRROR", url)
-        monkeypatch.setattr(downloads, "HOMES", dict.fromkeys(downloads.HOMES, f"{url}/home"))
+        local = {name: known._replace(home=f"{url}/home") for name, known in PUBLISHED.items()}
+        monkeypatch.setattr(downloads, "PUBLICATIONS", local)
         yield tmp_path / "tfds"
 
 
@@ -127,10 +122,11 @@ def put(folder, files):
 
 
 @pytest.fixture
-def _stand_ins_are_the_published_files(monkeypatch):
+def _stand_ins_are_the_published_files(root):
     for dataset, files in STAND_INS.items():
-        known = [downloads.File(n, len(c), hashlib.sha256(c).hexdigest()) for n, c in files.items()]
-        monkeypatch.setitem(downloads.FILES, dataset, tuple(known))
+        known = downloads.PUBLICATIONS[dataset]
+        checksums = tuple(hashlib.sha256(files[name]).hexdigest() for name in known.files)
+        downloads.PUBLICATIONS[dataset] = known._replace(checksums=checksums)
 
 
 @pytest.fixture
@@ -181,14 +177,15 @@ def flat_images(root, sizes=((4, 6),), splits=("train", "test"), **options):
 
 
 def test_files_and_classes_are_those_of_the_stock_builders():
-    assert tuple(builders.BUILDERS) == tuple(PUBLISHED) == OWN_DATASETS
-    for dataset, files in PUBLISHED.items():
+    assert tuple(PUBLISHED) == tuple(STAND_INS)
+    for dataset, (_, files, checksums) in PUBLISHED.items():
         stock = tfds.builder_cls(dataset)
         assert stock.__module__.startswith("tensorflow_datasets")
-        known = {(i.filename, int(i.size), i.checksum) for i in stock.url_infos.values()}
-        assert set(files) == {file for file in known if "small" not in file[0]}
+        known = {i.filename: i.checksum for i in stock.url_infos.values()}
+        ours = dict(zip(files, checksums, strict=True))
+        assert ours == {name: checksum for name, checksum in known.items() if "small" not in name}
     fashion = tfds.builder("fashion_mnist", data_dir=os.environ["TFDS_DATA_DIR"])
-    assert tuple(fashion.info.features["label"].names) == builders.FashionMnist.CLASSES
+    assert fashion.info.features["label"].names == published.CLOTHES.split(",")
 
 
 def test_mnist_is_downloaded_and_keeps_its_order(root, mirror, capsys):
@@ -198,10 +195,26 @@ def test_mnist_is_downloaded_and_keeps_its_order(root, mirror, capsys):
     assert dataset.split.tolist() == [0] * 20 + [2] * 10
     assert dataset.class_names == tuple("0123456789")
     assert not capsys.readouterr().out
-    assert not (root / "mnist").exists()
-    source = tfds.builder_from_directory(root / "ood_jax_mnist/1.0.0").as_data_source("test")
-    np.testing.assert_array_equal(source[3]["image"], GREY[23])
+    assert [folder.name for folder in root.iterdir()] == ["downloads"]
+    assert "changes nothing" in read_tfds("mnist", white_level=4095).notes[0]
     assert read_tfds("mnist", env="split").env_names == ("test", "train")
+
+
+def test_downloaded_files_are_used_offline_and_outrank_a_shuffled_folder(root, mirror):
+    read_tfds("mnist")
+    shutil.rmtree(mirror)
+    shutil.rmtree(os.environ["XDG_CACHE_HOME"])
+    flat_images(root, name="mnist")
+    np.testing.assert_array_equal(read_tfds("mnist").x, GREY)
+    assert read_tfds("mnist:1.0.0").x.shape == (4, 4, 6, 3)
+
+
+def test_a_folder_that_an_earlier_release_prepared_is_read_offline(root):
+    flat_images(root, [(2, 2)], name="mnist")
+    folder = flat_images(root, [(3, 3)], name="ood_jax_mnist")
+    put(folder, {"metadata.json": b'{"ood_jax_notes": ["Repacked."]}', "ood_jax_cache.npz": b"old"})
+    dataset = read_tfds("mnist")
+    assert (dataset.x.shape, dataset.notes[1]) == ((4, 3, 3, 3), "Repacked.")
 
 
 def test_fashion_mnist_is_not_taken_from_mnists_files_of_the_same_names(root, mirror):
@@ -240,7 +253,7 @@ def test_a_bad_download_is_refused_and_not_kept(root, mirror):
     served.unlink()
     with pytest.raises(InputError, match="File not found"):
         read_tfds("mnist")
-    assert not list(root.rglob(f"{TRAIN_IMAGES}*"))
+    assert not list(root.rglob(f"*{TRAIN_IMAGES}*"))
     put(mirror / "mnist", STAND_INS["mnist"])
     np.testing.assert_array_equal(read_tfds("mnist").x, GREY)
 
@@ -250,6 +263,24 @@ def test_with_no_network_the_message_says_what_to_put_where(root):
         read_tfds("mnist")
     for part in (*STAND_INS["mnist"], str(root / "downloads/manual/mnist")):
         assert part in str(error.value)
+
+
+def test_a_data_folder_that_cannot_be_made_is_named():
+    with pytest.raises(InputError, match=r"/dev/null/data.*Set TFDS_DATA_DIR"):
+        read_tfds("mnist", data_dir="/dev/null/data")
+
+
+def test_a_name_lookup_that_hangs_is_given_up(monkeypatch):
+    def lookup(*arguments):
+        released.wait()
+        raise socket.gaierror
+
+    released = threading.Event()
+    monkeypatch.setattr(downloads, "TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr(socket, "getaddrinfo", lookup)
+    with pytest.raises(InputError, match=r"no answer in 0\.2 seconds"):
+        read_tfds("mnist")
+    released.set()
 
 
 def test_a_connection_that_hangs_is_given_up(root, monkeypatch):
@@ -287,8 +318,9 @@ def test_repacked_files_are_taken_only_from_the_datasets_own_folder_and_with_a_n
         ("mnist", "t10k-labels-idx1-ubyte.gz", idx(LABELS[:10] + 10)),
         ("cifar10", "cifar-10-binary.tar.gz", cifar_archive()[:-8] + bytes(8)),
         ("omniglot", "images_evaluation.zip", b"<html>"),
+        ("omniglot", "images_evaluation.zip", omniglot_archive("a", {"A/character01/1_1": (0, 0)})),
     ],
-    ids=["truncated", "header", "count", "range", "checksum", "web page"],
+    ids=["truncated", "header", "count", "range", "checksum", "web page", "size"],
 )
 def test_a_damaged_supplied_file_is_named(root, dataset, name, content):
     put(root / "downloads/manual" / dataset, STAND_INS[dataset] | {name: content})
@@ -427,25 +459,49 @@ def test_a_damaged_shard_is_reported(root):
         read_tfds("toy")
 
 
-def test_the_cache_is_used_and_mended_and_is_optional(root, monkeypatch):
-    kept = flat_images(root) / "ood_jax_cache.npz"
+def test_the_cache_is_used_and_mended_and_is_optional(root, tmp_path, monkeypatch):
+    flat_images(root)
     expected = read_tfds("toy")
+    (kept,) = tmp_path.glob("cache/ood_jax/datasets/*")
     kept.write_bytes(kept.read_bytes()[:300])
     np.testing.assert_array_equal(read_tfds("toy").x, expected.x)
     with monkeypatch.context() as patch:
         patch.delattr(records, "decode_folder")
         cached = read_tfds("toy")
     np.testing.assert_equal(vars(cached), vars(expected))
-
-    def read_only(path):  # File modes do not bind the superuser.
-        raise PermissionError(path)
-
-    kept.unlink()
-    monkeypatch.setattr(cache, "replacing", read_only)
+    monkeypatch.setenv("XDG_CACHE_HOME", "/dev/null/cache")
     np.testing.assert_array_equal(read_tfds("toy").x, expected.x)
 
 
-def test_importing_the_readers_loads_neither_tfds_nor_pillow():
-    modules = ", ".join(f"ood_jax.data.{name}" for name in ("images", "mnist", "npz", "tfds"))
-    check = "assert not {'PIL', 'tensorflow_datasets'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", f"import sys, {modules}; {check}"], check=True)
+def test_a_replaced_file_is_decoded_again(root):
+    for images in (GREY, 255 - GREY):
+        put(root / "downloads/manual/mnist", idx_files(images, LABELS))
+        np.testing.assert_array_equal(read_tfds("mnist").x, images)
+
+
+def test_the_least_recently_used_set_leaves_a_full_cache(mirror, tmp_path, monkeypatch):
+    entries = {}
+    for days, name in enumerate(("cifar10", "fashion_mnist", "mnist"), 1):
+        read_tfds(name)
+        (entries[name],) = set(tmp_path.glob("cache/ood_jax/datasets/*")) - set(entries.values())
+        os.utime(entries[name], (time.time() - days * 86400,) * 2)
+    total = sum(entry.stat().st_size for entry in entries.values())
+    for limit, left in ((total - 1, ["cifar10", "mnist"]), (0, ["mnist"])):
+        monkeypatch.setenv("OOD_JAX_CACHE_GB", str(limit / 1e9))
+        read_tfds("mnist")
+        assert [name for name, entry in entries.items() if entry.exists()] == left
+    for limit in ("20GB", "-1", "nan"):
+        monkeypatch.setenv("OOD_JAX_CACHE_GB", limit)
+        with pytest.raises(InputError, match="OOD_JAX_CACHE_GB must be a number"):
+            read_tfds("mnist")
+
+
+def test_heavy_libraries_wait_until_they_are_needed(root):
+    put(root / "downloads/manual/mnist", STAND_INS["mnist"])
+    script = """
+import sys, ood_jax.data
+assert not {"PIL", "fontTools", "h5py", "pooch", "tensorflow_datasets"} & set(sys.modules)
+ood_jax.data.read_tfds("mnist")
+assert not {"array_record", "pooch", "tensorflow_datasets"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

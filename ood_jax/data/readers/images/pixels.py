@@ -2,6 +2,7 @@
 
 import base64
 import concurrent.futures
+import importlib.metadata
 import io
 import math
 import os
@@ -13,6 +14,7 @@ import numpy as np
 
 from ood_jax.data import depth
 from ood_jax.data.readers.images import deep_files
+from ood_jax.digests import source_digest
 from ood_jax.errors import InputError
 from ood_jax.host_memory import available_memory
 
@@ -69,6 +71,12 @@ def decode(
         box = left, top, image.width - left, image.height - top
         image = image.resize((size, size), Image.Resampling.BILINEAR, box)
     return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+def decoder_digest(caller: str) -> str:
+    """Changes with Pillow, with the code that decodes images, and with the module that calls it."""
+    code = source_digest(caller, __name__, deep_files.__name__, depth.__name__)
+    return f"{code} {importlib.metadata.version('pillow')}"
 
 
 def peaks(files: Sequence[deep_files.File], advance: Callable[[int], object]) -> list[int]:

@@ -71,10 +71,8 @@ class ImageFiles:
             raise InputError(
                 f"Give a list of paths, or the images in one array: {error}."
             ) from None
-        files = cls(texts, image_size, crop, white_level)
-        if white_level is None:
-            return files
-        return dataclasses.replace(files, notes=_scale(texts, white_level)[1])
+        require_count("image_size", image_size)
+        return cls(texts, image_size, crop, *_scale(texts, white_level))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -103,7 +101,8 @@ class ImageFiles:
             failures = pixels.fill(images, chosen.paths.tolist(), decode, bar.update)
         if failures:
             named = some(f"{chosen.paths[row]} ({reason})" for row, reason in failures.items())
-            count = f"{'at least ' * (len(chosen) < len(self))}{len(failures):,} of {len(self):,}"
+            count = f"{len(failures):,} of {len(self):,}"
+            count = f"at least {count}" if len(chosen) < len(self) else count
             raise InputError(f"Cannot read {count} images. Replace or remove: {named}.")
         return images
 
@@ -227,6 +226,7 @@ def _scale(paths: np.ndarray, stated: int | None) -> tuple[int, tuple[str, ...]]
         except (OSError, ValueError):  # Reading it says why.
             return False
 
+    depth.require_white_level(stated)
     with progress_bar("Checking bit depths", len(paths), "images", shown=True) as bar:
         deep = [path for path in paths if may_be_deep(path)]
     step = len(deep) // _SAMPLE + 1

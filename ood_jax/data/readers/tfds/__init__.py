@@ -1,8 +1,8 @@
-"""TensorFlow Datasets, without TensorFlow.
+"""Data sets by the names of TensorFlow Datasets, without TensorFlow.
 
-`reader` finds a prepared folder (`folders`), or has `builders` make one from the original files
-(`downloads`, `originals`). `records` decodes the folder, and `cache` keeps the result beside it.
-Only `builders` and `records` import TFDS, and they are imported when they are needed.
+`reader` makes a `Dataset` of the arrays that `cache` keeps. For a folder that TFDS has prepared,
+`folders` finds it and `records` decodes it. For four small sets, `downloads` gets the publishers'
+files and `published` decodes them. Only `records` imports TFDS, and it is imported when needed.
 """
 
 from ood_jax.data.readers.tfds.folders import is_prepared_folder

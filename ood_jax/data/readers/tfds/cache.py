@@ -1,23 +1,21 @@
-"""A prepared folder's contents as arrays, kept in that folder because decoding it is slow."""
+"""A data set's contents as arrays, which are kept on disk because decoding them is slow."""
 
 import contextlib
-import dataclasses
-import importlib.metadata
+import hashlib
 import json
 import pathlib
-import uuid
-from collections.abc import Iterator
-from typing import IO, Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from ood_jax.digests import file_digest, source_digest
+from ood_jax.data.readers import caches
+from ood_jax.data.readers.images.pixels import decoder_digest
+from ood_jax.errors import InputError
+from ood_jax.files import cache_home, replacing
 
-PREFIX = "ood_jax_cache"
 
-
-@dataclasses.dataclass(frozen=True)
-class Contents:
+class Contents(NamedTuple):
     """N rows, split after split.
 
     Attributes:
@@ -34,59 +32,44 @@ class Contents:
     columns: dict[str, np.ndarray]
     class_names: dict[str, list[str]]
     split_sizes: dict[str, int]
-    label: str | None
-    resized: int | None
-    notes: list[str]
+    label: str | None = "label"
+    resized: int | None = None
+    notes: tuple[str, ...] = ()
 
 
-def load(folder: pathlib.Path, size: int, white_level: int | None = None) -> Contents | None:
-    """What `save` kept, unless it is damaged or the folder or the stated level has changed."""
-    for resized in (None, size):
-        # Whatever is wrong with a cache, decoding again puts it right.
-        with (
-            contextlib.suppress(Exception),
-            _path(folder, resized).open("rb") as file,
-            np.load(file) as archive,
-        ):
-            about = json.loads(archive["about"].tobytes())
-            if about.pop("stamp") == _stamp(folder, white_level):
-                columns = {key: archive[f"arr_{i}"] for i, key in enumerate(about.pop("columns"))}
-                return Contents(archive["x"], columns, **about)
+def cached(decode: Callable[[], Contents], module: str, inputs: list, size: int = 0) -> Contents:
+    """What `decode` gives, from the cache if it is there.
+
+    Args:
+        decode: Makes the contents.
+        module: The name of the module that does so. An edit to it makes the cache stale.
+        inputs: All else that decides the contents, such as the files' hashes, as JSON values.
+        size: The side to which `decode` resizes images, if it finds that they differ in size.
+    """
+    key = hashlib.sha256(json.dumps([decoder_digest(module), inputs]).encode()).hexdigest()[:20]
+    folder = cache_home("datasets")
+    plain, resized = folder / f"{key}.npz", folder / f"{key}_{size}px.npz"
+    if (contents := _load(plain) or _load(resized)) is None:
+        contents = decode()
+        with contextlib.suppress(InputError):  # Without a cache, it is only slower.
+            _save(resized if contents.resized else plain, contents)
+    caches.trim(folder.glob("*.npz"))
+    return contents
+
+
+def _load(path: pathlib.Path) -> Contents | None:
+    caches.mark_used([path])
+    # Whatever is wrong with an entry, decoding again puts it right.
+    with contextlib.suppress(Exception), path.open("rb") as file, np.load(file) as archive:
+        about = json.loads(archive["about"].tobytes())
+        columns = {key: archive[f"arr_{i}"] for i, key in enumerate(about.pop("columns"))}
+        return Contents(archive["x"], columns, notes=tuple(about.pop("notes")), **about)
     return None
 
 
-def save(folder: pathlib.Path, contents: Contents, white_level: int | None = None) -> None:
-    """Keeps the contents, if the folder can be written to."""
-    about: dict[str, Any] = vars(contents) | {"columns": list(contents.columns)}
-    x = about.pop("x")
-    with contextlib.suppress(OSError), replacing(_path(folder, contents.resized)) as file:
-        text = json.dumps(about | {"stamp": _stamp(folder, white_level)}).encode()
-        np.savez(file, *contents.columns.values(), x=x, about=np.frombuffer(text, np.uint8))
-
-
-@contextlib.contextmanager
-def replacing(path: pathlib.Path) -> Iterator[IO[bytes]]:
-    """A file that takes its name only once it is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _path(folder: pathlib.Path, resized: int | None) -> pathlib.Path:
-    return folder / (f"{PREFIX}_{resized}px.npz" if resized else f"{PREFIX}.npz")
-
-
-def _stamp(folder: pathlib.Path, white_level: int | None) -> list:
-    files = sorted(file for file in folder.iterdir() if not file.name.startswith((PREFIX, ".")))
-    decoder = source_digest(
-        "ood_jax.data.readers.tfds.records",
-        "ood_jax.data.readers.images.pixels",
-        "ood_jax.data.depth",
-    )
-    contents = ([file.name, file_digest(file)] for file in files if file.is_file())
-    return [decoder, importlib.metadata.version("pillow"), int(white_level or 0), *contents]
+def _save(path: pathlib.Path, contents: Contents) -> None:
+    about = contents._asdict() | {"columns": list(contents.columns)}
+    del about["x"]
+    text = np.frombuffer(json.dumps(about).encode(), np.uint8)
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, *contents.columns.values(), x=contents.x, about=text)

@@ -7,10 +7,9 @@ import re
 
 from ood_jax.errors import InputError
 
-# Our builders write under names of their own. Under the stock name, their array_record files would
-# break a later `tfds.load("mnist")`.
+# Earlier releases prepared the four published sets under names of their own, in the original order.
 OWN_PREFIX = "ood_jax_"
-NOTES_KEY = "ood_jax_notes"  # In the metadata.json of a folder that we prepared.
+NOTES_KEY = "ood_jax_notes"  # In the metadata.json of such a folder.
 
 
 def is_prepared_folder(path: str | os.PathLike) -> bool:

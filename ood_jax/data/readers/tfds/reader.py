@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ood_jax.data import depth
 from ood_jax.data.dataset import Dataset
-from ood_jax.data.depth import require_white_level
-from ood_jax.data.names import SPLITS
-from ood_jax.data.readers.tfds import cache, folders
+from ood_jax.data.names import SPLIT_WORDS
+from ood_jax.data.readers.tfds import downloads, folders
+from ood_jax.data.readers.tfds.cache import Contents, cached
+from ood_jax.data.readers.tfds.published import read_published
+from ood_jax.digests import file_digest
 from ood_jax.errors import InputError, choose, require_count
-
-OWN_DATASETS = ("mnist", "fashion_mnist", "cifar10", "omniglot")
 
 
 def read_tfds(
@@ -27,10 +28,10 @@ def read_tfds(
 ) -> Dataset:
     """Reads a TensorFlow Datasets set without TensorFlow. Images are uint8 [N, H, W, C].
 
-    mnist, fashion_mnist, cifar10 and omniglot are prepared on first use, in the order of their
-    original files. Those come from `DATA_DIR/downloads/manual/NAME/` if they are there, else from
+    mnist, fashion_mnist, cifar10 and omniglot are read from their published files, in the order of
+    those. The files come from `DATA_DIR/downloads/manual/NAME/` if they are there, else from
     `$OOD_JAX_MIRROR/NAME/` if that is set, else from their publishers. Any other set must be
-    prepared already, as array_record or tfrecord. The decoded arrays are cached beside it.
+    prepared already, as array_record or tfrecord. The decoded arrays are cached.
 
     Args:
         name: NAME, NAME/CONFIG or either with :VERSION, or the path of a prepared folder.
@@ -41,23 +42,23 @@ def read_tfds(
         white_level: The value that is white in 16-bit images, as in `ImageFiles`.
     """
     require_count("image_size", image_size)
-    require_white_level(white_level)
-    folder, notes = _locate(name, data_dir)
-    contents = cache.load(folder, image_size, white_level)
-    if contents is None:
-        from ood_jax.data.readers.tfds import records
-
-        contents = records.decode_folder(folder, image_size, white_level)
-        cache.save(folder, contents, white_level)
+    depth.require_white_level(white_level)
+    found, notes = _locate(name, data_dir)
+    if isinstance(found, pathlib.Path):
+        contents = _read_prepared(found, image_size, white_level)
+    else:
+        contents = read_published(found, folders.data_root(data_dir))
+        _, notes = depth.choose_white_level([], white_level)
     try:
         return _dataset(contents, label, env, [*notes, *contents.notes])
     except InputError as error:
-        raise InputError(f"In {folder}: {error}") from None
+        raise InputError(f"In {found}: {error}") from None
 
 
 def _locate(
     name: str | os.PathLike, data_dir: str | os.PathLike | None
-) -> tuple[pathlib.Path, tuple[str, ...]]:
+) -> tuple[pathlib.Path | str, tuple[str, ...]]:
+    """A prepared folder or the name of a published set, and a note if there was a choice."""
     # An explicit data_dir outranks a folder of that name in the working directory.
     is_path = not isinstance(name, str) or name.startswith((".", "~")) or os.path.isabs(name)
     if (is_path or data_dir is None) and folders.is_prepared_folder(name):
@@ -70,7 +71,8 @@ def _locate(
     root = folders.data_root(data_dir)
     prepared = folders.prepared_under(root)
     wanted, _, version = str(name).partition(":")
-    choices = [key for key in (*OWN_DATASETS, *prepared) if not key.startswith(folders.OWN_PREFIX)]
+    published = downloads.PUBLICATIONS
+    choices = [key for key in (*published, *prepared) if not key.startswith(folders.OWN_PREFIX)]
     try:
         wanted = wanted if wanted in prepared else choose(wanted, dict.fromkeys(choices), "dataset")
     except InputError as error:
@@ -78,20 +80,31 @@ def _locate(
             f"{error} Any other TFDS dataset must first be prepared in {root}, which needs "
             "TensorFlow: tfds build NAME"
         ) from None
+    if version and wanted not in prepared:
+        raise InputError(f"{name} is not prepared in {root}. Leave out the version to download it.")
     if version and folders.is_prepared_folder(root / wanted):  # A version means the stock one.
         return folders.pick(root / wanted, version)
-    if wanted in prepared:
-        return folders.pick(prepared[wanted], version)
-    if version:
-        raise InputError(f"{name} is not prepared in {root}. Leave out the version to prepare it.")
-    from ood_jax.data.readers.tfds import builders
-
-    return builders.prepare(wanted, root), ()
+    # TFDS shuffles what it prepares, which must not change the rows of someone who had the files.
+    is_stock = prepared.get(wanted) == root / wanted
+    if is_stock and wanted in published and downloads.is_on_disk(wanted, root):
+        return wanted, ()
+    return folders.pick(prepared[wanted], version) if wanted in prepared else (wanted, ())
 
 
-def _dataset(
-    contents: cache.Contents, label: str | None, env: str | None, notes: list[str]
-) -> Dataset:
+def _read_prepared(folder: pathlib.Path, size: int, white_level: int | None) -> Contents:
+    def decode() -> Contents:
+        from ood_jax.data.readers.tfds import records
+
+        return records.decode_folder(folder, size, white_level)
+
+    # Earlier releases left their caches in the folder.
+    files = [file for file in folder.iterdir() if not file.name.startswith((".", "ood_jax_cache"))]
+    readable = sorted(file for file in files if file.is_file() and os.access(file, os.R_OK))
+    inputs = [int(white_level or 0), *([file.name, file_digest(file)] for file in readable)]
+    return cached(decode, f"{__package__}.records", inputs, size)
+
+
+def _dataset(contents: Contents, label: str | None, env: str | None, notes: list[str]) -> Dataset:
     x = contents.x
     label = choose(label or contents.label or "label", contents.columns, "label feature")
     split = np.repeat(list(contents.split_sizes), list(contents.split_sizes.values()))
@@ -112,7 +125,7 @@ def _dataset(
         columns = {key: column[kept] for key, column in columns.items()}
 
     present = [str(name) for name in np.unique(split)]
-    usual = all(name.casefold() in SPLITS and not name.isdigit() for name in present)
+    usual = all(name.casefold() in SPLIT_WORDS for name in present)
     envs = columns[env] if env else None
     if len(present) > 1 and not usual:
         envs = columns[env] if env else split

@@ -15,7 +15,7 @@ from PIL import Image
 from tensorflow_datasets.proto import tf_example_pb2
 
 from ood_jax.data import depth
-from ood_jax.data.names import SPLITS
+from ood_jax.data.names import SPLIT_WORDS
 from ood_jax.data.readers.images import deep_files, pixels
 from ood_jax.data.readers.tfds.cache import Contents
 from ood_jax.data.readers.tfds.folders import NOTES_KEY
@@ -49,37 +49,30 @@ def _decode(folder: pathlib.Path, size: int, white_level: int | None) -> Content
     rows = sum(split_sizes.values())
 
     x, resized = _allocate(features[key], rows, size, _examples(builder, split_sizes), key)
-    values: dict[str, list] = {name: [] for name in features if _is_column(features[name])}
-    is_encoded, peaks = isinstance(features[key], tfds.features.Image), []
 
-    def batches() -> Iterator[tuple[int, list[Any], list[Any]]]:
-        examples = _examples(builder, split_sizes)
-        for start in itertools.count(0, BATCH):
-            if not (batch := list(itertools.islice(examples, BATCH))):
-                return
-            yield start, batch, [_values(example[key]) for example in batch]
-
-    def fill(start: int, inputs: list[Any], white: int) -> None:
+    def fill(activity: str, white: int) -> tuple[dict[str, list], list[int]]:
+        """Decodes the inputs into x. Gives the columns, and each 16-bit image's largest value."""
         read = functools.partial(_input, feature=features[key], resized=resized, white=white)
-        failures = pixels.fill(x[start : start + len(inputs)], inputs, read, bar.update)
-        for row, reason in failures.items():
-            raise ValueError(f"{key} in row {start + row}: {reason}")
+        values: dict[str, list] = {name: [] for name in features if _is_column(features[name])}
+        examples, peaks = _examples(builder, split_sizes), []
+        with progress_bar(f"{activity} {info.name}", rows, "rows", shown=True) as bar:
+            # One turn more than the rows need, so that a surplus row is noticed.
+            for start in range(0, rows + 1, BATCH):
+                batch = list(itertools.islice(examples, BATCH))
+                inputs = [_values(example[key]) for example in batch]
+                for row, reason in pixels.fill(x[start:], inputs, read, bar.update).items():
+                    raise ValueError(f"{key} in row {start + row}: {reason}")
+                if isinstance(features[key], tfds.features.Image):
+                    files = (io.BytesIO(stored[0]) for stored in inputs)
+                    peaks += pixels.peaks([*filter(deep_files.may_be_deep, files)], lambda _: None)
+                for name, column in values.items():
+                    column.extend(_scalar(example[name], features[name]) for example in batch)
+        return values, peaks
 
-    first_white = white_level or depth.FULL
-    with progress_bar(f"Reading {info.name}", rows, "rows", shown=True) as bar:
-        for start, batch, inputs in batches():
-            fill(start, inputs, first_white)
-            if is_encoded:
-                files = (io.BytesIO(stored[0]) for stored in inputs)
-                deep = [file for file in files if deep_files.may_be_deep(file)]
-                peaks += pixels.peaks(deep, lambda count: None)
-            for name, column in values.items():
-                column.extend(_scalar(example[name], features[name]) for example in batch)
+    values, peaks = fill("Reading", white_level or depth.FULL)
     white, scale_notes = depth.choose_white_level(peaks, white_level)
-    if white != first_white:  # It is known only now, and 8-bit sets are spared a pass to find it.
-        with progress_bar(f"Scaling {info.name}", rows, "rows", shown=True) as bar:
-            for start, _, inputs in batches():
-                fill(start, inputs, white)
+    if not white_level and white != depth.FULL:  # 8-bit sets are spared a pass to find it.
+        fill("Scaling", white)
     if x.dtype == np.uint16:
         x, scale_notes = depth.scale_array(x, white_level)
     notes += scale_notes
@@ -98,7 +91,7 @@ def _decode(folder: pathlib.Path, size: int, white_level: int | None) -> Content
         notes.append("Rows are in the order into which TFDS shuffled them, not the original one.")
     if (metadata := folder / "metadata.json").is_file():
         notes += json.loads(metadata.read_text()).get(NOTES_KEY, [])
-    return Contents(x, columns, class_names, split_sizes, label, resized, notes)
+    return Contents(x, columns, class_names, split_sizes, label, resized, tuple(notes))
 
 
 def _leaves(feature: Any, name: str = "") -> Iterator[tuple[str, Any]]:
@@ -142,12 +135,12 @@ def _choose_splits(info: Any) -> tuple[dict[str, int], list[str]]:
     names = sorted(name for name, split in info.splits.items() if split.num_examples)
     if not names:
         raise ValueError("it has no rows")
-    usual = [name for name in names if name.casefold() in SPLITS and not name.isdigit()]
+    usual = [name for name in names if name.casefold() in SPLIT_WORDS]
     notes = []
-    if any(SPLITS[name.casefold()] == 0 for name in usual):
+    if any(SPLIT_WORDS[name.casefold()] == 0 for name in usual):
         if others := [name for name in names if name not in usual]:
             notes.append(f"Left out the splits {', '.join(others)}.")
-        names = sorted(usual, key=lambda name: SPLITS[name.casefold()])
+        names = sorted(usual, key=lambda name: SPLIT_WORDS[name.casefold()])
     return {name: info.splits[name].num_examples for name in names}, notes
 
 

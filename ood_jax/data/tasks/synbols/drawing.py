@@ -70,12 +70,9 @@ def draw_synbols(
         progress: Whether to show progress bars.
     """
     kind = choose(kind, SYNBOLS_KINDS, "kind of Synbols")
-    require_count("count", count)
-    require_count("image_size", image_size, MIN_SIZE)
+    require_count("count", count, maximum=MAX_COUNT)
+    require_count("image_size", image_size, MIN_SIZE, MAX_SIZE)
     require_count("seed", seed, 0)
-    for name, value, limit in (("count", count, MAX_COUNT), ("image_size", image_size, MAX_SIZE)):
-        if value > limit:
-            raise InputError(f"{name} must be at most {limit:,} for Synbols, not {value:,}.")
     count, image_size = int(count), int(image_size)
     images = allocate((count, image_size, image_size, 3), "Draw fewer or smaller images.")
     chosen = load_fonts(fonts, progress)

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import logging
 import pathlib
 import re
@@ -12,6 +11,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+
+from ood_jax.digests import file_digest
 
 if TYPE_CHECKING:
     from PIL.ImageFont import FreeTypeFont
@@ -78,9 +79,7 @@ def read_faces(path: pathlib.Path) -> list[Face | str]:
     """Each face in a file, or the reason that it cannot be used."""
     try:
         with path.open("rb") as file:
-            header = file.read(12)
-            file.seek(0)
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            header, digest = file.read(12), file_digest(path)
     except OSError:
         return [BROKEN]
     count = int.from_bytes(header[8:], "big") if header.startswith(b"ttcf") else 1

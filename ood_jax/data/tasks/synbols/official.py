@@ -128,6 +128,5 @@ def _attributes(text: bytes, row: int) -> tuple[str, str, np.ndarray]:
 
 
 def _numbered(values: list[str]) -> tuple[tuple[str, ...], np.ndarray]:
-    names = tuple(sorted(set(values)))
-    index = {name: number for number, name in enumerate(names)}
-    return names, np.array([index[value] for value in values], np.int32)
+    names, positions = np.unique(values, return_inverse=True)
+    return tuple(names.tolist()), positions.astype(np.int32)
