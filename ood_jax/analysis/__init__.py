@@ -1,4 +1,10 @@
-"""From records to results: model selection, statistics, tables and plots."""
+"""From records to results: model selection, statistics, tables and plots.
+
+Every study takes one path. `settings_of` groups a sweep's trials, and `select` chooses each
+setting's runs. Their figures enter one table of `Scores`, which summarises, compares and pivots
+them, and a `Report` writes the outcome. Measures that are computed on the host belong here too.
+Nothing here knows of learners or data.
+"""
 
 from ood_jax.analysis.continual import ContinualMetrics, continual_metrics, plot_maps
 from ood_jax.analysis.difficulty import difficulty_ratio, mean_gap
@@ -17,18 +23,30 @@ from ood_jax.analysis.language import (
 from ood_jax.analysis.pictures import plot_attention
 from ood_jax.analysis.ranking import Ranking, rank_agreement, rank_algorithms
 from ood_jax.analysis.report import Plot, Report, Table, write_report
-from ood_jax.analysis.selection import select_checkpoint, select_draws
+from ood_jax.analysis.scores import Score, Scores
+from ood_jax.analysis.selection import (
+    Chosen,
+    Setting,
+    select,
+    select_checkpoint,
+    select_draws,
+    settings_of,
+)
 from ood_jax.analysis.statistics import Interval, Summary, paired_bootstrap, summarise, t_interval
 from ood_jax.analysis.sweeps import sweep_report
 
 __all__ = [
     "NMI",
+    "Chosen",
     "ContinualMetrics",
     "GroupMetrics",
     "Interval",
     "Plot",
     "Ranking",
     "Report",
+    "Score",
+    "Scores",
+    "Setting",
     "Summary",
     "Table",
     "accuracy_ceiling",
@@ -44,8 +62,10 @@ __all__ = [
     "posdis",
     "rank_agreement",
     "rank_algorithms",
+    "select",
     "select_checkpoint",
     "select_draws",
+    "settings_of",
     "speaker_agreement",
     "summarise",
     "sweep_report",

@@ -1,7 +1,151 @@
-"""Choosing among hyperparameter draws. Nothing here is given a test metric."""
+"""Choosing among hyperparameter draws and checkpoints, by a validation score alone."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from ood_jax.analysis.scores import Score
+from ood_jax.analysis.statistics import Summary
+from ood_jax.sweep import Record, Results
+from ood_jax.sweep.identity import run_id
+
+Name = TypeVar("Name", bound=Hashable)
+
+
+class Chosen(NamedTuple):
+    """The run that is reported on a seed, with its trial's labels. Checkpoint -1 is its last."""
+
+    labels: dict[str, Any]
+    record: Record
+    checkpoint: int
+
+    @property
+    def step(self) -> int:
+        """The step of the checkpoint."""
+        return self.record.steps[self.checkpoint]
+
+    @property
+    def metrics(self) -> dict[str, np.ndarray]:
+        """Every metric at the checkpoint."""
+        return {name: np.array(rows[self.checkpoint]) for name, rows in self.record.metrics.items()}
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """The trials that differ only in their hyperparameters, which give one row of a table.
+
+    Attributes:
+        key: The values of the labels that name it.
+        draws: Each trial's labels.
+        runs: By draw and seed, with None for a run that is not finished.
+        chosen: By seed, what `select` chose, or None.
+    """
+
+    key: tuple[Any, ...]
+    draws: list[dict[str, Any]]
+    runs: list[list[Record | None]]
+    chosen: list[Chosen | None]
+
+    @functools.cached_property
+    def status(self) -> np.ndarray:
+        """The strings "ok", "diverged" and "missing", [draws, seeds]."""
+        return np.array([[run.status if run else "missing" for run in row] for row in self.runs])
+
+    @functools.cached_property
+    def finished(self) -> list[Chosen]:
+        """What was chosen, without the seeds that have no choice."""
+        return [one for one in self.chosen if one]
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """The labels of the first chosen draw, or of the first draw if none is chosen."""
+        return self.finished[0].labels if self.finished else self.draws[0]
+
+    def count(self, status: str) -> int:
+        """How many runs of all its draws have this status."""
+        return int(np.count_nonzero(self.status == status))
+
+    def records(self, metric: str) -> bool:
+        """Whether every chosen run has the metric. The runs of an earlier release may lack some."""
+        return bool(self.finished) and all(metric in one.record.metrics for one in self.finished)
+
+    def final(self, metric: str) -> np.ndarray:
+        """Every run's mean of a metric at the last step, [draws, seeds]; 0 where a run lacks it."""
+        means = np.zeros(self.status.shape)
+        for draw, seed in np.argwhere(self.status == "ok"):
+            if (run := self.runs[draw][seed]) and metric in run.metrics:
+                means[draw, seed] = np.mean(run.metrics[metric][-1])
+        return means
+
+    def at(self, metric: str) -> np.ndarray:
+        """A metric at the chosen checkpoints, [seeds, ...]; NaN on a seed without a choice."""
+        return self.by_seed(lambda one: one.record.metrics[metric][one.checkpoint])
+
+    def curve(self, metric: str) -> np.ndarray:
+        """A metric of the chosen runs at every checkpoint, [seeds, checkpoints, ...]."""
+        return self.by_seed(lambda one: one.record.metrics[metric])
+
+    def by_step(self, curves: np.ndarray) -> Iterable[tuple[int, np.ndarray]]:
+        """For a plot: each checkpoint's step, with its column of curves[seeds, checkpoints]."""
+        return zip(self.finished[0].record.steps, curves.T, strict=True) if self.finished else []
+
+    def by_seed(self, read: Callable[[Chosen], ArrayLike]) -> np.ndarray:
+        """`read` of each choice, [seeds, ...]. If nothing was chosen, it is [seeds] of NaN."""
+        found = np.array([read(one) for one in self.finished], float)
+        values = np.full((len(self.chosen), *found.shape[1:]), np.nan)
+        values[[one is not None for one in self.chosen]] = found
+        return values
+
+    def measure(self, read: Callable[[Chosen], Mapping[Name, Any]]) -> dict[Name, np.ndarray]:
+        """By name, the numbers that `read` gives of each choice, [seeds]; NaN if it gives none."""
+        measures: dict[Name, np.ndarray] = {}
+        for seed, one in enumerate(self.chosen):
+            for name, value in read(one).items() if one else ():
+                measures.setdefault(name, np.full(len(self.chosen), np.nan))[seed] = value
+        return measures
+
+    def score(self, metric: str, values: np.ndarray | Summary, *parts: Any) -> Score:
+        """Its entry in `Scores`. `parts`, such as an environment, follow its own key."""
+        absent = "n/a" if self.finished else None
+        return Score((*self.key, *parts), metric, values, self.count("diverged"), absent)
+
+
+def settings_of(results: Results, keys: Sequence[str]) -> list[Setting]:
+    """Groups a sweep's trials by these labels, in the sweep's order. Nothing is chosen yet."""
+    settings: dict[tuple[Any, ...], Setting] = {}
+    for trial in results.trials:
+        values = (trial.labels.get(name) for name in keys)
+        key = tuple(tuple(value) if isinstance(value, list) else value for value in values)
+        setting = settings.setdefault(key, Setting(key, [], [], [None] * len(results.seeds)))
+        setting.draws.append(trial.labels)
+        setting.runs.append([results.records.get(run_id(trial.id, s)) for s in results.seeds])
+    return list(settings.values())
+
+
+def select(setting: Setting, validation: ArrayLike, *, per_seed: bool = False) -> Setting:
+    """The setting with its best draw chosen by `select_draws`, at that run's best checkpoint.
+
+    A seed counts once all of its draws are finished, and a diverged run is never chosen.
+
+    Args:
+        setting: From `settings_of`.
+        validation: A score of which more is better: [draws, seeds] at the last checkpoint, or
+            [draws, seeds, checkpoints]. NaN rules a candidate out.
+        per_seed: Choose a draw for each seed, instead of one for all.
+    """
+    scores = np.asarray(validation, float).reshape(*setting.status.shape, -1)
+    is_candidate = (setting.status == "ok") & (setting.status != "missing").all(axis=0)
+    scores = np.where(is_candidate[..., None] & np.isfinite(scores), scores, -np.inf)
+    checkpoints = scores.argmax(axis=-1) - scores.shape[-1]
+    chosen: list[Chosen | None] = [None] * len(setting.chosen)
+    for seed, draw in enumerate(select_draws(-scores.max(axis=-1), per_seed=per_seed)):
+        if draw >= 0 and (run := setting.runs[draw][seed]):
+            chosen[seed] = Chosen(setting.draws[draw], run, int(checkpoints[draw, seed]))
+    return dataclasses.replace(setting, chosen=chosen)
 
 
 def select_draws(validation_error: ArrayLike, *, per_seed: bool = False) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The report of a sweep that is no study of ours: each trial's last metrics, over seeds."""
 
+import dataclasses
 import numbers
 from typing import Any
 
@@ -8,10 +9,10 @@ import pandas as pd
 
 from ood_jax.analysis.plots import bar_panels, line_panels
 from ood_jax.analysis.report import Plot, Report, Table
-from ood_jax.analysis.statistics import Summary, summarise
-from ood_jax.analysis.text import format_summary
+from ood_jax.analysis.scores import Scores
+from ood_jax.analysis.selection import Chosen, select, settings_of
+from ood_jax.analysis.statistics import Summary
 from ood_jax.sweep import Results
-from ood_jax.sweep.identity import run_id
 
 _STATISTICS = ["metric", *Summary._fields]
 _MAX_TABLE_ROWS = 500
@@ -20,40 +21,28 @@ _MAX_SERIES = 20
 
 def sweep_report(results: Results) -> Report:
     """A row per trial, named by its labels. A metric that is an array is averaged in each run."""
-    keys = _key_columns(results)
-    finals = {name: _final_means(results, name) for name in results.metric_names}
-    diverged = (results.status == "diverged").sum(axis=1).tolist()
-    rows, cells = [], []
-    for trial, key in enumerate(keys.itertuples(index=False, name=None)):
-        summaries = {name: summarise(values[trial]) for name, values in finals.items()}
-        rows += [(*key, name, *summary) for name, summary in summaries.items() if summary.n]
-        texts = (
-            format_summary(s, len(results.seeds), diverged[trial], ".4g")
-            for s in summaries.values()
-        )
-        cells.append((*key, *texts))
-    summary = pd.DataFrame(rows, columns=[*keys.columns, *_STATISTICS])
-    table = pd.DataFrame(cells[:_MAX_TABLE_ROWS], columns=[*keys.columns, *finals])
+    keys, rows = _key_columns(results), []
+    for number, trial in enumerate(results.trials):
+        (setting,) = settings_of(dataclasses.replace(results, trials=[trial]), ())
+        setting = select(setting, np.zeros(setting.status.shape))
+        means = setting.measure(_means)
+        blank = np.full(len(results.seeds), np.nan)
+        rows += [setting.score(m, means.get(m, blank), number) for m in results.metric_names]
+    scores = Scores(("trial",), results.seeds, rows)
+    figures = scores.summarise().query("n > 0")
+    summary = keys.iloc[figures.pop("trial")].set_axis(figures.index).join(figures)
+    cells = scores.where(trial=range(_MAX_TABLE_ROWS)).pivot(["trial"], "metric", spec=".4g")
+    table = pd.concat([keys[:_MAX_TABLE_ROWS], cells.iloc[:, 1:]], axis=1)
     caption = f"At the last step; mean ± standard deviation over {len(results.seeds):,} seeds."
-    if len(cells) > _MAX_TABLE_ROWS:
-        caption += f" The first {_MAX_TABLE_ROWS} of {len(cells):,} trials; summary.csv has all."
-    plots = _plots(summary, list(keys.columns)) if rows else []
-    return Report(
-        "Sweep", results, {"summary": summary}, [Table("Metrics", caption, table)], plots, []
-    )
+    if len(keys) > _MAX_TABLE_ROWS:
+        caption += f" The first {_MAX_TABLE_ROWS} of {len(keys):,} trials; summary.csv has all."
+    data = {"summary": summary.reset_index(drop=True).infer_objects()}
+    plots = _plots(data["summary"], list(keys.columns)) if len(summary) else []
+    return Report("Sweep", results, data, [Table("Metrics", caption, table)], plots, [])
 
 
-def _final_means(results: Results, metric: str) -> list[np.ndarray]:
-    """Each trial's [seeds]. Trial by trial, as the metric's shape may differ between them."""
-    means = []
-    for trial in results.trials:
-        records = (results.records.get(run_id(trial.id, seed)) for seed in results.seeds)
-        values = [
-            r.metrics[metric][-1] for r in records if r and r.status == "ok" and metric in r.metrics
-        ]
-        array = np.array(values, float)
-        means.append(array.reshape(len(array), -1).mean(axis=1) if array.size else np.empty(0))
-    return means
+def _means(chosen: Chosen) -> dict[str, float]:
+    return {name: values.mean() for name, values in chosen.metrics.items() if values.size}
 
 
 def _key_columns(results: Results) -> pd.DataFrame:

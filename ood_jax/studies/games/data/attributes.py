@@ -17,7 +17,7 @@ from ood_jax.data.tasks.worlds import graph_meanings
 from ood_jax.errors import InputError, some
 from ood_jax.nets import Graphs
 from ood_jax.studies.games.config import Config
-from ood_jax.studies.games.measures import Meanings
+from ood_jax.studies.games.data.meanings import Meanings
 from ood_jax.studies.shared.sources import reading_of
 
 

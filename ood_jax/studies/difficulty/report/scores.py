@@ -2,65 +2,82 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from ood_jax.analysis import Interval, Summary, mean_gap, paired_bootstrap, summarise
+from ood_jax.analysis import (
+    Interval,
+    Score,
+    Setting,
+    Summary,
+    mean_gap,
+    paired_bootstrap,
+    select,
+    settings_of,
+    summarise,
+)
 from ood_jax.analysis.difficulty import block_ratios, mean_ratio
 from ood_jax.analysis.groups import benchmark_accuracy
 from ood_jax.analysis.statistics import is_rounding, student_quantile
 from ood_jax.sweep import Results
 
 
-class Outcome:
-    """One task under one metric: the worst of `groups`, or without any, the mean over rows.
+class Probes(NamedTuple):
+    """A task's accuracies, [seeds, E, stages], with NaN on a seed without a result.
 
     Attributes:
-        own: The probes' accuracies, [seeds, E, stages]; NaN on a seed without a result.
-        random: The same for random environments.
+        own: Those of the probes of its own environments.
+        random: Those of random environments of the same sizes.
     """
 
-    def __init__(self, results: Results, task: str, groups: Sequence[int]) -> None:
-        def accuracies(kind: str) -> np.ndarray:
-            labels = {"task": task, "environments": kind}
-            runs = results.subset([trial for trial in results.trials if trial.labels == labels])
-            if "ok" not in runs.status:
-                return np.full((len(results.seeds), 1, 1), np.nan)
-            correct, rows = runs.final("correct")[0], runs.final("rows")[0]
-            counts = np.broadcast_to(np.nan_to_num(rows)[:, None, None], correct.shape)
-            return benchmark_accuracy(correct, counts, groups)
+    own: np.ndarray
+    random: np.ndarray
 
-        self.own, self.random = accuracies("own"), accuracies("random")
-        self._finished = self.own[~np.isnan(self.own).any(axis=(1, 2))]
+    @property
+    def finished(self) -> np.ndarray:
+        """`own`, on the seeds that have a result."""
+        return self.own[~np.isnan(self.own).any(axis=(1, 2))]
 
     @property
     def stage_ratios(self) -> np.ndarray:
         """Each stage's ratio of the mean accuracies over seeds, as the thesis computes it."""
-        return block_ratios(self._finished.mean(axis=0)) if len(self._finished) else np.empty(0)
+        return block_ratios(self.finished.mean(axis=0)) if len(self.finished) else np.empty(0)
 
-    def gaps(self) -> dict[str, np.ndarray]:
-        """By seed: the gap, that of random environments, and their difference."""
-        own, random = _by_seed(mean_gap, self.own), _by_seed(mean_gap, self.random)
-        return {"mean_gap": own, "random_mean_gap": random, "excess_gap": own - random}
 
-    def intervals(self) -> dict[str, Interval]:
-        """The 95% interval of each of the `gaps`."""
-        return gap_intervals(self.own, self.random)
+def probes_of(results: Results, groups: Sequence[int]) -> dict[str, Probes]:
+    """By task. An accuracy is the worst of these groups', or without any, the mean over rows."""
 
-    def summaries(self) -> dict[str, Summary]:
-        """Each metric of summary.csv."""
+    def accuracies(setting: Setting) -> np.ndarray:
+        setting = select(setting, np.zeros(setting.status.shape))
+        if not setting.finished:
+            return np.full((len(results.seeds), 1, 1), np.nan)
+        correct, rows = setting.at("correct"), np.nan_to_num(setting.at("rows"))
+        return benchmark_accuracy(correct, rows[:, None, None], groups)
 
-        def ratio(accuracies: np.ndarray) -> float:
-            return mean_ratio(block_ratios(accuracies))
+    found = {one.key: accuracies(one) for one in settings_of(results, ("task", "environments"))}
+    return {task: Probes(found[task, "own"], found[task, "random"]) for task, _ in found}
 
-        return {
-            "difficulty_ratio": Summary(
-                mean_ratio(self.stage_ratios), math.nan, len(self._finished)
-            ),
-            **{name: summarise(values) for name, values in self.gaps().items()},
-            "seed_difficulty_ratio": summarise(_by_seed(ratio, self.own)),
-            "random_difficulty_ratio": summarise(_by_seed(ratio, self.random)),
-        }
+
+def task_scores(task: str, probes: Probes) -> list[Score]:
+    """The task's figures in summary.csv."""
+
+    def ratio(accuracies: np.ndarray) -> float:
+        return mean_ratio(block_ratios(accuracies))
+
+    def ratio_score(metric: str, values: np.ndarray | Summary, gaps: np.ndarray) -> Score:
+        return Score((task,), metric, values, absent=None if np.isnan(gaps).all() else "undefined")
+
+    own, random = _by_seed(mean_gap, probes.own), _by_seed(mean_gap, probes.random)
+    of_means = Summary(mean_ratio(probes.stage_ratios), math.nan, len(probes.finished))
+    return [
+        ratio_score("difficulty_ratio", of_means, own),
+        Score((task,), "mean_gap", own),
+        Score((task,), "random_mean_gap", random),
+        Score((task,), "excess_gap", own - random),
+        ratio_score("seed_difficulty_ratio", _by_seed(ratio, probes.own), own),
+        ratio_score("random_difficulty_ratio", _by_seed(ratio, probes.random), random),
+    ]
 
 
 def gap_intervals(own: np.ndarray, random: np.ndarray) -> dict[str, Interval]:

@@ -1,17 +1,15 @@
 """The games study's tables and notes."""
 
 import string
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ood_jax.analysis import Report, Table, summarise
-from ood_jax.analysis.text import format_summary
-from ood_jax.studies.games.measures import Meanings
-from ood_jax.studies.games.outcomes import SPLITS, Setting, ceiling, evaluated, settings
-from ood_jax.studies.games.plots import plots
-from ood_jax.studies.shared.common import seed_table
+from ood_jax.analysis import Report, Scores, Setting, Summary, Table
+from ood_jax.analysis.scores import pivot
+from ood_jax.studies.games.data.meanings import Meanings
+from ood_jax.studies.games.report.plots import plots
+from ood_jax.studies.games.report.scores import ceiling, evaluated, name_of, scores_of, selected
 from ood_jax.sweep import Results
 
 _TITLES = {"tree": "Game-1, on trees", "graph": "Game-2, on graphs", "visual": "The visual game"}
@@ -37,6 +35,7 @@ _MEANINGS = {
     "and agreement that of the objects on which they say the same.",
 }
 _CHECKS = {
+    "accuracy": "as sent",
     "shuffled_accuracy": "shuffled messages",
     "substituted_accuracy": "first symbol replaced",
     "worst_pair_accuracy": "worst pair",
@@ -46,115 +45,82 @@ _SAMPLES, _SAMPLED_SETTINGS, _WORDS = 6, 8, 30
 
 def report(results: Results) -> Report:
     """Accuracies beside chance and the ceiling, the languages, and checks that they are used."""
-    found, remarks = settings(results)
-    tables = [_accuracies(results, found), _languages(results, found), _checks(results, found)]
-    if (samples := _samples(results, found)) is not None:
-        tables.append(samples)
-    data = {"summary": _tidy(results, found), "seeds": _by_seed(results, found)}
-    title, notes = _TITLES[results.about["config"]["game"]], [*_notes(results, found), *remarks]
-    return Report(title, results, data, tables, plots(results, found), notes, headlines=2)
-
-
-def _keys(results: Results, setting: Setting) -> dict[str, Any]:
-    return {name: setting.labels[name] for name in ("encoder", *results.about["data"]["swept"])}
-
-
-def _tidy(results: Results, found: list[Setting]) -> pd.DataFrame:
-    swept = results.about["data"]["swept"]
-    rows = [
-        (s.labels["game"], s.labels["encoder"], split, *map(s.labels.get, swept), metric, *summary)
-        for s in found
-        for (split, metric), values in s.scores.items()
-        for summary in [summarise(values)]
+    game, settings = results.about["config"]["game"], selected(results)
+    scores, remarks = scores_of(results, settings)
+    tables = [
+        _accuracies(results, settings, scores),
+        _languages(results, scores),
+        _checks(settings, scores),
+        *_samples(results, settings),
     ]
-    columns = ["game", "encoder", "split", *swept, "metric", "mean", "std", "n"]
-    return pd.DataFrame(rows, columns=columns)
+    columns = ["game", "encoder", "split", *scores.keys[1:-1], "metric", *Summary._fields]
+    by_seed = scores.where(split=["test", "ood"]).for_ranking(
+        ["accuracy", Meanings.of(results.about).metric],
+        lambda *key: (game, key[-1], name_of(results, key), ""),
+    )
+    data = {"summary": scores.summarise().assign(game=game)[columns], "seeds": by_seed}
+    figures, notes = plots(results, settings, scores), [*_notes(results), *remarks]
+    return Report(_TITLES[game], results, data, tables, figures, notes, headlines=2)
 
 
-def _by_seed(results: Results, found: list[Setting]) -> pd.DataFrame:
-    cells = [
-        (setting.labels["game"], split, setting.name, "", metric, setting.scores[split, metric])
-        for metric in ("accuracy", Meanings.of(results.about).metric)
-        for setting in found
-        for split in ("test", "ood")
-        if (split, metric) in setting.scores
-    ]
-    return seed_table(results.seeds, cells)
-
-
-def _cell(setting: Setting, split: str, metric: str, spec: str = ".1f", scale: int = 100) -> str:
-    values = setting.scores.get((split, metric))
-    if values is None or (any(setting.runs) and np.isnan(values).all()):
-        return "n/a"
-    if metric == "nmi_p_value" and any(setting.runs):
-        return format(np.nanmax(values), spec)
-    return format_summary(summarise(scale * values), len(setting.runs), setting.diverged, spec)
-
-
-def _accuracies(results: Results, found: list[Setting]) -> Table:
-    splits = [split for split in SPLITS if evaluated(results, split)]
-    rows = [
-        _keys(results, setting)
-        | {split: _cell(setting, split, "accuracy") for split in splits}
-        | {"chance": f"{100 / (setting.labels['distractors'] + 1):.1f}"}
-        | {
-            f"ceiling on {evaluated(results, split):,} ({split})": (
-                f"{100 * ceiling(results, setting, split):.1f}"
-            )
-            for split in splits
-            if split in ("test", "ood")
-        }
-        for setting in found
-    ]
+def _accuracies(results: Results, settings: list[Setting], scores: Scores) -> Table:
+    accuracies = scores.where(metric="accuracy")
+    cells = accuracies.pivot(scores.keys[:-1], "split", spec=".1f", scale=100)
+    cells["chance"] = [f"{100 / (setting.labels['distractors'] + 1):.1f}" for setting in settings]
+    for split in ("test", "ood"):
+        if objects := evaluated(results, split):
+            percent = [f"{100 * ceiling(results, setting, split):.1f}" for setting in settings]
+            cells[f"ceiling on {objects:,} ({split})"] = percent
     caption = (
         f"Percent, over all possible rounds and all pairs, with discrete messages. {_SPREAD} The "
         "ceiling is the most that so many messages allow among so many objects."
     )
-    return Table("Accuracy", caption, pd.DataFrame(rows))
+    return Table("Accuracy", caption, cells)
 
 
-def _languages(results: Results, found: list[Setting]) -> Table:
-    known = {metric for setting in found for _, metric in setting.scores}
-    meanings = Meanings.of(results.about)
+def _languages(results: Results, scores: Scores) -> Table:
+    meanings, known = Meanings.of(results.about), scores.metrics
     styles = {meanings.metric: (meanings.heading, ".3f")} | _LANGUAGE
-    shown = {metric: style for metric, style in styles.items() if metric in known}
-    rows = [
-        _keys(results, setting)
-        | {"split": split}
-        | {name: _cell(setting, split, metric, spec, 1) for metric, (name, spec) in shown.items()}
-        for split in ("test", "ood")
-        if evaluated(results, split)
-        for setting in found
-    ]
-    texts = {meanings.metric: meanings.caption} | _MEANINGS
-    caption = " ".join([_SPREAD, *(text for metric, text in texts.items() if metric in known)])
-    return Table("Language", caption, pd.DataFrame(rows))
+    texts = []
+    for split in ("test", "ood"):
+        # Every setting has an accuracy, and so a row.
+        for row in scores.where(split=split, metric=["accuracy", *styles]).rows:
+            _, spec = styles.get(row.metric, ("", ".3f"))
+            text = row.text(len(scores.seeds), spec)
+            if row.metric == "nmi_p_value":
+                text = format(np.nanmax(row.values), spec)
+            texts.append((*row.key, row.metric, text))
+    frame = pd.DataFrame(texts, columns=[*scores.keys, "metric", "text"], dtype=object)
+    headings = {metric: heading for metric, (heading, _) in styles.items() if metric in known}
+    explained = {meanings.metric: meanings.caption} | _MEANINGS
+    caption = " ".join([_SPREAD, *(text for metric, text in explained.items() if metric in known)])
+    return Table("Language", caption, pivot(frame, scores.keys, "metric", headings))
 
 
-def _checks(results: Results, found: list[Setting]) -> Table:
-    known = {metric for setting in found for _, metric in setting.scores}
-    rows = [
-        _keys(results, setting)
-        | {"as sent": _cell(setting, "test", "accuracy")}
-        | {name: _cell(setting, "test", key) for key, name in _CHECKS.items() if key in known}
-        | ({"draw": setting.labels["draw"]} if results.about["config"]["draws"] > 1 else {})
-        for setting in found
-    ]
+def _checks(settings: list[Setting], scores: Scores) -> Table:
+    headings = {metric: name for metric, name in _CHECKS.items() if metric in scores.metrics}
+    on_test = scores.where(split="test")
+    cells = on_test.pivot(scores.keys[:-1], "metric", headings, spec=".1f", scale=100)
+    if len(settings[0].draws) > 1:
+        cells["draw"] = [setting.labels["draw"] for setting in settings]
     caption = (
         "Test accuracy in percent. Shuffled messages should give chance. They and the replacements "
         f"are the first pair's, and those are among its 12 commonest first symbols. {_SPREAD}"
     )
-    return Table("Does the listener need the message?", caption, pd.DataFrame(rows))
+    return Table("Does the listener need the message?", caption, cells)
 
 
-def _samples(results: Results, found: list[Setting]) -> Table | None:
+def _samples(results: Results, settings: list[Setting]) -> list[Table]:
     """As in Table 5.2: an object, and for each attribute the nearest one that differs in it."""
-    seed = next(
-        (at for at, runs in enumerate(zip(*(s.runs for s in found), strict=True)) if any(runs)), 0
-    )
-    runs = {s.name: run.metrics for s in found[:_SAMPLED_SETTINGS] if (run := s.runs[seed])}
+    by_seed = zip(*(setting.chosen for setting in settings), strict=True)
+    seed = next((at for at, chosen in enumerate(by_seed) if any(chosen)), 0)
+    runs = {
+        name_of(results, setting.key): chosen.record.metrics
+        for setting in settings[:_SAMPLED_SETTINGS]
+        if (chosen := setting.chosen[seed])
+    }
     if not runs or "test/meanings" not in (first := next(iter(runs.values()))):
-        return None
+        return []
     meanings = np.array(first["test/meanings"][-1])
     differs = meanings != meanings[0]
     gaps = np.abs(meanings - meanings[0]) / np.ptp(meanings, axis=0).clip(1e-30)
@@ -169,7 +135,7 @@ def _samples(results: Results, found: list[Setting]) -> Table | None:
         f"The first speaker of seed {results.seeds[seed]}, on a training object and on the nearest "
         "ones that differ from it."
     )
-    return Table("Sample messages", caption, pd.DataFrame(cells))
+    return [Table("Sample messages", caption, pd.DataFrame(cells))]
 
 
 def _in_words(results: Results, meaning: np.ndarray) -> str:
@@ -186,7 +152,7 @@ def _in_words(results: Results, meaning: np.ndarray) -> str:
     return " ".join(map("{:.4g}".format, meaning[:_WORDS])) + " ..." * (len(meaning) > _WORDS)
 
 
-def _notes(results: Results, found: list[Setting]) -> list[str]:
+def _notes(results: Results) -> list[str]:
     config, data = results.about["config"], results.about["data"]
     if config["game"] == "visual":
         others = "the held-out classes" if config["ood_data"] is None else "ood_data"

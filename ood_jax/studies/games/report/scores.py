@@ -1,61 +1,53 @@
 """From records to accuracies and measures of language, by setting, split and seed."""
 
-import dataclasses
 import warnings
 from typing import Any
 
 import numpy as np
 
 from ood_jax import analysis
-from ood_jax.analysis.draws import best_draws
+from ood_jax.analysis import Chosen, Scores, Setting, select, settings_of
 from ood_jax.progress import progress_bar
-from ood_jax.studies.games.measures import Meanings
-from ood_jax.sweep import Record, Results
+from ood_jax.studies.games.data.meanings import Meanings
+from ood_jax.sweep import Results
 
 SPLITS = ("test", "ood", "blobs", "validation", "train")
 
 
-@dataclasses.dataclass
-class Setting:
-    """One encoder and value of each swept field, with the draw that was selected.
-
-    Attributes:
-        labels: Its trial's.
-        name: What plots call it.
-        runs: By seed, or None where a run is missing or diverged.
-        diverged: How many of those diverged.
-        scores: Values [seeds] by split and metric. NaN stands for no result.
-    """
-
-    labels: dict[str, Any]
-    name: str
-    runs: list[Record | None]
-    diverged: int
-    scores: dict[tuple[str, str], np.ndarray] = dataclasses.field(default_factory=dict)
-
-    @property
-    def first(self) -> dict[str, np.ndarray] | None:
-        """The last metrics of its first finished seed."""
-        return next((_last(run) for run in self.runs if run), None)
+def selected(results: Results) -> list[Setting]:
+    """By encoder and swept fields, the draw that validates best, or without any, the first."""
+    if not _size(results, "validation"):
+        results = results.subset([trial for trial in results.trials if not trial.labels["draw"]])
+    settings = settings_of(results, ("encoder", *results.about["data"]["swept"]))
+    return [select(setting, setting.final("validation/accuracy")) for setting in settings]
 
 
-def settings(results: Results) -> tuple[list[Setting], list[str]]:
-    """Each setting's results, and what the measures said of themselves."""
-    found = _selected(results)
-    total = len(found) * len(results.seeds)
+def name_of(results: Results, key: tuple[Any, ...]) -> str:
+    """What plots and rankings call the setting with this key."""
+    swept = zip(results.about["data"]["swept"], key[1:], strict=False)
+    return ", ".join([key[0], *(f"{field}={value}" for field, value in swept)])
+
+
+def scores_of(results: Results, settings: list[Setting]) -> tuple[Scores, list[str]]:
+    """Each setting's figures by split, and what the measures said of themselves."""
+    rows, blank = [], np.full(len(results.seeds), np.nan)
+    accuracies = {(split, "accuracy"): blank for split in SPLITS if _size(results, split)}
+    total = sum(len(setting.finished) for setting in settings)
     with (
         progress_bar("Measuring languages", total, "runs", True) as bar,
         warnings.catch_warnings(record=True) as remarks,
     ):
         warnings.simplefilter("always")
-        for setting in found:
-            blank = np.full(len(results.seeds), np.nan)
-            setting.scores = {(s, "accuracy"): blank.copy() for s in SPLITS if _size(results, s)}
-            for seed, run in enumerate(setting.runs):
-                for key, value in _measures(results.about, _last(run)).items() if run else ():
-                    setting.scores.setdefault(key, blank.copy())[seed] = value
-                bar.update()
-    return found, [*dict.fromkeys(str(remark.message) for remark in remarks)]
+
+        def measure(chosen: Chosen) -> dict[tuple[str, str], float]:
+            bar.update()
+            return _measures(results.about, chosen.metrics)
+
+        for setting in settings:
+            found = accuracies | setting.measure(measure)
+            rows += [setting.score(metric, v, split) for (split, metric), v in found.items()]
+    scores = Scores(("encoder", *results.about["data"]["swept"], "split"), results.seeds, rows)
+    return scores, [*dict.fromkeys(str(remark.message) for remark in remarks)]
 
 
 def evaluated(results: Results, split: str) -> int:
@@ -76,26 +68,6 @@ def ceiling(results: Results, setting: Setting, split: str) -> float:
 
 def _size(results: Results, split: str) -> int:
     return results.about["data"]["sizes"].get(split, 0)
-
-
-def _selected(results: Results) -> list[Setting]:
-    """Of each setting's draws, the best on validation objects, or without any, the first."""
-
-    def setting(labels: dict[str, Any]) -> tuple[Any, ...]:
-        return tuple(value for field, value in labels.items() if field != "draw")
-
-    def name(labels: dict[str, Any]) -> str:
-        swept = results.about["data"]["swept"]
-        return ", ".join([labels["encoder"], *(f"{field}={labels[field]}" for field in swept)])
-
-    if not _size(results, "validation"):
-        results = results.subset([trial for trial in results.trials if not trial.labels["draw"]])
-    draws = best_draws(results, setting, "validation/accuracy").values()
-    return [Setting(draw.labels, name(draw.labels), draw.runs, draw.diverged) for draw in draws]
-
-
-def _last(run: Record) -> dict[str, np.ndarray]:
-    return {name: np.array(values[-1]) for name, values in run.metrics.items()}
 
 
 def _measures(about: dict[str, Any], last: dict[str, np.ndarray]) -> dict[tuple[str, str], float]:

@@ -1,0 +1,177 @@
+"""The one table of scores: a value for each setting, metric and seed."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ood_jax.analysis.statistics import Interval, Summary, paired_bootstrap, summarise
+from ood_jax.analysis.text import format_interval, format_summary
+
+
+class Score(NamedTuple):
+    """One metric of one setting, on every seed.
+
+    Attributes:
+        key: The setting's value of each of the table's `keys`.
+        metric: Its name in the CSV files.
+        values: [seeds], with NaN for a seed without a result. A figure of all seeds together, such
+            as a ratio of their means, is a `Summary` instead.
+        diverged: How many of the setting's runs diverged.
+        absent: What a table says if no seed has a value. By default, that the runs are missing or
+            have diverged.
+        mark: What a table adds after the figure.
+    """
+
+    key: tuple[Any, ...]
+    metric: str
+    values: np.ndarray | Summary
+    diverged: int = 0
+    absent: str | None = None
+    mark: str = ""
+
+    def summary(self, scale: float = 1) -> Summary:
+        """The mean and deviation over seeds, times `scale`."""
+        if isinstance(self.values, Summary):
+            return Summary(scale * self.values.mean, scale * self.values.std, self.values.n)
+        return summarise(scale * self.values)
+
+    def text(self, seeds: int, spec: str = ".3f", scale: float = 1) -> str:
+        """Its cell in a table of a sweep with so many seeds."""
+        summary = self.summary(scale)
+        if np.isnan(summary.mean) and self.absent is not None:
+            return self.absent
+        return format_summary(summary, seeds, self.diverged, spec) + self.mark
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """A study's figures, from which its CSV files, tables and plots are made.
+
+    Attributes:
+        keys: The names of the columns that tell settings apart, such as algorithm and environment.
+        seeds: The sweep's seeds.
+        rows: Each setting's metrics, in the order in which files and tables list them.
+
+    >>> errors = {"erm": [0.4, 0.6], "irm": [0.1, 0.1]}
+    >>> rows = [Score((name,), "error", np.array(values)) for name, values in errors.items()]
+    >>> Scores(("method",), [0, 1], rows).pivot(["method"], "metric", spec=".1f")
+      method      error
+    0    erm  0.5 ± 0.1
+    1    irm  0.1 ± 0.0
+    """
+
+    keys: tuple[str, ...]
+    seeds: list[int]
+    rows: list[Score]
+
+    def where(self, **wanted: Any) -> "Scores":
+        """The rows whose `metric`, or whose key of that name, has this value or one of these."""
+        rows = self.rows
+        for name, values in wanted.items():
+            at = (*self.keys, "metric").index(name)
+            allowed = set(values) if isinstance(values, list | range) else {values}
+            rows = [row for row in rows if (*row.key, row.metric)[at] in allowed]
+        return dataclasses.replace(self, rows=rows)
+
+    @property
+    def metrics(self) -> list[str]:
+        """The names of the metrics, as they first come."""
+        return list(dict.fromkeys(row.metric for row in self.rows))
+
+    def to_frame(self) -> pd.DataFrame:
+        """The long form: the keys, then `metric`, `seed` and `value`."""
+        rows = [row for row in self.rows if not isinstance(row.values, Summary)]
+        names = pd.DataFrame([(*r.key, r.metric) for r in rows], columns=[*self.keys, "metric"])
+        frame = names.loc[names.index.repeat(len(self.seeds))].reset_index(drop=True)
+        values = np.array([row.values for row in rows], float).ravel()
+        return frame.assign(seed=np.tile(self.seeds, len(rows)), value=values)
+
+    def summarise(self) -> pd.DataFrame:
+        """As summary.csv has it: the keys, then `metric`, `mean`, `std` and `n`."""
+        rows = [(*row.key, row.metric, *row.summary()) for row in self.rows]
+        return pd.DataFrame(rows, columns=[*self.keys, "metric", *Summary._fields])
+
+    def compare(
+        self,
+        key: str,
+        pairs: Sequence[tuple[Any, Any]],
+        jump: Callable[[tuple[Any, ...]], float] = lambda key: 0.0,
+    ) -> pd.DataFrame:
+        """Differences on the same seeds, between settings that differ in one key alone.
+
+        Args:
+            key: The key, such as "algorithm".
+            pairs: Values of that key, each with the baseline that is subtracted from it.
+            jump: From a setting's key to the `jump` of `paired_bootstrap`.
+
+        Returns:
+            The keys, `baseline` and `metric`, the fields of `Interval`, and the interval as `text`.
+        """
+        at, found = self.keys.index(key), {(r.key, r.metric): r.values for r in self.rows}
+        rows = []
+        for (own, metric), values in found.items():
+            for baseline in (other for name, other in pairs if name == own[at]):
+                theirs = found.get(((*own[:at], baseline, *own[at + 1 :]), metric))
+                if theirs is not None:
+                    interval = paired_bootstrap(values, theirs, jump=jump(own))
+                    text = format_interval(interval, len(self.seeds))
+                    rows.append((*own, baseline, metric, *interval, text))
+        columns = [*self.keys, "baseline", "metric", *Interval._fields, "text"]
+        return pd.DataFrame(rows, columns=columns)
+
+    def texts(self, spec: str = ".3f", scale: float = 1) -> pd.DataFrame:
+        """The keys, `metric`, and as `text` the mean ± deviation times `scale`, in this format."""
+        rows = [(*r.key, r.metric, r.text(len(self.seeds), spec, scale)) for r in self.rows]
+        return pd.DataFrame(rows, columns=[*self.keys, "metric", "text"], dtype=object)
+
+    def pivot(
+        self,
+        rows: Sequence[str],
+        column: str,
+        headings: Mapping[Any, str] | None = None,
+        *,
+        spec: str = ".3f",
+        scale: float = 1,
+    ) -> pd.DataFrame:
+        """The `texts` as the cells of a table for people.
+
+        Args:
+            rows: The keys that name a row.
+            column: The key, or "metric", that has a column for each of its values.
+            headings: The values to show, with their headings. By default, all under their names.
+            spec: The format of a number.
+            scale: 100 for percent.
+        """
+        return pivot(self.texts(spec, scale), rows, column, headings)
+
+    def for_ranking(
+        self, metrics: Iterable[str], names: Callable[..., tuple[str, str, str, str]]
+    ) -> pd.DataFrame:
+        """seeds.csv, which the rank study reads. The first of the metrics is the one that it ranks.
+
+        `names` takes a setting's key, and gives its dataset, task, algorithm and selection rule.
+        """
+        rows = [row for metric in metrics for row in self.where(metric=metric).rows]
+        rows = [row._replace(key=names(*row.key)) for row in rows]
+        return Scores(("dataset", "task", "algorithm", "selection"), self.seeds, rows).to_frame()
+
+
+def pivot(
+    texts: pd.DataFrame, rows: Sequence[str], column: str, headings: Mapping[Any, str] | None = None
+) -> pd.DataFrame:
+    """`Scores.pivot` for any frame with a column `text`. A cell that it lacks says n/a."""
+    found: dict[tuple[Any, ...], dict[Any, str]] = {}
+    for *key, name, text in texts[[*rows, column, "text"]].to_numpy(object):
+        found.setdefault(tuple(key), {})[name] = text
+    headings = {name: name for name in texts[column]} if headings is None else headings
+    cells = [[*key, *(row.get(name, "n/a") for name in headings)] for key, row in found.items()]
+    return pd.DataFrame(cells, columns=[*rows, *headings.values()])
+
+
+def summary_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> pd.DataFrame:
+    """From rows that end in values[seeds], such as a curve's: `columns`, `mean`, `std` and `n`."""
+    summaries = [(*key, *summarise(values)) for *key, values in rows]
+    return pd.DataFrame(summaries, columns=[*columns, *Summary._fields])

@@ -1,0 +1,153 @@
+"""The continual study's tables, figures and notes."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ood_jax.analysis import Report, Table
+from ood_jax.analysis.scores import summary_table
+from ood_jax.errors import some
+from ood_jax.studies.continual.config import CONTROLS
+from ood_jax.studies.continual.report.plots import plots
+from ood_jax.studies.continual.report.scores import (
+    ACCURACIES,
+    Learning,
+    gains,
+    learnings,
+    scores_of,
+    stream_name,
+)
+from ood_jax.studies.shared.inspection import overview_tables
+from ood_jax.sweep import Results
+
+_NEURON = ("q", "b", "epsilon")
+_DEFINITIONS = (
+    "Percent: mean ± standard deviation over seeds. Final accuracy is over all test rows after the "
+    "last task. Average accuracy is the mean, over tasks, of that on the tasks so far. Balanced "
+    "accuracy is the mean of the classes' accuracies. Forgetting is an earlier task's best "
+    "accuracy since it came, less its last, as in Mammoth, and backward transfer its last less "
+    "that just after it was learnt."
+)
+_COMPARISON = (
+    f"Final accuracy less that of the strongest of the controls ({', '.join(CONTROLS)}) on the "
+    "same samples, in points. With two seeds or more it has an interval of at least 95%, over both "
+    "the seeds and the test rows, taken as independent. The balanced difference is from the "
+    "control with the best balanced accuracy."
+)
+
+
+def report(results: Results) -> Report:
+    """Each learner's accuracy and forgetting, what the chaotic features add, and the tasks."""
+    config, about, seeds = results.about["config"], results.about["data"], len(results.seeds)
+    everyone = learnings(results)
+    found = [one for one in everyone if one.setting.key[0] not in about.get("added_controls", ())]
+    scores = scores_of(results, found)
+    headings = {metric: metric.replace("_", " ") for metric in scores.metrics}
+    cells = scores.pivot(scores.keys, "metric", headings, spec=".1f", scale=100)
+    tables = [Table("Accuracy and forgetting", _DEFINITIONS, cells)]
+    matrix = [
+        (*one.setting.key, after + 1, task + 1, one.matrices[:, after, task])
+        for one in found
+        for after, task in np.ndindex(one.matrices.shape[1:])
+    ]
+    data = {
+        "summary": scores.summarise(),
+        "matrix": summary_table([*scores.keys, "after_task", "task"], matrix),
+        "seeds": scores.for_ranking(
+            ACCURACIES,
+            lambda *key: ("continual", stream_name(results, key) or "stream", key[0], ""),
+        ),
+    }
+    if len(compared := gains(results, everyone)):
+        data["comparisons"] = compared
+        cells = _gain_cells(compared, seeds)
+        tables.append(Table("What the chaotic features add", _COMPARISON, cells))
+    if about["rows"][1]:
+        chosen = [one.setting.labels for one in found if "q" in one.setting.labels]
+        cells = pd.DataFrame(chosen, columns=[*scores.keys, *_NEURON])
+        caption = "The settings with the best final validation accuracy, as a mean over seeds."
+        tables.append(Table("Selected neurons", caption, cells))
+    headlines = len(tables)
+    if len(members := _members(results, found)):
+        data["tasks"] = members
+        tables.append(_task_table(members, about["dealt"]["what"]))
+    tables += overview_tables(about.get("overview"))
+    title = f"{config['scenario'].capitalize()}-incremental learning"
+    return Report(title, results, data, tables, plots(found), _notes(results, found), headlines)
+
+
+def _gain_cells(gains: pd.DataFrame, seeds: int) -> pd.DataFrame:
+    def difference(row: Any) -> str:
+        ends = "" if np.isnan(row.low) else f" [{100 * row.low:z.1f}, {100 * row.high:z.1f}]"
+        remark = f" ({row.n} of {seeds} seeds)" if row.n < seeds else ""
+        return f"{100 * row.difference:z.1f}{ends}{remark}"
+
+    cells = gains.loc[:, :"control"].rename(columns={"control": "strongest control"})
+    cells["its accuracy"] = [f"{100 * value:.1f}" for value in gains["control_accuracy"]]
+    cells["difference"] = [*map(difference, gains.itertuples())]
+    cells["balanced difference"] = [f"{100 * value:z.1f}" for value in gains["balanced_difference"]]
+    return cells
+
+
+def _members(results: Results, found: list[Learning]) -> pd.DataFrame:
+    """tasks.csv: each class or domain in the order of the stream; by seed, if those differ."""
+    about, by_seed = results.about["data"], results.about["config"]["shuffle_tasks"]
+    deals = {
+        (run.labels["tasks"], run.record.seed if by_seed else 0): run.record.metrics["task_of"][-1]
+        for one in found
+        for run in one.setting.finished
+        if about.get("dealt") and "task_of" in run.record.metrics
+    }
+    rows = [
+        ({"tasks": tasks} if "tasks" in about["swept"] else {})
+        | ({"seed": seed} if by_seed else {})
+        | {"task": int(task_of[at]) + 1, "name": about["dealt"]["names"][at]}
+        | {part: about["dealt"][part][at] for part in ("training_rows", "test_rows")}
+        for (tasks, seed), task_of in sorted(deals.items())
+        for at in np.argsort(task_of, kind="stable")
+    ]
+    return pd.DataFrame(rows)
+
+
+def _task_table(members: pd.DataFrame, what: str) -> Table:
+    caption = f"The tasks in order, with their {what}. tasks.csv lists all of those."
+    if "seed" in members:
+        caption += f" Each seed deals them anew, and this is seed {members['seed'].min()}."
+        members = members[members["seed"] == members["seed"].min()]
+    tasks = members.groupby([name for name in ("tasks", "task") if name in members])
+    cells = tasks.agg(
+        {"name": lambda names: some(names, 8), "training_rows": "sum", "test_rows": "sum"}
+    )
+    cells.columns = [what, "training rows", "test rows"]
+    return Table("Tasks", caption, cells.reset_index())
+
+
+def _notes(results: Results, found: list[Learning]) -> list[str]:
+    config, data = results.about["config"], results.about["data"]
+    train, _, test = data["rows"]
+    notes = [f"{data['classes']:,} classes, with {train:,} training and {test:,} test rows."]
+    if config["scenario"] != "task":
+        notes[0] += f" The commonest class has {data['commonest']:.1%} of those."
+    labels = [one.setting.labels for one in found]
+    runs = [run.record for one in found for run in one.setting.finished]
+    if samples := [count for run in runs for count in run.metrics["samples"][-1]]:
+        span = " to ".join(f"{count:,}" for count in sorted({min(samples), max(samples)}))
+        notes.append(f"A task has {span} samples.")
+    if any(own["epochs"] == 0 and own["learner"] in ("cnn", "replay") for own in labels):
+        notes.append(
+            "With epochs=0, a network repeats each task until its balanced accuracy on the task's "
+            "training rows is 95%, or its loss on them stops falling. epochs=1 gives one pass."
+        )
+    notes += dict.fromkeys(note for one in found for note in one.notes)
+    if any("q" in own for own in labels):
+        notes.append("Class means do not depend on the samples' order, whatever the features.")
+        if "added_controls" not in data and "nearest_mean" in config["learners"]:
+            notes.append("These runs lack some of the controls. Launch again for a comparison.")
+    if config["order"] == "shuffled":
+        notes.append(
+            "The tasks' samples came mixed, so 'after a task' means after as many samples."
+        )
+    if config["permute"] == "per_task" and config["scenario"] == "class":
+        notes.append("Each task has its own permutation, which gives a sample's task away.")
+    return [*notes, *data["notes"]]

@@ -1,0 +1,40 @@
+"""The continual study's figures."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ood_jax.analysis import Plot, plot_maps
+from ood_jax.analysis.plots import MAX_PANELS, line_panels, panel_grid, shaded_table
+from ood_jax.analysis.scores import summary_table
+from ood_jax.studies.continual.report.scores import Learning
+
+
+def plots(found: list[Learning]) -> list[Plot]:
+    """Learning curves, the matrices of accuracies, and the first neuron's maps."""
+    figures = []
+    if finished := [one for one in found if one.setting.finished]:
+        points = [
+            (one.stream, one.setting.key[0], task, values)
+            for one in finished
+            for task, values in enumerate(one.curve.T, start=1)
+        ]
+        frame = summary_table(["panel", "series", "x"], points)
+        caption = "Accuracy on the tasks so far, with the deviation over seeds."
+        figures.append(Plot("curves", caption, line_panels(frame, "tasks learnt", "accuracy")))
+        caption = "Each task's accuracy in percent after each task, as a mean over seeds."
+        figures.append(Plot("matrices", caption, _matrices(finished[:MAX_PANELS])))
+    if neuron := next((one.setting.labels for one in found if "q" in one.setting.labels), None):
+        caption = "The maps and their orbits, as in Figure 2.1. Red is firing."
+        figures.append(Plot("maps", caption, plot_maps(neuron["q"], neuron["b"])))
+    return figures
+
+
+def _matrices(found: list[Learning]) -> Figure:
+    figure, grid = panel_grid(len(found), columns=4, size=(3, 2.9))
+    for axes, one in zip(grid, found, strict=True):
+        percent = 100 * np.ma.masked_invalid(one.matrices).mean(axis=0).filled(np.nan)
+        tasks = range(1, len(percent) + 1)
+        shaded_table(axes, percent, tasks, tasks, full=100, spec=".0f", room=10)
+        axes.set(xlabel="tested on task", ylabel="after task")
+        axes.set_title(f"{one.setting.key[0]}\n{one.stream}".strip(), fontsize="medium")
+    return figure

@@ -1,0 +1,167 @@
+"""The linear study's tables, plots and notes."""
+
+import pandas as pd
+
+from ood_jax.analysis import Plot, Report, Scores, Setting, Table
+from ood_jax.analysis.plots import bar_panels, line_panels
+from ood_jax.analysis.scores import pivot, summary_table
+from ood_jax.studies.linear.config import ALGORITHMS, SIZES, Cell, Config, OwnAlgorithm
+from ood_jax.studies.linear.report.scores import (
+    ALL,
+    chosen_draws,
+    compare_with_erm,
+    csv_files,
+    never_on,
+    scores_of,
+    selected,
+)
+from ood_jax.sweep import Results
+
+_ERROR = "Mean squared error on example1 and 1s, and the share of wrong labels on the others"
+
+
+def report(results: Results) -> Report:
+    """The report of a linear sweep, finished or not."""
+    stored = results.about["config"]
+    names = [name if name in ALGORITHMS else OwnAlgorithm(name) for name in stored["algorithms"]]
+    config = Config(**{**stored, "algorithms": names})
+    settings = selected(results, config)
+    scores = scores_of(settings, config, results.seeds)
+    comparisons = compare_with_erm(scores, config)
+    return Report(
+        title="Linear unit tests",
+        results=results,
+        data=csv_files(settings, scores, comparisons, config.swept),
+        tables=_tables(config, settings, scores, comparisons),
+        plots=_plots(config, settings, scores),
+        notes=_notes(config, settings),
+    )
+
+
+def _tables(
+    config: Config, settings: dict[Cell, Setting], scores: Scores, comparisons: pd.DataFrame
+) -> list[Table]:
+    def by_problem(texts: pd.DataFrame, *parts: str) -> pd.DataFrame:
+        return pivot(texts, ["algorithm", *config.swept, *parts], "problem")
+
+    errors, scale = scores.where(metric="test_error").texts(), _scale(config)
+    caption = f"{_ERROR}, averaged over environments. {scale}"
+    tables = [Table("Test error", caption, by_problem(errors[errors["env"] == ALL]))]
+    if len(comparisons):
+        caption = "Test error minus ERM's on the same seeds, with a 95% interval over seeds."
+        ran = [cell in settings for cell in comparisons[[*Cell._fields]].itertuples(index=False)]
+        texts = comparisons.assign(text=comparisons["text"].where(ran, "n/a"))
+        tables.append(Table("Difference from ERM", caption, by_problem(texts)))
+    shares = by_problem(scores.where(metric="spurious_share").texts(".5f"))
+    draws = [(*cell, *item) for cell, own in settings.items() for item in _draw(own).items()]
+    values = by_problem(pd.DataFrame(draws, columns=[*Cell._fields, "name", "text"]), "name")
+    chosen = (
+        "The draw that most seeds chose." if config.selection == "per_seed" else "The chosen draw."
+    )
+    by_environment = by_problem(errors[errors["env"] != ALL], "env")
+    return [
+        *tables,
+        Table("Spurious share", f"{_share(config)}.", shares),
+        Table("Hyperparameters", f"{chosen} Draw 0 is the defaults.", values),
+        Table("Test error by environment", f"{_ERROR}. {scale}", by_environment),
+    ]
+
+
+def _draw(setting: Setting) -> dict[str, str]:
+    """The draw that was chosen most often, and its hyperparameters."""
+    if not setting.finished:
+        return dict.fromkeys(["draw", *setting.labels["hyperparameters"]], "none")
+    (draw, count), seeds = chosen_draws(setting)[0], len(setting.chosen)
+    texts = {"draw": f"{draw} ({count} of {seeds} seeds)" if count < seeds else str(draw)}
+    for name, value in setting.draws[draw]["hyperparameters"].items():
+        texts[name] = f"{value:.4g}" if isinstance(value, float) else str(value)
+    return texts
+
+
+def _share(config: Config) -> str:
+    caption = "The share of the weights' squared norm that lies on spurious features"
+    if not {"example2", "example2s"} & set(config.problems):
+        return caption
+    return (
+        f"{caption}. In example2 and 2s those are 100 times larger than the others, so a share of "
+        "0.0001 can decide the prediction"
+    )
+
+
+def _scale(config: Config) -> str:
+    fixed = [f"{name} {getattr(config, name)[0]:,}" for name in SIZES if name not in config.swept]
+    fixed += ["effects_per_env"] * config.effects_per_env
+    seeds = (
+        f"Mean ± standard deviation over {config.seeds:,} seeds" if config.seeds > 1 else "One seed"
+    )
+    rule = "for each seed" if config.selection == "per_seed" else "once for all seeds"
+    choice = f"The best of {config.draws:,} draws is chosen {rule}, by validation error."
+    choice = choice if config.draws > 1 else "Hyperparameters are the defaults."
+    return f"{seeds}; {', '.join([f'{config.steps:,} steps', *fixed])}. {choice}"
+
+
+def _notes(config: Config, settings: dict[Cell, Setting]) -> list[str]:
+    notes = [
+        f"n/a: {c.algorithm} does not apply, as {c.inapplicable() or f'n_envs is {c.n_envs}'}."
+        for c in config.cells
+        if c not in settings
+    ]
+    if "oracle" in config.algorithms:
+        notes.append(
+            "oracle is a reference, not a rival: it trains and validates on test-like data."
+        )
+    if any(cell.algorithm == "isr_mean" and cell.n_envs <= cell.dim_spu for cell in settings):
+        notes.append(
+            "isr_mean needs more environments than spurious features. Without them it keeps "
+            "an arbitrary part of the directions that do not vary."
+        )
+    for cell, setting in settings.items():
+        if late := never_on(setting, config.steps).sum():
+            notes.append(
+                f"{cell.algorithm} never comes on in {late} of its {config.draws} draws, which are "
+                "left out."
+            )
+    missing: dict[tuple[str, str], int] = {}
+    for cell, setting in settings.items():
+        key = cell.problem, cell.algorithm
+        missing[key] = missing.get(key, 0) + setting.count("missing")
+    for problem in config.problems:
+        if counts := [f"{a} {n:,}" for (p, a), n in missing.items() if p == problem and n]:
+            notes.append(f"Runs missing on {problem}: {', '.join(counts)}.")
+    return list(dict.fromkeys(notes))
+
+
+def _plots(config: Config, settings: dict[Cell, Setting], scores: Scores) -> list[Plot]:
+    finished = {cell: setting for cell, setting in settings.items() if setting.finished}
+    if not finished:
+        return []
+
+    def in_panels(frame: pd.DataFrame, sizes: list[str]) -> pd.DataFrame:
+        panel = frame["problem"]
+        for name in sizes:
+            panel = panel + f", {name} " + frame[name].astype(str)
+        return frame.assign(
+            panel=panel, series=pd.Categorical(frame["algorithm"], config.algorithms)
+        )
+
+    plots, spread = [], "Mean and standard deviation over seeds."
+    for metric, caption in (("test_error", _ERROR), ("spurious_share", _share(config))):
+        rows = scores.where(env=ALL, metric=metric).rows
+        points = ((*row.key[:-1], row.values) for row in rows if row.key[:-1] in settings)
+        frame = in_panels(summary_table(Cell._fields, points), config.swept[1:])
+        label = metric.replace("_", " ")
+        if config.swept:
+            figure = line_panels(frame.assign(x=frame[config.swept[0]]), config.swept[0], label)
+        else:
+            figure = bar_panels(frame, label)
+        plots.append(Plot(metric, f"{caption}. {spread}", figure))
+    if 0 < config.eval_every < config.steps:
+        curves = [
+            (*cell, step, errors)
+            for cell, setting in finished.items()
+            for step, errors in setting.by_step(setting.curve("test_error").mean(axis=-1))
+        ]
+        frame = in_panels(summary_table([*Cell._fields, "x"], curves), config.swept)
+        figure = line_panels(frame, "step", "test error")
+        plots.append(Plot("curves", f"The chosen draws during training. {spread}", figure))
+    return plots

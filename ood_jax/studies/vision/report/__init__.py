@@ -1,0 +1,136 @@
+"""The vision study's tables and notes."""
+
+import dataclasses
+
+import pandas as pd
+
+from ood_jax.analysis import Report, Scores, Setting, Table
+from ood_jax.analysis.scores import pivot
+from ood_jax.studies.vision.config import NFM, digit_counts
+from ood_jax.studies.vision.report.plots import plots
+from ood_jax.studies.vision.report.scores import metric_name, scores_of, selected
+from ood_jax.sweep import Results
+
+_TITLES = {
+    "sort_of_clevr": "Sort-of-CLEVR",
+    "not_so_clevr": "Not-so-CLEVR",
+    "multi_mnist": "Multi-object MNIST",
+    "synbols": "Synbols",
+}
+_COLUMNS = {
+    "sort_of_clevr": "Columns: how many combinations of colour and shape training lacks.",
+    "not_so_clevr": "Columns: the object that training lacks.",
+    "multi_mnist": "Columns: the numbers of digits in training. All classes must be right.",
+    "synbols": "Columns: the split.",
+}
+_SUBSETS = {
+    "all": "Test accuracy",
+    "relational": "Relational questions",
+    "non_relational": "Non-relational questions",
+    "held_out": "Questions that name a held-out object",
+    "held_out_shape": "The shape of a held-out object",
+    "same": "Equal pairs",
+    "other_colour": "Pairs that differ in colour",
+    "shape_only": "Pairs that differ in shape alone",
+}
+_DIGITS = {metric_name(f"digits_{count}"): count for count in range(1, 6)}
+_RULES = {
+    "commonest_answer": "gives each kind of question its commonest answer in training",
+    "shape_from_colour": "sees everything but a restricted colour's shape, and assumes training's",
+    "compare_colours": "calls two objects the same if their colours are",
+}
+
+
+def report(results: Results) -> Report:
+    """Accuracies at the last step, beside the task's baselines."""
+    task, settings = results.about["config"]["task"], selected(results)
+    scores, rules = scores_of(settings, results.seeds)
+    caption = f"Percent at the last step: mean ± standard deviation over seeds. {_COLUMNS[task]}"
+    titles = {metric_name(subset): title for subset, title in _SUBSETS.items()}
+    tables = [
+        Table(title, caption, pivot(_texts(scores, rules, metric), ["model"], "variant"))
+        for metric, title in titles.items()
+        if metric in scores.metrics
+    ]
+    if task == "multi_mnist":
+        title = "Accuracy by the number of digits"
+        tables.append(
+            Table(title, f"{caption} † marks a number seen in training.", _counts(scores))
+        )
+    headlines, comparisons = len(tables), _comparisons(task, scores)
+    if len(comparisons):
+        explained = "Differences in test accuracy, as fractions, with 95% intervals over seeds."
+        named = comparisons.assign(**{"": comparisons["model"] + " - " + comparisons["baseline"]})
+        tables.append(Table("What NFM adds", explained, pivot(named, [""], "variant")))
+    tables.append(Table("Models", "Trained parameters.", _sizes(results, settings)))
+    data = {
+        "summary": scores.summarise(),
+        "baselines": rules.summarise(),
+        "comparisons": comparisons.drop(columns="text"),
+    }
+    for frame in data.values():
+        frame.insert(0, "task", task)
+    data["seeds"] = scores.where(variant=[setting.key[0] for setting in settings]).for_ranking(
+        [*titles, *_DIGITS], lambda variant, model: (task, variant, model, "")
+    )
+    notes = _notes(results, {row.key[1] for row in rules.rows})
+    return Report(_TITLES[task], results, data, tables, plots(results, settings), notes, headlines)
+
+
+def _texts(scores: Scores, rules: Scores, metric: str) -> pd.DataFrame:
+    """Each model's and rule's percent. A model without a finished run says so in every table."""
+    named = [row._replace(key=(row.key[0], f"rule: {row.key[1]}")) for row in rules.rows]
+    everyone = dataclasses.replace(scores, rows=[*scores.rows, *named])
+    own = {row.key: row for row in everyone.where(metric=metric).rows}
+    rows = [
+        own.get(row.key, row._replace(values=row.values * float("nan")))
+        for row in everyone.where(metric="test_accuracy").rows
+    ]
+    return dataclasses.replace(scores, rows=rows).texts(".1f", 100)
+
+
+def _counts(scores: Scores) -> pd.DataFrame:
+    no_rules, frames = dataclasses.replace(scores, rows=[]), []
+    for metric, count in _DIGITS.items():
+        texts = _texts(scores, no_rules, metric)
+        marks = [" †" if count in digit_counts(variant) else "" for variant in texts["variant"]]
+        frames.append(texts.assign(text=texts["text"] + marks, **{"tested on": count}))
+    return pivot(pd.concat(frames).sort_index(kind="stable"), ["model", "tested on"], "variant")
+
+
+def _comparisons(task: str, scores: Scores) -> pd.DataFrame:
+    """Each NFM model against its backbone and its control, paired by seed."""
+    models = dict.fromkeys(row.key[1] for row in scores.rows)
+    pairs = [(model, model.removesuffix(NFM)) for model in models if model.endswith(NFM)]
+    jump = 0.5 if task == "not_so_clevr" else 0.0  # A seed either learns it or stays at chance.
+    overall = scores.where(metric="test_accuracy")
+    return overall.compare("model", [*pairs, ("cnn_nfm", "cnn_matched")], lambda key: jump)
+
+
+def _sizes(results: Results, settings: list[Setting]) -> pd.DataFrame:
+    counts, rows = results.about["data"]["parameters"], {}
+    for setting in settings:
+        variant, model = setting.key
+        row = rows.setdefault(model, {"model": model, "parameters": f"{counts[model]:,}"})
+        if len(setting.draws) > 1:
+            row[f"draw on {variant}"] = setting.labels["draw"]
+    return pd.DataFrame(rows.values())
+
+
+def _notes(results: Results, rules: set[str]) -> list[str]:
+    config, data = results.about["config"], results.about["data"]
+    sizes = dict.fromkeys("/".join(f"{n:,}" for n in parts) for parts in data["images"].values())
+    notes = [f"Training, validation and test images: {'; '.join(sizes)}."]
+    if config["draws"] > 1:
+        notes.append(f"Of {config['draws']} draws, the best in validation accuracy is reported.")
+    if config["task"] == "synbols":
+        shifted = "But for iid, validation images are shifted too."
+        notes.append(f"Chance is {100 / data['classes']:.1f}%. {shifted}")
+        notes.append("All seeds share the images and the split, which data_seed changes.")
+    elif config["task"] == "sort_of_clevr":
+        notes.append(
+            "Test scenes are unrestricted, so many questions involve no held-out object. Only the "
+            "last tables show whether a model recognises one."
+        )
+    notes += [f"The rule {name} {text}." for name, text in _RULES.items() if name in rules]
+    return [*notes, *data["notes"]]

@@ -1,0 +1,70 @@
+"""From records to the accuracies of each variant's models, and of its task's rules."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from ood_jax.analysis import Chosen, Score, Scores, Setting, select, settings_of
+from ood_jax.data.tasks.clevr import OBJECTS
+from ood_jax.studies.vision.config import STRICT
+from ood_jax.sweep import Results
+
+
+def selected(results: Results) -> list[Setting]:
+    """For each variant and model, the draw that validates best at the last step."""
+    settings = settings_of(results, ("variant", "model"))
+    return [select(setting, setting.final("validation_accuracy")) for setting in settings]
+
+
+def metric_name(subset: str) -> str:
+    """The name in summary.csv of the accuracy on a subset of the test questions."""
+    return "test_accuracy" if subset == "all" else f"test_accuracy_{subset}"
+
+
+def scores_of(settings: list[Setting], seeds: list[int]) -> tuple[Scores, Scores]:
+    """The models' accuracies, and the rules'. A subset without a question has none."""
+    models: list[Score] = []
+    rules: dict[tuple[str, str, str], np.ndarray] = {}
+    blank = np.full(len(seeds), np.nan)
+    for setting in settings:
+        found = {("", "test_accuracy"): blank} | setting.measure(_accuracies)
+        for (rule, metric), values in found.items():
+            if rule:  # Every model's run on a seed scores the rule on the same questions.
+                key = setting.key[0], rule, metric
+                rules[key] = np.where(np.isnan(values), rules.get(key, blank), values)
+            else:
+                models.append(setting.score(metric, values))
+    guesses = [Score(key[:2], key[2], values, absent="n/a") for key, values in rules.items()]
+    return (
+        _with_averages(Scores(("variant", "model"), seeds, models)),
+        _with_averages(Scores(("variant", "rule"), seeds, guesses)),
+    )
+
+
+def _accuracies(chosen: Chosen) -> dict[tuple[str, str], Any]:
+    """By rule, or "" for the model, and metric."""
+    last, found = chosen.metrics, {}
+    for name, value in last.items():
+        kind, *rule, subset = name.split("/") if "/" in name else (name, "")
+        if kind in ("train_accuracy", "validation_accuracy"):
+            found["", kind] = value
+        elif kind in ("correct", "guessed") and (asked := last[f"asked/{subset}"]):
+            found["".join(rule), metric_name(subset)] = value / asked
+    return found
+
+
+def _with_averages(scores: Scores) -> Scores:
+    """Adds each seed's mean over Not-so-CLEVR's variants, if all were run, as in Table 4.2."""
+    averages = []
+    for suffix in ("", STRICT):
+        parts: dict[tuple[str, str], list[Score]] = {}
+        for row in scores.where(variant=[name + suffix for name in OBJECTS]).rows:
+            parts.setdefault((row.key[1], row.metric), []).append(row)
+        for (who, metric), rows in parts.items():
+            if len(rows) == len(OBJECTS):
+                mean = np.mean([row.values for row in rows], axis=0)
+                diverged = sum(row.diverged for row in rows)
+                absent = "n/a" if all(row.absent for row in rows) else None
+                averages.append(Score(("all" + suffix, who), metric, mean, diverged, absent))
+    return dataclasses.replace(scores, rows=[*scores.rows, *averages])
