@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from ood_jax import algorithms as alg
 from ood_jax.data import stack_environments
 from ood_jax.studies import linear
-from ood_jax.studies.domains.methods import ALGORITHMS
+from ood_jax.studies.domains import ALGORITHMS
 
 KEY = jax.random.key(3)
 RNG = np.random.default_rng(0)

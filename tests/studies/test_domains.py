@@ -13,14 +13,14 @@ from ood_jax.data import Dataset
 from ood_jax.errors import InputError
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import domains
-from ood_jax.studies.domains import selection
+from ood_jax.studies.domains.config import OFFICIAL, RULES
 from ood_jax.sweep import load
 
 RNG = np.random.default_rng(0)
 ENV = np.repeat(list("abcd"), [150, 100, 60, 90])
 X = RNG.normal(size=(400, 3))
 Y = (X[:, 0] + 0.7 * RNG.normal(size=400) > 0).astype(int)
-RULES = [rule for rule in selection.RULES if rule != selection.OFFICIAL]
+GENERAL = [rule for rule in RULES if rule != OFFICIAL]
 SMALL = {"algorithms": "erm", "seeds": 2, "draws": 1, "steps": 20, "eval_every": 0}
 
 
@@ -56,13 +56,13 @@ def test_each_kind_of_method_learns_and_records_its_sampler():
 def test_scrambling_the_test_labels_changes_no_choice_but_the_oracles():
     def choices(y):
         settings = {"draws": 6, "seeds": 4, "steps": 60, "eval_every": 10}
-        report = run(data=(X, y, ENV), test_envs="d", selection=tuple(RULES), **settings)
+        report = run(data=(X, y, ENV), test_envs="d", selection=tuple(GENERAL), **settings)
         assert all(table.title.endswith(" selection") for table in report.tables)
         return dict(list(report.data["selection"].groupby("selection"))), report
 
     clean, before = choices(Y)
     scrambled, after = choices(np.where(ENV == "d", RNG.permutation(Y), Y))
-    for rule in RULES:
+    for rule in GENERAL:
         assert len(clean[rule]) == 4
         assert clean[rule].equals(scrambled[rule]) == (rule != "oracle")
     assert means(after, "test_accuracy")["d"] < means(before, "test_accuracy")["d"] - 0.1
@@ -70,7 +70,7 @@ def test_scrambling_the_test_labels_changes_no_choice_but_the_oracles():
 
 def test_no_fair_rule_reads_marked_test_rows_or_an_environment_that_only_tests():
     split = np.where(ENV == "d", np.resize([1, 2], 400), np.resize([0, 0, 1, 2], 400))
-    rules = tuple(rule for rule in RULES if rule != "oracle")
+    rules = tuple(rule for rule in GENERAL if rule != "oracle")
 
     def report(y):
         data = Dataset.from_arrays(X, y, ENV, split=split)
@@ -221,7 +221,9 @@ def test_a_network_learns_from_an_image_folder_and_the_same_files_in_a_table(tmp
     pd.DataFrame(sorted(listed), columns=["filename", "y", "a"]).to_csv(tmp_path / "metadata.csv")
     columns = {"label": "y", "env": "a", "image_column": "filename"}
     from_table = dataclasses.replace(from_folder, data=tmp_path / "metadata.csv", **columns)
-    assert (from_table.dataset.x == from_folder.dataset.x).all()
+    assert (
+        domains.load_data(from_table).dataset.x == domains.load_data(from_folder).dataset.x
+    ).all()
 
 
 def test_schedules_scale_with_the_run_unless_they_are_set():

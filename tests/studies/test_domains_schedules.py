@@ -12,7 +12,7 @@ from ood_jax.errors import InputError
 from ood_jax.launch.settings import resolve
 from ood_jax.nets import MLP
 from ood_jax.studies import domains
-from ood_jax.studies.domains.schedules import labelled_on_after, on_after
+from ood_jax.studies.domains.config.schedules import labelled_on_after, on_after
 
 FIELDS = ("anneal_step", "ib_step", "burn_in", "first_steps", "start")
 

@@ -290,4 +290,7 @@ def test_a_mistake_is_refused_before_any_training(fields, message, tmp_path):
 def test_a_files_classes_are_numbers_only_if_they_are_written_so(classes, tmp_path):
     table = pd.DataFrame({"x": np.arange(40) / 3, "g": "a", "y": classes * 20})
     table.to_csv(tmp_path / "table.csv", index=False)
-    assert dro.Config(data=tmp_path / "table.csv", label="y", groups="g").table.classes == classes
+    assert (
+        dro.load_data(dro.Config(data=tmp_path / "table.csv", label="y", groups="g")).classes
+        == classes
+    )

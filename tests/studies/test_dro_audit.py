@@ -8,7 +8,8 @@ from scipy import stats
 
 from ood_jax.data import TableEncoder
 from ood_jax.studies import dro
-from ood_jax.studies.dro import audit
+from ood_jax.studies.dro.data.conditions import conditions_of
+from ood_jax.studies.dro.experiment import audit
 from ood_jax.sweep import sweep
 
 
@@ -64,7 +65,7 @@ def test_a_slice_is_chosen_on_one_half_and_measured_on_the_other():
     table = pd.DataFrame({"kind": rng.choice(list("pqr"), 600)})
     encoder = TableEncoder.fit(table)
     x = encoder.one_hot(encoder.encode(table))
-    conditions, names = audit.conditions_of(x, encoder)
+    conditions, names = conditions_of(x, encoder)
     is_searched, kind = np.arange(600) % 2 == 0, table["kind"].to_numpy()
     losses = rng.exponential(size=600) + 3 * (kind == np.where(is_searched, "p", "q"))
     both, zeros = np.stack([losses, losses]), np.zeros((2, 600))
@@ -99,7 +100,7 @@ def made_up_losses(rng, shape, kinds, case):
 def test_the_bounds_hold_together_in_95_of_100_audits(rows, kinds):
     table = pd.DataFrame({"kind": list("abcdefgh")[:kinds] * 5})
     x, rng = np.eye(kinds, dtype=np.float32), np.random.default_rng(0)
-    conditions, names = audit.conditions_of(x, TableEncoder.fit(table))
+    conditions, names = conditions_of(x, TableEncoder.fit(table))
     group = np.zeros(rows, int)
     audits = jax.jit(jax.vmap(lambda x, *both: audit.audit(x, conditions, *both, group, 1)))
     for case in ("skewed", "steady among skewed peers", "near the boundary", "overconfident"):
@@ -123,7 +124,7 @@ def test_a_steep_rule_in_groups_of_very_different_sizes_gives_no_false_slice():
     group = np.sort(np.r_[np.zeros(3600, int), np.arange(2400) % 40 + 1])
     table = pd.DataFrame({"a": np.random.default_rng(0).normal(size=6000)})
     x = table.to_numpy(np.float32)
-    conditions, names = audit.conditions_of(x, TableEncoder.fit(table))
+    conditions, names = conditions_of(x, TableEncoder.fit(table))
     for seed, logits in enumerate([6 * x[:, 0], 3 * x[:, 0] - 5] * 5):
         signs = np.sign(logits + np.random.default_rng(seed).logistic(size=6000))
         losses, scores = np.tile(np.logaddexp(0, -signs * logits), (2, 1)), np.tile(logits, (2, 1))
@@ -139,7 +140,7 @@ def test_each_conditions_name_picks_the_same_rows_from_the_table():
     table.loc[::9, "size"] = np.nan
     encoder = TableEncoder.fit(table, numeric=("code", "serial"))
     x = encoder.one_hot(encoder.encode(table))
-    conditions, names = audit.conditions_of(x, encoder)
+    conditions, names = conditions_of(x, encoder)
     assert {"size is missing", "code = 2"} < set(names)
     for name, met in zip(names, np.array(conditions.met(x)).T, strict=True):
         column, relation, value = name.split(" ", 2)

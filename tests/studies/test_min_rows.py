@@ -15,7 +15,7 @@ from ood_jax.errors import InputError
 from ood_jax.studies import continual, difficulty, domains, dro
 from ood_jax.studies.difficulty.data import load
 from ood_jax.studies.domains.experiment import _half_of_validation
-from ood_jax.studies.dro.exports import row_weights
+from ood_jax.studies.dro.trials.exports import row_weights
 from ood_jax.sweep import Record, Results
 from ood_jax.sweep.records import PlannedTrial
 
@@ -51,18 +51,19 @@ def test_odd_rows_change_no_run(name):
 
 @pytest.mark.parametrize(("min_rows", "kept"), [(0, 4), (1, 4), (2, 2), (100, 2)])
 def test_the_floor_is_the_fewest_rows_that_count(min_rows, kept):
-    assert len(config("domains", min_rows=min_rows).dataset.env_names) == kept
-    assert len(config("dro", min_rows=min_rows).table.dataset.env_names) == kept
+    assert len(domains.load_data(config("domains", min_rows=min_rows)).dataset.env_names) == kept
+    assert len(dro.load_data(config("dro", min_rows=min_rows)).dataset.env_names) == kept
 
 
 def test_dro_weighs_every_row_of_the_file_and_a_small_group_needs_no_coefficient():
     record = Record("", 0, "ok", [1], {"weights": [[0.25, 0.75]]}, {}, {}, "")
-    rows = row_weights(config("dro", test_fraction=0), record)
+    settings = config("dro", test_fraction=0)
+    rows = row_weights(dro.load_data(settings), *dro.STUDY.trials(settings), record)
     assert rows["group"].tolist() == DIRTY["site"].fillna("missing").tolist()
     assert_allclose(rows["weight"], DIRTY["site"].map({"north": 0.5, "south": 1.5}).fillna(0))
     assert rows.query("split == 'unused'").index.tolist() == [0, 51]
-    assert config("dro").table.classes == [0, 1]
-    every = config("dro", min_rows=0).table.dataset.env_names
+    assert dro.load_data(config("dro")).classes == [0, 1]
+    every = dro.load_data(config("dro", min_rows=0)).dataset.env_names
     for_all = [{"north": 1, "south": 2}.get(group, 9) for group in every]
     for given in ("north=1,south=2", "east=9,north=1,south=2", [1, 2], for_all):
         (trial,) = dro.STUDY.trials(config("dro", calibration=given))

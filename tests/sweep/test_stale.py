@@ -150,8 +150,7 @@ def test_one_config_reads_its_file_again_for_each_launch(study, fields, tmp_path
     table = pd.DataFrame({"x": np.arange(60) % 7, "site": list("ab") * 30, "y": list("pqq") * 20})
     table.to_csv(path := tmp_path / "table.csv", index=False)
     config = study.Config(data=path, label="y", **fields)
-    read_ahead = config.dataset if study is domains else config.table.dataset
-    assert read_ahead.y.sum() == 40
+    assert study.load_data(config).dataset.y.sum() == 40
 
     def labels():
         return np.asarray(study.STUDY.trials(config)[0].data.arrays.y)

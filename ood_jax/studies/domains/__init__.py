@@ -1,9 +1,14 @@
-"""Domain generalisation on any model and data. See docs/domains.md."""
+"""Domain generalisation on any model and data.
+
+A run trains one algorithm with some environments held out. The report selects a draw and a
+checkpoint by each rule, and scores it on those environments. See docs/domains.md.
+"""
 
 from ood_jax.studies.domains import report, trials
 from ood_jax.studies.domains.config import Config
+from ood_jax.studies.domains.config.methods import ALGORITHMS
+from ood_jax.studies.domains.data import load_data
 from ood_jax.studies.domains.experiment import DomainExperiment
-from ood_jax.studies.domains.methods import ALGORITHMS
 from ood_jax.studies.shared.study import Study
 
 STUDY = Study.from_plan(
@@ -16,4 +21,4 @@ STUDY = Study.from_plan(
 )
 """What `ood-jax domains` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 
-__all__ = ["ALGORITHMS", "STUDY", "Config", "DomainExperiment"]
+__all__ = ["ALGORITHMS", "STUDY", "Config", "DomainExperiment", "load_data"]

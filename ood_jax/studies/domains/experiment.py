@@ -1,5 +1,7 @@
 """One learner on one split of a dataset."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -9,11 +11,13 @@ from ood_jax.algorithms import Learner, LearnerState
 from ood_jax.data import Batch, Rows, Sampler, Split
 from ood_jax.data.samplers import gather
 from ood_jax.data.splits import TRAIN, UNUSED, VALIDATION
+from ood_jax.pretrained import Backbone
 from ood_jax.studies.shared.models import reads_quantities
 from ood_jax.sweep import Experiment, repeat
 from ood_jax.sweep.experiment import Metrics, Step
 
 Data = tuple[Rows, Split]
+FineTuningData = tuple[tuple[Rows, Backbone], Split]
 
 # Rows to evaluate at once, and the most per environment to refit on: for vectors, and for images.
 _EVALUATED_ROWS = 512, 128
@@ -100,6 +104,35 @@ class DomainExperiment(Experiment):
             return (((outputs[:, 0] - y) * split.scaling.y[1]) ** 2).astype(y.dtype)
         answers = outputs[:, 0] > 0 if outputs.shape[1] == 1 else outputs.argmax(axis=1)
         return ((answers == y) & ~jnp.isnan(outputs).any(axis=1)).astype(y.dtype)
+
+
+class FineTuningExperiment(Experiment):
+    """A `DomainExperiment` on a `FineTuned` model whose weights come with the data.
+
+    In the model itself they would be compiled into every program.
+    """
+
+    inner: DomainExperiment
+
+    def init(self, key: Array, data: FineTuningData) -> LearnerState:
+        experiment, rest = self._with_weights(data)
+        return experiment.init(key, rest)
+
+    def advance(
+        self, key: Array, state: LearnerState, data: FineTuningData, start: Step, stop: Step
+    ) -> LearnerState:
+        experiment, rest = self._with_weights(data)
+        return experiment.advance(key, state, rest, start, stop)
+
+    def evaluate(self, key: Array, state: LearnerState, data: FineTuningData) -> Metrics:
+        experiment, rest = self._with_weights(data)
+        return experiment.evaluate(key, state, rest)
+
+    def _with_weights(self, data: FineTuningData) -> tuple[DomainExperiment, Data]:
+        ((rows, backbone), split), learner = data, self.inner.learner
+        model: Any = learner.model
+        learner = learner.replace(model=model.clone(backbone=backbone))
+        return self.inner.replace(learner=learner), (rows, split)
 
 
 def _half_of_validation(rows: Rows, split: Split) -> tuple[Batch, Array]:

@@ -1,6 +1,5 @@
 """Each method's results under each selection rule, and the tidy tables of them."""
 
-import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,9 +10,10 @@ import pandas as pd
 from ood_jax.analysis import Summary, select_checkpoint, summarise
 from ood_jax.analysis.groups import GroupMetrics, benchmark_accuracy, from_totals, measured
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
-from ood_jax.studies.domains.schedules import labelled_on_after
-from ood_jax.studies.domains.selection import HeldOut, Part, Test, runs_needed, score
-from ood_jax.studies.domains.small import small_groups
+from ood_jax.studies.domains.config.schedules import labelled_on_after
+from ood_jax.studies.domains.selection import Part, score
+from ood_jax.studies.domains.trials import About
+from ood_jax.studies.domains.trials.held_out import HeldOut, Test, runs_needed
 from ood_jax.studies.shared.common import seed_table
 from ood_jax.sweep import Record, Results
 from ood_jax.sweep.identity import run_id
@@ -21,61 +21,6 @@ from ood_jax.sweep.records import PlannedTrial
 
 OFFICIAL = "test_official_accuracy"
 MARK = "in_warm_up"
-
-
-@dataclasses.dataclass(frozen=True)
-class Setting:
-    """What `plan.describe` stored with a sweep."""
-
-    environments: list[str]
-    groups: list[str]
-    is_regression: bool
-    rows: int
-    samplers: dict[str, str]
-    tests: list[Test]
-    notes: list[str]
-    name: str = "data"
-    official: str | None = None  # A benchmark's metric, when its own test rows are scored.
-    # By algorithm and field, each draw's step. None if the sweep did not store them.
-    schedules: dict[str, dict[str, list[float]]] | None = None
-    # The floor, the rows of the environments under it, and those of each group of the others.
-    min_rows: int = 0
-    small_environments: dict[str, int] = dataclasses.field(default_factory=dict)
-    group_rows: list[list[int]] | None = None
-    overview: dict[str, Any] | None = None
-
-    @classmethod
-    def of(cls, results: Results) -> "Setting":
-        stored = results.about["data"]
-        tests = [Test(**{**t, "held_out": tuple(t["held_out"])}) for t in stored["tests"]]
-        return cls(**{**stored, "tests": tests})
-
-    @functools.cached_property
-    def is_small(self) -> np.ndarray:
-        """The groups that are too small to measure, [environments, groups]."""
-        if self.group_rows is None:
-            return np.zeros((len(self.environments), len(self.groups)), bool)
-        return small_groups(np.array(self.group_rows), self.min_rows)
-
-    @functools.cached_property
-    def small_names(self) -> dict[tuple[str, str], int]:
-        """The rows of each of those that has any, by its environment and its name."""
-        return {
-            (self.environments[env], self.groups[group]): rows
-            for env, sizes in enumerate(self.group_rows or ())
-            for group, rows in enumerate(sizes)
-            if rows and self.is_small[env, group]
-        }
-
-    @property
-    def unit(self) -> str:
-        return "mse" if self.is_regression else "accuracy"
-
-    @property
-    def tested(self) -> dict[str, list[int]]:
-        """The environments behind each column: one each, and then `all`."""
-        envs = [env for test in self.tests for env in test.tested]
-        return {**{self.environments[env]: [env] for env in envs}, "all": envs}
 
 
 class Choice(NamedTuple):
@@ -109,7 +54,7 @@ class Outcome:
         diverged: How many of the runs that the rule reads diverged, by environment.
     """
 
-    def __init__(self, setting: Setting, n_seeds: int) -> None:
+    def __init__(self, setting: About, n_seeds: int) -> None:
         self._setting = setting
         self.choices: list[Choice] = []
         self.applies: set[int] = set()
@@ -179,7 +124,7 @@ class _SeedsRuns:
     def __init__(
         self,
         results: Results,
-        setting: Setting,
+        setting: About,
         seed: int,
         draws: dict[HeldOut, list[PlannedTrial]],
     ) -> None:
@@ -202,7 +147,7 @@ class _SeedsRuns:
         return Part(totals[:, :, part, envs], rows[part, envs], self._is_small[envs])
 
 
-def select(results: Results, setting: Setting) -> dict[tuple[str, str], Outcome]:
+def select(results: Results, setting: About) -> dict[tuple[str, str], Outcome]:
     """By algorithm and rule. A seed counts once all the runs that the rule reads are finished."""
     rules = results.about["config"]["selection"]
     # A sweep whose config lacks the field was planned for DomainBed's rule. Even that one passes
@@ -241,7 +186,7 @@ def select(results: Results, setting: Setting) -> dict[tuple[str, str], Outcome]
 
 
 def tidy_tables(
-    outcomes: dict[tuple[str, str], Outcome], setting: Setting, seeds: list[int], marks: bool
+    outcomes: dict[tuple[str, str], Outcome], setting: About, seeds: list[int], marks: bool
 ) -> dict[str, pd.DataFrame]:
     """summary.csv, groups.csv, selection.csv and seeds.csv. `marks` adds a column `in_warm_up`."""
     summary, groups, selection, cells = [], [], [], []
@@ -273,9 +218,7 @@ def tidy_tables(
     return frames if marks else {name: frame.drop(columns=MARK) for name, frame in frames.items()}
 
 
-def group_summaries(
-    outcome: Outcome, setting: Setting
-) -> Iterator[tuple[str, str, float, Summary]]:
+def group_summaries(outcome: Outcome, setting: About) -> Iterator[tuple[str, str, float, Summary]]:
     """Each test group's environment, name, mean number of rows, and metric over the seeds."""
     for env in setting.tested["all"]:
         metrics = outcome.by_group([env])
@@ -288,7 +231,7 @@ def group_summaries(
 CHOICE_COLUMNS = ("held_out", "seed", "draw", "step", "sampler", "hyperparameters", MARK)
 
 
-def describe_choice(choice: Choice, setting: Setting) -> tuple[Any, ...]:
+def describe_choice(choice: Choice, setting: About) -> tuple[Any, ...]:
     """The choice's values of `CHOICE_COLUMNS`."""
     labels, record = choice.trial.labels, choice.record
     held_out = ", ".join(setting.environments[env] for env in choice.test.held_out)

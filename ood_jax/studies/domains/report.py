@@ -10,18 +10,18 @@ from ood_jax.analysis import Plot, Report, Table, summarise
 from ood_jax.analysis.plots import bar_panels, line_panels
 from ood_jax.analysis.text import format_summary
 from ood_jax.data.splits import TEST
+from ood_jax.studies.domains.config import RULES
+from ood_jax.studies.domains.config.methods import ALGORITHMS
 from ood_jax.studies.domains.experiment import OVERFLOW
-from ood_jax.studies.domains.methods import ALGORITHMS
 from ood_jax.studies.domains.outcomes import (
     OFFICIAL,
     Outcome,
-    Setting,
     group_summaries,
     select,
     tidy_tables,
 )
-from ood_jax.studies.domains.selection import RULES
 from ood_jax.studies.domains.small import small_notes, small_tables
+from ood_jax.studies.domains.trials import About
 from ood_jax.studies.shared.inspection import overview_tables
 from ood_jax.sweep import Results
 
@@ -30,7 +30,7 @@ _MAX_GROUP_COLUMNS = 40
 
 def report(results: Results) -> Report:
     """The report of a domains sweep, finished or not."""
-    setting, config = Setting.of(results), results.about["config"]
+    setting, config = About.of(results), results.about["config"]
     outcomes = select(results, setting)
     pages = [
         _Page(rule, {name: outcomes[name, rule] for name in setting.samplers}, setting, config)
@@ -62,7 +62,7 @@ def report(results: Results) -> Report:
     )
 
 
-def _schedules(setting: Setting) -> list[Table]:
+def _schedules(setting: About) -> list[Table]:
     rows = [
         (algorithm, field, ", ".join(map(str, steps)))
         for algorithm, fields in (setting.schedules or {}).items()
@@ -73,7 +73,7 @@ def _schedules(setting: Setting) -> list[Table]:
     return [Table("Schedules", caption, cells)] if rows else []
 
 
-def _warm_ups(setting: Setting, marks: bool) -> list[str]:
+def _warm_ups(setting: About, marks: bool) -> list[str]:
     notes = []
     if marks:
         notes.append(
@@ -105,7 +105,7 @@ def _overflows(outcomes: dict[tuple[str, str], Outcome]) -> list[str]:
     return [text] if names else []
 
 
-def _samplers(setting: Setting) -> str:
+def _samplers(setting: About) -> str:
     users = collections.defaultdict(list)
     for algorithm, sampler in setting.samplers.items():
         users[sampler].append(algorithm)
@@ -118,7 +118,7 @@ class _Page:
     """What there is to show of one rule."""
 
     def __init__(
-        self, rule: str, outcomes: dict[str, Outcome], setting: Setting, config: dict[str, Any]
+        self, rule: str, outcomes: dict[str, Outcome], setting: About, config: dict[str, Any]
     ) -> None:
         self._rule, self._outcomes, self._setting, self._config = rule, outcomes, setting, config
         self._unit = "mean squared error" if setting.is_regression else "accuracy"

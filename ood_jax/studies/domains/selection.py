@@ -7,23 +7,8 @@ import numpy as np
 
 from ood_jax.analysis.groups import benchmark_accuracy, from_totals, measured
 from ood_jax.data.splits import TEST, VALIDATION
-
-HeldOut = tuple[int, ...]
-LEAVE_ONE_OUT, OFFICIAL = "leave_one_domain_out", "official"
-
-RULES = {
-    "training_domain": "the draw and checkpoint with the best mean over the training environments' "
-    "validation rows",
-    LEAVE_ONE_OUT: "the draw and checkpoint that do best, on average, on each training environment "
-    "when it is held out too",
-    "worst_group": "the draw and checkpoint with the best worst group among the training "
-    "environments' validation rows",
-    OFFICIAL: "the draw and checkpoint with the best official metric on the validation rows",
-    "last_step": "the last checkpoint, of the draw with the best mean over the training "
-    "environments' validation rows",
-    "oracle": "the last checkpoint, of the draw that does best on the test environments. It reads "
-    "test-domain labels, so it is an upper reference and no fair result",
-}
+from ood_jax.studies.domains.config import LEAVE_ONE_OUT, OFFICIAL
+from ood_jax.studies.domains.trials.held_out import HeldOut, Test, also_held_out
 
 
 class Part(NamedTuple):
@@ -45,29 +30,8 @@ class Part(NamedTuple):
         return from_totals(totals.reshape(*totals.shape[:2], -1), rows.ravel(), 1).worst
 
 
-class Test(NamedTuple):
-    """A reported run's environments: those held out, and those that train, test and validate."""
-
-    held_out: HeldOut
-    trained: Sequence[int]
-    tested: Sequence[int]
-    validated: Sequence[int]
-    official_groups: Sequence[int] = ()  # Those of `data.Official`.
-
-
 # From the held-out environments of a run, a part, and the environments wanted.
 Reader = Callable[[HeldOut, int, Sequence[int]], Part]
-
-
-def also_held_out(test: HeldOut, env: int) -> HeldOut:
-    """The held-out environments of the run that validates on `env`."""
-    return tuple(sorted({*test, env}))
-
-
-def runs_needed(rule: str, test: Test) -> list[HeldOut]:
-    """The held-out environments of each run that the rule reads."""
-    others = [also_held_out(test.held_out, env) for env in test.trained]
-    return [test.held_out, *others * (rule == LEAVE_ONE_OUT)]
 
 
 def score(rule: str, test: Test, read: Reader) -> np.ndarray:

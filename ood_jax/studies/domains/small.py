@@ -1,30 +1,17 @@
 """The groups that are too small to measure, and what the report says of them."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from ood_jax.analysis import Table
 from ood_jax.data.floor import count_rows
 from ood_jax.errors import some
-
-if TYPE_CHECKING:
-    from ood_jax.studies.domains.outcomes import Setting
+from ood_jax.studies.domains.trials import About
 
 _NAMES_SHOWN = 10
 
 
-def small_groups(sizes: np.ndarray, min_rows: int) -> np.ndarray:
-    """Which groups are under the floor, from their rows in the data, [D, G].
-
-    An empty group counts only beside another that is small, so ordinary data has none.
-    """
-    is_under = sizes < min_rows
-    return is_under & (is_under & (sizes > 0)).any(axis=1, keepdims=True)
-
-
-def small_notes(setting: "Setting") -> list[str]:
+def small_notes(setting: About) -> list[str]:
     """On small groups. The data's own notes tell of small environments."""
     if not (small := setting.small_names):
         return []
@@ -39,7 +26,7 @@ def small_notes(setting: "Setting") -> list[str]:
     return [note]
 
 
-def small_tables(setting: "Setting") -> list[Table]:
+def small_tables(setting: About) -> list[Table]:
     """Every environment and group that is under the floor, if any is."""
     rows = [
         *((env, "", size, "left out") for env, size in setting.small_environments.items()),

@@ -1,7 +1,6 @@
 """The dro study's settings."""
 
 import dataclasses
-import functools
 from typing import Any
 
 from ood_jax.algorithms.calibrated.problem import LOSSES
@@ -9,14 +8,12 @@ from ood_jax.algorithms.calibrated.rounds import UPDATES
 from ood_jax.data.dataset import TASKS
 from ood_jax.data.floor import MIN_ROWS
 from ood_jax.errors import InputError, choose, require_count, require_number
-from ood_jax.studies.dro.audit import AUDITS
-from ood_jax.studies.dro.floor import measurable
-from ood_jax.studies.dro.table import GroupedTable, load
 from ood_jax.studies.shared.config import SweepConfig, distinct_names, listed, option, settle
 from ood_jax.studies.shared.sources import TableFields, as_path
 from ood_jax.studies.shared.values import convert
 
 MODELS = ("linear", "mlp")
+AUDITS = ("surprise", "loss", "none")
 _AT_LEAST_ZERO = ("l2", "size_adjustment", "epsilon", "max_gap", "tie_tolerance")
 
 
@@ -84,22 +81,3 @@ class Config(TableFields, SweepConfig):
         require_number("test_fraction", self.test_fraction, at_least=0, below=1)
         for name in _AT_LEAST_ZERO:
             require_number(name, getattr(self, name), at_least=0, below=1e30)
-
-    @functools.cached_property
-    def whole_table(self) -> GroupedTable:
-        """The data, which is read on first use."""
-        return load(self)
-
-    @functools.cached_property
-    def _measurable(self) -> tuple[GroupedTable, dict[str, int]]:
-        return measurable(self.whole_table, self.min_rows)
-
-    @property
-    def table(self) -> GroupedTable:
-        """The data that is fitted, which lacks the groups of under `min_rows` rows."""
-        return self._measurable[0]
-
-    @property
-    def small_groups(self) -> dict[str, int]:
-        """The rows of each group that `table` lacks."""
-        return self._measurable[1]

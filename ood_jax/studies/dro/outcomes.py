@@ -1,6 +1,5 @@
 """A dro sweep's records as arrays by seed, and the tidy tables of them."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -10,39 +9,20 @@ import pandas as pd
 from ood_jax.algorithms import CalibratedDRO
 from ood_jax.analysis import Summary, summarise
 from ood_jax.analysis.groups import from_totals
-from ood_jax.studies.dro.audit import Slice, checked_slices
-from ood_jax.studies.dro.calibration import rule_of
-from ood_jax.studies.dro.experiment import ALONE, DRO, ERM
-from ood_jax.studies.dro.table import ALL, WORST
+from ood_jax.studies.dro.data import ALL, WORST
+from ood_jax.studies.dro.experiment import ALONE, ERM, METHODS
+from ood_jax.studies.dro.experiment.audit import Slice, checked_slices
+from ood_jax.studies.dro.trials import About
+from ood_jax.studies.dro.trials.calibration import rule_of
 from ood_jax.studies.shared.common import seed_table
 from ood_jax.sweep import Results
-
-METHODS = {"erm": ERM, "dro": DRO}
-
-
-@dataclasses.dataclass(frozen=True)
-class Setting:
-    """What `plan.describe` stored with a sweep."""
-
-    groups: list[str]
-    counts: list[list[int]]
-    one_class: list[int]
-    is_regression: bool
-    features: int
-    loss: str
-    is_convex: bool
-    conditions: list[str]
-    notes: list[str]
-    name: str = "data"
-    small_groups: dict[str, int] = dataclasses.field(default_factory=dict)  # With their rows.
-    overview: dict[str, Any] | None = None
 
 
 class Outcomes:
     """The last record of each seed that finished well. Arrays have those seeds first."""
 
     def __init__(self, results: Results) -> None:
-        self.setting, self.config = Setting(**results.about["data"]), results.about["config"]
+        self.setting, self.config = About.of(results), results.about["config"]
         records = [record for record in results.records.values() if record.status == "ok"]
         self.seeds = [record.seed for record in records]
         self.last = [{name: v[-1] for name, v in record.metrics.items()} for record in records]

@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 from ood_jax.analysis import Plot, summarise
 from ood_jax.analysis.plots import line_panels, paired_bars
 from ood_jax.data import majority_and_minority
-from ood_jax.studies.dro.outcomes import METHODS, Outcomes
+from ood_jax.studies.dro.experiment import METHODS
+from ood_jax.studies.dro.outcomes import Outcomes
 
 _MOST_BARS, _MOST_LINES = 30, 12
 

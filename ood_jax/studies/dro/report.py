@@ -8,11 +8,11 @@ from ood_jax.algorithms.calibrated.rounds import ROUNDS, resolved_update
 from ood_jax.analysis import Report, Table, summarise
 from ood_jax.analysis.text import format_number, format_summary
 from ood_jax.errors import some
-from ood_jax.studies.dro.audit import MARGIN
-from ood_jax.studies.dro.experiment import ALONE
-from ood_jax.studies.dro.outcomes import METHODS, Outcomes
+from ood_jax.studies.dro.data import ALL, WORST
+from ood_jax.studies.dro.experiment import ALONE, METHODS
+from ood_jax.studies.dro.experiment.audit import MARGIN
+from ood_jax.studies.dro.outcomes import Outcomes
 from ood_jax.studies.dro.plots import plots
-from ood_jax.studies.dro.table import ALL, WORST
 from ood_jax.studies.shared.inspection import overview_tables
 from ood_jax.sweep import Results
 

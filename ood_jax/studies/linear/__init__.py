@@ -1,11 +1,17 @@
-"""The linear unit tests: Słowik (2022), section 3.3. See docs/linear.md."""
+"""The linear unit tests: Słowik (2022), section 3.3.
 
+A run trains a linear model on one of six generated problems. The report selects each method's draw
+on validation rows, and tests it with the spurious features shuffled. See docs/linear.md.
+"""
+
+from ood_jax.studies.linear import report, trials
 from ood_jax.studies.linear.config import ALGORITHMS, Config
-from ood_jax.studies.linear.experiment import LinearExperiment, trials
-from ood_jax.studies.linear.report import report
+from ood_jax.studies.linear.experiment import LinearExperiment
 from ood_jax.studies.shared.study import Study
 
-STUDY = Study("linear", "The six linear unit tests of invariance.", Config, trials, report)
+STUDY = Study(
+    "linear", "The six linear unit tests of invariance.", Config, trials.trials, report.report
+)
 """What `ood-jax linear` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 
 __all__ = ["ALGORITHMS", "STUDY", "Config", "LinearExperiment"]

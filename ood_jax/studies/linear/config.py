@@ -11,7 +11,7 @@ from ood_jax import algorithms
 from ood_jax.data import LINEAR_PROBLEMS, LinearProblem, linear_problem
 from ood_jax.errors import InputError, choose
 from ood_jax.studies.shared.config import StudyConfig, listed, option, settle
-from ood_jax.studies.shared.loading import learner_class, require_defaults
+from ood_jax.studies.shared.learners import learner_class, require_defaults
 from ood_jax.sweep.trials import require_run_count
 
 _IRM: dict[str, Any] = {"form": "scale_offset", "irm_weight": 0.9}
@@ -82,10 +82,9 @@ class Cell(NamedTuple):
     dim_spu: int
     n_samples: int
 
-    def generator(self, effects_per_env: bool = False) -> LinearProblem:
+    def generator(self, **options: bool) -> LinearProblem:
         sizes = {name: getattr(self, name) for name in SIZES}
-        oracle = self.algorithm == "oracle"
-        return linear_problem(self.problem, **sizes, effects_per_env=effects_per_env, oracle=oracle)
+        return linear_problem(self.problem, **sizes, **options)
 
     def learner(self) -> algorithms.Learner:
         make = getattr(self.algorithm, "kind", None) or ALGORITHMS[self.algorithm]

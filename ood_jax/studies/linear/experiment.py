@@ -8,9 +8,7 @@ from ood_jax import ops
 from ood_jax.algorithms import Learner, LearnerState
 from ood_jax.data import Batch, LinearData
 from ood_jax.errors import InputError
-from ood_jax.studies.linear.config import Config, OwnAlgorithm
-from ood_jax.studies.shared.config import evaluation_interval
-from ood_jax.sweep import Experiment, Trial, repeat
+from ood_jax.sweep import Experiment, repeat
 from ood_jax.sweep.experiment import Metrics, Step
 
 
@@ -65,42 +63,3 @@ class LinearExperiment(Experiment):
             "test_error": error(data.test),
             "spurious_share": spurious / jnp.where(total == 0, 1, total),
         }
-
-
-def trials(config: Config) -> list[Trial]:
-    """Every draw of every cell that applies."""
-    eval_every = evaluation_interval(config.eval_every, config.steps)
-    listed = []
-    for cell in config.cells:
-        if cell.inapplicable():
-            continue
-        generator, defaults = cell.generator(config.effects_per_env), cell.learner()
-        for draw in range(config.draws):
-            learner = defaults.draw(draw)
-            # The study's own forms of its methods are on from the first step.
-            schedule = _schedule(learner) if isinstance(cell.algorithm, OwnAlgorithm) else []
-            learner = _in_time(learner, schedule, config.steps)
-            values = {name: getattr(learner, name) for name in (*learner.searched(), *schedule)}
-            labels = {**cell._asdict(), "draw": draw, "hyperparameters": values}
-            labels["algorithm"] = str(cell.algorithm)
-            experiment = LinearExperiment(learner, steps=config.steps, eval_every=eval_every)
-            listed.append(Trial(experiment, generator, labels))
-    return listed
-
-
-def _schedule(learner: Learner) -> list[str]:
-    """The fields that count steps. A base class reads its own, whatever a subclass lists."""
-    lists = (vars(kind).get("schedule", ()) for kind in type(learner).__mro__)
-    return list(dict.fromkeys(name for names in lists for name in names))
-
-
-def _in_time(learner: Learner, schedule: list[str], steps: int) -> Learner:
-    """The learner, with each step of its schedule that a run would never reach at the middle."""
-    late = [name for name in schedule if getattr(learner, name) > steps - 1]
-    learner = learner.replace(**dict.fromkeys(late, steps // 2)) if late else learner
-    if learner.warm_up > steps - 1:
-        raise InputError(
-            f"{type(learner).__name__} has a warm_up of {learner.warm_up:,} steps, so it never "
-            f"comes on in a run of {steps:,}. Shorten it, or raise steps."
-        )
-    return learner

@@ -2,14 +2,20 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
 from ood_jax import algorithms as alg
 from ood_jax.data.samplers import SAMPLERS
-from ood_jax.errors import InputError, choose, require_count, unknown
+from ood_jax.errors import InputError, choose, require_count, require_number, unknown
 from ood_jax.pytree import fields_of
-from ood_jax.studies.domains import schedules
-from ood_jax.studies.shared.loading import learner_class, require_defaults
+from ood_jax.studies.domains.config import schedules
+from ood_jax.studies.shared.learners import (
+    late_fields,
+    learner_class,
+    require_defaults,
+    require_warm_up_ends,
+    schedule_of,
+)
 from ood_jax.studies.shared.values import convert
 
 # DomainBed's range for networks that are trained from scratch.
@@ -48,16 +54,19 @@ ALGORITHMS: dict[str, tuple[type[alg.Learner], dict[str, Any]]] = {
 }
 """The methods that `Config.algorithms` can name."""
 
-# Past these a method has no meaning, or learns nothing. The flag says if the bound itself is fine.
-_UPPER_BOUNDS = {
-    "cvar_dro.alpha": (1, True),
-    "eqrm.alpha": (1, False),
-    "fishr.ema": (1, False),
-    "and_mask.tau": (1, True),
-    "sand_mask.tau": (1, False),
-    "dann.beta1": (1, False),
-    "irm_v1_scale_offset.irm_weight": (1, True),
-}
+# Past these a method has no meaning, or learns nothing.
+_AT_MOST_ONE = ("cvar_dro.alpha", "and_mask.tau", "irm_v1_scale_offset.irm_weight")
+_BELOW_ONE = ("eqrm.alpha", "fishr.ema", "sand_mask.tau", "dann.beta1")
+
+
+class Setup(NamedTuple):
+    """The fields that a config sets for all methods, unless `hyperparameters` gives one its own."""
+
+    sampler: str
+    batch_size: int
+    hidden: tuple[int, ...]
+    dropout: float
+    batch_norm: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,22 +78,14 @@ class Method:
         kind: The learner's class.
         defaults: Its fields in draw 0, where they differ from the class's.
         fixed: The fields that the user set: a value for all draws, or a distribution to search.
-        shared: The fields of `SHARED`, which a config sets for all methods unless one has its own.
+        setup: Its batches and its model's options.
     """
 
     name: str
     kind: type[alg.Learner]
     defaults: dict[str, Any]
     fixed: dict[str, Any]
-    shared: dict[str, Any]
-
-    SHARED: ClassVar[dict[str, Any]] = {
-        "sampler": str,
-        "batch_size": int,
-        "hidden": tuple[int, ...],
-        "dropout": float,
-        "batch_norm": bool,
-    }
+    setup: Setup
 
     def draws(
         self,
@@ -134,12 +135,8 @@ class Method:
     def _require_on(
         self, learner: alg.Learner, index: int, steps: int, may_be_late: list[str]
     ) -> None:
-        names = [name for name in schedules.late(learner, steps) if name not in may_be_late]
-        if learner.warm_up > steps - 1:
-            raise InputError(
-                f"{self.name} spends {learner.warm_up:,} steps on its first model, and a run has "
-                f"{steps:,}. Shorten that stage, or raise steps."
-            )
+        names = [name for name in late_fields(learner, steps) if name not in may_be_late]
+        require_warm_up_ends(self.name, learner, steps)
         if not names:
             return
         name, value = names[0], getattr(learner, names[0])
@@ -156,11 +153,11 @@ class Method:
 
     def hyperparameters(self, learner: alg.Learner) -> dict[str, Any]:
         """What a draw's label shows: all that is searched, set or scheduled."""
-        names = [*learner.searched(), *self.defaults, *self.fixed, *schedules.fields(learner)]
+        names = [*learner.searched(), *self.defaults, *self.fixed, *schedule_of(learner)]
         return {name: getattr(learner, name) for name in names}
 
 
-def resolve_methods(given: Iterable[Any], overrides: Any, shared: dict[str, Any]) -> list[Method]:
+def resolve_methods(given: Iterable[Any], overrides: Any, usual: Setup) -> list[Method]:
     """The methods that a config's `algorithms` and `hyperparameters` ask for."""
     entries: dict[str, tuple[type[alg.Learner], dict[str, Any]]] = {}
     for item in given:
@@ -171,25 +168,27 @@ def resolve_methods(given: Iterable[Any], overrides: Any, shared: dict[str, Any]
     # A config file's dict may serve more algorithms than one command runs.
     if isinstance(overrides, str) and (idle := sorted(own.keys() - entries.keys())):
         raise InputError(f"hyperparameters names {idle[0]}, which is not among the algorithms.")
-    known = {name for kind, _ in entries.values() for name in _fields(kind)} | set(Method.SHARED)
+    known = {name for kind, _ in entries.values() for name in _fields(kind)} | set(Setup._fields)
     general = {choose(name, sorted(known), "hyperparameter"): v for name, v in general.items()}
     methods = []
     for name, (kind, defaults) in entries.items():
-        types = _fields(kind) | Method.SHARED
+        types = _fields(kind) | Setup.__annotations__
         fixed = {field: value for field, value in general.items() if field in types}
         for field, value in own.get(name, {}).items():
             fixed[choose(field, types, f"hyperparameter of {name}")] = value
         fixed = {f: _checked(f"{name}.{f}", value, types[f]) for f, value in fixed.items()}
         defaults = dict(defaults)
-        settings = shared | {"sampler": shared["sampler"] or defaults.get("sampler", "balanced")}
-        settings |= {field: fixed.pop(field) for field in Method.SHARED if field in fixed}
-        settings["sampler"] = choose(settings["sampler"], SAMPLERS, "sampler")
-        require_count("batch_size", settings["batch_size"], minimum=0)
-        defaults.pop("sampler", None)
-        if settings["batch_size"] == 0 and issubclass(kind, alg.IRMv1):
+        sampler = defaults.pop("sampler", "balanced")
+        setup = usual._replace(sampler=usual.sampler or sampler)
+        setup = setup._replace(
+            **{field: fixed.pop(field) for field in Setup._fields & fixed.keys()}
+        )
+        setup = setup._replace(sampler=choose(setup.sampler, SAMPLERS, "sampler"))
+        require_count("batch_size", setup.batch_size, minimum=0)
+        if setup.batch_size == 0 and issubclass(kind, alg.IRMv1):
             # On fixed halves the split penalty falls without bound, and all rows leave it no bias.
             defaults.setdefault("form", "plain")
-        methods.append(Method(name, kind, defaults, fixed, settings))
+        methods.append(Method(name, kind, defaults, fixed, setup))
     return methods
 
 
@@ -238,15 +237,14 @@ def _fields(kind: type[alg.Learner]) -> dict[str, Any]:
 
 
 def _checked(name: str, value: Any, kind: Any) -> Any:
-    if callable(value) and name.rpartition(".")[2] not in Method.SHARED:
+    if callable(value) and name.rpartition(".")[2] not in Setup._fields:
         return value
     value = convert(name, value, kind)
     is_signed = name.startswith("eqrm.alpha") or name.partition(".")[0] not in ALGORITHMS
     if kind in (int, float) and value < 0 and not is_signed:
         raise InputError(f"{name} must be at least 0, not {value}.")
-    if name in _UPPER_BOUNDS:
-        bound, is_included = _UPPER_BOUNDS[name]
-        if value > bound or (value == bound and not is_included):
-            relation = "at most" if is_included else "below"
-            raise InputError(f"{name} must be {relation} {bound}, not {value}.")
+    if name in _AT_MOST_ONE:
+        require_number(name, value, at_most=1)
+    if name in _BELOW_ONE:
+        require_number(name, value, below=1)
     return value

@@ -19,10 +19,9 @@ from ood_jax.data.tables import find_column, named_columns, read_cells
 from ood_jax.data.tables.cells import as_text
 from ood_jax.errors import InputError, choose, some
 from ood_jax.studies.dro.config import MODELS, Config
-from ood_jax.studies.dro.experiment import answers
-from ood_jax.studies.dro.outcomes import METHODS
-from ood_jax.studies.dro.trials import make_problem, plan_of
-from ood_jax.sweep import FORMAT_VERSION, Record
+from ood_jax.studies.dro.data import GroupedTable
+from ood_jax.studies.dro.experiment import METHODS, answers, make_problem
+from ood_jax.sweep import FORMAT_VERSION, Record, Trial
 from ood_jax.sweep.workdir import require_known_format
 
 _LOGGER = logging.getLogger(__name__)
@@ -132,9 +131,9 @@ class FittedModel:
         return columns | {f"probability {name}": share for name, share in shares}
 
 
-def fitted_model(config: Config, record: Record) -> FittedModel:
+def fitted_model(config: Config, table: GroupedTable, trial: Trial, record: Record) -> FittedModel:
     """The models of a finished run."""
-    problem, (dataset, encoder, classes, _) = plan_of(config).problem, config.table
+    problem = trial.experiment.dro.problem
     last = {name: values[-1] for name, values in record.metrics.items()}
     is_built_in = isinstance(config.model, str) and config.model in MODELS
     content = {
@@ -143,12 +142,12 @@ def fitted_model(config: Config, record: Record) -> FittedModel:
         "model": config.model if is_built_in else "own",
         "hidden": config.hidden,
         "loss": problem.loss,
-        "classes": classes,
+        "classes": table.classes,
         "l2": config.l2,
-        "encoder": dataclasses.asdict(encoder),
+        "encoder": dataclasses.asdict(table.encoder),
         "x_scaling": last["x_scaling"],
         "y_scaling": last["y_scaling"],
-        "layout": _layout(_initial(problem, dataset.x.shape[1])),
+        "layout": _layout(_initial(problem, table.dataset.x.shape[1])),
         "params": {method: last["params"][model] for method, model in METHODS.items()},
     }
     return FittedModel(content, problem.model if not is_built_in else None)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from ood_jax import algorithms as alg
+from ood_jax.studies.shared.learners import late_fields, schedule_of
 
 # The length of run that the learners' default schedules suit.
 _USUAL_STEPS = 5000
@@ -26,12 +27,6 @@ def scaled(step: int, steps: int, is_default: bool) -> int:
     return max(result, min(step, steps // 2)) if is_default else result
 
 
-def fields(learner: alg.Learner) -> list[str]:
-    """The fields that delay the method. A built-in base class reads its own, listed or not."""
-    bases = [kind for kind in _BUILT_IN if isinstance(learner, kind)]
-    return list(dict.fromkeys(name for one in (learner, *bases) for name in one.schedule))
-
-
 def unread(learner: alg.Learner) -> list[str]:
     """The fields of the schedule that delay nothing under this learner's options."""
     return [
@@ -47,13 +42,8 @@ def on_after(learner: alg.Learner) -> int:
     Updates count from 0, and a field with the value a acts on those from a on. So checkpoint s,
     whose last update is s - 1, has the method on if s is above this number.
     """
-    delays = [getattr(learner, name) for name in fields(learner)]
+    delays = [getattr(learner, name) for name in schedule_of(learner)]
     return math.ceil(max(0, learner.warm_up, *delays))
-
-
-def late(learner: alg.Learner, steps: int) -> list[str]:
-    """The fields of the schedule that act on no update of a run of that length."""
-    return [name for name in fields(learner) if getattr(learner, name) > steps - 1]
 
 
 def timely_draw(
@@ -66,7 +56,7 @@ def timely_draw(
     """
     learner = draw(index)
     for attempt in range(1, _REDRAWS if index else 0):
-        names = [name for name in late(learner, steps) if name not in may_be_late]
+        names = [name for name in late_fields(learner, steps) if name not in may_be_late]
         if not names and learner.warm_up <= steps - 1:
             break
         other = draw(index + attempt * _STRIDE)

@@ -1,23 +1,22 @@
-"""From a config's `data` to rows in groups."""
+"""From a config's `data` to rows in groups, their split, and the audit's conditions on them."""
 
 import dataclasses
 import json
 import pathlib
 import re
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ood_jax import data
+from ood_jax.data.floor import without_small
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.data.tables import find_column, named_columns, read_cells
 from ood_jax.data.tables.cells import listed
 from ood_jax.errors import InputError
+from ood_jax.studies.dro.config import Config
 from ood_jax.studies.shared.sources import reading_of
-
-if TYPE_CHECKING:
-    from ood_jax.studies.dro.config import Config
 
 MAX_GROUPS = 1000
 MAX_CELLS = 2**29
@@ -34,16 +33,20 @@ class GroupedTable(NamedTuple):
         encoder: What gives that x for another table.
         classes: The classes, with the label column's own type; None for regression.
         length: The table's rows, with those that have no label.
+        small: The rows of each group that `dataset` lacks, as they are under `min_rows`.
+        whole: The labelled rows of all groups, with categories as codes.
     """
 
     dataset: data.Dataset
     encoder: data.TableEncoder
     classes: list[Any] | None
     length: int
+    small: dict[str, int]
+    whole: data.Dataset
 
 
-def load(config: "Config") -> GroupedTable:
-    """Reads the table, and checks its groups."""
+def load_data(config: Config) -> GroupedTable:
+    """The table that a config's runs fit: its `dataset`, `encoder` and `classes`."""
     frame, label, groups, split = _read(config)
     reading = reading_of(config)
     reading["numeric"] = frame.attrs.get("numeric", reading["numeric"])
@@ -74,26 +77,26 @@ def load(config: "Config") -> GroupedTable:
             f"{MAX_CELLS:,} values. Ignore columns with many categories, or use fewer rows."
         )
     notes = list(dataset.notes)
-    dataset = dataclasses.replace(
+    whole = dataclasses.replace(
         dataset,
-        x=encoder.one_hot(dataset.x),
-        categories=None,
         env=group,
         env_names=_distinct_from_summaries(names, notes),
         split=None if dataset.split is None else _held_out(dataset.split, notes),
         notes=tuple(notes),
     )
-    column = columns[find_column(label, columns, "label column")]
-    classes = _classes(dataset.class_names, column, is_text_file=isinstance(config.data, str))
-    return GroupedTable(dataset, encoder, classes, len(frame))
+    kept, small, _ = without_small(whole, config.min_rows, "group", VALIDATION)
+    encoder = kept.encoder or encoder
+    kept = dataclasses.replace(kept, x=encoder.one_hot(kept.x), categories=None)
+    classes = None
+    if whole.class_names and kept.class_names:
+        column = columns[find_column(label, columns, "label column")]
+        typed = _classes(whole.class_names, column, is_text_file=isinstance(config.data, str))
+        classes = [typed[whole.class_names.index(name)] for name in kept.class_names]
+    return GroupedTable(kept, encoder, classes, len(frame), small, whole)
 
 
-def _classes(
-    names: tuple[str, ...] | None, column: pd.Series, is_text_file: bool
-) -> list[Any] | None:
+def _classes(names: tuple[str, ...], column: pd.Series, is_text_file: bool) -> list[Any]:
     """So that a prediction equals the label that it stands for."""
-    if names is None:
-        return None
     # A file's cells have no type but that of their spelling.
     are_numbers = all(re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?", name) for name in names)
     if is_text_file and isinstance(column.dtype, pd.StringDtype) and are_numbers:
@@ -104,7 +107,7 @@ def _classes(
     return found if all(type(value) in (bool, int, float) for value in found) else list(names)
 
 
-def _read(config: "Config") -> tuple[pd.DataFrame, str | None, tuple[str, ...], str | None]:
+def _read(config: Config) -> tuple[pd.DataFrame, str | None, tuple[str, ...], str | None]:
     """The table, and its label, group and split columns."""
     source = config.data
     if source is None:
@@ -122,7 +125,7 @@ def _read(config: "Config") -> tuple[pd.DataFrame, str | None, tuple[str, ...], 
     return frame, config.label, config.groups, config.split
 
 
-def _from_npz(path: str, config: "Config") -> pd.DataFrame:
+def _from_npz(path: str, config: Config) -> pd.DataFrame:
     dataset = data.read_npz(
         path, label=config.label, env=",".join(config.groups) or None, task=config.task
     )

@@ -1,24 +1,42 @@
-"""The domains study's settings."""
+"""The domains study's settings, and the algorithms, selection rules and recipes that they name."""
 
 import dataclasses
 import functools
 import os
+from collections.abc import Callable
 from typing import Any
 
-from ood_jax.data import Dataset
+from ood_jax.data import Dataset, colored_mnist, rotated_mnist
 from ood_jax.data.dataset import TASKS
-from ood_jax.data.floor import MIN_ROWS, Floored, without_small
+from ood_jax.data.floor import MIN_ROWS
 from ood_jax.data.samplers import SAMPLERS
-from ood_jax.data.splits import TEST
 from ood_jax.errors import InputError, choose, require_count, require_number
-from ood_jax.studies.domains.methods import ALGORITHMS, Method, resolve_methods
-from ood_jax.studies.domains.selection import RULES
-from ood_jax.studies.domains.sources import RECIPES, load
+from ood_jax.studies.domains.config.methods import ALGORITHMS, Method, Setup, resolve_methods
 from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP
 from ood_jax.studies.shared.config import StudyConfig, distinct_names, listed, option, settle
 from ood_jax.studies.shared.models import MODELS
 from ood_jax.studies.shared.sources import WHITE_LEVEL_HELP, TableFields, as_source
 
+LEAVE_ONE_OUT, OFFICIAL = "leave_one_domain_out", "official"
+RULES = {
+    "training_domain": "the draw and checkpoint with the best mean over the training environments' "
+    "validation rows",
+    LEAVE_ONE_OUT: "the draw and checkpoint that do best, on average, on each training environment "
+    "when it is held out too",
+    "worst_group": "the draw and checkpoint with the best worst group among the training "
+    "environments' validation rows",
+    OFFICIAL: "the draw and checkpoint with the best official metric on the validation rows",
+    "last_step": "the last checkpoint, of the draw with the best mean over the training "
+    "environments' validation rows",
+    "oracle": "the last checkpoint, of the draw that does best on the test environments. It reads "
+    "test-domain labels, so it is an upper reference and no fair result",
+}
+RECIPES: dict[str, Callable[[Dataset, int], Dataset]] = {
+    "colored_domainbed": functools.partial(colored_mnist, recipe="domainbed"),
+    "colored_irm": functools.partial(colored_mnist, recipe="irm"),
+    "greyscale_irm": functools.partial(colored_mnist, recipe="irm", greyscale=True),
+    "rotated": rotated_mnist,
+}
 _CHOICES = {
     "task": TASKS,
     "recipe": RECIPES,
@@ -137,18 +155,8 @@ class Config(TableFields, StudyConfig):
         usual = 64 if self.backbone is None else 224
         return usual if self.image_size is None else self.image_size
 
-    @functools.cached_property
+    @property
     def methods(self) -> list[Method]:
         """The algorithms, each with its settings."""
-        shared = {name: getattr(self, name) for name in Method.SHARED}
-        return resolve_methods(self.algorithms, self.hyperparameters, shared)
-
-    @functools.cached_property
-    def floored(self) -> Floored:
-        """The data, which is read on first use, and the environments that are too small for it."""
-        return without_small(load(self), self.min_rows, scored=None if self.test_envs else TEST)
-
-    @property
-    def dataset(self) -> Dataset:
-        """The data that the runs use."""
-        return self.floored.dataset
+        setup = Setup(*(getattr(self, name) for name in Setup._fields))
+        return resolve_methods(self.algorithms, self.hyperparameters, setup)

@@ -1,6 +1,6 @@
 """The six steps on one split: each group alone, ERM, the rounds, and the audit."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +15,16 @@ from ood_jax.algorithms.calibrated.rounds import RUNNING, RoundState
 from ood_jax.algorithms.core.models import Params
 from ood_jax.data import GroupedRows, Rows
 from ood_jax.ops import Conditions
-from ood_jax.studies.dro.audit import audit
-from ood_jax.studies.dro.holdout import Parts
+from ood_jax.studies.dro.data.holdout import Parts
+from ood_jax.studies.dro.experiment import audit
+from ood_jax.studies.shared.models import build_model
 from ood_jax.sweep import Experiment
 from ood_jax.sweep.experiment import Metrics, Step
 
 Data = tuple[Rows, Parts]
 # The first axis of the metrics that compare models.
 ERM, DRO, ALONE = range(3)
+METHODS = {"erm": ERM, "dro": DRO}
 # ERM's risk is not known before its fit, and may be a small part of a regression's variance.
 _FIRST_SCALE = 1e-2
 
@@ -131,7 +133,7 @@ class DROExperiment(Experiment):
             metrics |= {"certificate": found.norm, "tied": found.tied.sum(axis=1)}
         if self.conditions is not None and parts.test is not None:
             places, held_out = parts.test_places, parts.test_rows
-            metrics |= audit(
+            metrics |= audit.audit(
                 jnp.asarray(rows.x)[held_out],
                 self.conditions,
                 losses[DRO:].reshape(2, -1)[:, places],
@@ -166,6 +168,15 @@ class CrossFittedExperiment(DROExperiment):
     @property
     def _first_passes(self) -> int:
         return 0
+
+
+def make_problem(
+    model: Any, hidden: tuple[int, ...], loss: str, features: int, classes: int
+) -> alg.GroupProblem:
+    """The problem for a config's model, checked against the data. Regression has 0 classes."""
+    inputs = jax.ShapeDtypeStruct((3, features), jnp.float32)
+    built = build_model(model, inputs, classes if classes > 2 else 1, hidden=hidden)
+    return alg.GroupProblem(built, loss, convex=isinstance(model, str) and model == "linear")
 
 
 def answers(outputs: Array) -> Array:

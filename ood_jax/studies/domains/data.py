@@ -1,0 +1,91 @@
+"""From a config's `data` and `recipe` to a `Dataset`, and the groups that metrics are kept by."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ood_jax.data import Dataset, spurious_table
+from ood_jax.data.floor import Floored, floor_of, without_small
+from ood_jax.data.splits import TEST
+from ood_jax.errors import InputError
+from ood_jax.studies.domains.config import RECIPES, Config
+from ood_jax.studies.shared.sources import Columns, read_source
+
+# Every evaluation records each group of each environment.
+MAX_CELLS = 4096
+
+
+def load_data(config: Config) -> Floored:
+    """The `dataset` that a config's runs use, and the environments that are too `small` for it.
+
+    A frozen backbone's image files stay on disk.
+    """
+    columns = Columns.of(config)
+    if config.data is not None:
+        lazy = config.is_frozen and not config.recipe
+        dataset = read_source(
+            config.data, columns, image_size=config.side, task=config.task, lazy=lazy
+        )
+    elif config.recipe:
+        raise InputError("A recipe needs data: mnist, for TFDS's, or an .npz of the digits.")
+    elif config.backbone is not None:
+        raise InputError("A backbone needs images. Set data, such as a folder DOMAIN/CLASS/image.")
+    else:
+        columns.refuse("the made-up table, which is used when data is not set")
+        dataset = spurious_table(config.data_seed)
+    if config.task != "auto" and (config.task == "regression") != (dataset.class_names is None):
+        raise InputError(f"task is {config.task}, which does not suit {dataset}.")
+    if config.recipe:
+        dataset = RECIPES[config.recipe](dataset, config.data_seed)
+    return without_small(dataset, config.min_rows, scored=None if config.test_envs else TEST)
+
+
+class Groups(NamedTuple):
+    """The G groups within D environments.
+
+    Attributes:
+        of_row: Each row's group, [N].
+        names: What tables call them.
+        sizes: Their rows, [D, G].
+        is_small: Which are too small to measure, [D, G].
+        notes: For the report.
+    """
+
+    of_row: np.ndarray
+    names: tuple[str, ...]
+    sizes: np.ndarray
+    is_small: np.ndarray
+    notes: list[str]
+
+
+def groups_of(dataset: Dataset, min_rows: int) -> Groups:
+    """The data's own groups, or else its classes, or else one for each environment."""
+    n_envs, notes = len(dataset.env_names), []
+    if dataset.group is not None:
+        group, names = dataset.group, dataset.group_names
+        if n_envs * len(names) > MAX_CELLS:
+            raise InputError(
+                f"{n_envs} environments of {len(names):,} groups are over the limit of "
+                f"{MAX_CELLS:,} in all. Use fewer groups."
+            )
+    elif dataset.class_names and n_envs * len(dataset.class_names) <= MAX_CELLS:
+        group, names = dataset.y, dataset.class_names
+    else:
+        group, names = np.zeros_like(dataset.env), ("all rows",)
+        if dataset.class_names:
+            notes.append("The classes are too many to be groups, so each environment is one.")
+    cells = dataset.env * len(names) + group
+    sizes = np.bincount(cells, minlength=n_envs * len(names)).reshape(n_envs, -1)
+    floor = floor_of(dataset, min_rows)
+    if floor < min_rows and small_groups(sizes, min_rows).any():
+        notes.append("min_rows does not apply to a benchmark, so all of its groups count.")
+    return Groups(group, names, sizes, small_groups(sizes, floor), notes)
+
+
+def small_groups(sizes: np.ndarray, min_rows: int) -> np.ndarray:
+    """Which groups are under the floor, from their rows in the data, [D, G].
+
+    An empty group counts only beside another that is small, so ordinary data has none.
+    """
+    is_under = sizes < min_rows
+    return is_under & (is_under & (sizes > 0)).any(axis=1, keepdims=True)

@@ -1,0 +1,183 @@
+"""From a config to its trials: each method that applies, on each set of held-out environments."""
+
+from ood_jax import algorithms as alg
+from ood_jax.data import AugmentingSampler, Dataset, Sampler, Splitter
+from ood_jax.data.floor import floor_of
+from ood_jax.data.splits import TRAIN, VALIDATION
+from ood_jax.errors import InputError
+from ood_jax.studies.domains.config import LEAVE_ONE_OUT, Config, schedules
+from ood_jax.studies.domains.config.methods import Method, Setup
+from ood_jax.studies.domains.data import groups_of, load_data
+from ood_jax.studies.domains.experiment import DomainExperiment, FineTuningExperiment
+from ood_jax.studies.domains.trials.about import About
+from ood_jax.studies.domains.trials.held_out import HeldOut, Test, runs_needed, tests_of
+from ood_jax.studies.domains.trials.inputs import Inputs
+from ood_jax.studies.shared.config import evaluation_interval
+from ood_jax.studies.shared.inspection import overview
+from ood_jax.studies.shared.learners import schedule_of
+from ood_jax.studies.shared.sources import source_name
+from ood_jax.studies.shared.study import Plan
+from ood_jax.sweep import Experiment, Trial
+from ood_jax.sweep.trials import require_run_count
+
+
+def plan(config: Config) -> Plan:
+    """A trial for each method, set of held-out environments and draw."""
+    floored, methods = load_data(config), config.methods
+    dataset = floored.dataset
+    tests, test_notes = tests_of(config, floored)
+    groups = groups_of(dataset, config.min_rows)
+    runs = {run for rule in config.selection for test in tests for run in runs_needed(rule, test)}
+    require_run_count(len(runs) * len(methods) * config.draws, config.seeds)
+    inputs = Inputs(config, dataset, groups)
+    loss, outputs = _loss(config, dataset)
+    notes = list(dataset.notes)
+    if config.recipe in ("colored_irm", "greyscale_irm"):
+        notes.append(
+            "The IRM recipe's published settings, which the colored_mnist and greyscale_mnist "
+            "configs use, were tuned on test accuracy."
+        )
+    notes += groups.notes
+
+    trials, delays = [], {}
+    for method in methods:
+        setup = method.setup
+        model = inputs.model(
+            outputs, hidden=setup.hidden, dropout=setup.dropout, batch_norm=setup.batch_norm
+        )
+        learners = method.draws(
+            model, loss, config.draws, config.steps, config.fine_tune, config.allow_warm_up
+        )
+        needed, remarks = _runs_of(config, inputs, method, learners[0], tests)
+        notes += remarks
+        if needed and (names := schedule_of(learners[0])):
+            delays[method.name] = {n: [getattr(one, n) for one in learners] for n in names}
+        # Other runs do not depend on min_rows, and so are kept when it changes.
+        balances = setup.sampler == "group_balanced" or learners[0].fits_validation
+        for held_out in needed:
+            sampler = _sampler(config, setup, dataset, inputs.splitter(held_out))
+            source = inputs.source(held_out, balances and bool(groups.is_small.any()))
+            for draw, learner in enumerate(learners):
+                labels = {
+                    "algorithm": method.name,
+                    "held_out": held_out,
+                    "draw": draw,
+                    "sampler": sampler.kind,
+                    "warm_up": learner.warm_up,
+                    "on_after": schedules.on_after(learner),
+                    "hyperparameters": method.hyperparameters(learner),
+                }
+                trials.append(Trial(_experiment(config, learner, sampler), source, labels))
+    if not trials:
+        with floored.explaining():
+            raise InputError(f"Nothing to run. {notes[-1].removeprefix('n/a: ')}")
+
+    about = About(
+        name=" ".join(filter(None, [source_name(config.data, dataset), config.recipe])),
+        official=dataset.official.metric if dataset.official and not tests[0].held_out else None,
+        environments=dataset.env_names,
+        groups=groups.names,
+        is_regression=dataset.class_names is None,
+        rows=len(dataset.x),
+        min_rows=floor_of(dataset, config.min_rows),
+        small_environments=floored.small,
+        group_rows=groups.sizes.tolist(),
+        samplers={method.name: method.setup.sampler for method in methods},
+        schedules=delays,
+        tests=tests,
+        notes=list(dict.fromkeys([*notes, *inputs.notes, *test_notes])),
+        overview=overview(dataset),
+    )
+    return Plan(trials, about)
+
+
+def _loss(config: Config, dataset: Dataset) -> tuple[str, int]:
+    """The loss, and the outputs that it needs."""
+    classes = len(dataset.class_names or ())
+    suitable = {"softmax": classes} if classes else {"squared": 1}
+    if classes == 2:
+        suitable["logistic"] = 1
+    loss = config.loss or next(iter(suitable))
+    if loss not in suitable:
+        raise InputError(f"The {loss} loss does not suit {dataset}.")
+    return loss, suitable[loss]
+
+
+def _sampler(config: Config, setup: Setup, dataset: Dataset, splitter: Splitter) -> Sampler:
+    make = AugmentingSampler if config.augments else Sampler
+    if setup.batch_size:
+        return make(setup.sampler, setup.batch_size)
+    sizes = splitter.sizes(dataset)[TRAIN, splitter.train_envs]
+    sizes = sizes.sum(keepdims=True) if setup.sampler == "pooled" else sizes
+    return make(setup.sampler, int(sizes.max()), whole=True, padded=bool(sizes.min() < sizes.max()))
+
+
+def _experiment(config: Config, learner: alg.Learner, sampler: Sampler) -> Experiment:
+    steps, every = config.steps, evaluation_interval(config.eval_every, config.steps)
+    run = DomainExperiment(learner, sampler, steps=steps, eval_every=every)
+    return FineTuningExperiment(run, steps=steps, eval_every=every) if config.fine_tune else run
+
+
+def _runs_of(
+    config: Config, inputs: Inputs, method: Method, learner: alg.Learner, tests: list[Test]
+) -> tuple[list[HeldOut], list[str]]:
+    """The held-out environments of the method's runs, and notes on where and how it applies."""
+    name, is_pooled = method.name, method.setup.sampler == "pooled"
+
+    def n_envs(held_out: HeldOut) -> int:
+        return 1 if is_pooled else len(inputs.splitter(held_out).train_envs)
+
+    def inapplicable(held_out: HeldOut, is_reported: bool = False) -> str | None:
+        splitter = inputs.splitter(held_out)
+        if learner.fits_validation:
+            sizes = splitter.sizes(inputs.dataset)[VALIDATION, splitter.validation_envs]
+            if not (sizes > 1).any():
+                return "it trains on half of the validation rows, and no environment has two"
+        reason = learner.inapplicable(n_envs(held_out))
+        if is_reported and not reason:
+            # The pooled sampler takes batch_size rows for each environment that it merges.
+            rows = method.setup.batch_size * len(splitter.train_envs) // n_envs(held_out)
+            reason = _why_idle(config, learner, n_envs(held_out), rows)
+        is_merged = reason and is_pooled and "environments" in reason
+        return f"{reason} (the pooled sampler makes one)" if is_merged else reason
+
+    needed, notes = [], []
+    for test in tests:
+        if reason := inapplicable(test.held_out, is_reported=True):
+            notes.append(f"n/a: {name} does not apply, as {reason}.")
+            continue
+        runs = {rule: runs_needed(rule, test) for rule in config.selection}
+        if reason := next(filter(None, map(inapplicable, runs.get(LEAVE_ONE_OUT, ()))), None):
+            notes.append(f"n/a: {name} cannot use {LEAVE_ONE_OUT}, as {reason}.")
+            del runs[LEAVE_ONE_OUT]
+        needed += [held_out for own in runs.values() for held_out in own]
+    for held_out in needed:
+        if learner.compares_environments and n_envs(held_out) == 1:
+            notes.append(
+                f"The runs from which {LEAVE_ONE_OUT} selects have one training environment, in "
+                f"which {name} has nothing to compare. Its reported runs have two."
+            )
+        if learner.compares_environments and method.setup.batch_size == 1:
+            notes.append("With a batch_size of 1, any term that needs two rows is zero.")
+        if learner.fits_validation:
+            notes.append(
+                f"{name} trains on validation data: its head is fitted on half of those rows at "
+                "most, and the others select."
+            )
+    return list(dict.fromkeys(needed)), notes
+
+
+def _why_idle(config: Config, learner: alg.Learner, n_envs: int, rows: int) -> str | None:
+    """Why the method's penalty would never act, on batches of `n_envs` environments by `rows`."""
+    is_linear = str(config.model).casefold() == "linear" and not config.fine_tune
+    if learner.compares_environments and n_envs < 2:
+        return "it compares environments, so it needs at least two"
+    # A subclass may add a term that does act, so only the built-in classes are judged.
+    kind = type(learner)
+    is_bottleneck = kind in (alg.IBERM, alg.IBIRM) and getattr(learner, "on", "") == "features"
+    is_split = kind in (alg.IRMv1, alg.IBIRM) and getattr(learner, "form", "") == "split"
+    if is_linear and (is_bottleneck or kind in (alg.CORAL, alg.MMD, alg.DANN)):
+        return "it penalises learnt features, and a linear model has none"
+    if rows == 1 and (is_bottleneck or is_split or kind is alg.Fishr):
+        return "its penalty needs a batch_size of at least 2"
+    return None
