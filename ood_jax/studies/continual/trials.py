@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from ood_jax.studies.continual.config import CONTROLS, SWEPT, Config
 from ood_jax.studies.continual.data import load
 from ood_jax.studies.continual.experiment import ContinualExperiment
 from ood_jax.studies.shared.study import Plan
-from ood_jax.sweep import SharedData, Trial
+from ood_jax.sweep import Results, SharedData, Trial
 from ood_jax.sweep.trials import require_run_count
 
 _USUAL_TASKS, _THESIS_SAMPLES, _MAX_LDA_INPUTS = 5, 96, 30_000
@@ -23,6 +24,34 @@ _USUAL_TASKS, _THESIS_SAMPLES, _MAX_LDA_INPUTS = 5, 96, 30_000
 _PLAIN = {"nearest_mean": (0.0, 0.0), "threshold": (1.0, 0.5), "background": (-1.0, 4.5 / 255)}
 
 Settings = list[tuple[dict[str, float], Any]]  # Each with its neuron.
+
+
+class Dealt(NamedTuple):
+    """`what` the tasks share out, "classes" or "domains", with the name and rows of each."""
+
+    what: str
+    names: list[str]
+    training_rows: list[int]
+    test_rows: list[int]
+
+
+class About(NamedTuple):
+    """What a workdir keeps of the data. Older ones lack the fields that have defaults."""
+
+    rows: list[int]  # Training, validation and test.
+    classes: int
+    swept: list[str]  # The fields that have several values.
+    notes: list[str]
+    commonest: float | None = None  # The largest class's share of the test rows.
+    added_controls: Sequence[str] = ()
+    dealt: Dealt | None = None  # None if the tasks are permutations.
+    overview: Any = None
+
+    @classmethod
+    def of(cls, results: Results) -> Self:
+        """As the results have it."""
+        about: Any = cls(**results.about["data"])
+        return about._replace(dealt=Dealt(**about.dealt) if about.dealt else None)
 
 
 def plan(config: Config) -> Plan:
@@ -59,16 +88,16 @@ def plan(config: Config) -> Plan:
             for setting, neuron in neurons[kinds[name]] if name in kinds else [({}, None)]:
                 experiment = _experiment(config, name, neuron, streamer, epochs)
                 made.append(Trial(experiment, source, labels | setting))
-    about = {
-        "rows": [len(data.train), len(data.validation), len(data.test)],
-        "classes": int(data.y.max()) + 1,
-        "commonest": float(np.bincount(data.y[data.test]).max() / len(data.test)),
-        "swept": [name for name in SWEPT if len(getattr(config, name)) > 1],
-        "added_controls": added,
-        "dealt": _dealt(streamer, data, names),
-        "notes": notes,
-        "overview": overview,
-    }
+    about = About(
+        rows=[len(data.train), len(data.validation), len(data.test)],
+        classes=int(data.y.max()) + 1,
+        swept=[name for name in SWEPT if len(getattr(config, name)) > 1],
+        notes=notes,
+        commonest=float(np.bincount(data.y[data.test]).max() / len(data.test)),
+        added_controls=added,
+        dealt=_dealt(streamer, data, names),
+        overview=overview,
+    )
     return Plan(made, about)
 
 
@@ -85,13 +114,12 @@ def _usual_tasks(config: Config, data: Labelled) -> int:
     return min(_USUAL_TASKS, classes if config.scenario == "class" else max(classes // 2, 2))
 
 
-def _dealt(streamer: Streamer, data: Labelled, names: dict[str, list[str]]) -> dict[str, Any]:
-    """The classes or domains that the tasks share out, with their rows. Permutations have none."""
+def _dealt(streamer: Streamer, data: Labelled, names: dict[str, list[str]]) -> Dealt | None:
     if not streamer.by:
-        return {}
+        return None
     what, codes = ("classes", data.y) if streamer.by == "y" else ("domains", data.env)
     train, test = (np.bincount(codes[rows]).tolist() for rows in (data.train, data.test))
-    return {"what": what, "names": names[what], "training_rows": train, "test_rows": test}
+    return Dealt(what, names[what], train, test)
 
 
 def _kind(learner: str) -> str:

@@ -16,11 +16,12 @@ MAX_ENVS = 64
 
 
 class Task(NamedTuple):
-    """Its training environments' positions [E], and each row's part, as in `Environments`."""
+    """Its training environments' positions [E], and the `parts` and `sizes` of `Environments`."""
 
     name: str
     envs: np.ndarray
     parts: np.ndarray
+    sizes: np.ndarray
 
 
 class Tasks(NamedTuple):
@@ -113,4 +114,5 @@ def _task(dataset: data.Dataset, name: str, is_training: np.ndarray, is_scored: 
         )
     unused = np.where(is_scored, len(envs), len(envs) + 1)
     parts = np.where(is_training, np.searchsorted(envs, dataset.env), unused)
-    return Task(name, envs, parts.astype(np.int32))
+    sizes = np.bincount(parts[is_training | is_scored], minlength=len(envs) + 1)
+    return Task(name, envs, parts.astype(np.int32), sizes)

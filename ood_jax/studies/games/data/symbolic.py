@@ -17,7 +17,7 @@ from ood_jax.errors import InputError
 from ood_jax.nets import Graphs
 from ood_jax.ops.rounds import require_enough
 from ood_jax.studies.games.config import Config, validation_size
-from ood_jax.studies.games.data import attributes
+from ood_jax.studies.games.data import Summary, attributes
 from ood_jax.studies.games.data.attributes import Symbolic
 from ood_jax.sweep import SharedData
 
@@ -34,7 +34,7 @@ class Validated(data.HoldOut):
         return data.WorldSplit(train, whole.evaluated | parts)
 
 
-def load(config: Config) -> tuple[SharedData, dict[str, Any]]:
+def load(config: Config) -> tuple[SharedData, Summary]:
     """A sweep's data, and what the report needs to know of it."""
     found, split = _world(config), data.HoldOut(config.ood_fraction, config.eval_objects)
     train, held_out = split.sizes(found.world.size)
@@ -51,14 +51,9 @@ def load(config: Config) -> tuple[SharedData, dict[str, Any]]:
         beside = f"beside the {validation:,} validation objects that select a draw, training has"
         require_enough(train, distractors, beside, f"{fewer}, or set draws to 1.")
     sizes = {"test": train, "ood": held_out, "validation": validation}
-    about = {
-        "training": train,
-        "sizes": {name: size for name, size in sizes.items() if size},
-        "notes": found.notes,
-        "values": found.values,
-        "meanings": found.meanings and found.meanings._asdict(),
-    }
-    return SharedData(found.world, split), about
+    sizes = {name: size for name, size in sizes.items() if size}
+    summary = Summary(train, sizes, found.notes, found.meanings, found.values)
+    return SharedData(found.world, split), summary
 
 
 def _world(config: Config) -> Symbolic:

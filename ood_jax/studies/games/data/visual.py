@@ -12,6 +12,7 @@ from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.errors import InputError, choose, some
 from ood_jax.ops.rounds import require_enough
 from ood_jax.studies.games.config import Config, validation_size
+from ood_jax.studies.games.data import Summary
 from ood_jax.studies.games.data.photos import Photos, is_among, read_photos
 from ood_jax.studies.shared.backbones import features_of, load_backbone
 from ood_jax.studies.shared.sources import Columns, is_tabular
@@ -23,11 +24,7 @@ Data = tuple[data.World, data.WorldSplit]
 
 
 class Visual:
-    """The images that a config trains on and evaluates. All seeds share them.
-
-    Attributes:
-        about: What the report needs to know of them.
-    """
+    """The images that a config trains on and evaluates. All seeds share them."""
 
     def __init__(self, config: Config) -> None:
         self.config, self.random = config, np.random.default_rng(config.data_seed)
@@ -60,12 +57,9 @@ class Visual:
         require_enough(training, max(config.distractors), "max_images is")
         if training < sizes["train"]:
             self.notes.append(f"Trained on {training:,} of {sizes['train']:,} images (max_images).")
-        self.about = {
-            "training": training,
-            "sizes": sizes | {"train": training, "blobs": config.blobs},
-            "notes": self.notes,
-            "thumbnails": _thumbnails(photos.x[self.parts["test"][1][:_THUMBNAILS]]),
-        }
+        sizes |= {"train": training, "blobs": config.blobs}
+        thumbnails = _thumbnails(photos.x[self.parts["test"][1][:_THUMBNAILS]])
+        self.summary = Summary(training, sizes, self.notes, thumbnails=thumbnails)
 
     def pixels(self) -> Data:
         """The images themselves. The experiment draws the blobs."""

@@ -37,7 +37,7 @@ def plots(results: Results, settings: list[Setting], scores: Scores) -> list[Plo
         Plot("curves", f"Accuracy, {spread}", line_panels(_curves(shown), "step", "accuracy")),
         Plot("substitution", substitution, _substitutions(finished[:_MAX_MATRICES])),
     ]
-    if "thumbnails" in results.about["data"]:
+    if results.about["data"].get("thumbnails"):
         name, setting = finished[0]
         caption = f"Test images behind the commonest messages of one speaker ({name})."
         figure = _symbols(results.about["data"]["thumbnails"], setting.finished[0])

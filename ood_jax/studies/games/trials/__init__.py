@@ -1,8 +1,9 @@
 """The trials of a config, and what the report needs to know of them."""
 
+import dataclasses
 import itertools
 import math
-from typing import Any
+from typing import Any, Self
 
 import jax
 
@@ -10,18 +11,32 @@ from ood_jax.algorithms import GumbelSoftmax, LogUniform, Population
 from ood_jax.algorithms.core.search import generator_of
 from ood_jax.errors import InputError
 from ood_jax.studies.games.config import GRAPH_ENCODERS, SWEPT, Config
-from ood_jax.studies.games.data import symbolic
+from ood_jax.studies.games.data import Summary, symbolic
+from ood_jax.studies.games.data.meanings import Meanings
 from ood_jax.studies.games.data.visual import Visual
 from ood_jax.studies.games.experiment import GameExperiment
 from ood_jax.studies.games.trials.agents import build_game, name_of
 from ood_jax.studies.shared.study import Plan
-from ood_jax.sweep import Trial
+from ood_jax.sweep import Results, Trial
 from ood_jax.sweep.experiment import key_shape, shapes_of
 from ood_jax.sweep.trials import require_run_count
 
 NOT_USED = "none"
 _FACTOR = LogUniform(-1, 1)  # Of the given rate, and in its square root of the temperature.
 _EVALUATIONS = 10
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class About(Summary):
+    """What a workdir keeps of the objects and the agents."""
+
+    parameters: dict[str, int]  # Of one pair, by encoder.
+    swept: list[str]  # The fields that have several values.
+
+    @classmethod
+    def of(cls, results: Results) -> Self:
+        """As the results have it, and always with `meanings`."""
+        return cls(**results.about["data"] | {"meanings": Meanings.of(results.about)})
 
 
 def plan(config: Config) -> Plan:
@@ -38,11 +53,11 @@ def plan(config: Config) -> Plan:
         for name, given in zip(names, config.encoders, strict=True)
         for setting in _settings(config, given)
     ]
-    sources, about = _sources(config, {labels["backbone"] for labels, _ in games})
+    sources, summary = _sources(config, {labels["backbone"] for labels, _ in games})
     made, parameters = [], {}
     for labels, game in games:
         source, size = sources[labels["backbone"]], labels["population"]
-        per_epoch = max(about["training"] // config.batch_size, 1)
+        per_epoch = max(summary.training // config.batch_size, 1)
         steps = size * (config.steps or (config.epochs or 0) * per_epoch)
         every = math.ceil(steps / _EVALUATIONS) if config.eval_every is None else config.eval_every
         for draw in range(config.draws):
@@ -58,7 +73,7 @@ def plan(config: Config) -> Plan:
         if labels["encoder"] not in parameters:
             parameters[labels["encoder"]] = _parameters(made[-1])
     swept = [name for name in SWEPT if len({*map(_label, getattr(config, name))}) > 1]
-    return Plan(made, about | {"parameters": parameters, "swept": swept})
+    return Plan(made, About(**vars(summary), parameters=parameters, swept=swept))
 
 
 def _settings(config: Config, encoder: Any) -> list[dict[str, Any]]:
@@ -77,11 +92,11 @@ def _label(value: Any) -> Any:
     return "your own" if hasattr(value, "network") else value
 
 
-def _sources(config: Config, backbones: set[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _sources(config: Config, backbones: set[str]) -> tuple[dict[str, Any], Summary]:
     """The data for each backbone's trials."""
     if config.game != "visual":
-        source, about = symbolic.load(config)
-        return {NOT_USED: source}, about
+        source, summary = symbolic.load(config)
+        return {NOT_USED: source}, summary
     if sum(not isinstance(given, str) for given in config.backbone) > 1:
         raise InputError("Give one Backbone at a time, as tables could not tell two apart.")
     images = Visual(config)
@@ -89,7 +104,7 @@ def _sources(config: Config, backbones: set[str]) -> tuple[dict[str, Any], dict[
     for given in config.backbone:
         if _label(given) in backbones:
             sources[_label(given)] = images.features(given)
-    return sources, images.about
+    return sources, images.summary
 
 
 def _population(config: Any, game: Any, size: int, steps: int, draw: int) -> Population:

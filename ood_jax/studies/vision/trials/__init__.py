@@ -1,8 +1,8 @@
 """The trials of a config, and what the report needs to know of them."""
 
-import dataclasses
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -10,7 +10,6 @@ import numpy as np
 
 from ood_jax.algorithms import LogUniform
 from ood_jax.algorithms.core.search import generator_of
-from ood_jax.data import ImageTask
 from ood_jax.data.readers.images.pixels import to_base64
 from ood_jax.errors import InputError
 from ood_jax.studies.shared.study import Plan
@@ -18,7 +17,7 @@ from ood_jax.studies.vision.config import Config
 from ood_jax.studies.vision.data import Task, load
 from ood_jax.studies.vision.experiment import VisionExperiment, inputs
 from ood_jax.studies.vision.trials import models
-from ood_jax.sweep import Trial
+from ood_jax.sweep import Results, Trial
 from ood_jax.sweep.experiment import key_shape
 from ood_jax.sweep.trials import require_run_count
 
@@ -27,62 +26,65 @@ _EVALUATIONS = 25
 _SAMPLES = 6
 
 
-@dataclasses.dataclass(frozen=True)
-class _Plan:
-    task: Task
-    shapes: dict[str, ImageTask]
-    inputs: models.Inputs
-    models: dict[str, nn.Module]
+class Sample(NamedTuple):
+    """An image as a PNG in base 64, with one question and its answer in words."""
+
+    png: str
+    caption: str
+
+
+class About(NamedTuple):
+    """What a workdir keeps of the data and the models."""
+
+    images: dict[str, list[int]]  # By variant: training, validation and test.
+    parameters: dict[str, int]  # By model, as are the batch sizes.
+    batch_sizes: dict[str, int]
+    classes: int
+    notes: Sequence[str]
+    samples: dict[str, list[Sample]]  # By the title of their row.
+
+    @classmethod
+    def of(cls, results: Results) -> Self:
+        """As the results have it."""
+        about: Any = cls(**results.about["data"])
+        samples = {title: [Sample(**one) for one in row] for title, row in about.samples.items()}
+        return about._replace(samples=samples)
 
 
 def plan(config: Config) -> Plan:
     """A trial for each variant, model and draw."""
     require_run_count(len(config.variants) * len(config.models) * config.draws, config.seeds)
-    made = _plan(config)
-    return Plan(_trials(config, made), lambda: _describe(config, made))
-
-
-def _trials(config: Config, plan: _Plan) -> list[Trial]:
-    return [
-        Trial(
-            _experiment(config, name, model, len(plan.shapes[variant].train), draw),
-            source,
-            {"task": config.task, "variant": variant, "model": name, "draw": draw},
-        )
-        for variant, source in plan.task.variants.items()
-        for name, model in plan.models.items()
-        for draw in range(config.draws)
-    ]
-
-
-def _describe(config: Config, plan: _Plan) -> dict[str, Any]:
-    """The sizes of the data and the models, the data's notes, and sample images."""
-    return {
-        "images": {
-            variant: [len(task.train), len(task.validation), len(task.test)]
-            for variant, task in plan.shapes.items()
-        },
-        "parameters": {
-            name: models.count_parameters(model, plan.inputs) for name, model in plan.models.items()
-        },
-        "batch_sizes": {name: config.setting("batch_size", name) for name in plan.models},
-        "classes": plan.task.outputs,
-        "notes": plan.task.notes,
-        "samples": _samples(plan.task, config.variants[-1]),
-    }
-
-
-def _plan(config: Config) -> _Plan:
     names = [models.name_of(given) for given in config.models]
     if len(set(names)) < len(names):
         raise InputError(f"Two models have the same name, among {', '.join(names)}.")
     task = load(config)
-    shapes = dict(task.variants)
-    if callable(first := task.variants[config.variants[0]]):
+    shapes = task.variants
+    if callable(first := task.variants[config.variants[0]]):  # All variants draw as many images.
         shapes = dict.fromkeys(shapes, jax.eval_shape(lambda key: first(key), key_shape()))
+    images = {v: [len(own.train), len(own.validation), len(own.test)] for v, own in shapes.items()}
     batch = jax.eval_shape(lambda data: inputs(data, data.train[:1]), shapes[config.variants[0]])
-    built = (models.build(config, given, batch, task.outputs) for given in config.models)
-    return _Plan(task, shapes, batch, dict(zip(names, built, strict=True)))
+    built = {
+        name: models.build(config, given, batch, task.outputs)
+        for name, given in zip(names, config.models, strict=True)
+    }
+    trials = [
+        Trial(
+            _experiment(config, name, model, images[variant][0], draw),
+            source,
+            {"task": config.task, "variant": variant, "model": name, "draw": draw},
+        )
+        for variant, source in task.variants.items()
+        for name, model in built.items()
+        for draw in range(config.draws)
+    ]
+
+    def about() -> About:
+        parameters = {name: models.count_parameters(model, batch) for name, model in built.items()}
+        batch_sizes = {name: config.setting("batch_size", name) for name in names}
+        samples = _samples(task, config.variants[-1])
+        return About(images, parameters, batch_sizes, task.outputs, task.notes, samples)
+
+    return Plan(trials, about)
 
 
 def _experiment(
@@ -110,20 +112,19 @@ def _experiment(
     )
 
 
-def _samples(task: Task, variant: str) -> dict[str, list[dict[str, str]]]:
-    """Training and test images as PNGs in base 64, each with one question and its answer."""
+def _samples(task: Task, variant: str) -> dict[str, list[Sample]]:
+    """The first training and test images."""
     source = task.variants[variant]
     if callable(source):
         few = source.replace(sizes=(_SAMPLES, 1, _SAMPLES))
         source = jax.tree.map(np.asarray, jax.jit(type(few).__call__)(few, jax.random.key(0)))
 
-    def sample(place: int, row: int) -> dict[str, str]:
+    def sample(place: int, row: int) -> Sample:
         asked = 7 * place % source.answers.shape[1]
         question = None if source.questions is None else source.questions[row, asked]
         image = source.images[row]
         png = to_base64(image[..., :3] if image.shape[-1] > 2 else image[..., 0], "png")
-        caption = task.caption(question, source.answers[row, asked])
-        return {"png": png, "caption": caption}
+        return Sample(png, task.caption(question, source.answers[row, asked]))
 
     return {
         f"{part} ({variant})": [sample(*pair) for pair in enumerate(rows[:_SAMPLES])]
