@@ -29,8 +29,7 @@ from ood_jax.algorithms.core.search import Choice, Floor, LogUniform, OneMinusLo
 from ood_jax.algorithms.core.stateful import Forward, NNXModel, StatefulModel
 from ood_jax.algorithms.games.channels import Channel, GumbelSoftmax, Reinforce
 from ood_jax.algorithms.games.game import Agents, ReferentialGame, Rollout
-from ood_jax.algorithms.games.lars import lars
-from ood_jax.algorithms.games.population import Population, PopulationState
+from ood_jax.algorithms.games.population import Population, PopulationState, lars
 from ood_jax.algorithms.methods.gradients import IGA, ANDMask, Fish, Fishr, SANDMask
 from ood_jax.algorithms.methods.invariance import IBERM, IBIRM, IRMv1, VREx
 from ood_jax.algorithms.methods.linear import CLRG, ISRMean, WhitenedERM

@@ -50,9 +50,8 @@ class Speaker(nn.Module):
     def __call__(
         self, objects: Any, rows: Array, send: Send, key: Array, train: bool = False
     ) -> tuple[Array, Array]:
-        h = jnp.tanh(
-            _dense(self, "head", _encoded(self.encoder, objects, rows, train), self.hidden)
-        )
+        features = _encoded(self.encoder, objects, rows, train)
+        h = jnp.tanh(_dense(self, "head", features, self.hidden))
         cell = Cell.within(self, self.cell, self.embedding, self.hidden)
         start = weights(self, "start", nn.initializers.normal(0.01), (self.embedding,))
         embed = _layer(self, "embedding", self.vocab_size, self.embedding)

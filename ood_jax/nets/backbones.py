@@ -3,13 +3,14 @@
 Give them to `Stages` for the plain network, or to `NFM`, which reads after each stage.
 """
 
+import functools
 from collections.abc import Sequence
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from ood_jax.nets.layers import batch_norm, conv, dense
+from ood_jax.nets.layers import HE_NORMAL, batch_norm, conv, dense
 
 
 class ConvStage(nn.Module):
@@ -42,29 +43,23 @@ class ResidualStage(nn.Module):
 
 
 class WideStage(nn.Module):
-    """Pre-activation residual blocks of two 3x3 convolutions, after a stem if `stem` is set."""
+    """Four pre-activation residual blocks of two 3x3 convolutions, after any `stem`."""
 
     width: int
     stride: int
     stem: int = 0
     dropout: float = 0.1
-    blocks: int = 4
     is_last: bool = False
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
-        def layer(width: int, size: int, stride: int) -> nn.Conv:
-            initial = nn.initializers.he_normal()
-            return nn.Conv(
-                width, (size, size), stride, size // 2, use_bias=False, kernel_init=initial
-            )
-
-        x = layer(self.stem, 3, 1)(x) if self.stem else x
-        for stride in (self.stride, *[1] * (self.blocks - 1)):
-            h = layer(self.width, 3, stride)(nn.relu(batch_norm(x, train)))
+        layer = functools.partial(conv, bias=False, initial=HE_NORMAL)
+        x = layer(self.stem)(x) if self.stem else x
+        for stride in (self.stride, 1, 1, 1):
+            h = layer(self.width, stride)(nn.relu(batch_norm(x, train)))
             h = _drop_channels(nn.relu(batch_norm(h, train)), self.dropout, train)
-            h = layer(self.width, 3, 1)(h)
-            x = h + (x if x.shape == h.shape else layer(self.width, 1, stride)(x))
+            h = layer(self.width)(h)
+            x = h + (x if x.shape == h.shape else layer(self.width, stride, size=1)(x))
         return nn.relu(batch_norm(x, train)) if self.is_last else x
 
 

@@ -55,10 +55,8 @@ class GraphSAGE(nn.Module):
 
     @nn.compact
     def __call__(self, graphs: Graphs | jraph.GraphsTuple, train: bool = False) -> Array:
-        graph, aggregator = (
-            neighbourhoods(graphs),
-            choose(self.aggregator, AGGREGATORS, "aggregator"),
-        )
+        graph = neighbourhoods(graphs)
+        aggregator = choose(self.aggregator, AGGREGATORS, "aggregator")
         h = graph.nodes
         for _ in range(self.layers):
             if aggregator == "gcn":

@@ -1,4 +1,4 @@
-"""Finding NNX modules inside Linen ones, where their parameters would be constants."""
+"""What we must find out about a user's Linen modules: their mode flags, and any NNX inside."""
 
 import dataclasses
 import dis
@@ -14,6 +14,12 @@ import flax.linen as nn
 from ood_jax.errors import InputError
 
 _LIBRARIES = ("jax", "flax", "ood_jax")
+
+
+def mode_flags(train: bool) -> dict[str, bool]:
+    """The names by which a module may ask for its mode, each with its value in this mode."""
+    flags = dict.fromkeys(("train", "training", "is_training"), train)
+    return flags | dict.fromkeys(("deterministic", "use_running_average"), not train)
 
 
 def refuse_nnx(part: Any, what: str) -> None:

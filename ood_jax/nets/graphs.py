@@ -49,9 +49,8 @@ class Graphs(NamedTuple):
         mask = np.ones(adjacency.shape[:2], bool) if self.mask is None else np.asarray(self.mask)
         mask = mask.astype(bool)
         number = np.cumsum(mask).reshape(mask.shape) - 1
-        graph, receiver, sender = np.nonzero(
-            adjacency := adjacency & mask[:, None] & mask[..., None]
-        )
+        adjacency = adjacency & mask[:, None] & mask[..., None]
+        graph, receiver, sender = np.nonzero(adjacency)
         return jraph.GraphsTuple(
             nodes=np.asarray(self.nodes)[mask],
             edges=None,

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 FAN_IN_UNIFORM = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+HE_NORMAL = nn.initializers.he_normal()
 
 
 def dense(width: int, name: str | None = None, bias: bool = True) -> nn.Dense:
@@ -33,19 +34,28 @@ def affine(x: Array, kernel: Array, bias: Array | float = 0.0) -> Array:
     return jnp.einsum("...i,oi->...o", x, kernel) + bias
 
 
-def conv(width: int, stride: int = 1, dilation: int = 1, bias: bool = True) -> nn.Conv:
-    """A 3x3 convolution, padded equally on both sides, as "SAME" is not at stride 2."""
+def conv(
+    width: int,
+    stride: int = 1,
+    size: int = 3,
+    dilation: int = 1,
+    bias: bool = True,
+    initial: Any = FAN_IN_UNIFORM,
+    name: str | None = None,
+) -> nn.Conv:
+    """A square convolution, padded equally on both sides, as "SAME" is not at stride 2."""
     return nn.Conv(
         width,
-        (3, 3),
+        (size, size),
         stride,
-        padding=dilation,
+        padding=dilation * (size // 2),
         kernel_dilation=dilation,
         use_bias=bias,
-        kernel_init=FAN_IN_UNIFORM,
+        kernel_init=initial,
+        name=name,
     )
 
 
-def batch_norm(x: Array, train: bool) -> Array:
+def batch_norm(x: Array, train: bool, name: str | None = None) -> Array:
     """Batch norm whose statistics keep 0.9 of their past."""
-    return nn.BatchNorm(use_running_average=not train, momentum=0.9)(x)
+    return nn.BatchNorm(use_running_average=not train, momentum=0.9, name=name)(x)

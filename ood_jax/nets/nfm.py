@@ -11,7 +11,7 @@ from jax import Array
 from ood_jax import ops
 from ood_jax.errors import InputError, require_count
 from ood_jax.nets import layers
-from ood_jax.nets.foreign import refuse_nnx
+from ood_jax.nets.foreign import mode_flags, refuse_nnx
 
 Stage = Callable[..., Array]
 
@@ -160,9 +160,7 @@ def _own(stage: Stage, name: str) -> nn.Module:
 
 
 def _call(stage: Stage, x: Array, train: bool) -> Array:
-    modes = dict.fromkeys(("train", "training", "is_training"), train)
-    modes |= dict.fromkeys(("deterministic", "use_running_average"), not train)
-    taken = inspect.signature(stage).parameters
+    modes, taken = mode_flags(train), inspect.signature(stage).parameters
     # Flax refuses a mode that the module was already built with.
     unset = [name for name in modes if name in taken and getattr(stage, name, None) is None]
     return stage(x, **{name: modes[name] for name in unset})

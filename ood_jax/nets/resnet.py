@@ -3,6 +3,8 @@
 import flax.linen as nn
 from jax import Array
 
+from ood_jax.nets.layers import HE_NORMAL, batch_norm, conv
+
 # The blocks of each stage, and whether they are bottlenecks, by the number of layers.
 RESNETS = {
     18: ((2, 2, 2, 2), False),
@@ -22,17 +24,9 @@ class _Unit(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
-        # At stride 2, "SAME" would pad one side only, and move logits by up to 7.
-        x = nn.Conv(
-            self.width,
-            (self.size, self.size),
-            self.stride,
-            padding=self.size // 2,
-            use_bias=False,
-            kernel_init=nn.initializers.he_normal(),
-            name="conv",
-        )(x)
-        return nn.BatchNorm(use_running_average=not train, momentum=0.9, name="norm")(x)
+        # Flax's "SAME" in place of this padding would move the published logits by up to 7.
+        x = conv(self.width, self.stride, self.size, bias=False, initial=HE_NORMAL, name="conv")(x)
+        return batch_norm(x, train, name="norm")
 
 
 class _Block(nn.Module):

@@ -1,5 +1,8 @@
 """The mathematics, as pure functions of arrays that work under `jit`, `vmap` and `grad`.
 
+A function belongs here if it needs no model, learner or file. Only the GLS neuron's orbit runs on
+the host, because it must be exact.
+
 E counts environments, N rows and D features. A `mask[E, N]` is true on real rows and false on
 padding. An environment with no real row drops out of every function that is given the mask. Those
 that take one value per environment accept that mask, or a `mask[E]` of the environments that count.
@@ -22,7 +25,6 @@ from ood_jax.ops.channel import (
     reinforce_loss,
     stop_weights,
 )
-from ood_jax.ops.features import bottleneck_penalty, coral_penalty, mmd_penalty, sd_penalty
 from ood_jax.ops.firing import block_features, gls_features
 from ood_jax.ops.gradients import (
     and_mask,
@@ -33,12 +35,27 @@ from ood_jax.ops.gradients import (
     sand_mask,
 )
 from ood_jax.ops.graphs import graph_hash
-from ood_jax.ops.invariance import irm_derivatives, irm_penalty, split_irm_penalty, vrex_penalty
 from ood_jax.ops.maps import baker_image, henon_image, orbit, skew_binary, skew_tent
 from ood_jax.ops.masked import masked_mean, masked_variance, zero_padding
-from ood_jax.ops.mixtures import min_norm_mixture, worst_group_update
 from ood_jax.ops.neurons import Neuron, exact_orbit, gls_neuron, gls_table
-from ood_jax.ops.robust import chi_square_risk, cvar, group_dro_update, quantile_risk
+from ood_jax.ops.penalties import (
+    bottleneck_penalty,
+    coral_penalty,
+    irm_derivatives,
+    irm_penalty,
+    mmd_penalty,
+    sd_penalty,
+    split_irm_penalty,
+    vrex_penalty,
+)
+from ood_jax.ops.robust import (
+    chi_square_risk,
+    cvar,
+    group_dro_update,
+    min_norm_mixture,
+    quantile_risk,
+    worst_group_update,
+)
 from ood_jax.ops.rounds import draw_rounds, expected_accuracy
 from ood_jax.ops.slices import Conditions, peer_means, worst_slices
 from ood_jax.ops.subspaces import isr_mean_basis, whitening

@@ -86,18 +86,18 @@ def layer_attention(
     def rows(x: Array) -> Array:
         return rescale(x, query.shape[1:-1]).reshape(-1, x.shape[-1])
 
-    def product(x: Array, matrix: np.ndarray) -> Array:
+    def times(x: Array, matrix: np.ndarray) -> Array:
         return jnp.dot(x, matrix.astype(x.dtype), precision=lax.Precision.HIGHEST)
 
     # A CPU is slow along short axes. So a matrix sums each head's channels, or spreads its weight
     # over them, and each slot is an array of its own. That is twice as fast as a stack.
     summing = np.eye(heads).repeat(size, axis=0) / math.sqrt(size)
     spreading = np.eye(heads).repeat(values[0].shape[-1] // heads, axis=1)
-    weights = _softmax([product(rows(query) * rows(key), summing).ravel() for key in keys])
+    weights = _softmax([times(rows(query) * rows(key), summing).ravel() for key in keys])
     if top_k is not None:
         weights = _sparsify(weights, top_k)
     terms = [
-        product(weight.reshape(-1, heads), spreading) * rows(value)
+        times(weight.reshape(-1, heads), spreading) * rows(value)
         for weight, value in zip(weights[1:], values, strict=True)
     ]
     read = functools.reduce(jnp.add, terms).reshape(*query.shape[:-1], -1)

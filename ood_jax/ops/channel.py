@@ -25,8 +25,7 @@ def gumbel_softmax(
     >>> gumbel_softmax(jax.random.key(0), jnp.array([0.0, 50.0]), 1.0, hard=True).tolist()
     [0.0, 1.0]
     """
-    if (known := known_number(temperature)) is not None and not known > 0:
-        raise InputError(f"temperature must be above 0, not {temperature}.")
+    require_positive("temperature", temperature)
     logits = jnp.asarray(logits, jnp.result_type(logits, float))
     noisy = logits + jax.random.gumbel(key, logits.shape, logits.dtype)
     soft = jax.nn.softmax(noisy / temperature)
@@ -86,3 +85,9 @@ def reinforce_loss(costs: Array, log_probabilities: Array, baseline: ArrayLike =
     """
     chex.assert_equal_shape([costs, log_probabilities])
     return (lax.stop_gradient(costs - baseline) * log_probabilities).mean()
+
+
+def require_positive(name: str, value: object) -> None:
+    """Refuses a number that is not above 0, unless it is traced."""
+    if (known := known_number(value)) is not None and not known > 0:
+        raise InputError(f"{name} must be above 0, not {value}.")

@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array
 
 from ood_jax.errors import InputError, choose
+from ood_jax.ops.labels import is_concrete
+from ood_jax.ops.maps import without_gradient
 from ood_jax.ops.neurons import FEATURES, Neuron, never_reached
-from ood_jax.ops.steps import without_gradient
 
 
 def gls_features(neuron: Neuron, x: Any, features: str | Sequence[str] = "rate") -> Array:
@@ -31,12 +32,13 @@ def gls_features(neuron: Neuron, x: Any, features: str | Sequence[str] = "rate")
     if np.ndim(neuron.table) != 2:
         raise InputError("The neuron holds several settings. Use jax.vmap over it.")
     x = x if hasattr(x, "dtype") else np.asarray(x)
-    if not any(isinstance(part, jax.core.Tracer) for part in (x, *neuron)):
+    if is_concrete(x, *neuron):
         require_stimuli(neuron, x)
     if x.dtype == np.uint8:
         return _look_up(jnp.asarray(neuron.table)[:, chosen], x)
     x = without_gradient(jnp.asarray(x, np.float32), "A GLS neuron's response")
-    found = _look_up(jnp.asarray(neuron.pieces)[:, chosen], _piece(neuron.breaks, x))
+    pieces = jnp.asarray(neuron.pieces)[:, chosen]
+    found = _look_up(pieces, jnp.maximum(jnp.searchsorted(neuron.breaks, x, side="right") - 1, 0))
     is_valid = ((x >= 0) & (x <= 1)).reshape(*x.shape, *[1] * chosen.ndim)
     return jnp.where(is_valid, found, jnp.nan)
 
@@ -57,9 +59,9 @@ def block_features(neuron: Neuron, images: Any, size: int = 4, stride: int | Non
         )
     times, stride = gls_features(neuron, images, "time")[..., None], stride or size
     rows, columns = (side - size + 1 for side in images.shape[-3:-1])
+    steps = jnp.arange(len(neuron.firing))
     counts = sum(
         jnp.clip(times[..., i : i + rows : stride, j : j + columns : stride, :, :] - steps, 0, 1)
-        for steps in [jnp.arange(len(neuron.firing))]
         for i in range(size)
         for j in range(size)
     )
@@ -103,7 +105,3 @@ def _gaps(neuron: Neuron) -> tuple[np.ndarray, np.ndarray]:
 @jax.jit
 def _look_up(table: Array, places: Array) -> Array:
     return table.at[places.astype(np.uint32)].get(mode="promise_in_bounds")
-
-
-def _piece(breaks: Array, x: Array) -> Array:
-    return jnp.maximum(jnp.searchsorted(breaks, x, side="right") - 1, 0)

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from ood_jax.ops.invariance import LossFn, row_losses
 from ood_jax.ops.masked import (
     count_present,
     fill_absent,
@@ -20,6 +19,7 @@ from ood_jax.ops.masked import (
     where_present,
     zero_padding,
 )
+from ood_jax.ops.penalties import LossFn, row_losses
 from ood_jax.ops.precision import widened
 
 
@@ -125,9 +125,8 @@ def head_gradient_variances(
     counts = jnp.maximum(real_rows(features, mask).sum(axis=1), 1)[:, None, None]
 
     def moment(power: int) -> Array:
-        return (
-            jnp.einsum("end,enk->edk", inputs**power, slopes**power, precision="highest") / counts
-        )
+        totals = jnp.einsum("end,enk->edk", inputs**power, slopes**power, precision="highest")
+        return totals / counts
 
     return fill_absent(moment(2) - moment(1) ** 2, present_in(mask))
 

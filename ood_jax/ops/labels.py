@@ -75,7 +75,9 @@ def require_labels(kind: Labels | None, labels: Any, mask: Any = None, classes: 
     if kind is None or not is_concrete(labels, mask):
         return
     real = np.asarray(labels) if mask is None else np.asarray(labels)[np.asarray(mask, bool)]
-    if (fits := _fits(kind, real, classes)).all():
+    is_text = real.dtype.kind in "OSU"
+    fits = np.zeros(real.shape, bool) if is_text else _fits(kind, real, classes)
+    if fits.all():
         return
     wanted, advice = {
         Labels.CLASSES: (
@@ -88,7 +90,8 @@ def require_labels(kind: Labels | None, labels: Any, mask: Any = None, classes: 
         ),
         Labels.SIGNS: ("-1 or 1", "For labels of 0 and 1, use 2 * y - 1"),
     }[kind]
-    found = ", ".join(f"{float(value):g}" for value in np.unique(real[~fits])[:5])
+    others = np.unique(real[~fits].astype(str if is_text else float))[:5].tolist()
+    found = ", ".join(repr(value) if is_text else f"{value:g}" for value in others)
     raise InputError(f"The labels must be {wanted}, and these include {found}. {advice}.")
 
 

@@ -4,14 +4,16 @@ Laleh, "Rethinking Continual Learning Approach and Study Out-Of-distribution Gen
 Algorithms", 2023, section 2.3.
 """
 
+import functools
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ood_jax.ops.steps import without_gradient
+from ood_jax.errors import InputError
 
 
 def skew_tent(x: ArrayLike, b: ArrayLike) -> Array:
@@ -77,3 +79,20 @@ def _at(image: Array, u: Array, v: Array) -> Array:
         for place, side in zip((u, v), image.shape, strict=False)
     )
     return jnp.where(is_inside[..., None], jnp.asarray(image)[row, column], 0)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def without_gradient(x: Array, what: str) -> Array:
+    """x, as the input of the step function `what`. Differentiating through it is refused.
+
+    Its gradient of zero would stop training without a sign.
+    """
+    return x
+
+
+@without_gradient.defjvp
+def _(what: str, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    raise InputError(
+        f"{what} is a step function, so its gradient is zero and nothing before it would train. "
+        "Put the trained layers after it, or pass its input through jax.lax.stop_gradient."
+    )

@@ -5,6 +5,7 @@ responses. So Python's floats run the orbit, and a device only looks the results
 """
 
 import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,14 +128,12 @@ def _checked(q: Any, b: Any, epsilon: Any, steps: int) -> tuple[float, float, fl
     if steps > MAX_STEPS or epsilon < MIN_EPSILON:
         raise InputError(f"The limits are {MAX_STEPS:,} steps and an epsilon of {MIN_EPSILON}.")
     if b in (0.5, q):
-        cause = (
-            "b = 0.5 shifts out a bit at each step, so it" if b == 0.5 else f"with q = b = {b} it"
-        )
-        raise InputError(f"The orbit is degenerate: {cause} falls to 0. Choose another b.")
+        cause = "b = 0.5 shifts out a bit at each step, so" if b == 0.5 else f"with q = b = {b}"
+        raise InputError(f"The orbit is degenerate: {cause} it falls to 0. Choose another b.")
     return float(q), float(b), float(epsilon)
 
 
-def _orbit(z: float, b: float, kind: str) -> Any:
+def _orbit(z: float, b: float, kind: str) -> Iterator[float]:
     while True:
         yield z
         z = z / b if z < b else ((z - b) if kind == "binary" else (1 - z)) / (1 - b)

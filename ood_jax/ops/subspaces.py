@@ -9,7 +9,7 @@ from jax import Array
 from ood_jax.errors import InputError
 from ood_jax.ops.labels import is_concrete
 from ood_jax.ops.masked import masked_mean, zero_padding
-from ood_jax.ops.precision import widened
+from ood_jax.ops.precision import product, widened
 
 
 def whitening(x: Array, mask: Array | None = None, floor: float = 1e-5) -> tuple[Array, Array]:
@@ -45,7 +45,7 @@ def whitening(x: Array, mask: Array | None = None, floor: float = 1e-5) -> tuple
     # The covariance would square the condition number, which float32 cannot afford here.
     _, singular, directions = jnp.linalg.svd(centred * scales, full_matrices=False)
     gains = _reciprocal(singular, floor * singular[0])
-    return mean, scales[:, None] * jnp.matmul(directions.T * gains, directions, precision="highest")
+    return mean, scales[:, None] * product(directions.T * gains, directions)
 
 
 def _reciprocal(values: Array, least: Array) -> Array:

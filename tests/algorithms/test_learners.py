@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from ood_jax import algorithms as alg
-from ood_jax.algorithms.core.risks import logistic
+from ood_jax.algorithms.core.risks import kernels
 from ood_jax.data import Batch, stack_environments
 from ood_jax.errors import InputError
 from ood_jax.studies.linear import ALGORITHMS
@@ -117,7 +117,7 @@ def test_tuned_risks_equal_autodiff_to_second_order(loss, dim, copies):
 
 def test_the_polynomial_sigmoid_is_as_exact_as_float32():
     z = np.linspace(-40, 40, 100_001, dtype=np.float32)
-    sigmoid = jax.jit(logistic._sigmoid)
+    sigmoid = jax.jit(kernels._sigmoid)
     exact = 1 / (1 + np.exp(-z.astype(float)))
     assert_allclose(sigmoid(z), exact, rtol=3e-6)
     assert_allclose(sigmoid(z), exact, atol=2e-7, rtol=0)

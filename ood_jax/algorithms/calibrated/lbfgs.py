@@ -1,15 +1,17 @@
 """L-BFGS on several problems at once, with curvature that one solve hands to the next.
 
-optax.lbfgs has neither: it calls one problem's function from inside its line search. Here every
-iteration makes one call for all problems, and each then accepts its trial point or tries another.
-Nocedal, "Updating Quasi-Newton Matrices with Limited Storage", 1980.
+optax.lbfgs calls one problem's function from inside its line search, and in its place calibrated
+DRO takes about twice as long. Here every iteration makes one call for all problems, and each then
+accepts its trial point or tries another. Nocedal, "Updating Quasi-Newton Matrices with Limited
+Storage", 1980.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -67,10 +69,10 @@ def minimise(
         search, count = carry
         trial = evaluate(search.point.x + search.length[:, None] * search.direction)
         new = jax.vmap(_judge, (0, 0, None, None))(search, trial, count == 0, tolerance)
-        return jax.vmap(_either)(search.done, search, new), count + 1
+        return jax.vmap(optax.tree.where)(search.done, search, new), count + 1
 
     # The loop makes the first evaluation too, so that the function is compiled once.
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(evaluate, start))._replace(x=start)
+    blank = optax.tree.zeros_like(jax.eval_shape(evaluate, start))._replace(x=start)
     zeros = jnp.zeros(len(start), start.dtype)
     first = _Search(blank, memory, blank.gradient, zeros, zeros, zeros, zeros, zeros > 0)
     last, _ = lax.while_loop(
@@ -100,22 +102,18 @@ def _judge(search: _Search, trial: Point, is_first: Array, tolerance: ArrayLike)
 
     step, change = trial.x - old.x, trial.gradient - old.gradient
     is_curved = jnp.sum(step * change) > 1e-6 * jnp.linalg.norm(step) * jnp.linalg.norm(change)
-    longer = Memory(
-        *(
-            jnp.vstack([new, past[:-1]])
-            for new, past in zip((step, change), search.memory, strict=True)
-        )
-    )
-    memory = _either(is_curved & ~is_first, longer, search.memory)
+    steps, changes = search.memory
+    longer = Memory(jnp.vstack([step, steps[:-1]]), jnp.vstack([change, changes[:-1]]))
+    memory = optax.tree.where(is_curved & ~is_first, longer, search.memory)
     # A failed search forgets the curvature and starts over. A second failure ends the descent.
     memory = jax.tree.map(lambda pairs: jnp.where(accepted, pairs, 0), memory)
-    point = _either(accepted, trial, old)
+    point = optax.tree.where(accepted, trial, old)
     is_stuck = ~accepted & ~search.memory.steps.any()
     done = is_stuck | ~(jnp.linalg.norm(point.gradient) > tolerance)
     zero = jnp.zeros_like(length)
     direction = _direction(point.gradient, memory)
     fresh = _Search(point, memory, direction, zero + 1, zero, zero + jnp.inf, zero, done)
-    return _either(accepted | is_last, fresh, retry)
+    return optax.tree.where(accepted | is_last, fresh, retry)
 
 
 def _direction(gradient: Array, memory: Memory) -> Array:
@@ -136,7 +134,3 @@ def _direction(gradient: Array, memory: Memory) -> Array:
     cautious = 1 / jnp.maximum(jnp.linalg.norm(gradient), 1)
     scale = jnp.where(products[0] > 0, products[0] / jnp.sum(memory.changes[0] ** 2), cautious)
     return lax.scan(restore, scale * vector, (*pairs, shares), reverse=True)[0]
-
-
-def _either(condition: Array, first: Any, second: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)

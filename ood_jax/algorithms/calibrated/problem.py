@@ -149,11 +149,7 @@ class GroupProblem(Node):
         return self.solve(params, as_grouped(rows), weights, None).fit
 
     def solve(
-        self,
-        params: Params,
-        rows: GroupedRows,
-        weights: Array,
-        memory: Memory | None,
+        self, params: Params, rows: GroupedRows, weights: Array, memory: Memory | None
     ) -> Solve:
         """`fit_mixture`, for loops that solve one mixture after another."""
         flat, unravel = ravel_pytree(params)

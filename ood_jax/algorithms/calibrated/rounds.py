@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from flax import struct
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
@@ -73,6 +74,7 @@ class CalibratedDRO(Node):
     Słowik, "Out-of-distribution generalisation in machine learning", 2022, which stops on
     `epsilon` alone and returns its last round.
 
+    >>> import jax
     >>> from ood_jax.data import Batch
     >>> rows = Batch(jnp.zeros((2, 1, 1)), jnp.array([[0.0], [2.0]]))
     >>> dro = CalibratedDRO(GroupProblem(loss="squared", l2=0.0))
@@ -139,10 +141,8 @@ class CalibratedDRO(Node):
         zeros, params, none = jnp.zeros(n_groups), unravel(flat), jnp.zeros((), int)
         first, endless = zeros + (1 if weights is None else jnp.asarray(weights)), zeros + jnp.inf
         first /= first.sum()
-        history = [
-            jnp.zeros((_SNAPSHOTS, n_groups)),
-            *(jnp.zeros(_SNAPSHOTS, t) for t in (float, int)),
-        ]
+        mixtures = jnp.zeros((_SNAPSHOTS, n_groups))
+        history = mixtures, jnp.zeros(_SNAPSHOTS, float), jnp.zeros(_SNAPSHOTS, int)
         return RoundState(
             solution=Solution(params, first, endless, endless[0], none, none, *history),
             calibration=zeros + calibration,
@@ -169,11 +169,9 @@ class CalibratedDRO(Node):
         passes = jnp.where(best.rounds > 0, self.round_evaluations, problem.max_evaluations)
         # A fit needs no more precision than the gap can show.
         slack = jnp.clip(best.gap / 100, problem.slack / 10, 20 * problem.slack)
-        limits = {
-            "max_evaluations": passes,
-            "slack": jnp.where(best.rounds > 0, slack, problem.slack),
-        }
-        fit, memory, floor = problem.replace(**limits).solve(
+        slack = jnp.where(best.rounds > 0, slack, problem.slack)
+        limited = problem.replace(max_evaluations=passes, slack=slack)
+        fit, memory, floor = limited.solve(
             state.params, as_grouped(rows), state.weights, state.memory
         )
         excess = fit.risks - state.calibration
@@ -187,8 +185,8 @@ class CalibratedDRO(Node):
 
         rounds = best.rounds + 1
         reasons = [is_level, gap <= self.max_gap, (rounds >= self.max_rounds) | jnp.isnan(worst)]
-        params, mixture, risks = jax.tree.map(
-            lambda new, old: jnp.where(is_better, new, old),
+        params, mixture, risks = optax.tree.where(
+            is_better,
             (fit.params, state.weights, fit.risks),
             (best.params, best.weights, best.risks),
         )

@@ -1,13 +1,14 @@
 """Nearest class means of features that need no neuron, against which the GLS learner is judged."""
 
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from ood_jax.algorithms.continual.learner import Samples, StreamLearner, as_floats, product
+from ood_jax.algorithms.continual.learner import Samples, Scorer, StreamLearner, as_floats
 from ood_jax.algorithms.continual.means import NearestMean
+from ood_jax.ops.precision import product
 
 
 class PlainMean(NearestMean):
@@ -68,7 +69,7 @@ class StandardisedMean(StreamLearner):
             state.squares + squares + move * before * new / jnp.maximum(before + new, 1),
         )
 
-    def scorer(self, state: Spread) -> Any:
+    def scorer(self, state: Spread) -> Scorer:
         centre = _centre(state.means, state.counts)
         deviation = jnp.sqrt(state.squares / jnp.maximum(state.counts.sum(), 1))
         deviation = jnp.where(deviation > self.tolerance * jnp.abs(centre), deviation, jnp.inf)

@@ -9,7 +9,8 @@ from flax import struct
 from jax import Array
 from jax.scipy import linalg
 
-from ood_jax.algorithms.continual.learner import Samples, StreamLearner, as_floats, product
+from ood_jax.algorithms.continual.learner import Samples, Scorer, StreamLearner, as_floats
+from ood_jax.ops.precision import product
 
 
 class Moments(NamedTuple):
@@ -41,11 +42,12 @@ class StreamingLDA(StreamLearner):
     is_order_free: ClassVar[bool] = True
 
     def init(self, key: Array, x: Array) -> Moments:
-        inputs, projection = math.prod(x.shape[1:]), ()
+        inputs = math.prod(x.shape[1:])
+        projection: tuple[Array, ...] = ()
         if width := self.random_features:
             weights_key, phase_key = jax.random.split(key)
             weights = jax.random.normal(weights_key, (inputs, width)) * self.bandwidth / inputs**0.5
-            projection = weights, jax.random.uniform(phase_key, (width,), maxval=2 * math.pi)  # type: ignore[assignment]
+            projection = weights, jax.random.uniform(phase_key, (width,), maxval=2 * math.pi)
         width = width or inputs
         means, counts = jnp.zeros((self.classes, width)), jnp.zeros(self.classes, int)
         return Moments(means, counts, jnp.zeros((width, width)), projection)
@@ -65,7 +67,7 @@ class StreamingLDA(StreamLearner):
             scatter=state.scatter + product(rows.T, rows),
         )
 
-    def scorer(self, state: Moments) -> Any:
+    def scorer(self, state: Moments) -> Scorer:
         rows, width = jnp.maximum(state.counts.sum(), 1), len(state.scatter)
         covariance = state.scatter / rows
         trace, squares = jnp.trace(covariance), (covariance**2).sum()

@@ -3,8 +3,8 @@
 import abc
 import hashlib
 import os
-import pathlib
 import zipfile
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -14,9 +14,13 @@ from flax import struct
 from jax import Array
 
 from ood_jax.errors import InputError
+from ood_jax.files import replacing
+from ood_jax.ops.labels import Labels, require_labels
 from ood_jax.pytree import Node, fields_of
 
 FORMAT_VERSION = 1
+
+Scorer = Callable[[Array], Array]
 
 
 class Samples(NamedTuple):
@@ -62,7 +66,7 @@ class StreamLearner(Node, abc.ABC):
         """The state after these samples too."""
 
     @abc.abstractmethod
-    def scorer(self, state: Any) -> Any:
+    def scorer(self, state: Any) -> Scorer:
         """A function from x[N, ...] to scores [N, C], which are -inf for unseen classes."""
 
     def begin_task(self, state: Any) -> Any:
@@ -75,17 +79,15 @@ class StreamLearner(Node, abc.ABC):
 
     def save(self, path: str | os.PathLike, state: Any) -> None:
         """Writes the state as an .npz, whole or not at all."""
-        file = pathlib.Path(path).expanduser()
         arrays = {str(number): leaf for number, leaf in enumerate(jax.tree.leaves(state))}
-        with (partial := file.with_name(f"{file.name}.partial")).open("wb") as opened:
-            np.savez(opened, format_version=FORMAT_VERSION, learner=self._name(), **arrays)
-        partial.replace(file)
+        with replacing(os.path.expanduser(path)) as temporary, temporary.open("wb") as file:
+            np.savez(file, format_version=FORMAT_VERSION, learner=self._name(), **arrays)
 
     def load(self, path: str | os.PathLike, x: Array) -> Any:
         """What this same learner saved, for inputs like x[N, ...]."""
         like, structure = jax.tree.flatten(jax.eval_shape(self.init, jax.random.key(0), x))
         try:
-            with np.load(pathlib.Path(path).expanduser()) as file:
+            with np.load(os.path.expanduser(path)) as file:
                 version, name = int(file["format_version"]), str(file["learner"])
                 arrays = [file[str(number)] for number in range(len(file.files) - 2)]
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
@@ -102,17 +104,9 @@ class StreamLearner(Node, abc.ABC):
         names = [value for value in fields if type(value) is tuple]  # Such as a GLS's features.
         return f"{type(self).__name__} {names} {hashlib.sha256(values).hexdigest()[:16]}"
 
-    def require_labels(self, y: Any) -> None:
-        """Refuses labels y[N] that are not among the classes, unless they are traced."""
-        if isinstance(y, jax.core.Tracer):
-            return
-        labels = np.asarray(y)
-        if len(others := labels[~np.isin(labels, range(self.classes))]):
-            raise InputError(
-                f"Labels must be whole numbers from 0 to {self.classes - 1}, not "
-                f"{others.tolist()[0]!r}. Number the classes from 0, as "
-                "np.unique(y, return_inverse=True)[1] does."
-            )
+    def require_labels(self, y: Any, mask: Any = None) -> None:
+        """Refuses labels y[N] that are not among the classes, unless they are traced or masked."""
+        require_labels(Labels.CLASSES, y, mask, self.classes)
 
     def _members(self, samples: Samples) -> Array:
         """Each real row's class, one-hot, [N, C]. Another label is refused, or NaN if traced."""
@@ -122,9 +116,7 @@ class StreamLearner(Node, abc.ABC):
                 f"{np.shape(samples.y)}."
             )
         # Not `weights`, which is traced under jit even if the mask is concrete.
-        if not any(isinstance(part, jax.core.Tracer) for part in (samples.y, samples.mask)):
-            real = slice(None) if samples.mask is None else np.asarray(samples.mask) > 0
-            self.require_labels(np.asarray(samples.y)[real])
+        self.require_labels(samples.y, samples.mask)
         is_member = jnp.asarray(samples.y)[:, None] == jnp.arange(self.classes)
         is_known = is_member.any(axis=1) | (samples.weights == 0)
         return jnp.where(is_known[:, None], is_member * samples.weights[:, None], jnp.nan)
@@ -139,8 +131,3 @@ def as_floats(x: Array) -> Array:
     """Pixels over 255, and other inputs as they are."""
     x = jnp.asarray(x)
     return x / np.float32(255) if x.dtype == np.uint8 else x.astype(float)
-
-
-def product(a: Array, b: Array) -> Array:
-    """At full precision on every device, as the classes' cosines are close together."""
-    return jnp.matmul(a, b, precision="highest")

@@ -4,7 +4,7 @@ Laleh, "Rethinking Continual Learning Approach and Study Out-Of-distribution Gen
 Algorithms", 2023, section 2.3.
 """
 
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,8 @@ from flax import struct
 from jax import Array
 
 from ood_jax import ops
-from ood_jax.algorithms.continual.learner import Samples, StreamLearner, as_floats, product
+from ood_jax.algorithms.continual.learner import Samples, Scorer, StreamLearner, as_floats
+from ood_jax.ops.precision import product
 
 
 class Sums(NamedTuple):
@@ -58,7 +59,7 @@ class NearestMean(StreamLearner):
         """[E, C, D], with zeros for an unseen class."""
         return (state.totals - state.errors) / jnp.maximum(state.counts, 1)[..., None]
 
-    def scorer(self, state: Sums) -> Any:
+    def scorer(self, state: Sums) -> Scorer:
         directions = _unit(self.means(state)).reshape(state.counts.size, -1)
 
         def scores(x: Array) -> Array:

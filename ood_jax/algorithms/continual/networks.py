@@ -8,7 +8,7 @@ import optax
 from flax import struct
 from jax import Array
 
-from ood_jax.algorithms.continual.learner import Samples, StreamLearner, as_floats
+from ood_jax.algorithms.continual.learner import Samples, Scorer, StreamLearner, as_floats
 
 
 class Tuned(NamedTuple):
@@ -76,7 +76,7 @@ class FineTuning(StreamLearner):
         """Adam starts afresh, as the last task's tiny gradients would make the first steps huge."""
         return state._replace(optimiser=self._adam().init(state.params))
 
-    def scorer(self, state: Tuned) -> Any:
+    def scorer(self, state: Tuned) -> Scorer:
         return lambda x: jnp.where(
             state.is_seen, self.model.apply(state.params, as_floats(x)), -jnp.inf
         )

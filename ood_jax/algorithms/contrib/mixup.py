@@ -7,15 +7,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from ood_jax import ops
-from ood_jax.algorithms.core.erm import ERM
-from ood_jax.algorithms.core.learner import Metrics
+from ood_jax.algorithms.core.erm import ERM, Direction, Evaluation, downhill
 from ood_jax.algorithms.core.models import LearnerState, Params
 from ood_jax.algorithms.core.risks import PreparedBatch, rows_of
 from ood_jax.algorithms.core.search import LogUniform, SearchSpace
 from ood_jax.data import Batch
 from ood_jax.errors import InputError
-from ood_jax.ops.invariance import row_losses
 from ood_jax.ops.masked import count_present, fill_absent, present_in, real_rows, seats_of, shuffled
+from ood_jax.ops.penalties import row_losses
 
 
 class Mixup(ERM):
@@ -43,9 +42,7 @@ class Mixup(ERM):
                 ) from error
         return None
 
-    def direction(
-        self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
-    ) -> tuple[Params, LearnerState, Metrics]:
+    def direction(self, key: Array, state: LearnerState, batch: Batch | PreparedBatch) -> Direction:
         rows = rows_of(batch)
         partner_key, share_key, pass_key = jax.random.split(key, 3)
         present, n_envs = present_in(rows.mask), len(rows.x)
@@ -56,17 +53,14 @@ class Mixup(ERM):
         x, y = jnp.asarray(rows.x), jnp.asarray(rows.y)
         mixed = rows._replace(x=by_row * x + (1 - by_row) * x[partners])
 
-        def objective(params: Params) -> tuple[Array, tuple[LearnerState, Array]]:
+        def evaluate(params: Params) -> Evaluation:
             risks = self.risks(params, mixed).during(state, pass_key)
             others = row_losses(risks.loss_fn, risks.outputs, y[partners], rows.mask)
             values = shares * risks.values + (1 - shares) * ops.masked_mean(others, rows.mask)
             values = fill_absent(values, present)
             return values.mean(), (state.replace(model_state=risks.model_state), values)
 
-        (value, (after, risks)), gradient = jax.value_and_grad(objective, has_aux=True)(
-            state.params
-        )
-        return gradient, after, {"objective": value, "risks": risks}
+        return downhill(evaluate, state.params)
 
 
 def _partners(key: Array, rows: Batch, present: Array | None) -> tuple[Array, Array]:

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ood_jax.algorithms.core.erm import ERM
-from ood_jax.algorithms.core.learner import Metrics, needs_two
+from ood_jax.algorithms.core.erm import ERM, Direction
 from ood_jax.algorithms.core.models import LearnerState, Params
 from ood_jax.algorithms.core.risks import PreparedBatch, rows_of
 from ood_jax.algorithms.core.risks.autodiff import take_environments
@@ -34,13 +33,9 @@ class MLDG(ERM):
         "n_meta_test": Choice((1, 2)),
     }
     _can_pool: ClassVar[bool] = False
+    _needs_two: ClassVar[bool] = True
 
-    def inapplicable(self, n_envs: int) -> str | None:
-        return needs_two(n_envs)
-
-    def direction(
-        self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
-    ) -> tuple[Params, LearnerState, Metrics]:
+    def direction(self, key: Array, state: LearnerState, batch: Batch | PreparedBatch) -> Direction:
         rows = rows_of(batch)
         n_envs = len(rows.x)
         order_key, pass_key = jax.random.split(key)
@@ -51,7 +46,7 @@ class MLDG(ERM):
         beta = self.beta * (count > 1)
 
         def gradient(key: Array, at: LearnerState, env: Array) -> Params:
-            return ERM.direction(self, key, at, take_environments(rows, env[None]))[0]
+            return ERM.direction(self, key, at, take_environments(rows, env[None])).gradient
 
         def pair(keys: Array, place: Array) -> Params:
             first = gradient(keys[0], state, order[jnp.minimum(place, count - 1)])
@@ -63,4 +58,5 @@ class MLDG(ERM):
 
         pairs = jax.vmap(pair)(jax.random.split(pass_key, (n_envs - 1, 2)), places)
         after = state.replace(model_state=risks.model_state)
-        return jax.tree.map(lambda g: g.sum(axis=0), pairs), after, {"risks": risks.values}
+        total = jax.tree.map(lambda g: g.sum(axis=0), pairs)
+        return Direction(total, after, {"risks": risks.values})

@@ -2,7 +2,8 @@
 
 import abc
 import inspect
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,17 @@ from ood_jax.algorithms.core.stateful import as_stateful
 from ood_jax.data import Batch
 from ood_jax.errors import InputError
 from ood_jax.ops.masked import where_present
+
+# An objective's value, beside the state after the pass and the risks [E].
+Evaluation = tuple[Array, tuple[LearnerState, Array]]
+
+
+class Direction(NamedTuple):
+    """What the optimiser takes for the gradient, the state after the pass, and the metrics."""
+
+    gradient: Params
+    state: LearnerState
+    metrics: Metrics
 
 
 class ERM(Learner):
@@ -73,28 +85,22 @@ class ERM(Learner):
         return adam(self.lr, self.weight_decay)
 
     def init(self, key: Array, batch: Batch) -> LearnerState:
-        if reason := self.inapplicable(len(batch.x)):
-            raise InputError(f"{type(self).__name__} does not apply here: {reason}.")
+        self._require_applicable(batch)
         params, model_state = as_stateful(self.model).init(key, batch.x[0])
         step = jnp.zeros((), jnp.int32)
         state = LearnerState(params, step, self.optimiser(step).init(params), None, model_state)
         Risks(self.model, self.loss, params, batch).during(state, key).require_labels()
         return state.replace(extra=self.first_extra(jax.random.fold_in(key, 1), state, batch))
 
-    def direction(
-        self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
-    ) -> tuple[Params, LearnerState, Metrics]:
+    def direction(self, key: Array, state: LearnerState, batch: Batch | PreparedBatch) -> Direction:
         """What the optimiser takes for the gradient, the state after the pass, and the metrics."""
 
-        def objective(params: Params) -> tuple[Array, tuple[LearnerState, Array]]:
+        def evaluate(params: Params) -> Evaluation:
             risks = self.risks(params, batch).during(state, key)
             after = state.replace(model_state=risks.model_state, extra=self.next_extra(risks))
             return self.objective(risks), (after, risks.values)
 
-        (value, (after, risks)), gradient = jax.value_and_grad(objective, has_aux=True)(
-            state.params
-        )
-        return gradient, after, {"objective": value, "risks": risks}
+        return downhill(evaluate, state.params)
 
     def step(
         self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
@@ -104,12 +110,13 @@ class ERM(Learner):
 
     def update(self, state: LearnerState, gradient: Params) -> LearnerState:
         """The state after one step of the optimiser."""
-        optimiser, moments = self.optimiser(state.step), state.opt_state
+        optimiser, opt_state = self.optimiser(state.step), state.opt_state
         for start in self.restarts():
-            moments = select(is_first(state.step, start), optimiser.init(state.params), moments)
-        updates, moments = optimiser.update(gradient, moments, state.params)
+            is_restart = is_first(state.step, start)
+            opt_state = optax.tree.where(is_restart, optimiser.init(state.params), opt_state)
+        updates, opt_state = optimiser.update(gradient, opt_state, state.params)
         params = optax.apply_updates(state.params, updates)
-        return state.replace(params=params, step=state.step + 1, opt_state=moments)
+        return state.replace(params=params, step=state.step + 1, opt_state=opt_state)
 
 
 class Annealed(ERM):
@@ -157,6 +164,12 @@ class Annealed(ERM):
         return jnp.maximum(self._weight(step), 1) if self.rescale else 1.0
 
 
+def downhill(evaluate: Callable[[Params], Evaluation], params: Params) -> Direction:
+    """The direction of an objective's gradient at `params`."""
+    (value, (after, risks)), gradient = jax.value_and_grad(evaluate, has_aux=True)(params)
+    return Direction(gradient, after, {"objective": value, "risks": risks})
+
+
 def adam(lr: Any, weight_decay: Any, **betas: Any) -> optax.GradientTransformation:
     """Adam with the decay added to the gradient, biases included: PyTorch's, not AdamW."""
     return optax.chain(optax.add_decayed_weights(weight_decay), optax.adam(lr, **betas))
@@ -165,8 +178,3 @@ def adam(lr: Any, weight_decay: Any, **betas: Any) -> optax.GradientTransformati
 def is_first(step: Array, start: ArrayLike) -> Array:
     """Whether `step` is the first that is at least `start`, which need not be whole."""
     return (step >= start) & (step - 1 < start)
-
-
-def select(condition: Array, chosen: Any, otherwise: Any) -> Any:
-    """One of two pytrees. Under `vmap`, each run has its own condition."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)

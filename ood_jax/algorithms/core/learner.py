@@ -7,12 +7,13 @@ from flax import struct
 from jax import Array
 
 from ood_jax.algorithms.core.models import LearnerState, Model, Params
-from ood_jax.algorithms.core.risks import Loss, PreparedBatch, Risks, prepare, risks_at
+from ood_jax.algorithms.core.risks import Loss, PreparedBatch, Risks, is_tuned, risks_at
 from ood_jax.algorithms.core.risks.autodiff import LOSSES
+from ood_jax.algorithms.core.risks.linear import LinearTerms
 from ood_jax.algorithms.core.search import SearchSpace, generator_of
 from ood_jax.algorithms.core.stateful import Forward, StatefulModel, as_stateful
 from ood_jax.data import Batch
-from ood_jax.errors import choose
+from ood_jax.errors import InputError, choose
 from ood_jax.pytree import Node
 
 Metrics = dict[str, Array]
@@ -40,6 +41,8 @@ class Learner(Node, abc.ABC):
     schedule: ClassVar[tuple[str, ...]] = ()
     compares_environments: ClassVar[bool] = False
     fits_validation: ClassVar[bool] = False
+    # True for a method that is undefined on one environment.
+    _needs_two: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not callable(self.loss):
@@ -72,7 +75,8 @@ class Learner(Node, abc.ABC):
 
         Call it once, outside the loop. It uses no hyperparameter, so vmapped draws share it.
         """
-        return prepare(self.model, self.loss, batch)
+        terms = LinearTerms.of(str(self.loss), batch) if is_tuned(self.model, self.loss) else None
+        return PreparedBatch(batch, terms)
 
     def risks(self, params: Params, batch: Batch | PreparedBatch) -> Risks:
         """The environments' risks and their derivatives at `params`. See also `Risks.during`."""
@@ -100,12 +104,13 @@ class Learner(Node, abc.ABC):
 
     def inapplicable(self, n_envs: int) -> str | None:
         """Why the method cannot be used with this loss on `n_envs` environments, if it cannot."""
+        if self._needs_two and n_envs < 2:
+            return "it compares environments, so it needs at least two"
         return None
 
-
-def needs_two(n_envs: int) -> str | None:
-    """`inapplicable` for a method that is undefined on one environment."""
-    return "it compares environments, so it needs at least two" if n_envs < 2 else None
+    def _require_applicable(self, batch: Batch) -> None:
+        if reason := self.inapplicable(len(batch.x)):
+            raise InputError(f"{type(self).__name__} does not apply here: {reason}.")
 
 
 def settle_option(learner: Learner, name: str, choices: tuple[str, ...]) -> None:

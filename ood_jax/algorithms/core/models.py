@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from ood_jax.ops.precision import product
+
 Params = Any
 
 
@@ -33,7 +35,7 @@ class LinearModel:
 
     def apply(self, params: Params, x: Array) -> Array:
         """The outputs [...] for x[..., D], at full precision on every device."""
-        return jnp.matmul(x, params["weight"], precision="highest") + params["bias"]
+        return product(x, params["weight"]) + params["bias"]
 
 
 def mark_weights(params: Params) -> Params:

@@ -16,18 +16,9 @@ from jax import Array
 
 from ood_jax.algorithms.core.models import Model, Params
 from ood_jax.errors import InputError
-from ood_jax.nets.foreign import refuse_nnx
+from ood_jax.nets.foreign import mode_flags, refuse_nnx
 
 ModelState = Any
-
-# The names by which a module asks for its mode, and the value that means training.
-_MODE_FLAGS = {
-    "train": True,
-    "training": True,
-    "is_training": True,
-    "deterministic": False,
-    "use_running_average": False,
-}
 
 
 class Forward(NamedTuple):
@@ -95,8 +86,8 @@ class _Linen(StatefulModel):
 
     def init(self, key: Array, x: Array) -> tuple[Params, ModelState]:
         refuse_nnx(self.module, "The model")
-        module, flags = self._in_mode(training=True)
-        with nn.intercept_methods(_Layers(training=True)):
+        module, flags = self._in_mode(train=True)
+        with nn.intercept_methods(_Layers(train=True)):
             variables = dict(module.init(key, x, **flags))
         params = variables.pop("params", {})
         state = {name: tree for name, tree in variables.items() if not _is_sown(tree)}
@@ -105,7 +96,7 @@ class _Linen(StatefulModel):
     def apply(
         self, params: Params, state: ModelState, x: Array, key: Any = None, mask: Any = None
     ) -> Forward:
-        module, flags = self._in_mode(training=key is not None)
+        module, flags = self._in_mode(train=key is not None)
         layers, variables = _Layers(key is not None, mask), {**params, **(state or {})}
         try:
             with nn.intercept_methods(layers):
@@ -127,9 +118,9 @@ class _Linen(StatefulModel):
         is_head = layers.last_size == getattr(result, "size", None)
         return _forward(result, state, layers.last_inputs if is_head else None)
 
-    def _in_mode(self, training: bool) -> tuple[nn.Module, dict[str, Any]]:
+    def _in_mode(self, train: bool) -> tuple[nn.Module, dict[str, Any]]:
         """The module and the arguments of its call, with whichever flags it has set."""
-        values = {name: meaning == training for name, meaning in _MODE_FLAGS.items()}
+        values = mode_flags(train)
         arguments = inspect.signature(type(self.module).__call__).parameters
         fields = {field.name for field in dataclasses.fields(self.module)}
         flags = {name: value for name, value in values.items() if name in arguments}
@@ -148,7 +139,7 @@ def _is_sown(collection: Any) -> bool:
 class _Layers:
     """Sees each layer's call: sets its mode, hides padding from batch norm, and finds the head."""
 
-    training: bool
+    train: bool
     mask: Array | None = None
     last_inputs: Array | None = None
     last_size: int = -1
@@ -158,12 +149,12 @@ class _Layers:
         if context.method_name != "__call__" or not args:
             return call(*args, **kwargs)
         x = args[0]
-        if isinstance(layer, nn.Dropout) and not self.training:
+        if isinstance(layer, nn.Dropout) and not self.train:
             return x
         if isinstance(layer, nn.Dropout | nn.BatchNorm):
             flag = "deterministic" if isinstance(layer, nn.Dropout) else "use_running_average"
             if len(args) == 1 and kwargs.get(flag) is None and getattr(layer, flag) is None:
-                kwargs = {**kwargs, flag: not self.training}
+                kwargs = {**kwargs, flag: not self.train}
         if isinstance(layer, nn.BatchNorm):
             kwargs = _without_padding(x, self.mask, kwargs)
         result = call(*args, **kwargs)
@@ -222,7 +213,10 @@ class NNXModel(StatefulModel):
         # Built anew, so that its dropout follows `key`. XLA drops the unused initial values.
         module = self.build(x, nnx.Rngs(0 if key is None else key))
         nnx.update(module, params, state or {})
-        module.eval() if key is None else module.train()
+        if key is None:
+            module.eval()
+        else:
+            module.train()
         takes_mask = "mask" in inspect.signature(module.__call__).parameters
         for _, layer in list(nnx.iter_graph(module)) if mask is not None else ():
             if type(layer) is nnx.BatchNorm:

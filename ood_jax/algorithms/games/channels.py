@@ -9,7 +9,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ood_jax import ops
-from ood_jax.errors import InputError, choose, known_number
+from ood_jax.errors import choose
+from ood_jax.ops.channel import require_positive
 from ood_jax.pytree import Node
 
 BASELINES = ("mean", "batch", "none")
@@ -62,11 +63,11 @@ class GumbelSoftmax(Channel):
         for name in ("temperature", "decay", "every", "floor"):
             # JAX fills pytrees with whole numbers of its own, such as vmap's axes.
             if type(value := getattr(self, name)) is not int:
-                _require_positive(name, value)
+                require_positive(name, value)
 
     def temperature_at(self, step: ArrayLike) -> Array:
         """The temperature after so many steps."""
-        _require_positive("temperature", self.temperature)
+        require_positive("temperature", self.temperature)
         decayed = self.temperature * jnp.power(self.decay, jnp.asarray(step) // self.every)
         return jnp.maximum(decayed, jnp.minimum(self.floor, self.temperature))
 
@@ -97,8 +98,3 @@ class Reinforce(Channel):
         baseline = baselines[choose(self.baseline, BASELINES, "baseline")]
         bonus = super().speaker_loss(symbols, logits, is_said, costs, mean_cost)
         return ops.reinforce_loss(costs, of_message, baseline) + bonus
-
-
-def _require_positive(name: str, value: object) -> None:
-    if (known := known_number(value)) is not None and not known > 0:
-        raise InputError(f"{name} must be above 0, not {value}.")

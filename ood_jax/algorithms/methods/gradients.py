@@ -7,7 +7,7 @@ drop the coordinates whose signs differ. Fish rewards agreement without a second
 
 import abc
 import inspect
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ood_jax import ops
-from ood_jax.algorithms.core.erm import ERM, select
-from ood_jax.algorithms.core.learner import Metrics, needs_two, settle_option
+from ood_jax.algorithms.core.erm import ERM, Direction
+from ood_jax.algorithms.core.learner import Metrics, settle_option
 from ood_jax.algorithms.core.models import LearnerState, Params, mark_weights
 from ood_jax.algorithms.core.risks import PreparedBatch, Risks, rows_of
 from ood_jax.algorithms.core.search import Choice, Floor, LogUniform, SearchSpace, Uniform
@@ -98,15 +98,15 @@ class _GradientRule(ERM):
     def combine(self, gradients: Params, present: Array | None = None) -> Params:
         """One direction from the gradients [E, ...] of the environments that are `present[E]`."""
 
-    def direction(
-        self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
-    ) -> tuple[Params, LearnerState, Metrics]:
+    def direction(self, key: Array, state: LearnerState, batch: Batch | PreparedBatch) -> Direction:
         risks = self.risks(state.params, batch).during(state, key)
         after = state.replace(model_state=risks.model_state)
         # A user's rule may take the gradients alone.
-        asks = "present" in inspect.signature(self.combine).parameters
-        combined = self.combine(risks.gradients, **{"present": risks.present} if asks else {})
-        return combined, after, {"risks": risks.values}
+        if "present" in inspect.signature(self.combine).parameters:
+            combined = self.combine(risks.gradients, present=risks.present)
+        else:
+            combined = self.combine(risks.gradients)
+        return Direction(combined, after, {"risks": risks.values})
 
 
 class ANDMask(_GradientRule):
@@ -165,11 +165,12 @@ class SANDMask(_GradientRule):
         "tau": Uniform(0, 1),
         "sharpness": LogUniform(-3, 5),
     }
+    _needs_two: ClassVar[bool] = True
 
     def inapplicable(self, n_envs: int) -> str | None:
         if (known_number(self.tau) or 0) >= 1:
             return "it passes no gradient unless tau is below 1"
-        return needs_two(n_envs)
+        return super().inapplicable(n_envs)
 
     def combine(self, gradients: Params, present: Array | None = None) -> Params:
         return jax.tree.map(
@@ -202,16 +203,14 @@ class Fish(ERM):
     def step(
         self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
     ) -> tuple[LearnerState, Metrics]:
-        def visit(
-            inner: LearnerState, turn: tuple[Array, Batch, Array | None]
-        ) -> tuple[LearnerState, Array]:
-            key, environment, has_rows = turn
+        def visit(inner: LearnerState, turn: tuple[Any, ...]) -> tuple[LearnerState, Array]:
+            key, environment, is_present = turn
             alone = jax.tree.map(lambda leaf: leaf[None], environment)
             gradient, after, metrics = self.direction(key, inner, alone)
             after = self.update(after, gradient)
-            return after if has_rows is None else select(has_rows, after, inner), metrics["risks"][
-                0
-            ]
+            if is_present is not None:
+                after = optax.tree.where(is_present, after, inner)
+            return after, metrics["risks"][0]
 
         rows, whole = rows_of(batch), self.risks(state.params, batch).during(state, key)
         whole.require_labels()

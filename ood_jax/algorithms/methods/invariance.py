@@ -21,6 +21,8 @@ from ood_jax.algorithms.core.search import Floor, LogUniform, OneMinusLogUniform
 from ood_jax.errors import InputError, known_number
 from ood_jax.ops.masked import count_present, mean_present, unbiased, where_present
 
+_IB_SEARCH: SearchSpace = {"ib_weight": LogUniform(-1, 5), "ib_step": Floor(LogUniform(0, 4))}
+
 
 class IRMv1(Annealed):
     """Adam on R + w P, annealed to w = `irm_weight`, with P chosen by `form` (static).
@@ -106,9 +108,6 @@ class VREx(Annealed):
         return ops.vrex_penalty(risks.values, risks.present)
 
 
-_IB_SEARCH: SearchSpace = {"ib_weight": LogUniform(-1, 5), "ib_step": Floor(LogUniform(0, 4))}
-
-
 class IBERM(ERM):
     """Adam on R + ib_weight times a variance, of what `on` (static) names.
 
@@ -136,9 +135,8 @@ class IBERM(ERM):
         mean, variance = risks.output_moments
         counts = risks.batch.counts
         between = (mean - jnp.average(mean, axis=0, weights=counts)) ** 2
-        return unbiased(
-            jnp.average((variance + between).mean(axis=1), weights=counts), counts.sum()
-        )
+        pooled = jnp.average((variance + between).mean(axis=1), weights=counts)
+        return unbiased(pooled, counts.sum())
 
     def objective(self, risks: Risks) -> Array:
         return super().objective(risks) + self.bottleneck(risks)

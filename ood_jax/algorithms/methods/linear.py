@@ -15,13 +15,13 @@ from jax import Array
 
 from ood_jax import ops
 from ood_jax.algorithms.core.erm import ERM
-from ood_jax.algorithms.core.learner import Learner, Metrics, needs_two
+from ood_jax.algorithms.core.learner import Learner, Metrics
 from ood_jax.algorithms.core.models import LearnerState, LinearModel, Model, Params, mark_weights
 from ood_jax.algorithms.core.risks import PreparedBatch, Risks, risks_at
 from ood_jax.algorithms.core.search import LogUniform, SearchSpace
 from ood_jax.data import Batch
-from ood_jax.errors import InputError
 from ood_jax.ops.masked import count_present
+from ood_jax.ops.precision import product
 
 InputMap = tuple[Array, Array]
 
@@ -43,30 +43,26 @@ class WhitenedERM(ERM):
 
     def prepare(self, batch: Batch) -> PreparedBatch:
         prepared = super().prepare(_map_batch(self.fit_inputs(batch), batch))
-        return prepared.replace(inputs=self._inputs)
+        return prepared.replace(inputs=type(self).__name__)
 
     def risks(self, params: Params, batch: Batch | PreparedBatch) -> Risks:
         """As for `ERM`, but only on a prepared batch, since `params` lack the map."""
-        return risks_at(self.model, self.loss, params, batch, self._inputs)
+        return risks_at(self.model, self.loss, params, batch, type(self).__name__)
 
     def step(
         self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
     ) -> tuple[LearnerState, Metrics]:
         if isinstance(batch, Batch):
-            batch = PreparedBatch(_map_batch(state.extra, batch), inputs=self._inputs)
+            batch = PreparedBatch(_map_batch(state.extra, batch), inputs=type(self).__name__)
         return super().step(key, state, batch)
 
     def predict(self, state: LearnerState, x: Array) -> Array:
         return super().predict(state, _map_inputs(state.extra, x))
 
-    @property
-    def _inputs(self) -> str:
-        return type(self).__name__
-
 
 def _map_inputs(input_map: InputMap, x: Array) -> Array:
     mean, matrix = input_map
-    return jnp.matmul(x - mean, matrix, precision="highest")
+    return product(x - mean, matrix)
 
 
 def _map_batch(input_map: InputMap, batch: Batch) -> Batch:
@@ -82,21 +78,19 @@ class ISRMean(WhitenedERM):
 
     dim_inv: int = struct.field(pytree_node=False, kw_only=True)
 
+    _needs_two: ClassVar[bool] = True
+
     def inapplicable(self, n_envs: int) -> str | None:
         if self.loss == "squared":
             return "it compares class means, so it needs class labels"
-        return needs_two(n_envs)
+        return super().inapplicable(n_envs)
 
     def fit_inputs(self, batch: Batch) -> InputMap:
-        if reason := self.inapplicable(len(batch.x)):
-            raise InputError(f"ISRMean does not apply here: {reason}.")
+        self._require_applicable(batch)
         x = ops.zero_padding(batch.x, batch.mask)
         basis = ops.isr_mean_basis(x, batch.y, self.dim_inv, batch.mask)
-        mean, matrix = ops.whitening(jnp.matmul(x, basis, precision="highest"), batch.mask)
-        return (
-            jnp.matmul(basis, mean, precision="highest"),
-            jnp.matmul(basis, matrix, precision="highest"),
-        )
+        mean, matrix = ops.whitening(product(x, basis), batch.mask)
+        return product(basis, mean), product(basis, matrix)
 
 
 class CLRG(Learner):

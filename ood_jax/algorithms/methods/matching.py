@@ -15,13 +15,15 @@ from flax import struct
 from jax import Array
 
 from ood_jax import ops
-from ood_jax.algorithms.core.erm import ERM, adam, select
+from ood_jax.algorithms.core.erm import ERM, adam
 from ood_jax.algorithms.core.learner import Metrics
 from ood_jax.algorithms.core.models import LearnerState, Params
 from ood_jax.algorithms.core.risks import PreparedBatch, Risks
 from ood_jax.algorithms.core.search import Choice, Floor, LogUniform, SearchSpace
 from ood_jax.data import Batch
 from ood_jax.ops.masked import present_in
+
+Layers = list[tuple[Array, Array]]
 
 
 class CORAL(ERM):
@@ -54,9 +56,6 @@ class MMD(ERM):
     def objective(self, risks: Risks) -> Array:
         penalty = ops.mmd_penalty(risks.features, risks.batch.mask)
         return self.mean_risk(risks) + self.mmd_weight * penalty
-
-
-Layers = list[tuple[Array, Array]]
 
 
 class DANN(ERM):
@@ -95,10 +94,8 @@ class DANN(ERM):
     def first_extra(self, key: Array, state: LearnerState, batch: Batch) -> tuple[Layers, Any]:
         z = jax.eval_shape(lambda: self.risks(state.params, batch).during(state, None).features)
         sizes = [z.shape[-1], *[self.critic_width] * (self.critic_depth - 1), len(z)]
-        keys, initial = (
-            jax.random.split(key, self.critic_depth),
-            jax.nn.initializers.lecun_uniform(),
-        )
+        keys = jax.random.split(key, self.critic_depth)
+        initial = jax.nn.initializers.lecun_uniform()
         shapes = zip(keys, itertools.pairwise(sizes), strict=True)
         critic = [(initial(key, shape), jnp.zeros(shape[1])) for key, shape in shapes]
         return critic, self._critic_optimiser().init(critic)
@@ -130,12 +127,12 @@ class DANN(ERM):
             metrics = {"risks": risks.values, "critic_loss": loss}
             return self.mean_risk(risks) + loss, (risks.model_state, metrics)
 
-        critic, moments = state.extra
+        critic, opt_state = state.extra
         slopes, (model_state, metrics) = jax.grad(both, (0, 1), has_aux=True)(state.params, critic)
-        updates, moments = self._critic_optimiser().update(slopes[1], moments, critic)
-        critics_move = state.replace(extra=(optax.apply_updates(critic, updates), moments))
+        updates, opt_state = self._critic_optimiser().update(slopes[1], opt_state, critic)
+        critics_move = state.replace(extra=(optax.apply_updates(critic, updates), opt_state))
         is_critics_turn = (state.step + 1) % (self.critic_steps + 1) < self.critic_steps
-        after = select(is_critics_turn, critics_move, self.update(state, slopes[0]))
+        after = optax.tree.where(is_critics_turn, critics_move, self.update(state, slopes[0]))
         return after.replace(step=state.step + 1, model_state=model_state), metrics
 
     def _critic_optimiser(self) -> optax.GradientTransformation:

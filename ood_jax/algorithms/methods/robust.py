@@ -15,7 +15,6 @@ from jax.typing import ArrayLike
 
 from ood_jax import ops
 from ood_jax.algorithms.core.erm import ERM, adam
-from ood_jax.algorithms.core.learner import needs_two
 from ood_jax.algorithms.core.models import LearnerState
 from ood_jax.algorithms.core.risks import Risks
 from ood_jax.algorithms.core.search import Floor, LogUniform, SearchSpace, Uniform
@@ -102,9 +101,7 @@ class EQRM(ERM):
         "lr_after": LogUniform(-7, -5),
     }
     schedule: ClassVar[tuple[str, ...]] = ("burn_in",)
-
-    def inapplicable(self, n_envs: int) -> str | None:
-        return needs_two(n_envs)
+    _needs_two: ClassVar[bool] = True
 
     def objective(self, risks: Risks) -> Array:
         quantile = ops.quantile_risk(risks.values, self.alpha, risks.present)

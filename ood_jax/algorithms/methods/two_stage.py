@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import optax
 from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
 from ood_jax import ops
-from ood_jax.algorithms.core.erm import ERM, is_first, select
+from ood_jax.algorithms.core.erm import ERM, is_first
 from ood_jax.algorithms.core.learner import Metrics
 from ood_jax.algorithms.core.models import LearnerState
 from ood_jax.algorithms.core.risks import PreparedBatch, Risks
@@ -22,8 +23,12 @@ from ood_jax.algorithms.core.search import Floor, LogUniform, SearchSpace, Unifo
 from ood_jax.algorithms.core.stateful import as_stateful
 from ood_jax.data import Batch
 from ood_jax.errors import InputError
-from ood_jax.ops.invariance import row_losses
 from ood_jax.ops.masked import mean_where, real_rows
+from ood_jax.ops.penalties import row_losses
+from ood_jax.ops.precision import product
+
+# The most that each loss curves in one row's outputs, which bounds a safe step.
+_CURVATURES = {"softmax": 0.5, "logistic": 0.25, "squared": 2.0}
 
 
 class JTT(ERM):
@@ -61,9 +66,8 @@ class JTT(ERM):
     ) -> tuple[LearnerState, Metrics]:
         (params, model_state), ours = state.extra, (state.params, state.model_state)
         swapped = state.replace(params=params, model_state=model_state, extra=ours)
-        return super().step(
-            key, select(is_first(state.step, self.first_steps), swapped, state), batch
-        )
+        state = optax.tree.where(is_first(state.step, self.first_steps), swapped, state)
+        return super().step(key, state, batch)
 
     def objective(self, risks: Risks) -> Array:
         params, model_state = risks.extra
@@ -82,10 +86,6 @@ class JTT(ERM):
         else:
             wrong = losses > mean_where(losses, real_rows(losses, first.batch.mask))
         return wrong.reshape(*losses.shape, -1).any(axis=-1)
-
-
-# The most that each loss curves in one row's outputs, which bounds a safe step.
-_CURVATURES = {"softmax": 0.5, "logistic": 0.25, "squared": 2.0}
 
 
 class DFR(ERM):
@@ -121,7 +121,7 @@ class DFR(ERM):
         loss_fn = self.risks(state.params, validation).loss_fn
 
         def loss(head: Array) -> Array:
-            return jnp.sum(shares * row_losses(loss_fn, _apply(head, inputs), validation.y, mask))
+            return jnp.sum(shares * row_losses(loss_fn, product(inputs, head), validation.y, mask))
 
         # The Frobenius norm bounds the largest eigenvalue, closely for correlated features.
         moments = jnp.einsum("eni,enj->ij", shares[..., None] * inputs, inputs)
@@ -144,7 +144,7 @@ class DFR(ERM):
             )
         mean, scale, head = state.extra
         outputs, features = self._outputs_and_features(state, x)
-        return _apply(head, _with_ones((features - mean) * scale)).reshape(outputs.shape)
+        return product(_with_ones((features - mean) * scale), head).reshape(outputs.shape)
 
     def _outputs_and_features(self, state: LearnerState, x: Array) -> tuple[Array, Array]:
         forward = self.forward(state, x)
@@ -169,7 +169,3 @@ def _cell_sizes(cells: Array) -> Array:
 
 def _with_ones(features: Array) -> Array:
     return jnp.concatenate([features, jnp.ones_like(features[..., :1])], axis=-1)
-
-
-def _apply(head: Array, inputs: Array) -> Array:
-    return jnp.matmul(inputs, head, precision="highest")

@@ -1,4 +1,8 @@
-"""How a model's risks and their derivatives are computed: by autodiff, or on the tuned path."""
+"""How a model's risks and their derivatives are computed.
+
+`autodiff` does it for any model and loss. `linear` is the tuned path, which gives the same results
+for a linear model from the closed forms in `kernels`. `risks_at` chooses between the two.
+"""
 
 from typing import Any
 
@@ -9,8 +13,6 @@ from ood_jax.algorithms.core.risks.autodiff import Loss, Risks
 from ood_jax.algorithms.core.risks.linear import KERNELS, LinearRisks, LinearTerms
 from ood_jax.data import Batch
 from ood_jax.errors import InputError
-
-__all__ = ["Loss", "PreparedBatch", "Risks", "prepare", "risks_at", "rows_of"]
 
 
 class PreparedBatch(struct.PyTreeNode):
@@ -32,13 +34,6 @@ def rows_of(batch: Batch | PreparedBatch) -> Batch:
     return batch if isinstance(batch, Batch) else batch.rows
 
 
-def prepare(model: Any, loss: Loss, batch: Batch) -> PreparedBatch:
-    """The batch, with the tuned path's terms if this model and loss have them."""
-    return PreparedBatch(
-        batch, LinearTerms.of(str(loss), batch) if _is_tuned(model, loss) else None
-    )
-
-
 def risks_at(
     model: Any, loss: Loss, params: Params, batch: Batch | PreparedBatch, inputs: str = "raw"
 ) -> Risks:
@@ -51,13 +46,13 @@ def risks_at(
         )
     if batch.terms is None:
         return Risks(model, loss, params, batch.rows)
-    if not _is_tuned(model, loss) or loss != batch.terms.loss:
+    if not is_tuned(model, loss) or loss != batch.terms.loss:
         raise InputError(
             f"This batch was prepared for a LinearModel with the {batch.terms.loss} loss."
         )
     return LinearRisks(model, params, batch.rows, batch.terms)
 
 
-def _is_tuned(model: Any, loss: Loss) -> bool:
-    # A subclass may compute something else.
+def is_tuned(model: Any, loss: Loss) -> bool:
+    """Whether they have a tuned path. A subclass of `LinearModel` may compute something else."""
     return type(model) is LinearModel and loss in KERNELS

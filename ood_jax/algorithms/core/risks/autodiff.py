@@ -14,9 +14,9 @@ from ood_jax.algorithms.core.models import LearnerState, Params
 from ood_jax.algorithms.core.stateful import Forward, ModelState, as_stateful
 from ood_jax.data import Batch
 from ood_jax.errors import InputError, choose
-from ood_jax.ops.invariance import LossFn, row_losses
 from ood_jax.ops.labels import Labels, is_concrete, labels_of, require_labels, takes
 from ood_jax.ops.masked import fill_absent, present_in
+from ood_jax.ops.penalties import LossFn, row_losses
 
 Loss = str | LossFn
 

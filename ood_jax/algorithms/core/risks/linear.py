@@ -16,9 +16,9 @@ from jax import Array
 from ood_jax import ops
 from ood_jax.algorithms.core.models import Model, Params
 from ood_jax.algorithms.core.risks.autodiff import Risks
-from ood_jax.algorithms.core.risks.logistic import SignedRows
-from ood_jax.algorithms.core.risks.squared import (
+from ood_jax.algorithms.core.risks.kernels import (
     NormalEquations,
+    SignedRows,
     centred_moments,
     symmetric_product,
 )

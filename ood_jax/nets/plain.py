@@ -1,0 +1,101 @@
+"""Plain feed-forward networks, each from inputs to logits."""
+
+import math
+
+import flax.linen as nn
+from jax import Array, lax
+
+from ood_jax.nets.layers import FAN_IN_UNIFORM, batch_norm, conv, dense
+
+_LEAST_UNPADDED_SIDE = 22
+
+
+class MLP(nn.Module):
+    """x[N, ...] -> [N, outputs], through a ReLU layer of each `hidden` width, if there are any.
+
+    Weights start Xavier-uniform and biases at zero.
+    """
+
+    outputs: int
+    hidden: tuple[int, ...] = (64, 64)
+    dropout: float = 0.0
+    batch_norm: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool = False) -> Array:
+        initial = nn.initializers.xavier_uniform()
+        x = x.reshape(len(x), -1)
+        for width in self.hidden:
+            x = nn.Dense(width, kernel_init=initial)(x)
+            if self.batch_norm:
+                x = batch_norm(x, train)
+            x = nn.Dropout(self.dropout, deterministic=not train)(nn.relu(x))
+        return nn.Dense(self.outputs, kernel_init=initial)(x)
+
+
+class GroupNorm(nn.Module):
+    """`nn.GroupNorm` for x[N, H, W, C]. Summing over the pixels first is faster on CPU."""
+
+    groups: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        def by_group(values: Array) -> Array:
+            means = values.mean(axis=(1, 2)).reshape(len(x), self.groups, -1).mean(axis=-1)
+            return means.repeat(x.shape[-1] // self.groups, axis=1)[:, None, None]
+
+        mean = by_group(x)
+        factor = lax.rsqrt(nn.relu(by_group(x**2) - mean**2) + 1e-5)
+        factor *= self.param("scale", nn.initializers.ones, x.shape[-1:])
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        return x * factor + (bias - mean * factor)
+
+
+class CNN(nn.Module):
+    """x[N, H, W, C] -> [N, outputs]: per `hidden` width a 3x3 convolution, ReLU and a norm; a mean.
+
+    The norm is over 8 groups of channels, or as many as divide the width, unless `batch_norm`.
+    `strides` are those of the first layers, and the others have stride 2. With widths
+    (64, 128, 128, 128) and strides (1, 2, 1, 1) it is the MNIST network of Gulrajani and Lopez-Paz,
+    "In Search of Lost Domain Generalization", 2021.
+    """
+
+    outputs: int
+    hidden: tuple[int, ...] = (32, 64, 128)
+    strides: tuple[int, ...] = ()
+    dropout: float = 0.0
+    batch_norm: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool = False) -> Array:
+        for index, width in enumerate(self.hidden):
+            stride = self.strides[index] if index < len(self.strides) else 2
+            x = nn.relu(conv(width, stride)(x))
+            x = batch_norm(x, train) if self.batch_norm else GroupNorm(math.gcd(width, 8))(x)
+        x = nn.Dropout(self.dropout, deterministic=not train)(x.mean(axis=(1, 2)))
+        return dense(self.outputs)(x)
+
+
+class StreamCNN(nn.Module):
+    """x[N, H, W, C] -> [N, outputs]: four convolutions, then dense layers of 680 and 280.
+
+    The convolutions have 10, 20, 40 and 64 channels, and kernels of 5, 5, 3 and 5. We pool 2x2
+    after the second, and pad only images under 22 pixels. Other inputs get the dense layers alone.
+    Laleh, "Rethinking Continual Learning Approach and Study Out-Of-distribution Generalization
+    Algorithms", 2023, section 2.4.
+    """
+
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool = False) -> Array:
+        if x.ndim == 4:
+            padding = "VALID" if min(x.shape[1:3]) >= _LEAST_UNPADDED_SIDE else "SAME"
+            for width, side in ((10, 5), (20, 5), (40, 3), (64, 5)):
+                layer = nn.Conv(width, (side, side), padding=padding, kernel_init=FAN_IN_UNIFORM)
+                x = nn.relu(layer(x))
+                x = nn.max_pool(x, (2, 2), (2, 2), padding) if width == 20 else x
+        x = x.reshape(len(x), -1)
+        for width in (680, 280):
+            x = nn.relu(dense(width)(x))
+        return dense(self.outputs)(x)
