@@ -2,8 +2,8 @@
 
 The top level is what all data has in common. A `Dataset` lies on the host, `Rows` are its arrays
 on the device, a `Splitter` gives each row a part, and a `Sampler` draws a `Batch`. `tables` and
-`readers` make a `Dataset` from files, and `tasks` generates data. The top level imports none of
-those three, except here.
+`readers` make a `Dataset` from files, and `tasks` generates data. Apart from this file, the top
+level imports neither `readers` nor `tasks`.
 """
 
 from ood_jax.data.batch import Batch, GroupedRows, stack_environments
