@@ -6,6 +6,9 @@ on the device, a `Splitter` gives each row a part, and a `Sampler` draws a `Batc
 level imports neither `readers` nor `tasks`.
 """
 
+import importlib
+import typing
+
 from ood_jax.data.batch import Batch, GroupedRows, stack_environments
 from ood_jax.data.dataset import Dataset, Official
 from ood_jax.data.readers.images.folders import read_image_folder
@@ -16,7 +19,6 @@ from ood_jax.data.readers.wilds import read_wilds
 from ood_jax.data.rows import Rows, Scaling
 from ood_jax.data.samplers import AugmentingSampler, Sampler
 from ood_jax.data.splits import Split, Splitter
-from ood_jax.data.tables import TableEncoder, read_table, table_dataset
 from ood_jax.data.tasks.clevr import NotSoClevr, Scene, SortOfClevr, place_objects, render_scene
 from ood_jax.data.tasks.image_task import ImageTask
 from ood_jax.data.tasks.linear import LINEAR_PROBLEMS, LinearData, LinearProblem, linear_problem
@@ -39,6 +41,17 @@ from ood_jax.data.tasks.worlds import (
     random_graphs,
     tree_world,
 )
+
+if typing.TYPE_CHECKING:
+    from ood_jax.data.tables import TableEncoder, read_table, table_dataset
+else:
+
+    def __getattr__(name: str) -> object:
+        """Generated data need not wait for pandas, which `tables` imports."""
+        if name in ("TableEncoder", "read_table", "table_dataset"):
+            return getattr(importlib.import_module("ood_jax.data.tables"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "LINEAR_PROBLEMS",

@@ -36,7 +36,7 @@ def name_values(
     if (missing := np.asarray(pd.isna(values))).any():
         raise InputError(f"The {what} is missing in row {missing.argmax()}, counting from 0.")
     codes, distinct = pd.factorize(_of_one_type(values), sort=True)
-    names = [_name(value) for value in distinct]
+    names = [name_of(value) for value in distinct]
     kept = _commonest_spellings(names, np.bincount(codes), what, notes)
     if kept != names:
         merged, positions = np.unique(np.array(kept, object), return_inverse=True)
@@ -47,9 +47,7 @@ def name_values(
 
 def name_splits(values: Any) -> np.ndarray:
     """0 for training, 1 for validation and 2 for test, int8 [N], from those numbers or words."""
-    codes, names = name_values(
-        values, "split", notes=[]
-    )  # Train and train can mean only one thing.
+    codes, names = name_values(values, "split", notes=[])  # Train can only mean train.
     for name in names:
         if _key(name) not in SPLITS:
             raise InputError(f"Unknown split {name!r}. Use train, validation, test, or 0, 1, 2.")
@@ -63,36 +61,43 @@ def _of_one_type(values: Any) -> Any:
     if values.dtype != object or not pd.api.types.infer_dtype(values).startswith("mixed"):
         return values
     if any(isinstance(value, str | bytes) for value in values):
-        return np.array([_name(value) for value in values], object)
+        return np.array([name_of(value) for value in values], object)
     numbers = (int(value) if isinstance(value, bool | np.bool_) else value for value in values)
     return np.fromiter(numbers, object, len(values))
+
+
+def spellings(
+    keys: Sequence[str], names: Sequence[str], counts: np.ndarray
+) -> dict[str, collections.Counter[str]]:
+    """For each key, the rows of each spelling that has it, given K names' keys and rows."""
+    found: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for key, name, count in zip(keys, names, counts, strict=True):
+        found[key][tidy_text(name)] += count
+    return found
+
+
+def commonest(rows: collections.Counter[str]) -> str:
+    """A tie goes to the first in sorted order, so that the rows' order does not matter."""
+    return max(sorted(rows), key=rows.__getitem__)
 
 
 def _commonest_spellings(
     names: Sequence[str], counts: np.ndarray, what: str, notes: list[str] | None
 ) -> list[str]:
-    """What each of the names becomes. A tie goes to the first in sorted order, not in the rows."""
-    alike = collections.defaultdict(list)
-    for position, name in enumerate(names):
-        alike[_key(name)].append(position)
-    kept, merges = list(names), []
-    for key, positions in alike.items():
-        if len(positions) == 1:
-            continue
-        rows: collections.Counter[str] = collections.Counter()
-        for position in positions:
-            rows[tidy_text(names[position])] += counts[position]
+    """What each of the names becomes."""
+    keys = [_key(name) for name in names]
+    found, repeats = spellings(keys, names, counts), collections.Counter(keys)
+    best = {key: commonest(found[key]) for key in found if repeats[key] > 1}
+    for key in best:
         # Case is all that tells some letters of an alphabet apart.
-        if (are_letters := len(key) == 1 and len(rows) > 1) or notes is None:
-            first, second, *_ = rows if are_letters else (names[at] for at in positions)
+        if (are_letters := len(key) == 1 and len(found[key]) > 1) or notes is None:
+            first, second, *_ = found[key] if are_letters else (n for n in names if _key(n) == key)
             raise InputError(
                 f"The {what}s {first!r} and {second!r} differ only in letter case or spaces. Spell "
                 "them alike if they are the same. If they are not, rename one or give numbers."
             )
-        best = max(sorted(rows), key=rows.__getitem__)
-        merges += [f"{names[at]!r} as {best!r}" for at in positions if names[at] != best]
-        for position in positions:
-            kept[position] = best
+    kept = [best.get(key, name) for key, name in zip(keys, names, strict=True)]
+    merges = [f"{old!r} as {new!r}" for old, new in zip(names, kept, strict=True) if old != new]
     if merges and notes is not None:
         notes.append(
             f"Merged {what}s that differ only in letter case or spacing, and read {some(merges)}."
@@ -134,8 +139,9 @@ def _key(name: str) -> str:
     return tidy_text(name).casefold()
 
 
-def _name(value: Any) -> str:
+def name_of(value: Any) -> str:
+    """A value as text, with 2 for 2.0."""
     if isinstance(value, bytes):
-        return value.decode()
+        return value.decode(errors="backslashreplace")
     is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
     return str(int(value) if is_whole else value)

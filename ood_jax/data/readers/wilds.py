@@ -9,18 +9,19 @@ import os
 import pathlib
 import re
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from etils import epy
 
 from ood_jax.data.dataset import Dataset, Official
 from ood_jax.data.readers.images.sources import ImageFiles
-from ood_jax.data.tables import find_column, named_columns, read_table
-from ood_jax.data.tables.cells import as_text
 from ood_jax.errors import InputError, choose
 
-if TYPE_CHECKING:
+with epy.lazy_imports():
     import pandas as pd
+
+    from ood_jax.data import tables
 
 _PARTS = {"train": 0, "val": 1, "id_val": 1, "test": 2, "id_test": 2}
 _NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}
@@ -45,12 +46,12 @@ class _Table:
     def __init__(self, path: pathlib.Path) -> None:
         if not path.is_file():
             raise InputError(f"There is no file {path}, which this WILDS set needs.")
-        self.path, self.columns = path, named_columns(read_table(path))
+        self.path, self.columns = path, tables.named_columns(tables.read_table(path))
 
     def text(self, name: str) -> np.ndarray:
-        column = find_column(name, self.columns, f"column of {self.path}:")
+        column = tables.find_column(name, self.columns, f"column of {self.path}:")
         codes, values = self.columns[column].factorize()
-        return np.array([*map(as_text, values), ""], object)[codes]
+        return np.array([*map(tables.as_text, values), ""], object)[codes]
 
     def coded(self, name: str, meanings: dict[str, str]) -> np.ndarray:
         """What each of a column's values stands for."""
@@ -119,8 +120,6 @@ def _fmow(root: pathlib.Path) -> _Rows:
 
 
 def _years(table: _Table) -> np.ndarray:
-    import pandas as pd
-
     texts = table.text("timestamp")
     # Some have fractions of a second, so no one format fits them all.
     times: pd.DatetimeIndex = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")

@@ -1,100 +1,99 @@
-"""A table's columns by name, and what each distinct value in them could mean."""
+"""A table's columns by name, each parsed once into what its distinct values could mean."""
 
-from __future__ import annotations
-
+import concurrent.futures
+import contextlib
 import dataclasses
-import functools
 import itertools
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from etils import epy
+import pandas as pd
+import pyarrow as pa
 
-from ood_jax.data.names import tidy_text
-from ood_jax.data.tables.dates import seconds
-from ood_jax.data.tables.numbers import NUMBER, matches, parse_numbers
-from ood_jax.errors import InputError, unknown
-
-with epy.lazy_imports():
-    import pandas as pd
-    import pyarrow as pa
-    import pyarrow.compute as pc
+from ood_jax.data.dataset import ColumnSummary
+from ood_jax.data.names import name_of, tidy_text
+from ood_jax.data.tables.values import DATE_ORDERS, NUMBER, matches, parse_numbers, seconds
+from ood_jax.errors import InputError, choose, unknown
 
 _MISSING = r"|\?|n/a|(?-i:NaN|nan|NAN)|<na>|\\n|#n/a|#[a-z/0]+[!?]|(?-i:NaT)"
 # These mean a missing value among numbers. Among words they can be names or answers.
 _DOUBTFUL = r"na|n\.a\.|none|--?|\x{2013}|\x{2014}|\."
 # As numbers, 007 would lose its zeros and a long code its last digits.
 CODES = r"0\d+|-?\d{16,}"
-_SAMPLE = 2000
 SAVED_INDEX = r"Unnamed: 0(?:\.\d+)*|__index_level_\d+__"
+_SAMPLE = 2000
+_THREADS = 2  # Arrow lets other threads run. More would hold more columns in memory at once.
+_CHOICES = {
+    "decimal": ("point", "comma"),
+    "date_order": DATE_ORDERS,
+    "summary_rows": ("drop", "keep"),
+}
 
 
-@dataclasses.dataclass(frozen=True)
 class Cells:
     """A column of N cells with K distinct values. All arrays but `codes` are [K].
 
     Attributes:
         kind: "category", "number", "date" or "compound", if the user or the column's type says so.
         codes: Each cell's position among the distinct values, [N].
-        texts: Those values in an Arrow array, or None if the column came as numbers or dates.
+        texts: Those values in an Arrow array, or None if the column is held as numbers.
         point, comma, units: What `parse_numbers` makes of them.
         is_missing: Whether a value surely stands for a missing one.
         is_doubtful: Whether it may, as NA does.
+        counts: How many cells hold it.
+        filled: Whether it occurs, and is no mark for a missing one.
+        has_digits: Whether it also holds a number, whatever surrounds that.
+        read_as, gaps: What became of the column and how many cells it lacks, for the user to see.
     """
 
-    name: str
-    kind: str
-    codes: np.ndarray
-    texts: Any
-    point: np.ndarray
-    comma: np.ndarray
-    units: Any
-    is_missing: np.ndarray
-    is_doubtful: np.ndarray
-
-    @classmethod
-    def of(cls, name: str, column: pd.Series, kind: str, missing: Sequence[str]) -> Self:
-        """The cells of a column of any dtype, with further words for a missing value."""
+    def __init__(self, name: str, column: pd.Series, kind: str, missing: Sequence[str]) -> None:
+        """From a column of any dtype, with further words for a missing value."""
+        self.name, self.kind, self.read_as = name, kind, ""
         marks = [float(word) for word in missing if re.fullmatch(NUMBER, word)]
-        own = {"M": "date", "m": "number"}.get(column.dtype.kind, "")
-        is_exact = column.dtype.kind in "iu" and not column.abs().gt(2**53).any()
-        if kind != "category" and (own or is_exact or column.dtype.kind == "f"):
-            values = seconds(column) if own else column.to_numpy(np.float64, na_value=np.nan)
-            is_missing = np.isnan(values) | np.isin(values, marks)
-            codes, never = np.arange(len(values)), np.zeros(len(values), bool)
-            units = pd.Categorical.from_codes(never.view(np.int8), [""])
-            return cls(name, own or kind, codes, None, values, values, units, is_missing, never)
-        kind = kind or "category" * (column.dtype.name == "category" or column.dtype.kind == "b")
+        if kind == "category" or (numbers := _plain_numbers(column)) is None:
+            codes = self._parse_texts(column, missing)
+        else:
+            self.kind = {"M": "date", "m": "number"}.get(column.dtype.kind, kind)
+            codes, self.texts = np.arange(len(column), dtype=np.int32), None
+            self.point = numbers
+            self.comma = (
+                np.broadcast_to(np.nan, len(codes)) if column.dtype.kind == "O" else numbers
+            )
+            self.units = pd.Categorical.from_codes(np.zeros(len(codes), np.int8), [""])
+            self.is_missing, self.is_doubtful = np.isnan(numbers), np.zeros(len(codes), bool)
+        self.is_missing |= np.isin(self.point, marks)
+        self.set_rows(codes)
+
+    def _parse_texts(self, column: pd.Series, missing: Sequence[str]) -> np.ndarray:
+        if not self.kind and (column.dtype.name == "category" or column.dtype.kind == "b"):
+            self.kind = "category"
         try:
-            codes, texts = _distinct(column, may_repeat=kind != "category")
+            codes, values = pd.factorize(column, use_na_sentinel=False)
         except (TypeError, NotImplementedError):
-            (codes, texts), kind = _distinct(column.map(str), False), "compound"
-        point, comma, units = parse_numbers(texts, any_prefix=kind == "number")
-        is_missing, is_doubtful = np.isin(point, marks), np.zeros(len(texts), bool)
-        is_word = np.isnan(point) | (units != "")
-        words = texts.filter(is_word)
-        missing = [*missing, *["null"] * (kind != "category")]
-        is_missing[is_word] |= matches(words, "|".join([_MISSING, *(rf"\Q{w}\E" for w in missing)]))
-        is_doubtful[is_word] = matches(words, _DOUBTFUL) & ~is_missing[is_word]
-        return cls(name, kind, codes, texts, point, comma, units, is_missing, is_doubtful)
+            (codes, values), self.kind = pd.factorize(column.map(str)), "compound"
+        if not isinstance(values.dtype, pd.StringDtype):
+            values = ["" if pd.isna(value) else as_text(value) for value in values]
+        stripped = pd.Series(values, dtype="string[pyarrow]").fillna("").str.strip()
+        self.texts = texts = pa.chunked_array(stripped).combine_chunks()
+        self.point, self.comma, self.units = parse_numbers(texts, any_prefix=self.kind == "number")
+        marks = missing if self.kind == "category" else [*missing, "null"]
+        self.is_missing, self.is_doubtful = np.zeros((2, len(texts)), bool)
+        words = texts.filter(is_word := np.isnan(self.point) | (self.units != ""))
+        self.is_missing[is_word] = matches(
+            words, "|".join([_MISSING, *(rf"\Q{w}\E" for w in marks)])
+        )
+        self.is_doubtful[is_word] = matches(words, _DOUBTFUL) & ~self.is_missing[is_word]
+        return codes
 
-    @functools.cached_property
-    def counts(self) -> np.ndarray:
-        """How many cells hold each value."""
-        return np.bincount(self.codes, minlength=len(self.point))
-
-    @functools.cached_property
-    def filled(self) -> np.ndarray:
-        """Whether each value occurs, and is no mark for a missing one."""
-        return (self.counts > 0) & ~self.is_missing & ~self.is_doubtful
-
-    @functools.cached_property
-    def has_digits(self) -> np.ndarray:
-        """Whether each value occurs and holds a number, whatever surrounds it."""
-        return self.filled & ~(np.isnan(self.point) & np.isnan(self.comma))
+    def set_rows(self, codes: np.ndarray) -> None:
+        """Makes these the column's cells."""
+        self.codes, self.counts = codes, np.bincount(codes, minlength=len(self.point))
+        self.filled = (self.counts > 0) & ~self.is_missing & ~self.is_doubtful
+        self.has_digits = self.filled & ~(np.isnan(self.point) & np.isnan(self.comma))
+        self.gaps = int(self.counts[self.is_missing].sum())
 
     def match(self, pattern: str) -> np.ndarray:
         """Whether each value occurs, and is text of this form."""
@@ -112,36 +111,96 @@ class Cells:
         return self.words(self.codes[[chosen[self.codes].argmax()]])[0]
 
 
-def _distinct(column: pd.Series, may_repeat: bool) -> tuple[np.ndarray, Any]:
-    """Each cell's position among the column's texts. Measurements are too varied to be merged."""
-    is_text = isinstance(column.dtype, pd.StringDtype)
-    sample = column.iloc[:: max(len(column) // _SAMPLE, 1)].iloc[:_SAMPLE]
-    if (
-        may_repeat
-        and is_text
-        and sample.str.contains(r"^-?\d+\.\d").mean() > 0.9
-        and sample.nunique() > 0.9 * _SAMPLE
-    ):
-        codes, values = np.arange(len(column)), column
-    else:
-        codes, values = pd.factorize(column, use_na_sentinel=False)
-    words = values if is_text else ["" if pd.isna(value) else as_text(value) for value in values]
-    (texts,) = pa.table({"words": pd.Series(words, dtype="string[pyarrow]")}).columns
-    return codes, pc.utf8_trim_whitespace(texts.combine_chunks().fill_null(""))
+def _plain_numbers(column: pd.Series) -> np.ndarray | None:
+    """The values of a column whose type is numbers or dates, or whose texts are measurements."""
+    if column.dtype.kind in "mM":
+        return seconds(column)
+    if column.dtype.kind == "f" or (column.dtype.kind in "iu" and not column.abs().gt(2**53).any()):
+        return column.to_numpy(np.float64, na_value=np.nan)
+    # Measurements hardly repeat, so their texts would fill the memory. Some must show that the
+    # point separates no thousands.
+    sample = column.iloc[:_SAMPLE]
+    is_varied = isinstance(column.dtype, pd.StringDtype) and sample.nunique() > 0.9 * _SAMPLE
+    if is_varied and sample.str.fullmatch(r"-?\d+\.(?:\d\d?|\d{4,})").mean() > 0.5:
+        with contextlib.suppress(ValueError):
+            return _plain_numbers(
+                column.mask(column.isin(["", "?", "NA"])).astype("float64[pyarrow]")
+            )
+    return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """How a table's values are to be read. `table_dataset` describes the fields."""
+
+    categorical: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    decimal: str | None = None
+    date_order: str | None = None
+    summary_rows: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, given in vars(self).items():
+            if name not in _CHOICES:
+                object.__setattr__(self, name, listed(given))
+            elif given:
+                object.__setattr__(self, name, choose(given, _CHOICES[name], name))
+
+
+class Table:
+    """A frame's parsed columns, with what the user has said about them.
+
+    Attributes:
+        cells: By the column's name.
+        roles: The columns that have each role, such as "label" or "ignored".
+        features: The columns that were given no role, or only that of "group".
+        positions: Where the rows that are left lie in the frame.
+        reading: The user's settings, and the order of dates once a column has shown it.
+        notes, faults: What the user should know, and why features are unclear.
+    """
+
+    def __init__(self, frame: pd.DataFrame, reading: Reading, **roles: Any) -> None:
+        given = {"categorical": reading.categorical, "numeric": reading.numeric, **roles}
+        named = named_columns(frame, (name for names in given.values() for name in listed(names)))
+        self.roles = {
+            role: [*dict.fromkeys(find_column(n, named, f"{role} column") for n in listed(names))]
+            for role, names in given.items()
+        }
+        kinds = dict.fromkeys(self.roles.pop("categorical"), "category")
+        for name in self.roles.pop("numeric"):
+            if kinds.setdefault(name, "number") != "number":
+                raise InputError(f"{name!r} is in both categorical and numeric.")
+        marks: dict[str, list[str]] = {name: [] for name in named}
+        for owner, _, word in (given.rpartition("=") for given in reading.missing):
+            for name in [find_column(owner, named, "column in missing")] if owner else named:
+                marks[name].append(word)
+        with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
+            parsed = pool.map(lambda n: Cells(n, named[n], kinds.get(n, ""), marks[n]), named)
+            self.cells = dict(zip(named, parsed, strict=True))
+        taken = {name for role, names in self.roles.items() if role != "group" for name in names}
+        self.features = [n for n in named if n not in taken and not re.fullmatch(SAVED_INDEX, n)]
+        self.reading, self.attrs = reading, frame.attrs
+        self.positions, self.notes = np.arange(len(frame)), list(frame.attrs.get("notes", ()))
+        self.faults: list[str] = []
+
+    def summary(self) -> tuple[ColumnSummary, ...]:
+        """Each column's role and type so far, its missing cells and a few of its values."""
+        found = []
+        for name, cells in self.cells.items():
+            roles = ", ".join(role for role, names in self.roles.items() if name in names)
+            kind = cells.read_as or ("" if roles in ("", "ignored") else "names")
+            first = cells.codes[:1000]
+            words = [word[:30] for word in dict.fromkeys(cells.words(first[cells.filled[first]]))]
+            role = roles.replace(", ignored", "") or "left out"
+            found.append(ColumnSummary(name, role, kind, cells.gaps, tuple(words[:3])))
+        return tuple(found)
 
 
 def as_text(value: Any) -> str:
     """A value as a person would write it: 2 for 2.0, and a date without its midnight."""
-    if isinstance(value, bytes):
-        value = value.decode(errors="backslashreplace")
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    return value.strip() if isinstance(value, str) else re.sub("[ T]00:00:00$", "", str(value))
-
-
-def tidy(value: Any) -> str:
-    """As text with single spaces, and accents stored in one way."""
-    return tidy_text(as_text(value))
+    text = name_of(value).strip()
+    return text if isinstance(value, str) else re.sub("[ T]00:00:00$", "", text)
 
 
 def folded(text: str) -> str:
@@ -151,8 +210,8 @@ def folded(text: str) -> str:
 
 def listed(given: Any) -> tuple[str, ...]:
     """No name, one or several, as a tuple."""
-    is_many = isinstance(given, Iterable) and not isinstance(given, str)
-    return tuple(tidy(name) for name in (given if is_many else [given]) if name not in (None, ""))
+    names = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return tuple(tidy_text(as_text(name)) for name in names if name not in (None, ""))
 
 
 def named_columns(frame: pd.DataFrame, settled: Iterable[str] = ()) -> dict[str, pd.Series]:
@@ -164,7 +223,8 @@ def named_columns(frame: pd.DataFrame, settled: Iterable[str] = ()) -> dict[str,
         raise InputError(f"The table must be a pandas DataFrame, not {type(frame).__name__}.")
     columns: dict[str, pd.Series] = {}
     allowed = {name.casefold() for name in listed(settled)}
-    for name, column in zip(map(tidy, frame.columns), (c for _, c in frame.items()), strict=True):
+    for header, column in frame.items():
+        name = tidy_text(as_text(header))
         # pandas calls the second copy NAME.1 by itself.
         first = name if name in columns else re.sub(r"\.\d+$", "", name)
         if first in columns and column.equals(columns[first]):
@@ -182,7 +242,7 @@ def named_columns(frame: pd.DataFrame, settled: Iterable[str] = ()) -> dict[str,
 
 def find_column(name: object, names: Collection[str], what: str) -> str:
     """The one of `names` that equals `name`, if need be ignoring letter case."""
-    if (wanted := tidy(name)) in names:
+    if (wanted := tidy_text(as_text(name))) in names:
         return wanted
     alike = [other for other in names if other.casefold() == wanted.casefold()]
     if len(alike) > 1:

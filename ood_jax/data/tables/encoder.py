@@ -1,34 +1,21 @@
 """From the columns of a DataFrame to numbers, in a way that can be saved and applied again."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
-from ood_jax.data.tables.cells import Cells, find_column, folded, named_columns
-from ood_jax.data.tables.columns import (
-    MAX_SCALE,
-    decimal_mark,
-    read_quantity,
-    require_numbers,
-    unclear,
-)
-from ood_jax.data.tables.identifiers import is_identifier
-from ood_jax.data.tables.numbers import NUMBER
-from ood_jax.data.tables.table import Reading, Table
+from ood_jax.data.tables import columns
+from ood_jax.data.tables.cells import Cells, Reading, Table, find_column, folded, named_columns
+from ood_jax.data.tables.values import NUMBER
 from ood_jax.errors import InputError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MAX_CATEGORIES = 256
 MAX_WIDTH = 10_000
-
 _AMOUNT = r"\D{1,5}\d{1,3}(?:,\d{3})+(?:\.\d+)?|\D{1,4} \d+[.,]\d\d"
 _ANY_AMOUNT = r"\D{1,6}[\d,. ]+[.,]\d\d?|[\d,. ]+[.,]\d\d?\D{1,6}"
 _TIME_OR_MONTH = r"\d\d?:\d\d.*|\d{4}[-/]\d\d|\d\d?/\d{4}|\d\d-\d\d-\d\d"
@@ -60,10 +47,6 @@ class Feature:
         return len(self.values) or 1 + self.indicator
 
 
-# A column's feature with its values [N]; why it is left out; or why it is unclear.
-Fitted = tuple[Feature, np.ndarray] | str | InputError
-
-
 @dataclasses.dataclass(frozen=True)
 class TableEncoder:
     """Turns tables into float32 [N, D]. It neither scales nor expands categories to one-hot.
@@ -90,33 +73,9 @@ class TableEncoder:
     reading: Reading = dataclasses.field(default_factory=Reading)
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, **settings: Any) -> Self:
+    def fit(cls, frame: pd.DataFrame, **settings: Any) -> "TableEncoder":
         """Decides from all the rows what each column holds. `settings` are `table_dataset`'s."""
-        table = Table(frame, Reading(**settings))
-        return cls.of(fit_features(table), table)
-
-    @classmethod
-    def of(cls, fitted: Mapping[str, Fitted], table: Table) -> Self:
-        """The encoder of these features. It refuses all that are unclear at once."""
-        if faults := [str(one) for one in fitted.values() if isinstance(one, InputError)]:
-            more = f"{len(faults) - 5} more columns are unclear. `ood-jax inspect` lists them all."
-            raise InputError("\n".join([*faults[:5], more][: len(faults)]))
-        features = tuple(one[0] for one in fitted.values() if isinstance(one, tuple))
-        if not features:
-            raise InputError(" ".join(["No column is left to learn from.", *table.notes]))
-        if sum(feature.width for feature in features) > MAX_WIDTH:
-            widest = sorted(features, key=lambda feature: -feature.width)[:3]
-            raise InputError(
-                f"With one feature per category, the table has over {MAX_WIDTH:,} features, "
-                "which is the limit. Ignore some columns. Among the widest are "
-                f"{', '.join(f'{f.name!r} ({f.width})' for f in widest)}."
-            )
-        # A new table need not have the other columns.
-        names, given = {"", *(f.name.casefold() for f in features)}, table.reading
-        numeric = [name for name in given.numeric if name.casefold() in names]
-        missing = [word for word in given.missing if word.rpartition("=")[0].casefold() in names]
-        reading = Reading((), numeric, missing, decimal_mark(table), given.date_order)
-        return cls(features, tuple(table.notes), reading)
+        return fit_features(Table(frame, Reading(**settings)))[0]
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:
@@ -136,7 +95,8 @@ class TableEncoder:
         for f in self.features:
             missing = f"{f.name} is missing"
             names += [f"{f.name}={value}" if value else missing for value in f.values] or [f.name]
-            names += [missing] * f.indicator
+            if f.indicator:
+                names.append(missing)
         return tuple(names)
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
@@ -148,18 +108,8 @@ class TableEncoder:
         named = named_columns(frame, (f.name for f in self.features))
         own = {f.name: named[find_column(f.name, named, "column")].array for f in self.features}
         texts = [feature.name for feature in self.features if feature.values]
-        table = Table(type(frame)(own), dataclasses.replace(self.reading, categorical=texts))
-        return self.stacked([_values(feature, table) for feature in self.features])
-
-    def stacked(self, values: Sequence[np.ndarray]) -> np.ndarray:
-        """`encode`'s x, from each feature's categories or quantities [N]."""
-        x, at = np.empty((len(values[0]), len(self.categories)), np.float32), 0
-        for feature, own in zip(self.features, values, strict=True):
-            x[:, at] = own - feature.offset
-            if feature.indicator:
-                x[:, at + 1] = np.isnan(own)
-            at += 1 + feature.indicator
-        return x
+        table = Table(pd.DataFrame(own), dataclasses.replace(self.reading, categorical=texts))
+        return _stacked({feature: _values(feature, table) for feature in self.features})
 
     def one_hot(self, x: np.ndarray) -> np.ndarray:
         """`encode`'s x[N, D] with a 0/1 column for each category: float32 [N, feature_names]."""
@@ -168,70 +118,94 @@ class TableEncoder:
 
 def one_hot_columns(x: np.ndarray, categories: Sequence[int]) -> np.ndarray:
     """x[N, D] as float32, with a 0/1 column for each of a column's categories, if it has any."""
-    wide, at = np.empty((len(x), sum(max(count, 1) for count in categories)), np.float32), 0
-    for column, count in zip(x.T[..., None], categories, strict=True):
-        wide[:, at : at + max(count, 1)] = column == np.arange(count) if count else column
-        at += max(count, 1)
-    return wide
+    pairs = zip(x.T[..., None], categories, strict=True)
+    blocks = [column == np.arange(count) if count else column for column, count in pairs]
+    return np.hstack(blocks, dtype=np.float32)
 
 
-def fit_features(table: Table) -> dict[str, Fitted]:
-    """What becomes of each column that could be a feature."""
-    fitted: dict[str, Fitted] = {}
-    for name in table.features:
+def _stacked(values: dict[Feature, np.ndarray]) -> np.ndarray:
+    """`encode`'s x, from each feature's categories or quantities [N]."""
+    inputs = []
+    for feature, own in values.items():
+        inputs.append((own - feature.offset).astype(np.float32))
+        if feature.indicator:
+            inputs.append(np.isnan(own))
+    return np.stack(inputs, axis=1)
+
+
+def fit_features(table: Table) -> tuple[TableEncoder, np.ndarray]:
+    """The encoder of a table's features, and its x. All that are unclear are refused at once."""
+    values = {}
+    for cells in (table.cells[name] for name in table.features):
         try:
-            fitted[name] = _fit(table, table.cells[name])
+            values.update(_fit(table, cells))
         except InputError as error:  # Go on, so that one command can settle them all.
-            fitted[name] = error
-        if isinstance(reason := fitted[name], str):
-            table.notes.append(f"Column {name!r} was left out, since {reason}.")
-    return fitted
+            cells.read_as = "unclear"
+            table.faults.append(str(error))
+    table.roles["feature"] = [feature.name for feature in values]
+    if faults := table.faults:
+        more = f"{len(faults) - 5} more columns are unclear. `ood-jax inspect` lists them all."
+        raise InputError("\n".join(faults if len(faults) <= 5 else [*faults[:5], more]))
+    if not values:
+        raise InputError(" ".join(["No column is left to learn from.", *table.notes]))
+    if sum(feature.width for feature in values) > MAX_WIDTH:
+        widest = (f"{f.name!r} ({f.width})" for f in sorted(values, key=lambda f: -f.width)[:3])
+        raise InputError(
+            f"With one feature per category, the table has over {MAX_WIDTH:,} features, which is "
+            f"the limit. Ignore some columns. Among the widest are {', '.join(widest)}."
+        )
+    # A new table need not have the other columns.
+    names, given = {"", *(feature.name.casefold() for feature in values)}, table.reading
+    numeric = [name for name in given.numeric if name.casefold() in names]
+    missing = [word for word in given.missing if word.rpartition("=")[0].casefold() in names]
+    reading = Reading((), numeric, missing, columns.decimal_mark(table), given.date_order)
+    return TableEncoder(tuple(values), tuple(table.notes), reading), _stacked(values)
 
 
-def _fit(table: Table, cells: Cells) -> Fitted:
-    found = read_quantity(table, cells.name)
+def _left_out(table: Table, cells: Cells, reason: str) -> dict[Feature, np.ndarray]:
+    cells.read_as = reason.partition(".")[0]
+    table.notes.append(f"Column {cells.name!r} was left out, since {reason}.")
+    return {}
+
+
+def _fit(table: Table, cells: Cells) -> dict[Feature, np.ndarray]:
+    """A column's feature with its values [N], unless it is left out."""
+    found = columns.read_quantity(table, name := cells.name)
     if not cells.filled.any():
-        return "it has no values"
-    if found:
-        require_numbers(cells, found.values)
-    try:
-        if (
-            found
-            and found.kind == "number"
-            and not (cells.kind or found.unit)
-            and is_identifier(cells, found.values)
-        ):
-            return f"it identifies rows. Set numeric={cells.name} if it is a quantity"
-    except InputError:
-        if cells.name not in table.roles.get("group", ()):
-            raise
-        found = None  # Numbers that name groups are codes.
+        return _left_out(table, cells, "it has no values")
     if found is None:
-        return _fit_category(cells, table.notes)
+        return _fit_category(table, cells)
+    columns.require_numbers(cells, found.values)
+    is_bare = found.kind == "number" and not (cells.kind or found.unit)
+    try:
+        if is_bare and columns.is_identifier(cells, found.values):
+            reason = f"it identifies rows. Set numeric={name} if it is a quantity"
+            return _left_out(table, cells, reason)
+    except InputError:
+        if name not in table.roles.get("group", ()):
+            raise
+        return _fit_category(table, cells)  # Numbers that name groups are codes.
     missing = np.isnan(found.values)
     distinct = np.unique(found.values[~missing])
     middle, spread = float(distinct[len(distinct) // 2]), np.ptp(distinct)
     # Float32 has 24 bits, which a large constant part would use up.
     offset = middle if abs(middle) >= 2**24 or abs(middle) > 2**10 * spread > 0 else 0.0
-    if (largest := np.abs(distinct).max()) > 1e38:
-        raise InputError(
-            f"Column {cells.name!r} holds {largest}, and the limit is 1e38. List it in missing."
-        )
-    return Feature(
-        cells.name, found.kind, (), offset, bool(missing.any()), found.unit
-    ), found.values
+    if (top := np.abs(distinct).max()) > 1e38:
+        raise InputError(f"Column {name!r} holds {top}, and the limit is 1e38. List it in missing.")
+    cells.read_as, cells.gaps = found.kind, int(missing.sum())
+    return {Feature(name, found.kind, (), offset, cells.gaps > 0, found.unit): found.values}
 
 
-def _fit_category(cells: Cells, notes: list[str]) -> Fitted:
+def _fit_category(table: Table, cells: Cells) -> dict[Feature, np.ndarray]:
     said, filled, counts = f"Column {cells.name!r}", cells.filled, cells.counts
     is_unique = filled.sum() >= max(10, 0.9 * counts[filled].sum())
     amounts = cells.match(f"{_AMOUNT}|{_ANY_AMOUNT}" if is_unique else _AMOUNT)
-    if not cells.kind and filled.sum() > MAX_SCALE and amounts[filled].mean() > 0.5:
-        raise unclear(cells.name, f"may hold numbers, such as {cells.first(amounts)!r}")
+    if not cells.kind and filled.sum() > columns.MAX_SCALE and amounts[filled].mean() > 0.5:
+        raise columns.unclear(cells.name, f"may hold numbers, such as {cells.first(amounts)!r}")
     if is_unique:
-        return "nearly every row has a value of its own"
+        return _left_out(table, cells, "nearly every row has a value of its own")
     if cells.match(_TIME_OR_MONTH)[filled].mean() > 0.5:
-        notes.append(f"{said} seems to hold times or partial dates, but was read as categories.")
+        table.notes.append(f"{said} may hold times or partial dates, but was read as categories.")
     # Among codes such as EU and APAC, NA is one of them.
     is_coded = bool(cells.kind) or cells.match("(?-i:[A-Z]{2,5})")[filled].mean() > 0.5
     present = (counts > 0) & ~cells.is_missing & (is_coded or ~cells.match("na"))
@@ -240,12 +214,13 @@ def _fit_category(cells: Cells, notes: list[str]) -> Fitted:
         totals[folded(word)] += count
     ranked = sorted((-count, word) for word, count in totals.items() if count)
     if rare := ranked[MAX_CATEGORIES:]:
-        notes.append(
+        table.notes.append(
             f"{said} has {len(ranked):,} categories. The {MAX_CATEGORIES} commonest were kept, "
             f"and {-sum(count for count, _ in rare):,} rows have none of them."
         )
     feature = Feature(cells.name, "category", tuple(sorted(w for _, w in ranked[:MAX_CATEGORIES])))
-    return feature, _codes(feature, cells)
+    cells.read_as, cells.gaps = f"{feature.width:,} categories", int(totals[""])
+    return {feature: _codes(feature, cells)}
 
 
 def _codes(feature: Feature, cells: Cells) -> np.ndarray:
@@ -265,8 +240,8 @@ def _values(feature: Feature, table: Table) -> np.ndarray:
     if feature.values:
         return _codes(feature, cells)
     if (cells.units[cells.filled] == feature.unit).all() and feature.unit:
-        table.cells[feature.name] = dataclasses.replace(cells, kind="number")
-    found = read_quantity(table, feature.name)
+        cells.kind = "number"
+    found = columns.read_quantity(table, feature.name)
     if found and not cells.filled.any():
         return found.values
     if found and found.kind == feature.kind and not (np.abs(found.values) > 1e38).any():
@@ -276,7 +251,5 @@ def _values(feature: Feature, table: Table) -> np.ndarray:
             return found.values
     stray = cells.filled & ~cells.has_digits
     value = cells.first(stray if stray.any() else cells.filled)
-    example = f" such as {feature.unit.replace('_', '5')}" * bool(feature.unit)
-    raise InputError(
-        f"Column {cells.name!r} should hold {feature.kind}s{example}, but has {value!r}."
-    )
+    kind = feature.kind + (f"s such as {feature.unit.replace('_', '5')}" if feature.unit else "s")
+    raise InputError(f"Column {cells.name!r} should hold {kind}, but has {value!r}.")

@@ -1,25 +1,17 @@
 """Where the table lies among a file's rows: its separator, its header and its last row."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import csv
 import itertools
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
-import numpy as np
-from etils import epy
+import pandas as pd
+import pyarrow as pa
 
-from ood_jax.data.tables.numbers import NUMBER, matches
+from ood_jax.data.tables.values import NUMBER
 from ood_jax.errors import InputError, some
-
-with epy.lazy_imports():
-    import pandas as pd
-    import pyarrow as pa
-    import pyarrow.compute as pc
 
 FIRST_ROWS = 200
 _CELLS_AT_ONCE = 50_000
@@ -33,8 +25,8 @@ def find_separator(lines: list[str]) -> str:
     def agreement(separator: str) -> tuple[int, int]:
         widths, own = [], map(spaced, lines) if separator == " " else lines
         with contextlib.suppress(csv.Error):  # It is named when the whole file is read.
-            for row in csv.reader(own, delimiter=separator, skipinitialspace=True):
-                widths += [len(row)] * any(map(str.strip, row))
+            for row in _filled(csv.reader(own, delimiter=separator, skipinitialspace=True)):
+                widths.append(len(row))
         count, width = _commonest(widths)
         return (count, width) if width > 1 else (0, 0)
 
@@ -53,82 +45,72 @@ def spaced(line: str) -> str:
     return line.strip().replace("\t", " ")
 
 
-def to_frame(rows: Iterator[Row]) -> pd.DataFrame:
+def _filled(rows: Iterable[Row]) -> Iterator[Row]:
+    return filter(any, ([*map(str.strip, row)] for row in rows))
+
+
+def to_frame(rows: Iterable[Row]) -> pd.DataFrame:
     """The stripped cells of the table in these rows, without its titles and empty rows."""
-    filled = ([cell.strip() for cell in row] for row in rows if any(map(str.strip, row)))
-    if not (first := [*itertools.islice(filled, FIRST_ROWS)]):
+    rows = _filled(rows)
+    if not (first := [*itertools.islice(rows, FIRST_ROWS)]):
         raise InputError("It is empty.")
     used = _commonest([_span(row) for row in first])[1]
     start = next((at for at, row in enumerate(first) if not _is_title(row, used)), 0)
     start += _is_above_header(*first[start : start + 3])
     has_header = not _is_data(first[start], first[start + 1 :])
     header = first[start] if has_header else [""] * len(first[start])
-    body, notes, parts = itertools.chain(first[start + has_header :], rows), [], []
+    notes: list[str] = []
+    body = _data_rows(itertools.chain(first[start + has_header :], rows), header, used, notes)
+    schema, parts = pa.schema((str(i), pa.large_string()) for i in range(len(header))), []
     while batch := [*itertools.islice(body, _CELLS_AT_ONCE // len(header) + 1)]:
-        parts.append(_cells(batch, header))
-    if not parts:
-        raise InputError("It has a header but no rows.")
-    cells, lengths, counts = zip(*parts, strict=True)
-    table, length, count = pa.concat_tables(cells), np.concatenate(lengths), np.concatenate(counts)
-
-    def row_at(at: int) -> Row:
-        return [column[at].as_py() for column in table.columns]
-
-    named, end = max((i + 1 for i, name in enumerate(header) if name), default=used), len(count)
-    while used > 2 and end and count[end - 1] == 1:
-        if re.fullmatch(NUMBER, line := "".join(row_at(end - 1))):
-            break
-        notes.append(f"The line {line[:120]!r} below the table was left out.")
-        end -= 1
-    for at in np.flatnonzero(length[:end] < named)[:1]:
-        raise _wrong_length(row_at(at)[: length[at]], named)
-    columns = dict(enumerate(table[:end].columns))
-    columns = {i: c for i, c in columns.items() if header[i] or not matches(c, "").all()}
+        parts.append(pa.record_batch([*zip(*batch, strict=True)], schema))
+    every = map(pd.arrays.ArrowStringArray, pa.Table.from_batches(parts, schema).columns)
+    columns = {i: pd.Series(c) for i, c in enumerate(every) if header[i] or (c != "").any()}
     # For `rank`: a title may be the header's first row, and the rows' names may be its methods.
     titles = tuple(tuple("".join(row[i : i + 1]) for i in columns) for row in first[:start])
-    aside: dict[str, Any] = {"titles": titles} if titles else {}
+    row_names = ()
     if has_header and columns and not header[at := min(columns)] and _is_index(columns[at]):
-        names = columns.pop(at)
-        if end <= 10_000 and not matches(names, r"\d+").all():
-            aside["row_names"] = tuple(names.to_pylist())
+        index = columns.pop(at)
+        row_names = () if len(index) > 10_000 or index.str.isdecimal().all() else tuple(index)
     if unnamed := [f"column{i + 1}" for i in columns if not header[i]]:
-        said = "The file has no header. " * (not has_header)
+        said = "" if has_header else "The file has no header. "
         notes.append(f"{said}Columns without a name are called {some(unnamed)}.")
-    frame = pd.DataFrame({i: pd.arrays.ArrowStringArray(c) for i, c in columns.items()})
-    frame.columns = [header[i] or f"column{i + 1}" for i in columns]
-    frame.attrs = aside | ({"notes": tuple(notes)} if notes else {})
+    frame = pd.DataFrame(columns).set_axis([header[i] or f"column{i + 1}" for i in columns], axis=1)
+    aside = {"titles": titles, "row_names": row_names, "notes": tuple(notes)}
+    frame.attrs = {key: value for key, value in aside.items() if value}
     return frame
 
 
-def _cells(rows: list[Row], header: Row) -> tuple[Any, np.ndarray, np.ndarray]:
-    """The rows that hold data as an Arrow table, with their lengths and their filled cells."""
-    width, lengths = len(header), np.fromiter(map(len, rows), int)
-    for at in np.flatnonzero(lengths != width):
-        if any(map(str.strip, rows[at][width:])):
-            raise _wrong_length(rows[at], width)
-        rows[at] = [*rows[at], *[""] * width][:width]
-    flat = pc.utf8_trim_whitespace(pa.array(rows, pa.list_(pa.large_string())).values)
-    counts = np.count_nonzero(np.reshape(pc.binary_length(flat), (-1, width)), axis=1)
-    # Files that were joined repeat their header.
-    suspects = np.flatnonzero(pc.equal(flat[::width], header[0]))
-    counts[[at for at in suspects if [*map(str.strip, rows[at])] == header]] = 0
-    kept = np.flatnonzero(counts)
-    table = pa.table({str(i): flat.take(kept * width + i) for i in range(width)})
-    return table, lengths[kept], counts[kept]
+def _data_rows(rows: Iterable[Row], header: Row, used: int, notes: list[str]) -> Iterator[Row]:
+    """Each as long as the header, without the footnotes. Joined files repeat their header."""
+    width, named = len(header), max((i + 1 for i, name in enumerate(header) if name), default=used)
+
+    def fitted(row: Row) -> Row:
+        if len(row) < named or any(row[width:]):
+            raise InputError(
+                f"The row {','.join(row)[:120]!r} has {len(row)} values, and the header has "
+                f"{named if len(row) < named else width}. Give each row every value, and put "
+                "quotes around a value that holds the separator."
+            )
+        return [*row, *[""] * width][:width]
+
+    lone: list[Row] = []  # Lines of one text are footnotes, unless more data follows.
+    for row in rows:
+        if used > 2 and row.count("") == len(row) - 1 and not re.fullmatch(NUMBER, "".join(row)):
+            lone.append(row)
+        elif (row := row if len(row) == width else fitted(row)) != header:
+            if lone:
+                yield from map(fitted, lone)
+                lone = []
+            yield row
+    notes += [f"The line {''.join(row)[:120]!r} below the table was left out." for row in lone]
 
 
-def _wrong_length(row: Row, width: int) -> InputError:
-    return InputError(
-        f"The row {','.join(row)[:120]!r} has {len(row)} values, and the header has {width}. Give "
-        "each row every value, and put quotes around a value that holds the separator."
-    )
-
-
-def _is_index(column: Any) -> bool:
+def _is_index(column: pd.Series) -> bool:
     """Whether a first column without a name is what pandas or R saves as the rows' names."""
-    share = len(column.unique()) / len(column)  # Joined frames repeat their rows' numbers.
-    is_text = not matches(column, NUMBER).all()
-    return bool(share == 1 if is_text else matches(column, r"\d+").all() and share > 0.3)
+    if column.str.isdecimal().all():
+        return column.nunique() > 0.3 * len(column)  # Joined frames repeat their rows' numbers.
+    return column.is_unique and not column.str.fullmatch(NUMBER).all()
 
 
 def _commonest(values: list[int]) -> tuple[int, int]:

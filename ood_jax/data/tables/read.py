@@ -1,7 +1,5 @@
 """From a text file, a workbook or a Parquet file to a DataFrame."""
 
-from __future__ import annotations
-
 import contextlib
 import csv
 import gzip
@@ -13,26 +11,22 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+import charset_normalizer
 import numpy as np
-from etils import epy
+import pandas as pd
+import pyarrow.parquet
+import python_calamine as calamine
 
-from ood_jax.data.tables.cells import CODES, SAVED_INDEX, as_text
+from ood_jax.data.tables.cells import CODES, SAVED_INDEX, Reading, Table, as_text
 from ood_jax.data.tables.columns import read_quantity
 from ood_jax.data.tables.layout import FIRST_ROWS, Row, find_separator, spaced, to_frame
-from ood_jax.data.tables.table import Reading, Table
 from ood_jax.errors import InputError, choose
-
-with epy.lazy_imports():
-    import charset_normalizer
-    import pandas as pd
-    import pyarrow
-    import python_calamine as calamine
-    from pyarrow import parquet
 
 _TEXT = (".csv", ".tsv", ".txt", ".data")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 SUFFIXES = (*_TEXT, *(f"{suffix}.gz" for suffix in _TEXT), *WORKBOOKS, ".parquet")
 _MAX_CELL = 2**21
+_DAMAGE = (OSError, EOFError, zlib.error, pyarrow.ArrowException, calamine.CalamineError)
 
 
 def is_table(path: str | os.PathLike[str]) -> bool:
@@ -92,28 +86,19 @@ def read_cells(path: str | os.PathLike[str], sheet: str | None = None) -> pd.Dat
         if frame.empty:
             raise InputError("It has a header but no rows.")
         return frame.loc[:, [not re.fullmatch(SAVED_INDEX, str(name)) for name in frame.columns]]
-    except (
-        InputError,
-        OSError,
-        EOFError,
-        zlib.error,
-        pyarrow.ArrowException,
-        calamine.CalamineError,
-    ) as error:
+    except (InputError, *_DAMAGE) as error:
         cause = getattr(error, "strerror", None) or error
     raise InputError(f"Cannot read the table {str(path)!r}. {cause}")
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
     with path.open("rb") as file:
-        table = parquet.read_table(file)
+        table = pyarrow.parquet.read_table(file)
     frame, about = table.to_pandas(), table.schema.pandas_metadata or {"columns": []}
     named = [name for name in frame.index.names if name and name not in frame]
     frame = (frame.reset_index(named) if named else frame).reset_index(drop=True)
     # Arrow restores categories of text alone.
-    saved = {
-        column["name"] for column in about["columns"] if column["pandas_type"] == "categorical"
-    }
+    saved = {one["name"] for one in about["columns"] if one["pandas_type"] == "categorical"}
     return frame.astype({name: "category" for name in frame if str(name) in saved})
 
 
@@ -139,11 +124,8 @@ def _sheet_rows(path: Path, wanted: str | None) -> Iterator[Row]:
 def _cell_text(value: object) -> str:
     """A fourth decimal shows that the point in a true number separates no thousands."""
     text = as_text(value)
-    return (
-        f"{text}0"
-        if isinstance(value, float) and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text)
-        else text
-    )
+    is_ambiguous = isinstance(value, float) and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text)
+    return f"{text}0" if is_ambiguous else text
 
 
 def _read_text(path: Path) -> pd.DataFrame:
@@ -171,5 +153,6 @@ def _read_text(path: Path) -> pd.DataFrame:
         ) from None
     finally:
         csv.field_size_limit(usual_limit)
-    frame.attrs |= {"separator": ";"} if separator == ";" else {}
+    if separator == ";":
+        frame.attrs["separator"] = separator
     return frame

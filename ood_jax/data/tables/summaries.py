@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from ood_jax.data.dataset import MAX_WHOLE_CLASSES
-from ood_jax.data.tables.cells import Cells
-from ood_jax.data.tables.table import Table
+from ood_jax.data.tables.cells import Cells, Table
 from ood_jax.errors import InputError, some
 
 _LAST_ROWS = 8  # Several statistics may follow the data.
@@ -29,20 +28,26 @@ def keep_examples(table: Table, kept: np.ndarray, label: Cells | None = None) ->
     numbers = [f"{row + 1:,}" for row in np.flatnonzero(found)]
     if numbers and not policy:
         values = (c.words(c.codes[[found.argmax()]])[0] for c in table.cells.values())
+        more = f", as do rows {some(numbers[1:])}" if numbers[1:] else ""
         raise InputError(
             f"Row {numbers[0]} of the table ({', '.join(values)[:120]}) looks like a total or an "
-            f"average of other rows{f', as do rows {some(numbers[1:])}' * (len(numbers) > 1)}. Set "
-            "summary_rows=drop to leave out such rows, or summary_rows=keep if they are data."
+            f"average of other rows{more}. Set summary_rows=drop to leave out such rows, or "
+            "summary_rows=keep if they are data."
         )
-    table.notes += [f"Dropped the totals or averages in rows {some(numbers)}."] * bool(numbers)
-    table.keep(kept & ~found)
+    if numbers:
+        table.notes.append(f"Dropped the totals or averages in rows {some(numbers)}.")
+    if not (kept := kept & ~found).all():
+        table.positions = table.positions[kept]
+        for cells in table.cells.values():
+            cells.set_rows(cells.codes[kept])
 
 
 def _summaries(table: Collection[Cells], count: int) -> np.ndarray:
     """Numbers alone could agree by chance, so a row must also be odd, or far above its terms."""
     found, is_odd, rows = np.zeros(count, bool), np.zeros(count, bool), np.arange(count)
     numbers = [values for cells in table if (values := _numbers(cells)) is not None]
-    for marked in _odd_rows(table, numbers):
+    texts = [cells for cells in table if (cells.filled & ~cells.has_digits).any()]
+    for marked in _odd_rows(texts, numbers):
         is_odd |= marked
         if 2 <= marked.sum() <= _MAX_SUBTOTALS:
             blocks = itertools.pairwise([-1, *rows[marked]])
@@ -52,7 +57,7 @@ def _summaries(table: Collection[Cells], count: int) -> np.ndarray:
                 hits += tests
                 found[rows[marked][hits]] |= sum(hits) >= max(2, len(hits) / 2)
     edges = np.r_[rows[1:][-_LAST_ROWS:], rows[:1]]
-    for cells in (cells for cells in table if (cells.filled & ~cells.has_digits).any()):
+    for cells in texts:
         # A rare category may be called average, but then its row has its other cells too.
         is_said = (cells.match(_WHOLE_WORDS) & (cells.counts == 1))[cells.codes[edges]]
         found[edges] |= is_said & (count > _MAX_ODD_ROWS or cells.match(".*total.*|sum:?").any())
@@ -60,7 +65,7 @@ def _summaries(table: Collection[Cells], count: int) -> np.ndarray:
             found[edges] |= (cells.match(_SHORT_WORDS) & (cells.counts == 1))[cells.codes[edges]]
     peaks = (abs(v[edges]) > np.fmax.reduce(abs(v[1:-_LAST_ROWS]), initial=0) for v in numbers)
     suspects = edges[np.any([is_odd[edges], *peaks], axis=0)]
-    for row in [*suspects, *rows[is_odd][: _MAX_ODD_ROWS * (is_odd.sum() <= _MAX_ODD_ROWS)]]:
+    for row in [*suspects, *rows[is_odd]] if is_odd.sum() <= _MAX_ODD_ROWS else suspects:
         others = ~found & (rows < row if row >= count - _LAST_ROWS else rows != row)
         found[row] |= others.sum() >= 5 and _sums_up(numbers, row, others, is_odd[row])
     last = edges[:-1]
@@ -89,10 +94,10 @@ def _numbers(cells: Cells) -> np.ndarray | None:
     return values[cells.codes] if np.fmax.reduce(values) > np.fmin.reduce(values) else None
 
 
-def _odd_rows(table: Collection[Cells], numbers: list[np.ndarray]) -> Iterator[np.ndarray]:
+def _odd_rows(texts: list[Cells], numbers: list[np.ndarray]) -> Iterator[np.ndarray]:
     """Sets of rows with what few others have: a fraction, a gap, a word or a name of their own."""
     marks = [np.rint(v) != v for v in numbers if np.mean(np.rint(v[:99]) == v[:99]) > 0.5]
-    for cells in (cells for cells in table if (cells.filled & ~cells.has_digits).any()):
+    for cells in texts:
         is_alone = cells.filled & (~cells.has_digits | (cells.units != "")) & (cells.counts == 1)
         kinds = cells.match(rf".*\b(?:{_WORDS})\b.*"), cells.is_missing, is_alone
         marks += [kind[cells.codes] for kind in kinds]

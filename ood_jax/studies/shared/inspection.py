@@ -1,5 +1,6 @@
 """How a table was read, for `ood-jax inspect` and for the report of every study that reads one."""
 
+import contextlib
 import dataclasses
 from typing import Any
 
@@ -11,10 +12,9 @@ from ood_jax.analysis.text import to_markdown
 from ood_jax.data import Dataset
 from ood_jax.data.dataset import ColumnSummary
 from ood_jax.data.tables import read_cells, table_dataset
-from ood_jax.data.tables.dataset import describe
+from ood_jax.data.tables.cells import Reading
+from ood_jax.data.tables.cells import Table as ParsedTable
 from ood_jax.data.tables.encoder import fit_features
-from ood_jax.data.tables.table import Reading
-from ood_jax.data.tables.table import Table as ParsedTable
 from ood_jax.errors import InputError
 from ood_jax.studies.shared.config import option
 from ood_jax.studies.shared.sources import TableFields, reading_of
@@ -62,7 +62,7 @@ def overview_tables(found: dict[str, Any] | None) -> list[Table]:
         [name, *(f"{count:,}" for count in [sum(counts), *counts][: 1 + len(classes)])]
         for name, *counts in found["rows"]
     ]
-    caption = f"The labelled rows of each {part}{', and of each class in it' * bool(classes)}."
+    caption = f"The labelled rows of each {part}{', and of each class in it' if classes else ''}."
     if found["parts"] > len(rows):
         caption += f" These are the {len(rows)} largest of {found['parts']:,}."
     counts = pd.DataFrame(rows, columns=[part, "rows", *(f"class {name}" for name in classes)])
@@ -82,10 +82,13 @@ def inspect(path: str, config: Config) -> str:
         named = {"label": config.label, "environment": config.env, "group": config.groups}
         named |= {"split": config.split, "image": image, "ignored": config.ignore}
         table = ParsedTable(frame, Reading(**reading), **named)
-        fitted = {} if image else fit_features(table)
-        faults = [str(one) for one in fitted.values() if isinstance(one, InputError)]
-        refusals = dict.fromkeys([*faults, *str(error).splitlines()[:1]])
-        tables = [_columns_table(describe(table, fitted, "not read"))]
+        for name in table.roles["label"]:
+            table.cells[name].read_as = "not read"
+        if not image:
+            with contextlib.suppress(InputError):
+                fit_features(table)
+        refusals = dict.fromkeys([*table.faults, *str(error).splitlines()[:1]])
+        tables = [_columns_table(table.summary())]
         notes = [*table.notes, *(f"A study would stop here: {one}" for one in refusals)]
     else:
         tables, notes = overview_tables(overview(dataset)), list(dataset.notes)

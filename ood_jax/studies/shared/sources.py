@@ -14,7 +14,7 @@ from ood_jax.data.depth import require_white_level
 from ood_jax.data.readers.tfds import is_prepared_folder
 from ood_jax.data.readers.wilds import wilds_name
 from ood_jax.data.tables import is_table, read_cells
-from ood_jax.data.tables.table import Reading
+from ood_jax.data.tables.cells import Reading
 from ood_jax.errors import InputError
 from ood_jax.studies.shared.config import option
 from ood_jax.studies.shared.values import convert

@@ -9,10 +9,10 @@ import pandas as pd
 from ood_jax import data
 from ood_jax.analysis.meanings import Attributes, is_quantity, read_attributes
 from ood_jax.data.tables import find_column
+from ood_jax.data.tables.cells import Reading, Table
 from ood_jax.data.tables.columns import read_quantity, require_numbers
 from ood_jax.data.tables.roles import name_combinations
 from ood_jax.data.tables.summaries import keep_examples
-from ood_jax.data.tables.table import Reading, Table
 from ood_jax.data.tasks.worlds import graph_meanings
 from ood_jax.errors import InputError, some
 from ood_jax.nets import Graphs

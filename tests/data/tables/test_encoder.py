@@ -89,6 +89,11 @@ def test_dates_in_any_spelling(form):
     assert_array_equal(np.diff(x[:, 0]), [29 * 86_400, 91 * 86_400])
 
 
+def test_a_date_may_have_a_weekday_a_clock_and_a_zone():
+    days = ["Fri, 2 Jan 1970 12:30 AM", "Jan 2nd, 1970 1:05 PM UTC", "02-January-1970 03:00 +0200"]
+    assert (encoded(days)[1][:, 0] - 86_400).tolist() == [1800, 13 * 3600 + 300, 3600]
+
+
 @pytest.mark.parametrize(
     ("values", "message"),
     [

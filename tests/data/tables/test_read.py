@@ -169,6 +169,18 @@ def test_types_come_from_all_rows(read):
     assert frame.iloc[-1].tolist() == [1.5, "many"]
 
 
+def test_a_long_column_of_measurements_keeps_its_gaps_and_shows_the_decimal_mark(tmp_path):
+    values = np.arange(3000) / 8 + 0.0625
+    rows = "".join(f"{value};1.234;{row % 2}\n" for row, value in enumerate(values))
+    (tmp_path / "a.csv").write_text(f"a;b;y\n{rows}NA;2.345;0\n;2.345;1\n")
+    data = table_dataset(read_cells(tmp_path / "a.csv"), label="y")
+    np.testing.assert_array_equal(data.x[:, 0], [*values, np.nan, np.nan])
+    assert data.x[0, 2] == pytest.approx(1.234)
+    (tmp_path / "a.csv").write_text(f"a;b;y\n{rows}lots;2.345;0\n")
+    with pytest.raises(InputError, match="should hold numbers, but has 'lots'"):
+        table_dataset(read_cells(tmp_path / "a.csv"), label="y")
+
+
 @pytest.mark.parametrize("header", ["0,1,2", "2019,2020,y"])
 def test_numbers_can_name_columns(read, header):
     assert list(read(f"{header}\n5,3,a\n4,1,b\n")) == header.split(",")
@@ -222,7 +234,7 @@ def test_what_pandas_writes_is_read_back(tmp_path_factory, rows, separator, inde
 
 def test_importing_waits_for_no_reader():
     code = (
-        "import sys, ood_jax.data.tables;"
+        "import sys, ood_jax.data;"
         "assert not {'pandas', 'pyarrow', 'python_calamine'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
