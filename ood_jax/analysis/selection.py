@@ -81,8 +81,10 @@ class Setting:
                 means[draw, seed] = np.mean(run.metrics[metric][-1])
         return means
 
-    def at(self, metric: str) -> np.ndarray:
-        """A metric at the chosen checkpoints, [seeds, ...]; NaN on a seed without a choice."""
+    def at(self, metric: str, shape: tuple[int, ...] = ()) -> np.ndarray:
+        """A metric at the chosen checkpoints, [seeds, ...]; [seeds, *shape] if none is chosen."""
+        if not self.finished:
+            return np.full((len(self.chosen), *shape), np.nan)
         return self.by_seed(lambda one: one.record.metrics[metric][one.checkpoint])
 
     def curve(self, metric: str) -> np.ndarray:
@@ -94,7 +96,7 @@ class Setting:
         return zip(self.finished[0].record.steps, curves.T, strict=True) if self.finished else []
 
     def by_seed(self, read: Callable[[Chosen], ArrayLike]) -> np.ndarray:
-        """`read` of each choice, [seeds, ...]. If nothing was chosen, it is [seeds] of NaN."""
+        """`read` of each choice, [seeds, ...], with NaN on a seed that has none."""
         found = np.array([read(one) for one in self.finished], float)
         values = np.full((len(self.chosen), *found.shape[1:]), np.nan)
         values[[one is not None for one in self.chosen]] = found

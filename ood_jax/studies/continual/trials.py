@@ -43,7 +43,7 @@ class About(NamedTuple):
     swept: list[str]  # The fields that have several values.
     notes: list[str]
     commonest: float | None = None  # The largest class's share of the test rows.
-    added_controls: Sequence[str] = ()
+    added_controls: Sequence[str] | None = None
     dealt: Dealt | None = None  # None if the tasks are permutations.
     overview: Any = None
 

@@ -18,6 +18,7 @@ from ood_jax.studies.continual.report.scores import (
     scores_of,
     stream_name,
 )
+from ood_jax.studies.continual.trials import About, Dealt
 from ood_jax.studies.shared.inspection import overview_tables
 from ood_jax.sweep import Results
 
@@ -39,9 +40,9 @@ _COMPARISON = (
 
 def report(results: Results) -> Report:
     """Each learner's accuracy and forgetting, what the chaotic features add, and the tasks."""
-    config, about, seeds = results.about["config"], results.about["data"], len(results.seeds)
+    config, about, seeds = results.about["config"], About.of(results), len(results.seeds)
     everyone = learnings(results)
-    found = [one for one in everyone if one.setting.key[0] not in about.get("added_controls", ())]
+    found = [one for one in everyone if one.setting.key[0] not in (about.added_controls or ())]
     scores = scores_of(results, found)
     headings = {metric: metric.replace("_", " ") for metric in scores.metrics}
     cells = scores.pivot(scores.keys, "metric", headings, spec=".1f", scale=100)
@@ -63,16 +64,16 @@ def report(results: Results) -> Report:
         data["comparisons"] = compared
         cells = _gain_cells(compared, seeds)
         tables.append(Table("What the chaotic features add", _COMPARISON, cells))
-    if about["rows"][1]:
+    if about.rows[1]:
         chosen = [one.setting.labels for one in found if "q" in one.setting.labels]
         cells = pd.DataFrame(chosen, columns=[*scores.keys, *_NEURON])
         caption = "The settings with the best final validation accuracy, as a mean over seeds."
         tables.append(Table("Selected neurons", caption, cells))
     headlines = len(tables)
-    if len(members := _members(results, found)):
+    if about.dealt and len(members := _members(results, about.dealt, found)):
         data["tasks"] = members
-        tables.append(_task_table(members, about["dealt"]["what"]))
-    tables += overview_tables(about.get("overview"))
+        tables.append(_task_table(members, about.dealt.what))
+    tables += overview_tables(about.overview)
     title = f"{config['scenario'].capitalize()}-incremental learning"
     return Report(title, results, data, tables, plots(found), _notes(results, found), headlines)
 
@@ -90,20 +91,20 @@ def _gain_cells(gains: pd.DataFrame, seeds: int) -> pd.DataFrame:
     return cells
 
 
-def _members(results: Results, found: list[Learning]) -> pd.DataFrame:
+def _members(results: Results, dealt: Dealt, found: list[Learning]) -> pd.DataFrame:
     """tasks.csv: each class or domain in the order of the stream; by seed, if those differ."""
-    about, by_seed = results.about["data"], results.about["config"]["shuffle_tasks"]
+    about, by_seed = About.of(results), results.about["config"]["shuffle_tasks"]
     deals = {
         (run.labels["tasks"], run.record.seed if by_seed else 0): run.record.metrics["task_of"][-1]
         for one in found
         for run in one.setting.finished
-        if about.get("dealt") and "task_of" in run.record.metrics
+        if "task_of" in run.record.metrics
     }
     rows = [
-        ({"tasks": tasks} if "tasks" in about["swept"] else {})
+        ({"tasks": tasks} if "tasks" in about.swept else {})
         | ({"seed": seed} if by_seed else {})
-        | {"task": int(task_of[at]) + 1, "name": about["dealt"]["names"][at]}
-        | {part: about["dealt"][part][at] for part in ("training_rows", "test_rows")}
+        | {"task": int(task_of[at]) + 1, "name": dealt.names[at]}
+        | {"training_rows": dealt.training_rows[at], "test_rows": dealt.test_rows[at]}
         for (tasks, seed), task_of in sorted(deals.items())
         for at in np.argsort(task_of, kind="stable")
     ]
@@ -124,11 +125,11 @@ def _task_table(members: pd.DataFrame, what: str) -> Table:
 
 
 def _notes(results: Results, found: list[Learning]) -> list[str]:
-    config, data = results.about["config"], results.about["data"]
-    train, _, test = data["rows"]
-    notes = [f"{data['classes']:,} classes, with {train:,} training and {test:,} test rows."]
+    config, about = results.about["config"], About.of(results)
+    train, _, test = about.rows
+    notes = [f"{about.classes:,} classes, with {train:,} training and {test:,} test rows."]
     if config["scenario"] != "task":
-        notes[0] += f" The commonest class has {data['commonest']:.1%} of those."
+        notes[0] += f" The commonest class has {about.commonest:.1%} of those."
     labels = [one.setting.labels for one in found]
     runs = [run.record for one in found for run in one.setting.finished]
     if samples := [count for run in runs for count in run.metrics["samples"][-1]]:
@@ -142,7 +143,7 @@ def _notes(results: Results, found: list[Learning]) -> list[str]:
     notes += dict.fromkeys(note for one in found for note in one.notes)
     if any("q" in own for own in labels):
         notes.append("Class means do not depend on the samples' order, whatever the features.")
-        if "added_controls" not in data and "nearest_mean" in config["learners"]:
+        if about.added_controls is None and "nearest_mean" in config["learners"]:
             notes.append("These runs lack some of the controls. Launch again for a comparison.")
     if config["order"] == "shuffled":
         notes.append(
@@ -150,4 +151,4 @@ def _notes(results: Results, found: list[Learning]) -> list[str]:
         )
     if config["permute"] == "per_task" and config["scenario"] == "class":
         notes.append("Each task has its own permutation, which gives a sample's task away.")
-    return [*notes, *data["notes"]]
+    return [*notes, *about.notes]

@@ -8,6 +8,7 @@ import pandas as pd
 from ood_jax.analysis import Scores, Setting, continual_metrics, select, settings_of
 from ood_jax.analysis.continual import gain_over_strongest
 from ood_jax.studies.continual.config import CONTROLS
+from ood_jax.studies.continual.trials import About
 from ood_jax.sweep import Results
 
 ACCURACIES = (
@@ -39,7 +40,7 @@ class Learning(NamedTuple):
 
 def key_names(results: Results) -> tuple[str, ...]:
     """The labels that name a setting."""
-    return ("learner", *results.about["data"]["swept"])
+    return ("learner", *About.of(results).swept)
 
 
 def stream_name(results: Results, key: tuple) -> str:
@@ -62,13 +63,13 @@ def scores_of(results: Results, found: list[Learning]) -> Scores:
 
 
 def _learning(results: Results, setting: Setting) -> Learning:
-    config, about, tasks = results.about["config"], results.about["data"], setting.labels["tasks"]
+    config, about, tasks = results.about["config"], About.of(results), setting.labels["tasks"]
 
     def recorded(metric: str) -> np.ndarray:
         blank = np.full((len(results.seeds), tasks, tasks), np.nan)
         return setting.curve(metric) if setting.records(metric) else blank
 
-    classes = np.bincount(np.arange(about["classes"]) * tasks // about["classes"], minlength=tasks)
+    classes = np.bincount(np.arange(about.classes) * tasks // about.classes, minlength=tasks)
     # `Streamer` refuses a known task of one class, but an earlier release's runs have them.
     is_real = (classes > 1) | (config["scenario"] != "task")
     kept = np.flatnonzero(is_real) if is_real.any() else np.zeros(1, int)
@@ -85,8 +86,8 @@ def _learning(results: Results, setting: Setting) -> Learning:
     summary = continual_metrics(matrices[:, stages][:, :, kept], asked[:, 0, kept], start)
     curve, found = np.full(matrices.shape[:2], np.nan), summary._asdict()
     curve[:, stages] = summary.curve
-    # A workdir from before balanced accuracy has no `dealt`, nor the counts to work it out.
-    if "dealt" in about:
+    # A workdir without `added_controls` is from before balanced accuracy, and lacks its counts.
+    if about.added_controls is not None:
         balanced = recorded("balanced").diagonal(axis1=1, axis2=2)
         average = np.ma.array(balanced, mask=np.isnan(curve)).mean(axis=1).filled(np.nan)
         found |= {"final_balanced_accuracy": balanced[:, -1], "average_balanced_accuracy": average}
@@ -106,7 +107,7 @@ def _learning(results: Results, setting: Setting) -> Learning:
 def gains(results: Results, found: list[Learning]) -> pd.DataFrame:
     """comparisons.csv: each GLS learner against the strongest control, if all of those ran."""
     by_key = {one.setting.key: one for one in found if one.setting.records("correct_by_block")}
-    rows, tested = [], results.about["data"]["rows"][2]
+    rows, tested = [], About.of(results).rows[2]
     for key, learner in by_key.items():
         keys = [(name, *key[1:]) for name in CONTROLS]
         if "q" not in learner.setting.labels or not set(keys) <= set(by_key):

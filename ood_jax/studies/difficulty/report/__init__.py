@@ -1,8 +1,7 @@
 """The difficulty study's tables, plots and notes."""
 
 import collections
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from ood_jax.analysis.scores import pivot, summary_table
 from ood_jax.analysis.text import format_interval
 from ood_jax.errors import some
 from ood_jax.studies.difficulty.report.scores import Probes, gap_intervals, probes_of, task_scores
+from ood_jax.studies.difficulty.trials import About, TaskSizes
 from ood_jax.studies.shared.inspection import overview_tables
 from ood_jax.sweep import Results
 
@@ -36,12 +36,12 @@ _CAPTION = (
 
 def report(results: Results) -> Report:
     """The report of a difficulty sweep, finished or not."""
-    about, config = results.about["data"], results.about["config"]
-    tasks, official = about["tasks"], about["official"]
+    about, config = About.of(results), results.about["config"]
+    tasks, official = about.tasks, about.official
     # By the suffix of their metrics: what the config asks for, then the average if that differs.
-    measures: dict[str, tuple[str, list[int]]] = {"": ("accuracy", [])}
-    if config["metric"] == "official" and official["groups"]:
-        measures = {"": (official["metric"], official["groups"]), "_by_accuracy": measures[""]}
+    measures: dict[str, tuple[str, Sequence[int]]] = {"": ("accuracy", [])}
+    if config["metric"] == "official" and official and official.groups:
+        measures = {"": (official.metric, official.groups), "_by_accuracy": measures[""]}
     headlines, details, plots, notes, files = [], [], [], [], collections.defaultdict(list)
     for suffix, (name, groups) in measures.items():
         probes = probes_of(results, groups)
@@ -56,18 +56,18 @@ def report(results: Results) -> Report:
         for file, frame in (("summary", scores.summarise()), ("intervals", intervals)):
             files[file].append(frame.assign(metric=frame["metric"] + suffix))
         files["probes"].append(stages.summarise())
-    if small := about.get("small_environments"):
+    if small := about.small_environments:
         cells = pd.DataFrame({"environment": [*small], "rows": [f"{n:,}" for n in small.values()]})
         caption = "These environments have fewer rows than min_rows, and so no probe and no task."
         details.append(Table("Too small to measure", caption, cells))
-    features = f"Linear probes on {about['backbone']}, at {config['image_size']} pixels."
+    features = f"Linear probes on {about.backbone}, at {config['image_size']} pixels."
     return Report(
         title="Task difficulty",
         results=results,
         data={file: pd.concat(frames, ignore_index=True) for file, frames in files.items()},
-        tables=[*headlines, *details, *overview_tables(about.get("overview"))],
+        tables=[*headlines, *details, *overview_tables(about.overview)],
         plots=plots,
-        notes=[*_limits(tasks), *notes, features, *about["notes"]],
+        notes=[*_limits(tasks), *notes, features, *about.notes],
         headlines=len(headlines),
     )
 
@@ -92,21 +92,21 @@ def _cells(scores: Scores, intervals: pd.DataFrame) -> pd.DataFrame:
 
 
 def _by_stage(
-    probes: dict[str, Probes], tasks: dict[str, Any], metric: str, seeds: list[int]
+    probes: dict[str, Probes], tasks: dict[str, TaskSizes], metric: str, seeds: list[int]
 ) -> Scores:
     rows = [
         Score((task, env, stage + 1), metric, accuracies.own[:, place, stage])
         for task, accuracies in probes.items()
-        for place, env in enumerate(tasks[task]["environments"])
+        for place, env in enumerate(tasks[task].environments)
         for stage in range(len(accuracies.stage_ratios))
     ]
     return Scores(("task", "environment", "stage"), seeds, rows)
 
 
-def _accuracies(stages: Scores, tasks: dict[str, Any], metric: str) -> Table:
+def _accuracies(stages: Scores, tasks: dict[str, TaskSizes], metric: str) -> Table:
     headings = {row.key[2]: f"stage {row.key[2]}" for row in stages.rows}
     cells = stages.pivot(["task", "environment"], "stage", headings)
-    sizes = (size for task in cells["task"].unique() for size in tasks[task]["rows"])
+    sizes = (size for task in cells["task"].unique() for size in tasks[task].rows)
     cells.insert(2, "rows", [f"{size:,}" for size in sizes])
     caption = "On the task's held-out rows. Mean ± standard deviation over seeds."
     cells = cells.rename(columns={"environment": "trained on"})
@@ -135,10 +135,10 @@ def _plots(scores: Scores, stages: Scores, metric: str, suffix: str) -> list[Plo
     ]
 
 
-def _limits(tasks: dict[str, Any]) -> Iterator[str]:
+def _limits(tasks: dict[str, TaskSizes]) -> Iterator[str]:
     """Where the ratio cannot mean what it seems to."""
     for count, ratio in _FIXED_RATIOS.items():
-        if fixed := [name for name, task in tasks.items() if len(task["environments"]) == count]:
+        if fixed := [name for name, task in tasks.items() if len(task.environments) == count]:
             yield (
                 f"With {count} training environments the ratio is always {ratio}, whatever the "
                 f"accuracies ({some(fixed)}). Read the mean gap instead."
@@ -146,7 +146,7 @@ def _limits(tasks: dict[str, Any]) -> Iterator[str]:
     lonely = {
         env: None
         for task in tasks.values()
-        for env, classes in zip(task["environments"], task["classes"], strict=True)
+        for env, classes in zip(task.environments, task.classes, strict=True)
         if classes == 1
     }
     if lonely:

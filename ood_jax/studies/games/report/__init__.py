@@ -10,6 +10,7 @@ from ood_jax.analysis.scores import pivot
 from ood_jax.studies.games.data.meanings import Meanings
 from ood_jax.studies.games.report.plots import plots
 from ood_jax.studies.games.report.scores import ceiling, evaluated, name_of, scores_of, selected
+from ood_jax.studies.games.trials import About
 from ood_jax.sweep import Results
 
 _TITLES = {"tree": "Game-1, on trees", "graph": "Game-2, on graphs", "visual": "The visual game"}
@@ -140,7 +141,7 @@ def _samples(results: Results, settings: list[Setting]) -> list[Table]:
 
 def _in_words(results: Results, meaning: np.ndarray) -> str:
     meanings = Meanings.of(results.about)
-    if values := results.about["data"].get("values"):
+    if values := About.of(results).values:
         is_recorded = meaning.dtype.kind == "f"  # Otherwise every attribute is a code.
         return ", ".join(
             f"{own[0]}={value:g}" if is_recorded and is_quantity else own[int(value)]
@@ -153,7 +154,7 @@ def _in_words(results: Results, meaning: np.ndarray) -> str:
 
 
 def _notes(results: Results) -> list[str]:
-    config, data = results.about["config"], results.about["data"]
+    config, about = results.about["config"], About.of(results)
     if config["game"] == "visual":
         others = "the held-out classes" if config["ood_data"] is None else "ood_data"
         notes = [
@@ -171,13 +172,13 @@ def _notes(results: Results) -> list[str]:
             "test is new rounds among the training objects. ood has held-out objects only, as "
             "targets and as distractors, and each seed holds out others."
         ]
-    for split, size in data["sizes"].items():
+    for split, size in about.sizes.items():
         if evaluated(results, split) < size:
             notes.append(
                 f"{split} is measured on a sample of {evaluated(results, split):,} of its {size:,} "
                 "objects (eval_objects)."
             )
-    if "validation" in data["sizes"]:
+    if "validation" in about.sizes:
         notes.append(
             f"Of {config['draws']} draws, the most accurate on validation is reported. Those "
             "objects are in neither training nor another split."
@@ -187,9 +188,9 @@ def _notes(results: Results) -> list[str]:
             f"These runs have no validation objects to select among their {config['draws']} draws, "
             "so the first is reported: the given rate and temperature."
         )
-    sizes = ", ".join(f"{name} {count:,}" for name, count in data["parameters"].items())
+    sizes = ", ".join(f"{name} {count:,}" for name, count in about.parameters.items())
     return [
         *notes,
         f"Parameters of a pair, in each encoder's first setting: {sizes}.",
-        *data["notes"],
+        *about.notes,
     ]

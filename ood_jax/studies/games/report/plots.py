@@ -12,6 +12,7 @@ from ood_jax.analysis.scores import summary_table
 from ood_jax.data.readers.images.pixels import from_base64
 from ood_jax.studies.games.data.meanings import Meanings
 from ood_jax.studies.games.report.scores import name_of
+from ood_jax.studies.games.trials import About
 from ood_jax.sweep import Results
 
 _MAX_SERIES, _MAX_MATRICES, _SYMBOLS, _IMAGES = 20, 6, 8, 10
@@ -37,10 +38,10 @@ def plots(results: Results, settings: list[Setting], scores: Scores) -> list[Plo
         Plot("curves", f"Accuracy, {spread}", line_panels(_curves(shown), "step", "accuracy")),
         Plot("substitution", substitution, _substitutions(finished[:_MAX_MATRICES])),
     ]
-    if results.about["data"].get("thumbnails"):
+    if thumbnails := About.of(results).thumbnails:
         name, setting = finished[0]
         caption = f"Test images behind the commonest messages of one speaker ({name})."
-        figure = _symbols(results.about["data"]["thumbnails"], setting.finished[0])
+        figure = _symbols(thumbnails, setting.finished[0])
         figures.append(Plot("symbols", caption, figure))
     return figures
 

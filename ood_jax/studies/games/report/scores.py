@@ -9,6 +9,7 @@ from ood_jax import analysis
 from ood_jax.analysis import Chosen, Scores, Setting, select, settings_of
 from ood_jax.progress import progress_bar
 from ood_jax.studies.games.data.meanings import Meanings
+from ood_jax.studies.games.trials import About
 from ood_jax.sweep import Results
 
 SPLITS = ("test", "ood", "blobs", "validation", "train")
@@ -18,13 +19,13 @@ def selected(results: Results) -> list[Setting]:
     """By encoder and swept fields, the draw that validates best, or without any, the first."""
     if not _size(results, "validation"):
         results = results.subset([trial for trial in results.trials if not trial.labels["draw"]])
-    settings = settings_of(results, ("encoder", *results.about["data"]["swept"]))
+    settings = settings_of(results, ("encoder", *About.of(results).swept))
     return [select(setting, setting.final("validation/accuracy")) for setting in settings]
 
 
 def name_of(results: Results, key: tuple[Any, ...]) -> str:
     """What plots and rankings call the setting with this key."""
-    swept = zip(results.about["data"]["swept"], key[1:], strict=False)
+    swept = zip(About.of(results).swept, key[1:], strict=False)
     return ", ".join([key[0], *(f"{field}={value}" for field, value in swept)])
 
 
@@ -46,7 +47,7 @@ def scores_of(results: Results, settings: list[Setting]) -> tuple[Scores, list[s
         for setting in settings:
             found = accuracies | setting.measure(measure)
             rows += [setting.score(metric, v, split) for (split, metric), v in found.items()]
-    scores = Scores(("encoder", *results.about["data"]["swept"], "split"), results.seeds, rows)
+    scores = Scores(("encoder", *About.of(results).swept, "split"), results.seeds, rows)
     return scores, [*dict.fromkeys(str(remark.message) for remark in remarks)]
 
 
@@ -67,7 +68,7 @@ def ceiling(results: Results, setting: Setting, split: str) -> float:
 
 
 def _size(results: Results, split: str) -> int:
-    return results.about["data"]["sizes"].get(split, 0)
+    return About.of(results).sizes.get(split, 0)
 
 
 def _measures(about: dict[str, Any], last: dict[str, np.ndarray]) -> dict[tuple[str, str], float]:

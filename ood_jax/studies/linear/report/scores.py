@@ -43,7 +43,7 @@ def scores_of(settings: dict[Cell, Setting], config: Config, seeds: list[int]) -
             rows.append(Score((*cell, ALL), "spurious_share", blank, absent="n/a"))
             continue
         for metric in ("test_error", "validation_error"):
-            errors = np.broadcast_to(setting.at(metric).T, (cell.n_envs, len(seeds)))
+            errors = setting.at(metric, (cell.n_envs,)).T
             rows += [setting.score(metric, own, f"E{env}") for env, own in enumerate(errors, 1)]
             rows.append(setting.score(metric, errors.mean(axis=0), ALL))
         rows.append(setting.score("spurious_share", setting.at("spurious_share"), ALL))

@@ -9,6 +9,7 @@ from ood_jax.analysis.scores import pivot
 from ood_jax.studies.vision.config import NFM, digit_counts
 from ood_jax.studies.vision.report.plots import plots
 from ood_jax.studies.vision.report.scores import metric_name, scores_of, selected
+from ood_jax.studies.vision.trials import About
 from ood_jax.sweep import Results
 
 _TITLES = {
@@ -108,7 +109,7 @@ def _comparisons(task: str, scores: Scores) -> pd.DataFrame:
 
 
 def _sizes(results: Results, settings: list[Setting]) -> pd.DataFrame:
-    counts, rows = results.about["data"]["parameters"], {}
+    counts, rows = About.of(results).parameters, {}
     for setting in settings:
         variant, model = setting.key
         row = rows.setdefault(model, {"model": model, "parameters": f"{counts[model]:,}"})
@@ -118,14 +119,14 @@ def _sizes(results: Results, settings: list[Setting]) -> pd.DataFrame:
 
 
 def _notes(results: Results, rules: set[str]) -> list[str]:
-    config, data = results.about["config"], results.about["data"]
-    sizes = dict.fromkeys("/".join(f"{n:,}" for n in parts) for parts in data["images"].values())
+    config, about = results.about["config"], About.of(results)
+    sizes = dict.fromkeys("/".join(f"{n:,}" for n in parts) for parts in about.images.values())
     notes = [f"Training, validation and test images: {'; '.join(sizes)}."]
     if config["draws"] > 1:
         notes.append(f"Of {config['draws']} draws, the best in validation accuracy is reported.")
     if config["task"] == "synbols":
         shifted = "But for iid, validation images are shifted too."
-        notes.append(f"Chance is {100 / data['classes']:.1f}%. {shifted}")
+        notes.append(f"Chance is {100 / about.classes:.1f}%. {shifted}")
         notes.append("All seeds share the images and the split, which data_seed changes.")
     elif config["task"] == "sort_of_clevr":
         notes.append(
@@ -133,4 +134,4 @@ def _notes(results: Results, rules: set[str]) -> list[str]:
             "last tables show whether a model recognises one."
         )
     notes += [f"The rule {name} {text}." for name, text in _RULES.items() if name in rules]
-    return [*notes, *data["notes"]]
+    return [*notes, *about.notes]

@@ -8,6 +8,7 @@ from ood_jax.analysis.pictures import attention_tables, image_rows
 from ood_jax.analysis.plots import line_panels
 from ood_jax.analysis.scores import summary_table
 from ood_jax.data.readers.images.pixels import from_base64
+from ood_jax.studies.vision.trials import About
 from ood_jax.sweep import Results
 
 _ATTENTION = "attention/"
@@ -21,14 +22,14 @@ _PANELS = {
 
 def plots(results: Results, settings: list[Setting]) -> list[Plot]:
     """Sample images, learning curves, and where each NFM attends."""
-    data = results.about["data"]
+    about = About.of(results)
     rows = {
-        part: [(from_base64(sample["png"]), sample["caption"]) for sample in samples]
-        for part, samples in data["samples"].items()
+        part: [(from_base64(sample.png), sample.caption) for sample in samples]
+        for part, samples in about.samples.items()
     }
     figures = [Plot("samples", "Images as the task draws them, with answers.", image_rows(rows))]
     title = _PANELS[results.about["config"]["task"]]
-    if len(curves := _curves(settings, data)):
+    if len(curves := _curves(settings, about)):
         curves["panel"] = curves["panel"].map(title.format)
         for part in ("test", "training"):
             figure = line_panels(curves[curves["part"] == part], "epoch", f"{part} accuracy")
@@ -41,11 +42,11 @@ def plots(results: Results, settings: list[Setting]) -> list[Plot]:
     return figures
 
 
-def _curves(settings: list[Setting], data: dict) -> pd.DataFrame:
+def _curves(settings: list[Setting], about: About) -> pd.DataFrame:
     rows = []
     for setting in settings:
         variant, model = setting.key
-        per_epoch = max(data["images"][variant][0] // data["batch_sizes"][model], 1)
+        per_epoch = max(about.images[variant][0] // about.batch_sizes[model], 1)
         by_part = {
             "test": setting.curve("correct/all") / setting.curve("asked/all"),
             "training": setting.curve("train_accuracy"),

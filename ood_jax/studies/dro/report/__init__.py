@@ -1,18 +1,29 @@
 """The dro study's tables and notes."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from ood_jax.algorithms.calibrated.cross_fitting import MIN_ROWS
 from ood_jax.algorithms.calibrated.rounds import ROUNDS, resolved_update
-from ood_jax.analysis import Report, Table, summarise
+from ood_jax.analysis import Report, Setting, Table, summarise
 from ood_jax.analysis.text import format_number, format_summary
 from ood_jax.errors import some
 from ood_jax.studies.dro.data import ALL, WORST
 from ood_jax.studies.dro.experiment import ALONE, METHODS
 from ood_jax.studies.dro.experiment.audit import MARGIN
-from ood_jax.studies.dro.outcomes import Outcomes
-from ood_jax.studies.dro.plots import plots
+from ood_jax.studies.dro.report.plots import plots
+from ood_jax.studies.dro.report.scores import (
+    csv_files,
+    excess_metric,
+    finished_runs,
+    metrics_of,
+    slices_of,
+    stops_of,
+)
+from ood_jax.studies.dro.trials import About
+from ood_jax.studies.dro.trials.calibration import rule_of
 from ood_jax.studies.shared.inspection import overview_tables
 from ood_jax.sweep import Results
 
@@ -37,22 +48,19 @@ _STOPS = {
 
 def report(results: Results) -> Report:
     """The report of a dro sweep, finished or not."""
-    outcomes = Outcomes(results)
-    tables, notes = [], outcomes.setting.notes
-    if outcomes.seeds:
-        page = _Page(outcomes)
+    about, config, runs = About.of(results), results.about["config"], finished_runs(results)
+    metrics, tables, figures, notes = {}, [], [], about.notes
+    if runs.finished:
+        metrics = metrics_of(runs, about)
+        page = _Page(runs, metrics, about, config)
         tables = [page.training(), *page.held_out(), page.stops(), *page.audit()]
-        notes = [*page.warnings(), *notes]
+        figures, notes = plots(runs, metrics, about, config), [*page.warnings(), *notes]
     return Report(
         title="Calibrated DRO",
         results=results,
-        data=outcomes.tidy_tables(),
-        tables=[
-            *tables,
-            *_small(outcomes.setting.small_groups),
-            *overview_tables(outcomes.setting.overview),
-        ],
-        plots=plots(outcomes) if outcomes.seeds else [],
+        data=csv_files(runs, metrics, about),
+        tables=[*tables, *_small(about.small_groups), *overview_tables(about.overview)],
+        plots=figures,
         notes=notes,
         headlines=len(tables),
     )
@@ -65,14 +73,17 @@ def _small(groups: dict[str, int]) -> list[Table]:
 
 
 class _Page:
-    def __init__(self, outcomes: Outcomes) -> None:
-        self._outcomes, self._setting, self._config = outcomes, outcomes.setting, outcomes.config
-        self._spec = ".4g" if self._setting.is_regression else ".3f"
-        n_groups = len(self._setting.groups)
-        excess = outcomes.metrics[outcomes.excess][:, :ALONE, :n_groups].max(axis=(0, 1))
+    def __init__(
+        self, runs: Setting, metrics: dict[str, np.ndarray], about: About, config: dict[str, Any]
+    ) -> None:
+        self._runs, self._metrics, self._about, self._config = runs, metrics, about, config
+        self._counts, self._rule = np.array(about.counts), rule_of(config["calibration"])
+        self._spec = ".4g" if self._about.is_regression else ".3f"
+        n_groups = len(self._about.groups)
+        excess = self._metrics[excess_metric(self._rule)][:, :ALONE, :n_groups].max(axis=(0, 1))
         self._shown = sorted(np.argsort(-excess, kind="stable")[:_GROUPS_SHOWN].tolist())
         self._rows = [*self._shown, n_groups, n_groups + 1]
-        seeds = len(outcomes.seeds)
+        seeds = len(runs.finished)
         self._spread = (
             f"Mean ± standard deviation over {seeds:,} seeds." if seeds > 1 else "One seed."
         )
@@ -88,14 +99,15 @@ class _Page:
         return [format_summary(s, s.n, spec=spec or self._spec) if s.n else "" for s in summaries]
 
     def _by_group(self, part: str) -> dict[str, list[str]]:
-        outcomes = self._outcomes
-        counts, metrics = outcomes.counts[int(part == "test")], outcomes.metrics
+        counts, metrics = self._counts[int(part == "test")], self._metrics
         columns = {
-            "group": [*(self._setting.groups[row] for row in self._shown), WORST, ALL],
+            "group": [*(self._about.groups[row] for row in self._shown), WORST, ALL],
             "rows": [*(f"{counts[row]:,}" for row in self._shown), "", f"{counts.sum():,}"],
             "risk alone": self._texts(metrics[f"{part}_risk"][:, ALONE]),
         }
-        shortfall = {"regret": "test_regret"} if part == "test" else {"excess": outcomes.excess}
+        shortfall = (
+            {"regret": "test_regret"} if part == "test" else {"excess": excess_metric(self._rule)}
+        )
         shown = {"risk": f"{part}_risk", **shortfall, "accuracy": f"{part}_accuracy"}
         for title, metric in shown.items():
             for method, model in METHODS.items() if metric in metrics else ():
@@ -104,26 +116,25 @@ class _Page:
 
     def training(self) -> Table:
         config, columns = self._config, self._by_group("train")
-        weights = np.pad(self._outcomes["weights"], [(0, 0), (0, 2)], constant_values=np.nan)
+        weights = np.pad(self._runs.at("weights"), [(0, 0), (0, 2)], constant_values=np.nan)
         columns["DRO weight"] = self._texts(weights, ".3f")
-        rule = self._outcomes.rule
-        target = _TARGETS[rule]
+        target = _TARGETS[self._rule]
         if config["size_adjustment"]:
             target += f", plus {config['size_adjustment']:g} / sqrt(rows)"
-        if rule in ("none", None):
+        if self._rule in ("none", None):
             target += ". Excess is the risk above that alone"
         caption = (
-            f"A risk is the mean {self._setting.loss} loss plus {config['l2']:g} times the squared "
+            f"A risk is the mean {self._about.loss} loss plus {config['l2']:g} times the squared "
             "parameters. Alone is the best for a model of that group only. DRO minimises the "
             f"worst {target}. Each column has its own worst group. {self._spread}"
         )
         return Table("Training rows", caption, pd.DataFrame(columns))
 
     def held_out(self) -> list[Table]:
-        if not self._outcomes.has_test:
+        if not self._counts[1].any():
             return []
         caption = "The same models. A risk here is the mean loss, with no penalty. "
-        if "test_regret" in self._outcomes.metrics:
+        if "test_regret" in self._metrics:
             caption += (
                 "Regret is the risk above the best of three for that group: ERM, its own model, "
                 "and the mean of their outputs. "
@@ -132,14 +143,14 @@ class _Page:
         return [Table("Held-out rows", caption, pd.DataFrame(self._by_group("test")))]
 
     def stops(self) -> Table:
-        stops = self._outcomes.stops()[:_GROUPS_SHOWN]
+        stops = stops_of(self._runs)[:_GROUPS_SHOWN]
         cells = pd.DataFrame({"seed": stops["seed"], "ended by": stops["stop"].map(_STOPS)})
         cells["rounds"] = stops["rounds"].map("{:,}".format)
         cells["gap"] = stops["gap"].map("{:.2g}".format)
         caption = "The gap estimates how far DRO's worst calibrated risk is above the optimum."
-        if self._setting.is_convex and self._config["l2"] > 0:
+        if self._about.is_convex and self._config["l2"] > 0:
             caption = "DRO's worst calibrated risk is at most the gap above the optimum."
-        if self._setting.is_regression:
+        if self._about.is_regression:
             caption += " The tolerances are shares of ERM's training risk over all rows."
         if "erm_certificate" in stops:
             caption += (
@@ -154,15 +165,16 @@ class _Page:
         return Table("How the rounds ended", caption, cells)
 
     def audit(self) -> list[Table]:
-        if not self._setting.conditions:
+        if not self._about.conditions:
             return []
-        slices = self._outcomes.slices[0]
+        first = self._runs.finished[0]
+        slices = slices_of(first, self._about)
         confirmed = sum(one.confirmed for one in slices)
         peers = " that the model is as sure of" * (self._config["audit"] == "surprise")
-        has_bounds = self._outcomes.recorded("audit_peer_errors")
+        has_bounds = self._runs.records("audit_peer_errors")
         bounds = "With 95% confidence, every difference is at least its bound. " * has_bounds
         caption = (
-            f"Slices found in half of seed {self._outcomes.seeds[0]}'s held-out rows, and measured "
+            f"Slices found in half of seed {first.record.seed}'s held-out rows, and measured "
             f"on the other half under the DRO model. Peers are rows of the same groups{peers}. "
             f"{bounds}A slice is confirmed if its loss is surely over "
             f"{MARGIN:g} times its peers', under the groups' own models too. Consider making a "
@@ -188,58 +200,59 @@ class _Page:
         return [Table(title, caption, cells if has_bounds else cells.drop(columns="bound"))]
 
     def warnings(self) -> list[str]:
-        outcomes, setting, config = self._outcomes, self._setting, self._config
-        (train, test), notes = outcomes.counts, []
+        runs, about, config = self._runs, self._about, self._config
+        seeds, has_test = len(runs.finished), self._counts[1].any()
+        (train, test), notes = self._counts, []
 
         def warn(is_chosen: np.ndarray, text: str) -> None:
-            if names := [setting.groups[index] for index in np.flatnonzero(is_chosen)]:
+            if names := [about.groups[index] for index in np.flatnonzero(is_chosen)]:
                 notes.append(f"{text}: {some(names, _NAMES_SHOWN)}.")
 
-        if capped := np.count_nonzero(outcomes.stops()["stop"] == "rounds"):
-            update = resolved_update(config["update"], setting.loss)
+        if capped := np.count_nonzero(runs.at("stop") == ROUNDS):
+            update = resolved_update(config["update"], about.loss)
             other = ", or use update=exponentiated" * (update != "exponentiated")
             notes.append(
-                f"Not converged: the cap ended the rounds on {capped:,} of {len(outcomes.seeds):,} "
-                f"seeds, with a gap of up to {outcomes['gap'].max():.2g}. Raise steps{other}."
+                f"Not converged: the cap ended the rounds on {capped:,} of {seeds:,} "
+                f"seeds, with a gap of up to {runs.at('gap').max():.2g}. Raise steps{other}."
             )
-        if outcomes.has_test and len(train) > 1:
-            erm, dro = outcomes.metrics["test_risk"][:, :ALONE, len(train)].mean(axis=0)
+        if has_test and len(train) > 1:
+            erm, dro = self._metrics["test_risk"][:, :ALONE, len(train)].mean(axis=0)
             if dro > erm and format(dro, self._spec) != format(erm, self._spec):
                 notes.append(
                     f"On held-out rows DRO's worst risk is above ERM's: {dro:{self._spec}} against "
                     f"{erm:{self._spec}}."
                 )
-        ended_at_once = (outcomes["rounds"] == 1) & (outcomes["stop"] != ROUNDS)
+        ended_at_once = (runs.at("rounds") == 1) & (runs.at("stop") != ROUNDS)
         if len(train) == 1:
             notes.append("There is one group, so DRO is ERM.")
-        elif outcomes.rule == "cross_fitted" and (same := np.sum(ended_at_once)):
+        elif self._rule == "cross_fitted" and (same := np.sum(ended_at_once)):
             notes.append(
-                f"DRO is ERM on {same:,} of {len(outcomes.seeds):,} seeds, where no group clearly "
+                f"DRO is ERM on {same:,} of {seeds:,} seeds, where no group clearly "
                 "gains by a model of its own."
             )
-        if outcomes.has_test:
+        if has_test:
             warn(
                 test < _ENOUGH_HELD_OUT,
                 f"Too small to judge, with under {_ENOUGH_HELD_OUT} held-out rows",
             )
         else:
             notes.append("No row is held out, so nothing here says how the models do on new rows.")
-        if outcomes.rule == "cross_fitted":
+        if self._rule == "cross_fitted":
             warn(train < MIN_ROWS, f"Held to ERM's risk, with under {MIN_ROWS} training rows")
-        elif outcomes.rule == "alone":
+        elif self._rule == "alone":
             warn(
-                train < max(5 * setting.features, 30),
-                f"Too small for calibration=alone on {setting.features:,} features, as their own "
+                train < max(5 * about.features, 30),
+                f"Too small for calibration=alone on {about.features:,} features, as their own "
                 "models fit noise, which inflates their excess and weight",
             )
         warn(
-            np.isin(range(len(train)), setting.one_class),
+            np.isin(range(len(train)), about.one_class),
             "One class only, so a constant answer fits",
         )
-        if not setting.is_convex:
+        if not about.is_convex:
             notes.append("A network's fits are local, so an excess risk can be negative.")
-            if not outcomes.recorded("erm_extra_passes"):
+            if not runs.records("erm_extra_passes"):
                 notes.append("In these runs DRO had more passes than ERM, which may be its gain.")
-        elif outcomes["gradient_left"].max() > _UNSETTLED_GRADIENT and setting.loss != "hinge":
+        elif runs.at("gradient_left").max() > _UNSETTLED_GRADIENT and about.loss != "hinge":
             notes.append("ERM or a group's own fit stopped short of its minimum. Raise l2.")
         return notes

@@ -11,27 +11,27 @@ from ood_jax.studies.domains.trials import About
 _NAMES_SHOWN = 10
 
 
-def small_notes(setting: About) -> list[str]:
+def small_notes(about: About) -> list[str]:
     """On small groups. The data's own notes tell of small environments."""
-    if not (small := setting.small_names):
+    if not (small := about.small_names):
         return []
     names = [f"{env}: {group} ({count_rows(rows)})" for (env, group), rows in small.items()]
     note = (
-        f"Too small to measure, with under {setting.min_rows:,} rows (min_rows): the "
+        f"Too small to measure, with under {about.min_rows:,} rows (min_rows): the "
         f"group{'s' * (len(names) > 1)} {some(names, _NAMES_SHOWN)}. Such rows train, and count in "
         "their environment's score, but in no worst, balanced or train-weighted figure."
     )
-    if whole := [setting.environments[e] for e in np.flatnonzero(setting.is_small.all(axis=1))]:
+    if whole := [about.environments[e] for e in np.flatnonzero(about.is_small.all(axis=1))]:
         note += f" An environment with no larger group counts as one group: {some(whole)}."
     return [note]
 
 
-def small_tables(setting: About) -> list[Table]:
+def small_tables(about: About) -> list[Table]:
     """Every environment and group that is under the floor, if any is."""
     rows = [
-        *((env, "", size, "left out") for env, size in setting.small_environments.items()),
-        *((*key, size, "in its environment only") for key, size in setting.small_names.items()),
+        *((env, "", size, "left out") for env, size in about.small_environments.items()),
+        *((*key, size, "in its environment only") for key, size in about.small_names.items()),
     ]
     cells = pd.DataFrame(rows, columns=["environment", "group", "rows", "counted"])
-    caption = f"These have under {setting.min_rows:,} rows in the data, which min_rows sets."
+    caption = f"These have under {about.min_rows:,} rows in the data, which min_rows sets."
     return [Table("Too small to measure", caption, cells.astype(str))] if rows else []

@@ -1,0 +1,97 @@
+"""The domains study's report and its notes. Each selection rule has a `Page` of it."""
+
+import collections
+
+import pandas as pd
+
+from ood_jax.analysis import Report, Table
+from ood_jax.data.splits import TEST
+from ood_jax.studies.domains.config.methods import ALGORITHMS
+from ood_jax.studies.domains.experiment import OVERFLOW
+from ood_jax.studies.domains.report.page import Page
+from ood_jax.studies.domains.report.scores import csv_files, figures_of
+from ood_jax.studies.domains.report.selection import Selected, selected
+from ood_jax.studies.domains.report.small import small_notes, small_tables
+from ood_jax.studies.domains.trials import About
+from ood_jax.studies.shared.inspection import overview_tables
+from ood_jax.sweep import Results
+
+
+def report(results: Results) -> Report:
+    """The report of a domains sweep, finished or not."""
+    about, config = About.of(results), results.about["config"]
+    chosen = selected(results, about)
+    figures = figures_of(chosen, about, results.seeds)
+    pages = [Page(rule, chosen, figures, about, config) for rule in config["selection"]]
+    headlines = [table for page in pages for table in page.headlines()]
+    is_early = any(seeds.any() for seeds in figures.in_warm_up.values())
+    marks = is_early or config.get("allow_warm_up", False)
+    return Report(
+        title="Domain generalisation",
+        results=results,
+        data=csv_files(chosen, figures, about, marks),
+        tables=[
+            *headlines,
+            *(table for page in pages for table in page.details()),
+            *small_tables(about),
+            *_schedules(about),
+            *overview_tables(about.overview),
+        ],
+        plots=[plot for page in pages for plot in page.plots()],
+        notes=[
+            _samplers(about),
+            *about.notes,
+            *small_notes(about),
+            *_warm_ups(about, marks),
+            *_overflows(chosen),
+        ],
+        headlines=len(headlines),
+    )
+
+
+def _schedules(about: About) -> list[Table]:
+    rows = [
+        (algorithm, field, ", ".join(map(str, steps)))
+        for algorithm, fields in (about.schedules or {}).items()
+        for field, steps in fields.items()
+    ]
+    caption = "The updates that pass before each part of a method comes on, in each draw from 0."
+    cells = pd.DataFrame(rows, columns=["algorithm", "field", "steps, by draw"])
+    return [Table("Schedules", caption, cells)] if rows else []
+
+
+def _warm_ups(about: About, marks: bool) -> list[str]:
+    notes = []
+    if marks:
+        notes.append(
+            "As in DomainBed, a checkpoint from before a method is fully on may be chosen. A cell "
+            "says how many of its seeds have one that is in warm-up."
+        )
+    if about.schedules is None and (own := [a for a in about.samplers if a not in ALGORITHMS]):
+        notes.append(
+            f"The workdir does not hold the schedule of {', '.join(own)}, so a checkpoint from "
+            "before it is fully on may be chosen and not marked. Launch the study again."
+        )
+    return notes
+
+
+def _overflows(chosen: dict[tuple[str, str], list[Selected]]) -> list[str]:
+    names = dict.fromkeys(
+        algorithm
+        for (algorithm, _), tests in chosen.items()
+        for one in tests
+        if one.setting.finished and (one.setting.at("total")[:, TEST] == OVERFLOW).any()
+    )
+    text = (
+        f"The test error of {', '.join(names)} overflows float32, so its figure is a lower bound."
+    )
+    return [text] if names else []
+
+
+def _samplers(about: About) -> str:
+    users = collections.defaultdict(list)
+    for algorithm, sampler in about.samplers.items():
+        users[sampler].append(algorithm)
+    usual, *others = sorted(users, key=lambda sampler: -len(users[sampler]))
+    exceptions = "".join(f"; {sampler} for {', '.join(users[sampler])}" for sampler in others)
+    return f"Sampler: {usual}{exceptions}."

@@ -1,0 +1,150 @@
+"""The tables and plots of one selection rule."""
+
+from typing import Any
+
+import pandas as pd
+
+from ood_jax.analysis import Plot, Table
+from ood_jax.analysis.plots import bar_panels, line_panels
+from ood_jax.analysis.scores import summary_table
+from ood_jax.data.splits import TEST
+from ood_jax.studies.domains.config import RULES
+from ood_jax.studies.domains.report.scores import OFFICIAL_ACCURACY, Figures, is_in_warm_up
+from ood_jax.studies.domains.report.selection import Part, Selected
+from ood_jax.studies.domains.trials import About
+
+_MAX_GROUP_COLUMNS = 40
+
+
+class Page:
+    """What there is to show of one rule."""
+
+    def __init__(
+        self,
+        rule: str,
+        selected: dict[tuple[str, str], list[Selected]],
+        figures: Figures,
+        about: About,
+        config: dict[str, Any],
+    ) -> None:
+        self._rule, self._about, self._config = rule, about, config
+        self._selected = {algorithm: selected[algorithm, rule] for algorithm in about.samplers}
+        self._scores = figures.scores.where(selection=rule)
+        self._groups = figures.groups.where(selection=rule)
+        self._unit = "mean squared error" if about.is_regression else "accuracy"
+        self._spec = ".4g" if about.is_regression else ".3f"
+        # With one test environment, `all` would repeat it.
+        self._envs = list(about.tested) if len(about.tested) > 2 else list(about.tested)[:1]
+        self._main = self._scores.where(metric=f"test_{about.unit}", test_env=self._envs)
+
+    def headlines(self) -> list[Table]:
+        """A WILDS set's own metric with the averages that go beside it, and then the main table."""
+        config, about, tables = self._config, self._about, []
+        if about.official:
+            headings = {
+                OFFICIAL_ACCURACY: about.official,
+                "test_pooled_accuracy": "average accuracy",
+            }
+            if about.name == "waterbirds":
+                headings["test_train_weighted_accuracy"] = "average, weighted as in training"
+            caption = f"On the test split. Selected: {RULES[self._rule]}."
+            tables.append(self._table(f"WILDS {about.name}", caption, self._overall(headings)))
+        held = "held-out environments" if about.tests[0].held_out else "the data's own test rows"
+        if about.tests[0].held_out and len(self._envs) > 1:
+            held += ", held out in turn" if len(about.tests) > 1 else ", held out together"
+        if "all" in self._envs:
+            held += "; all is their mean"
+        seeds = "One seed"
+        if config["seeds"] > 1:
+            seeds = f"Mean ± standard deviation over {config['seeds']:,} seeds"
+        draws = f"{config['draws']:,} draws" if config["draws"] > 1 else "1 draw"
+        caption = (
+            f"On {held}. {seeds}; {about.rows:,} rows, {config['steps']:,} steps, {draws}. "
+            f"Selected: {RULES[self._rule]}."
+        )
+        cells = self._main.pivot(["algorithm"], "test_env", spec=self._spec)
+        return [*tables, self._table(f"Test {self._unit}", caption, cells)]
+
+    def details(self) -> list[Table]:
+        """The summaries over groups, and each group's score."""
+        kinds = ["test_worst_group", "test_balanced", "test_train_weighted", "test_pooled"]
+        headings = {
+            f"{kind}_{self._about.unit}": kind.removeprefix("test_").replace("_", " ")
+            for kind in (*kinds, "validation", "train")
+        }
+        caption = (
+            "Over the groups of all test environments: the worst, their mean, their mean weighted "
+            "by training size, and the mean over rows. Then the training environments' validation "
+            "rows, and up to 1,000 training rows of each."
+        )
+        summaries = self._table(f"Summaries of {self._unit}", caption, self._overall(headings))
+        return [summaries, *self._by_group()]
+
+    def _table(self, title: str, caption: str, cells: pd.DataFrame) -> Table:
+        return Table(f"{title}, by {self._rule} selection", caption, cells)
+
+    def _overall(self, headings: dict[str, str]) -> pd.DataFrame:
+        overall = self._scores.where(test_env="all")
+        return overall.pivot(["algorithm"], "metric", headings, spec=self._spec)
+
+    def _by_group(self) -> list[Table]:
+        sizes, texts = {}, {}
+        for score in self._groups.rows:
+            algorithm, _, env, group, rows = score.key
+            if rows:
+                sizes[env, group] = f"{rows:,.4g}" if rows < 1000 else f"{rows:,.0f}"
+                texts[algorithm, env, group] = score.text(self._config["seeds"], self._spec)
+        if len(self._about.groups) < 2 or not sizes:
+            return []
+        shown = list(sizes)[:_MAX_GROUP_COLUMNS]
+        cells = [["(test rows)", *(sizes[key] for key in shown)]]
+        cells += [[a, *(texts.get((a, *key), "n/a") for key in shown)] for a in self._selected]
+        caption = "By environment and group. A group without test rows is left out."
+        if len(shown) < len(sizes):
+            caption += f" The first {len(shown)} of {len(sizes):,}; groups.csv has all."
+        small = self._about.small_names
+        names = [f"{e}: {g} (too small)" if (e, g) in small else f"{e}: {g}" for e, g in shown]
+        frame = pd.DataFrame(cells, columns=["algorithm", *names])
+        return [self._table(f"Test {self._unit} of each group", caption, frame)]
+
+    def plots(self) -> list[Plot]:
+        """The scores by test environment, and the chosen runs' curves."""
+        if not any(one.setting.finished for tests in self._selected.values() for one in tests):
+            return []
+        bars = [
+            (env, row.key[0], 0, row.values)
+            for env in self._envs
+            for row in self._main.where(test_env=env).rows
+            if row.absent != "n/a"
+        ]
+        label = f"test {self._unit}\n({self._rule} selection)"
+        spread = "Mean and standard deviation over seeds."
+        caption = f"By test environment, with {self._rule} selection. {spread}"
+        figure = bar_panels(self._frame(bars), label)
+        for axes in figure.axes if not self._about.is_regression else []:
+            axes.set_xlim(0, 1)
+        plots = [Plot(f"test-{self._rule}", caption, figure)]
+        if 0 < self._config["eval_every"] < self._config["steps"]:
+            caption = f"The draws that {self._rule} selection chose, during training. {spread}"
+            figure = line_panels(self._frame(self._curves()), "step", label)
+            plots.append(Plot(f"curves-{self._rule}", caption, figure))
+        return plots
+
+    def _curves(self) -> list[tuple[Any, ...]]:
+        points = []
+        for algorithm, tests in self._selected.items():
+            for test, setting, _ in (one for one in tests if one.setting.finished):
+                totals, rows = (setting.curve(name)[:, :, TEST] for name in ("total", "rows"))
+                for env in test.tested:
+                    curves = Part(totals[:, :, [env]], rows[:, :, [env]]).mean()
+                    points += [(env, algorithm, *point) for point in setting.by_step(curves)]
+        points.sort(key=lambda point: point[0])
+        return [(self._about.environments[env], *point) for env, *point in points]
+
+    def _frame(self, points: list[tuple[Any, ...]]) -> pd.DataFrame:
+        frame, names = summary_table(["panel", "series", "x"], points), {}
+        for name, tests in self._selected.items():
+            is_early = any(is_in_warm_up(run) for one in tests for run in one.setting.finished)
+            names[name] = f"{name} [some in warm-up]" if is_early else name
+        series = pd.Categorical(frame["series"], list(names)).rename_categories(names)
+        return frame.assign(series=series)
