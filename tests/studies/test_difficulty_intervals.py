@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ood_jax.studies.difficulty.outcomes import gap_intervals
+from ood_jax.studies.difficulty.report.scores import gap_intervals
 
 PARTITION = 0.02
 

@@ -10,8 +10,8 @@ from matplotlib.text import Text
 
 from ood_jax.analysis import group_metrics
 from ood_jax.studies.domains.config import RULES
-from ood_jax.studies.domains.outcomes import select
 from ood_jax.studies.domains.report import report
+from ood_jax.studies.domains.report.selection import selected
 from ood_jax.studies.domains.trials import About
 from ood_jax.sweep import Record, Results
 from ood_jax.sweep.records import PlannedTrial
@@ -45,8 +45,8 @@ def made_up(seed, is_regression, warm_up=0, on_after=0, **config):
 
 def chosen(results):
     return {
-        rule: [(choice.trial.labels["draw"], choice.checkpoint) for choice in outcome.choices]
-        for (_, rule), outcome in select(results, About.of(results)).items()
+        rule: [(run.labels["draw"], STEPS.index(run.step)) for run in test.setting.finished]
+        for (_, rule), (test,) in selected(results, About.of(results)).items()
     }
 
 

@@ -13,10 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from ood_jax.analysis import Score, Scores
 from ood_jax.errors import InputError
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import rank
-from ood_jax.studies.shared.common import seed_table
 
 MEANS = [[85.5, 77.5], [80.5, 70.5]]
 
@@ -278,8 +278,10 @@ def test_a_dro_workdir_without_seeds_gives_its_summary():
 
 
 def test_marks_in_seeds_are_no_tasks_and_warm_up_is_noted():
-    cells = [("d", "a", name, "", "test_accuracy", [0.5, 0.6]) for name in ("erm", "irm")]
-    frame = seed_table([0, 1], cells).assign(in_warm_up=[0, 0, 0, 1])
+    rows = [Score((name,), "test_accuracy", np.array([0.5, 0.6])) for name in ("erm", "irm")]
+    scores = Scores(("algorithm",), [0, 1], rows)
+    frame = scores.for_ranking(["test_accuracy"], lambda name: ("d", "a", name, ""))
+    frame["in_warm_up"] = [0, 0, 0, 1]
     frame.insert(0, "stale_runs", 4)
     found = read(frame.to_csv(index=False), "seeds.csv")
     assert found["tasks"] == ["a"]

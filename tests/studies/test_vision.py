@@ -12,7 +12,6 @@ from ood_jax.launch import main as launcher
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import vision
 from ood_jax.studies.vision.experiment import inputs
-from ood_jax.studies.vision.outcomes import Outcomes
 from ood_jax.sweep import run
 
 
@@ -120,7 +119,8 @@ def test_the_mean_of_twelve_variants_and_a_draw_chosen_without_test_accuracy():
     for records in {}, {first: results.records[first]}:
         partial = dataclasses.replace(results, records=records)
         assert "missing" in vision.STUDY.report(partial).to_markdown()
-        assert np.isnan(Outcomes(partial).scores["all", "linear", "test_accuracy"]).all()
+        summary = vision.STUDY.report(partial).data["summary"]
+        assert summary.query("variant == 'all' and metric == 'test_accuracy'")["n"].tolist() == [0]
     lost = results.records[first]._replace(status="diverged")
     table = vision.STUDY.report(dataclasses.replace(results, records={first: lost})).tables[0].cells
     assert table["all"][0] == table["red_square"][0] == "1 run diverged"
