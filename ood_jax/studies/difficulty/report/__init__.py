@@ -42,7 +42,8 @@ def report(results: Results) -> Report:
     measures: dict[str, tuple[str, Sequence[int]]] = {"": ("accuracy", [])}
     if config["metric"] == "official" and official and official.groups:
         measures = {"": (official.metric, official.groups), "_by_accuracy": measures[""]}
-    headlines, details, plots, notes, files = [], [], [], [], collections.defaultdict(list)
+    headlines, details, plots, files = [], [], [], collections.defaultdict(list)
+    notes: list[str] = []
     for suffix, (name, groups) in measures.items():
         probes = probes_of(results, groups)
         rows = [score for item in probes.items() for score in task_scores(*item)]

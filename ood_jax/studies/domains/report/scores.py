@@ -1,6 +1,6 @@
 """Each method's scores under each selection rule, and the CSV files of them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,7 @@ class Figures(NamedTuple):
 
     scores: Scores
     groups: Scores
-    in_warm_up: dict[tuple[str, ...], np.ndarray]
+    in_warm_up: dict[tuple[Any, ...], np.ndarray]
 
 
 class _Tested(NamedTuple):
@@ -51,7 +51,8 @@ def figures_of(
     selected: dict[tuple[str, str], list[Selected]], about: About, seeds: list[int]
 ) -> Figures:
     """Scores the chosen runs. Over several environments, a seed counts if it has them all."""
-    scores, groups, in_warm_up = [], [], {}
+    scores, groups = [], []
+    in_warm_up: dict[tuple[Any, ...], np.ndarray] = {}
     for method, tests in selected.items():
         parts = zip(*(_tested(one, about) for one in tests), strict=True)
         everywhere = [np.concatenate(arrays, axis=1) for arrays in parts]

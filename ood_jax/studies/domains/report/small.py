@@ -21,7 +21,9 @@ def small_notes(about: About) -> list[str]:
         f"group{'s' * (len(names) > 1)} {some(names, _NAMES_SHOWN)}. Such rows train, and count in "
         "their environment's score, but in no worst, balanced or train-weighted figure."
     )
-    if whole := [about.environments[e] for e in np.flatnonzero(about.is_small.all(axis=1))]:
+    if whole := [
+        about.environments[e] for e in np.flatnonzero(about.is_small.all(axis=1)).tolist()
+    ]:
         note += f" An environment with no larger group counts as one group: {some(whole)}."
     return [note]
 

@@ -205,7 +205,7 @@ class _Page:
         (train, test), notes = self._counts, []
 
         def warn(is_chosen: np.ndarray, text: str) -> None:
-            if names := [about.groups[index] for index in np.flatnonzero(is_chosen)]:
+            if names := [about.groups[index] for index in np.flatnonzero(is_chosen).tolist()]:
                 notes.append(f"{text}: {some(names, _NAMES_SHOWN)}.")
 
         if capped := np.count_nonzero(runs.at("stop") == ROUNDS):

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import numpy as np
 import pandas as pd
 
 from ood_jax.analysis import Report, Scores, Setting, Table
@@ -84,7 +85,7 @@ def _texts(scores: Scores, rules: Scores, metric: str) -> pd.DataFrame:
     everyone = dataclasses.replace(scores, rows=[*scores.rows, *named])
     own = {row.key: row for row in everyone.where(metric=metric).rows}
     rows = [
-        own.get(row.key, row._replace(values=row.values * float("nan")))
+        own.get(row.key, row._replace(values=np.full(len(scores.seeds), np.nan)))
         for row in everyone.where(metric="test_accuracy").rows
     ]
     return dataclasses.replace(scores, rows=rows).texts(".1f", 100)
@@ -109,7 +110,8 @@ def _comparisons(task: str, scores: Scores) -> pd.DataFrame:
 
 
 def _sizes(results: Results, settings: list[Setting]) -> pd.DataFrame:
-    counts, rows = About.of(results).parameters, {}
+    counts = About.of(results).parameters
+    rows: dict[str, dict[str, object]] = {}
     for setting in settings:
         variant, model = setting.key
         row = rows.setdefault(model, {"model": model, "parameters": f"{counts[model]:,}"})

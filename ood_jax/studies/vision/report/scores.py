@@ -63,7 +63,7 @@ def _with_averages(scores: Scores) -> Scores:
             parts.setdefault((row.key[1], row.metric), []).append(row)
         for (who, metric), rows in parts.items():
             if len(rows) == len(OBJECTS):
-                mean = np.mean([row.values for row in rows], axis=0)
+                mean = np.array([row.values for row in rows]).mean(axis=0)
                 diverged = sum(row.diverged for row in rows)
                 absent = "n/a" if all(row.absent for row in rows) else None
                 averages.append(Score(("all" + suffix, who), metric, mean, diverged, absent))
