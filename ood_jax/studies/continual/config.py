@@ -5,16 +5,17 @@ from typing import Any
 
 from ood_jax.data.floor import MIN_ROWS
 from ood_jax.data.tasks.streams import PERMUTATIONS, SCENARIOS
-from ood_jax.errors import InputError, choose, require_number
+from ood_jax.errors import InputError, require_number
 from ood_jax.ops.neurons import FEATURES
 from ood_jax.studies.continual.experiment import AUGMENTATIONS
 from ood_jax.studies.shared.config import (
     SweepConfig,
     distinct_names,
-    listed,
     option,
     require_counts,
     settle,
+    settle_choices,
+    settle_lists,
 )
 from ood_jax.studies.shared.sources import WHITE_LEVEL_HELP, TableFields, as_source
 
@@ -25,17 +26,14 @@ LEARNERS = (
 )
 """The learners that `Config.learners` can name."""
 SWEPT = ("tasks", "samples_per_task", "epochs")
-ORDERS = ("ordered", "shuffled")
 _CHOICES = {
     "scenario": SCENARIOS,
-    "order": ORDERS,
+    "order": ("ordered", "shuffled"),
     "permute": PERMUTATIONS,
     "augment": AUGMENTATIONS,
     "learners": LEARNERS,
     "features": FEATURES,
 }
-_LISTS = (*SWEPT, "learners", "features", "q", "b", "epsilon")
-_OPTIONAL = ("tasks", "samples_per_task")
 # The least and the most of each whole number.
 _COUNTS = {
     "tasks": (1, 1000),
@@ -115,28 +113,12 @@ class Config(TableFields, SweepConfig):
     buffer: int = option(500, "The samples that replay keeps.")
 
     def __post_init__(self) -> None:
-        settled: dict[str, Any] = {
-            name: listed(name, getattr(self, name), minimum=int(name not in _OPTIONAL))
-            for name in _LISTS
-        }
-        for name, choices in _CHOICES.items():
-            given = listed(name, settled.get(name, getattr(self, name)))
-            chosen = [choose(one, choices, name.removesuffix("s")) for one in given]
-            settled[name] = chosen if name in _LISTS else chosen[0]
-        settled |= {name: tuple(dict.fromkeys(settled[name])) for name in _LISTS}
-        settled["data"] = as_source(
-            self.data, "classification", needs_env=False, white_level=self.white_level
-        )
-        settle(self, **settled, **distinct_names(self, "env", "ignore", "task_order"))
-        self._check_numbers()
-
-    @property
-    def neurons(self) -> int:
-        """How many settings each GLS learner has to choose from."""
-        has_gls = any(name.startswith("gls") for name in self.learners)
-        return len(self.q) * len(self.b) * len(self.epsilon) if has_gls else 0
-
-    def _check_numbers(self) -> None:
+        settle_lists(self)
+        settle_choices(self, _CHOICES)
+        for name in (*SWEPT, "q", "b", "epsilon"):
+            settle(self, **{name: tuple(dict.fromkeys(getattr(self, name)))})
+        data = as_source(self.data, "classification", needs_env=False, white_level=self.white_level)
+        settle(self, data=data, **distinct_names(self, "env", "ignore", "task_order"))
         require_counts(self, _COUNTS)
         if self.neurons > _MAX_NEURONS:
             raise InputError(f"q, b and epsilon make over {_MAX_NEURONS:,} settings.")
@@ -146,3 +128,9 @@ class Config(TableFields, SweepConfig):
             require_number("shrinkage", self.shrinkage, above=0, at_most=1)
         if self.augment != "none" and max(self.epochs) <= 1:
             raise InputError("augment maps the images from the second epoch on. Set epochs too.")
+
+    @property
+    def neurons(self) -> int:
+        """How many settings each GLS learner has to choose from."""
+        has_gls = any(name.startswith("gls") for name in self.learners)
+        return len(self.q) * len(self.b) * len(self.epsilon) if has_gls else 0

@@ -11,6 +11,7 @@ from ood_jax import ops
 from ood_jax.algorithms import Samples, StreamLearner
 from ood_jax.algorithms.continual.learner import best
 from ood_jax.data import Labelled, Stream
+from ood_jax.studies.shared.blocks import as_blocks, map_blocks
 from ood_jax.sweep import Experiment, repeat
 from ood_jax.sweep.experiment import Metrics, Step
 
@@ -134,7 +135,7 @@ class ContinualExperiment(Experiment):
             rows, tasks = rows[order], tasks[order]
         size = min(_ORDER_FREE_ROWS if self.learner.is_order_free else self.batch_size, len(rows))
         batches = ((rows >= 0).sum() + size - 1) // size
-        rows, tasks = (_blocks(part, size) for part in (rows, tasks))
+        rows, tasks = as_blocks(rows, size, fill=-1), as_blocks(tasks, size, fill=-1)
 
         def update(key: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
             old, at = carry
@@ -153,17 +154,15 @@ class ContinualExperiment(Experiment):
         """
         (labelled, stream), scorer = data, self.learner.scorer(state)
 
-        def block(given: tuple[Array, Array]) -> tuple[Array, Array]:
-            x, y = stream.samples(labelled, *given)
+        def block(places: Array) -> tuple[Array, Array]:
+            x, y = stream.samples(labelled, rows[places], tasks[places])
             scores = scorer(x)
             if stream.heads is not None:
-                scores = jnp.where(stream.heads == given[1][:, None], scores, -jnp.inf)
+                scores = jnp.where(stream.heads == tasks[places, None], scores, -jnp.inf)
             losses = jax.nn.logsumexp(scores, axis=1) - scores[jnp.arange(len(y)), y]
             return jnp.where(jnp.isnan(scores).any(axis=1), jnp.nan, best(scores) == y), losses
 
-        size = min(_EVALUATED_ROWS, len(rows))
-        is_right, losses = lax.map(block, (_blocks(rows, size), _blocks(tasks, size)))
-        return is_right.ravel()[: len(rows)], losses.ravel()[: len(rows)]
+        return map_blocks(block, jnp.arange(len(rows)), _EVALUATED_ROWS)
 
 
 def _labels(data: Data, rows: Array) -> Array:
@@ -173,7 +172,3 @@ def _labels(data: Data, rows: Array) -> Array:
 def _mean_recall(correct: Array, asked: Array) -> Array:
     """Over the labels that have rows, on the last axis."""
     return (correct / jnp.maximum(asked, 1)).sum(axis=-1) / jnp.maximum((asked > 0).sum(axis=-1), 1)
-
-
-def _blocks(values: Array, size: int) -> Array:
-    return jnp.pad(values, (0, -len(values) % size), constant_values=-1).reshape(-1, size)

@@ -20,6 +20,7 @@ from ood_jax.sweep import Results, SharedData, Trial
 from ood_jax.sweep.trials import require_run_count
 
 _USUAL_TASKS, _THESIS_SAMPLES, _MAX_LDA_INPUTS = 5, 96, 30_000
+_KINDS = {"gls": "binary", "gls_block": "binary", "gls_tent": "tent"}  # Of each one's neuron.
 # The side of a threshold that is a feature. The thesis's neuron marks grey levels 0 to 4 alike.
 _PLAIN = {"nearest_mean": (0.0, 0.0), "threshold": (1.0, 0.5), "background": (-1.0, 4.5 / 255)}
 
@@ -60,12 +61,12 @@ def plan(config: Config) -> Plan:
     learners = (*config.learners, *added)
     counts = (len(getattr(config, name)) or 1 for name in SWEPT)
     require_run_count(math.prod(counts) * len(learners) * (config.neurons or 1), config.seeds)
-    kinds = {name: _kind(name) for name in config.learners if name.startswith("gls")}
-    neurons = {kind: _neurons(config, kind) for kind in kinds.values()}
+    kinds = dict.fromkeys(_KINDS[name] for name in config.learners if name in _KINDS)
+    neurons = {kind: _neurons(config, kind) for kind in kinds}
     data, names, notes, overview = load(config)
     _check(config, data, neurons)
-    is_example = config.data is None and not config.made_up_digits
-    sizes = config.samples_per_task or [_THESIS_SAMPLES * is_example]
+    is_mnist = config.data is None and not config.made_up_digits
+    sizes = config.samples_per_task or [_THESIS_SAMPLES if is_mnist else 0]
     made = []
     for tasks, samples in itertools.product(config.tasks or [_usual_tasks(config, data)], sizes):
         streamer = Streamer.of(
@@ -79,13 +80,8 @@ def plan(config: Config) -> Plan:
         )
         source = SharedData(data, streamer)
         for epochs, name in itertools.product(config.epochs, learners):
-            labels = {
-                "learner": name,
-                "tasks": tasks,
-                "samples_per_task": samples,
-                "epochs": epochs,
-            }
-            for setting, neuron in neurons[kinds[name]] if name in kinds else [({}, None)]:
+            labels = {"learner": name, **dict(zip(SWEPT, (tasks, samples, epochs), strict=True))}
+            for setting, neuron in neurons[_KINDS[name]] if name in _KINDS else [({}, None)]:
                 experiment = _experiment(config, name, neuron, streamer, epochs)
                 made.append(Trial(experiment, source, labels | setting))
     about = About(
@@ -120,10 +116,6 @@ def _dealt(streamer: Streamer, data: Labelled, names: dict[str, list[str]]) -> D
     what, codes = ("classes", data.y) if streamer.by == "y" else ("domains", data.env)
     train, test = (np.bincount(codes[rows]).tolist() for rows in (data.train, data.test))
     return Dealt(what, names[what], train, test)
-
-
-def _kind(learner: str) -> str:
-    return "tent" if learner == "gls_tent" else "binary"
 
 
 def _neurons(config: Config, kind: str) -> Settings:
@@ -167,8 +159,8 @@ def _experiment(
     if name not in ("cnn", "replay") and augment == "none":
         epochs = 1  # The same samples again would change nothing.
     learner: algorithms.StreamLearner
-    if name.startswith("gls"):
-        block = config.block * (name == "gls_block")
+    if name in _KINDS:
+        block = config.block if name == "gls_block" else 0
         learner = algorithms.GLS(classes, neuron, config.features, block, epochs=epochs)
     elif name in _PLAIN:
         side, threshold = _PLAIN[name]
@@ -176,10 +168,10 @@ def _experiment(
     elif name == "standardised_mean":
         learner = StandardisedMean(classes)
     elif name in ("slda", "random_features"):
-        features = config.random_features * (name == "random_features")
+        features = config.random_features if name == "random_features" else 0
         learner = algorithms.StreamingLDA(classes, config.shrinkage, features)
     else:
-        rate, buffer = float(config.learning_rate), config.buffer * (name == "replay")
+        rate, buffer = float(config.learning_rate), config.buffer if name == "replay" else 0
         learner = algorithms.FineTuning(classes, nets.StreamCNN(classes), rate, buffer)
     return ContinualExperiment(
         learner, config.batch_size, epochs, augment, steps=streamer.tasks, eval_every=1

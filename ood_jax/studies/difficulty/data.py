@@ -62,12 +62,8 @@ def load(config: Config) -> Tasks:
         tasks = [_task(dataset, t, (split == TRAIN) & ~rows, rows) for t, rows in scored.items()]
     used = np.flatnonzero(np.any([task.parts <= len(task.envs) for task in tasks], axis=0))
     dataset = dataset if len(used) == len(split) else dataset.take(used)
-    return Tasks(
-        name,
-        dataclasses.replace(dataset, notes=(*dataset.notes, note)),
-        [task._replace(parts=task.parts[used]) for task in tasks],
-        small,
-    )
+    tasks = [task._replace(parts=task.parts[used]) for task in tasks]
+    return Tasks(name, _noting(dataset, note), tasks, small)
 
 
 def _read(config: Config) -> data.Dataset:
@@ -77,7 +73,11 @@ def _read(config: Config) -> data.Dataset:
             f"Set data to {wanted}, as in --config.data=FOLDER. It may hold DOMAIN/CLASS/image, "
             "or a WILDS set."
         )
-    source = data.tinted_digits(config.data_seed) if config.data is None else config.data
+    source = config.data
+    if source is None:
+        source = _noting(
+            data.tinted_digits(config.data_seed), "The images are made up. Set data for real ones."
+        )
     dataset = read_source(
         source, Columns.of(config), image_size=config.image_size, task="classification", lazy=True
     )
@@ -91,8 +91,11 @@ def _read(config: Config) -> data.Dataset:
         )
     if config.metric == "official" and not dataset.official:
         raise InputError("Only a WILDS set has an official metric. Set metric to accuracy.")
-    notes = ["The images are made up. Set data for real ones."] * (config.data is None)
-    return dataclasses.replace(dataset, notes=(*dataset.notes, *notes))
+    return dataset
+
+
+def _noting(dataset: data.Dataset, note: str) -> data.Dataset:
+    return dataclasses.replace(dataset, notes=(*dataset.notes, note))
 
 
 def _thinned(dataset: data.Dataset, most: int, seed: int) -> data.Dataset:
@@ -102,7 +105,7 @@ def _thinned(dataset: data.Dataset, most: int, seed: int) -> data.Dataset:
     if len(kept) == len(kinds):
         return dataset
     note = f"max_images keeps {len(kept):,} of {len(kinds):,} images, at random."
-    return dataclasses.replace(dataset.take(np.sort(kept)), notes=(*dataset.notes, note))
+    return _noting(dataset.take(np.sort(kept)), note)
 
 
 def _task(dataset: data.Dataset, name: str, is_training: np.ndarray, is_scored: np.ndarray) -> Task:

@@ -10,6 +10,7 @@ from flax import struct
 from jax import Array
 
 from ood_jax.pytree import Node
+from ood_jax.studies.shared.blocks import sum_blocks
 from ood_jax.sweep import Experiment, repeat
 from ood_jax.sweep.experiment import Metrics, Step
 
@@ -122,23 +123,18 @@ class ProbeExperiment(Experiment):
 
     def evaluate(self, key: Array, state: Probes, data: Data) -> Metrics:
         rows, (order, sizes) = data
-        first, size = sizes[:-1].sum(), min(_EVALUATED_ROWS, len(order))
+        scored = jnp.roll(order, -sizes[:-1].sum())
+        is_scored = jnp.arange(len(order)) < sizes[-1]
+        groups = jnp.where(is_scored, jnp.asarray(rows.group)[scored], self.groups)
 
-        def add(number: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
-            ranks = number * size + jnp.arange(size)
-            indices = order.at[first + ranks].get(mode="clip")
+        def count(indices: Array, group: Array) -> Array:
             logits = jax.vmap(self._logits, (0, None, None))(state.layers, rows, indices)
             is_right = logits.argmax(axis=-1) == jnp.asarray(rows.y)[indices]
-            group = jnp.where(ranks < sizes[-1], jnp.asarray(rows.group)[indices], self.groups)
-            return (
-                totals[0].at[..., group].add(is_right.astype(int), mode="drop"),
-                totals[1].at[group].add(1, mode="drop"),
-            )
+            zeros = jnp.zeros((*is_right.shape[:2], self.groups), int)
+            return zeros.at[..., group].add(is_right.astype(int), mode="drop")
 
-        shape = len(self.updates), len(self.widths), self.groups
-        zeros = jnp.zeros(shape, int), jnp.zeros(self.groups, int)
-        correct, counts = jax.lax.fori_loop(0, (sizes[-1] + size - 1) // size, add, zeros)
-        return {"correct": correct, "rows": counts}
+        correct = sum_blocks(count, scored, groups, sizes[-1], _EVALUATED_ROWS, self.groups)
+        return {"correct": correct, "rows": jnp.bincount(groups, length=self.groups)}
 
     def _logits(self, layers: Layers, rows: FeatureRows, indices: Array) -> Array:
         """Of one environment's probes, [stages, len(indices), classes]."""

@@ -9,16 +9,24 @@ from ood_jax.analysis.meanings import DISTANCES
 from ood_jax.errors import InputError, choose, require_number
 from ood_jax.nets.graphs import POOLINGS
 from ood_jax.nets.recurrent import CELLS
+from ood_jax.ops.rounds import require_enough
 from ood_jax.pretrained.loading import DEFAULT
 from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP
-from ood_jax.studies.shared.config import StudyConfig, listed, option, require_counts, settle
+from ood_jax.studies.shared.config import (
+    StudyConfig,
+    choose_or_own,
+    option,
+    require_counts,
+    settle,
+    settle_choices,
+    settle_lists,
+)
 from ood_jax.studies.shared.sources import WHITE_LEVEL_HELP, TableFields, as_path
 from ood_jax.studies.shared.values import convert
 
 GRAPH_ENCODERS = ("gcn", "sage", "sage_pool", "sage_gcn")
 SYMBOLIC_ENCODERS = (*GRAPH_ENCODERS, "sequence", "bow", "bow_sum", "linear")
 VISUAL_ENCODERS = ("frozen", "scratch_cnn", "scratch_resnet18", "scratch_resnet50")
-CHANNELS = ("straight_through", "gumbel", "reinforce")
 
 LEARNING_RATES = {"adam": 1e-3, "lars": 2.4, "sgd": 0.1}
 
@@ -60,13 +68,13 @@ SWEPT = (
     *("vocab_size", "message_length", "distractors", "population", "channel", "pooling"),
     *("backbone", "shared", "augment"),
 )
-_LISTS = (*SWEPT, "encoders", "properties", "ignore", "categorical", "numeric", "ood_classes")
 _CHOICES = {
-    "channel": CHANNELS,
+    "channel": ("straight_through", "gumbel", "reinforce"),
     "pooling": POOLINGS,
     "cell": CELLS,
     "baseline": BASELINES,
     "optimiser": OPTIMISERS,
+    "meaning_distance": DISTANCES,
 }
 # The least and the most of each whole number.
 _COUNTS = {
@@ -172,10 +180,15 @@ class Config(TableFields, StudyConfig):
 
     def __post_init__(self) -> None:
         settle(self, game=choose(self.game, PROTOCOLS, "game"))
-        for name in _LISTS:
-            value = getattr(self, name)
-            settle(self, **{name: () if value is None else tuple(listed(name, value, minimum=0))})
-        settle(self, data=as_path(self.data), ood_data=as_path(self.ood_data))
+        settle_lists(self)
+        settle(
+            self,
+            data=as_path(self.data),
+            ood_data=as_path(self.ood_data),
+            backbone=tuple(map(as_path, self.backbone)),
+            shared=convert("shared", self.shared, tuple[bool, ...]),
+            augment=convert("augment", self.augment, tuple[bool, ...]),
+        )
         self._check_sources()
         if self.steps is not None and self.epochs is not None:
             raise InputError(
@@ -188,7 +201,8 @@ class Config(TableFields, StudyConfig):
             is_replaced |= name == "steps" and self.epochs is not None
             if getattr(self, name) in (None, ()) and not is_replaced:
                 settle(self, **{name: value})
-        self._settle_names()
+        settle_choices(self, _CHOICES)
+        self._settle_encoders()
         if self.learning_rate is None:
             settle(self, learning_rate=LEARNING_RATES[str(self.optimiser)])
         self._check_numbers()
@@ -209,26 +223,12 @@ class Config(TableFields, StudyConfig):
         if self.ood_classes and self.ood_data is not None:
             raise InputError("Give ood_classes or ood_data, and not both.")
 
-    def _settle_names(self) -> None:
-        for name, choices in _CHOICES.items():
-            value = getattr(self, name)
-            chosen = tuple(choose(one, choices, name) for one in listed(name, value))
-            settle(self, **{name: chosen if name in SWEPT else chosen[0]})
-        if (distance := self.meaning_distance) is not None:
-            settle(self, meaning_distance=choose(distance, DISTANCES, "meaning_distance"))
+    def _settle_encoders(self) -> None:
         known = VISUAL_ENCODERS if self.game == "visual" else SYMBOLIC_ENCODERS
         what = f"encoder for game={self.game}:"
-        encoders = [
-            choose(one, known, what) if isinstance(one, str) and ":" not in one else one
-            for one in self.encoders
-        ]
+        encoders = [choose_or_own(one, known, what) for one in self.encoders]
         distinct = {one if isinstance(one, str) else id(one): one for one in encoders}
         settle(self, encoders=tuple(distinct.values()))
-        settle(self, backbone=tuple(map(as_path, listed("backbone", self.backbone))))
-        for name in ("shared", "augment"):
-            settle(
-                self, **{name: convert(name, listed(name, getattr(self, name)), tuple[bool, ...])}
-            )
         if self.encoders == ("frozen",) and (all(self.augment) or not any(self.shared)):
             raise InputError(
                 "The frozen encoder's features are computed once, so they are shared and cannot be "
@@ -243,6 +243,7 @@ class Config(TableFields, StudyConfig):
             require_number(name, getattr(self, name), at_least=0)
         require_number("temperature_decay", self.temperature_decay, above=0, at_most=1)
         require_number("ood_fraction", self.ood_fraction, at_least=0, below=1)
+        require_enough(self.eval_objects, max(self.distractors), "eval_objects is")
         if self.length_cost and not self.end_symbol:
             raise InputError("length_cost needs end_symbol=true, or all messages are as long.")
 

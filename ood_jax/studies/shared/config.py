@@ -1,10 +1,10 @@
 """The fields that studies' configs share, and what declares and checks a field."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from ood_jax.errors import InputError, require_count
+from ood_jax.errors import InputError, choose, require_count
 
 
 def option(default: Any, description: str) -> Any:
@@ -32,6 +32,32 @@ def settle(config: Any, **values: Any) -> None:
     """For a frozen config's `__post_init__`: gives fields the form in which they are read."""
     for name, value in values.items():
         object.__setattr__(config, name, value)
+
+
+def settle_lists(config: Any) -> None:
+    """Makes a tuple of each field whose default is one. It may be empty only if its default is."""
+    for field in dataclasses.fields(config):
+        if isinstance(field.default, tuple):
+            given, minimum = getattr(config, field.name), min(len(field.default), 1)
+            values = listed(field.name, () if given is None else given, minimum)
+            settle(config, **{field.name: tuple(values)})
+
+
+def settle_choices(config: Any, choices: Mapping[str, Collection[str]]) -> None:
+    """Holds each field to its choices, and drops a list's repeats. A default of None passes."""
+    for name, known in choices.items():
+        given, default = getattr(config, name), getattr(type(config), name)
+        if isinstance(default, tuple):
+            chosen = (choose(one, known, name.removesuffix("s")) for one in given)
+            settle(config, **{name: tuple(dict.fromkeys(chosen))})
+        elif given is not None or default is not None:
+            settle(config, **{name: choose(given, known, name)})
+
+
+def choose_or_own(given: Any, choices: Collection[str], what: str) -> Any:
+    """As `choose`, but a user's own object, or its FILE.py:NAME, passes as it is."""
+    is_built_in = isinstance(given, str) and ":" not in given
+    return choose(given, choices, what) if is_built_in else given
 
 
 def require_counts(config: Any, ranges: Mapping[str, tuple[int, int | None]]) -> None:

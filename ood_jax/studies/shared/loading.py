@@ -1,11 +1,12 @@
 """A user's own code, named on the command line."""
 
+import contextlib
 import importlib
 import inspect
 import pathlib
 import runpy
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from ood_jax.errors import InputError, choose
@@ -27,6 +28,24 @@ def run_file(path: pathlib.Path, use: Callable[[dict[str, Any]], Result]) -> Res
         frames = traceback.extract_tb(error.__traceback__)
         place = "".join([f" at line {f.lineno}" for f in frames if f.filename == str(path)][-1:])
         raise InputError(f"{path} failed{place}: {type(error).__name__}: {error}") from error
+
+
+@contextlib.contextmanager
+def users_code(failure: str) -> Iterator[None]:
+    """Around a user's code, which may fail in any way. `failure` opens the message."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{failure}: {type(error).__name__}: {error}") from error
+
+
+def name_of(given: Any, otherwise: str) -> str:
+    """What tables call a built-in name, a FILE.py:NAME, a class or a function."""
+    if isinstance(given, str):
+        return given.rpartition(":")[2]
+    return getattr(given, "__name__", otherwise)
 
 
 def named_object(reference: str) -> Any:

@@ -10,7 +10,15 @@ from ood_jax.data.tasks.clevr import OBJECTS
 from ood_jax.data.tasks.mnist import MAX_DIGITS
 from ood_jax.data.tasks.synbols import SYNBOLS_KINDS, SYNBOLS_SPLITS
 from ood_jax.errors import InputError, choose, require_number
-from ood_jax.studies.shared.config import StudyConfig, listed, option, require_counts, settle
+from ood_jax.studies.shared.config import (
+    StudyConfig,
+    choose_or_own,
+    option,
+    require_counts,
+    settle,
+    settle_choices,
+    settle_lists,
+)
 from ood_jax.studies.shared.sources import as_path
 
 NFM = "_nfm"
@@ -130,16 +138,14 @@ class Config(StudyConfig):
     )
 
     def __post_init__(self) -> None:
-        task, kind = choose(self.task, PROTOCOLS, "task"), choose(self.kind, SYNBOLS_KINDS, "kind")
-        models = listed("models", self.models, minimum=0) or PROTOCOLS[task]["models"]
+        settle_lists(self)
+        settle_choices(self, {"task": PROTOCOLS, "kind": SYNBOLS_KINDS})
+        models = self.models or PROTOCOLS[self.task]["models"]
         settle(
             self,
-            task=task,
-            kind=kind,
-            variants=resolve_variants(task, kind, listed("variants", self.variants)),
-            models=tuple(dict.fromkeys(map(_model, models))),
-            widths=tuple(listed("widths", self.widths, minimum=0)),
-            fonts=tuple(map(os.fspath, listed("fonts", self.fonts, minimum=0))),
+            variants=_variants(self.task, self.kind, self.variants),
+            models=tuple(dict.fromkeys(choose_or_own(one, MODELS, "model") for one in models)),
+            fonts=tuple(map(os.fspath, self.fonts)),
             data=as_path(self.data),
         )
         self._check_numbers()
@@ -174,7 +180,7 @@ class Config(StudyConfig):
             raise InputError("Give fonts to draw Synbols or data to read them, and not both.")
 
 
-def resolve_variants(task: str, kind: str, given: Iterable[Any]) -> tuple[str, ...]:
+def _variants(task: str, kind: str, given: Iterable[Any]) -> tuple[str, ...]:
     """The variants under their own names, with `all` and `example` written out."""
     groups = {"all": _of_table(task, kind), "example": (_EXAMPLES[task],)}
     singles = SYNBOLS_SPLITS if task == "synbols" else groups["all"]
@@ -210,8 +216,3 @@ def _of_table(task: str, kind: str) -> tuple[str, ...]:
     if task == "multi_mnist":
         return tuple(f"1+{count}" for count in range(2, MAX_DIGITS + 1))
     return OBJECTS if task == "not_so_clevr" else tuple(map(str, range(7)))
-
-
-def _model(given: Any) -> Any:
-    is_built_in = isinstance(given, str) and ":" not in given
-    return choose(given, MODELS, "model") if is_built_in else given

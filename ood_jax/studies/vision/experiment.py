@@ -13,6 +13,7 @@ from ood_jax import nets
 from ood_jax.data import ImageTask
 from ood_jax.data.samplers import Epochs
 from ood_jax.ops.labels import Labels, is_concrete, nan_unless_labels, require_labels
+from ood_jax.studies.shared.blocks import map_blocks
 from ood_jax.sweep import Experiment
 from ood_jax.sweep.experiment import Metrics, Step
 
@@ -148,9 +149,7 @@ class VisionExperiment(Experiment):
             means = {k: w.reshape(len(w), -1, w.shape[-1]).mean(axis=1) for k, w in maps.items()}
             return _is_right(logits.reshape(*answers.shape[:2], -1), answers), means
 
-        size = min(self.batch_size, len(rows))
-        blocks = lax.map(block, jnp.pad(rows, (0, -len(rows) % size)).reshape(-1, size))
-        return jax.tree.map(lambda leaf: leaf.reshape(-1, leaf.shape[-1])[: len(rows)], blocks)
+        return map_blocks(block, rows, self.batch_size)
 
     def _adam(self) -> optax.GradientTransformation:
         decay = optax.cosine_decay_schedule(1.0, self.steps, alpha=0.0 if self.cosine else 1.0)

@@ -1,9 +1,11 @@
 """The labelled rows that a config names, split and ready for a stream."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from numpy.random import Generator
 
 from ood_jax import data
 from ood_jax.data.floor import without_small
@@ -30,6 +32,20 @@ class Loaded(NamedTuple):
     overview: dict[str, Any] | None
 
 
+class Groups(NamedTuple):
+    """`what` they are, "classes" or "domains"; each row's position among them, [N]; their names."""
+
+    what: str
+    codes: np.ndarray
+    names: list[str]
+
+    @classmethod
+    def of(cls, what: str, codes: np.ndarray, names: Sequence[str]) -> Self:
+        """Those that have rows."""
+        present, codes = np.unique(codes, return_inverse=True)
+        return cls(what, codes.astype(np.int32), [names[code] for code in present])
+
+
 def load(config: Config) -> Loaded:
     """The rows, with the classes or domains that make the tasks numbered in the stream's order."""
     dataset = _dataset(config)
@@ -42,49 +58,66 @@ def load(config: Config) -> Loaded:
         if len(dataset.env_names) < 2:
             raise InputError(f"One domain is left, and a stream of domains needs two. {note}")
     random, notes = np.random.default_rng(config.data_seed), [*dataset.notes]
-    names = np.array(dataset.class_names, object)
+    names = dataset.class_names or ()
     if config.classes is not None:
         if config.classes > len(names):
             raise InputError(f"classes is {config.classes:,}, and the data has {len(names):,}.")
         kept = random.permutation(len(names))[: config.classes]
         dataset = dataset.take(np.flatnonzero(np.isin(dataset.y, kept)))
         notes.append(f"{config.classes:,} of the {len(names):,} classes were picked at random.")
-    (present, y), (domains, env) = (
-        np.unique(v, return_inverse=True) for v in (dataset.y, dataset.env)
-    )
-    cells = y * len(domains) + env
-    codes = {"classes": y, "domains": env}
-    named = {
-        "classes": [*names[present]],
-        "domains": [dataset.env_names[domain] for domain in domains],
-    }
-    split = np.zeros(len(y), int)
-    if dataset.split is not None and not config.resplit:
-        split += dataset.split
-    is_given = split.any()
-    if dealt := _dealt(config, len(domains)):
-        # A split may be listed after all training rows, which breaks up the runs of a period.
-        listed = codes[dealt][split == TRAIN]
-        left_out = {name.casefold() for name in small}
-        given = tuple(n for n in _given_order(config, dealt) if n.casefold() not in left_out)
-        order, why = stream_order(named[dealt], listed, dealt, given)
-        codes[dealt], named[dealt] = (
-            np.argsort(order)[codes[dealt]],
-            [named[dealt][at] for at in order],
-        )
-        if not config.shuffle_tasks:
-            notes.append(f"The {dealt} come {why}: {some(named[dealt], 12)}.")
+    classes = Groups.of("classes", dataset.y, names)
+    domains = Groups.of("domains", dataset.env, dataset.env_names)
+    cells = classes.codes.astype(int) * len(domains.names) + domains.codes
+    given = np.full(len(cells), TRAIN) if dataset.split is None or config.resplit else dataset.split
+
+    if config.scenario == "domain" and len(domains.names) > 1:
+        domains = _in_order(config, domains, given, small, notes)
+    elif config.scenario != "domain" or config.permute != "per_task":
+        classes = _in_order(config, classes, given, small, notes)
     elif config.task_order:
         raise InputError("task_order names classes or domains, and these tasks are permutations.")
     if config.env and config.scenario != "domain":
         notes.append("The tasks are groups of classes. To stream by env, set scenario=domain.")
-    if is_given and not (split == TEST).any():
+
+    train, validation, test = _split(config, given, cells, random, notes)
+    fix = "Set resplit=true." if given.any() else "They are too small; merge or remove them."
+    for groups in (classes, domains) if config.scenario == "domain" else (classes,):
+        for part, rows in (("training", train), ("test", test)):
+            if len(lacking := np.setdiff1d(groups.codes, groups.codes[rows])):
+                own = some(groups.names[code] for code in lacking)
+                raise InputError(f"These {groups.what} have no {part} rows: {own}. {fix}")
+    if config.neurons > 1 and not len(validation):
+        raise InputError("The classes are too small to spare rows on which to select a neuron.")
+    x = _inputs(config, dataset, train, notes)
+    labelled = data.Labelled(x, classes.codes, domains.codes, train, validation, test)
+    return Loaded(labelled, {"classes": classes.names, "domains": domains.names}, notes, as_read)
+
+
+def _in_order(
+    config: Config, groups: Groups, split: np.ndarray, small: dict[str, int], notes: list[str]
+) -> Groups:
+    left_out = {name.casefold() for name in small}
+    given = [n for n in _given_order(config, groups.what) if n.casefold() not in left_out]
+    # A split may be listed after all training rows, which breaks up the runs of a period.
+    order, why = stream_order(groups.names, groups.codes[split == TRAIN], groups.what, given)
+    names = [groups.names[at] for at in order]
+    if not config.shuffle_tasks:
+        notes.append(f"The {groups.what} come {why}: {some(names, 12)}.")
+    return Groups(groups.what, np.argsort(order).astype(np.int32)[groups.codes], names)
+
+
+def _split(
+    config: Config, given: np.ndarray, cells: np.ndarray, random: Generator, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The training, validation and test rows. Those that are not given are drawn from each cell."""
+    split = given.copy()
+    if split.any() and TEST not in split:
         split[split == VALIDATION] = TEST
         notes.append("The data has no test split, so its validation split is used as one.")
-    if not (split == TEST).any():
+    if TEST not in split:
         split[_share_of_each(cells, split == TRAIN, config.test_fraction, random)] = TEST
         notes.append(f"{config.test_fraction:.0%} of each class, at random, are the test split.")
-    if config.neurons > 1 and not (split == VALIDATION).any():
+    if config.neurons > 1 and VALIDATION not in split:
         split[_share_of_each(cells, split == TRAIN, _VALIDATION_FRACTION, random)] = VALIDATION
         notes.append("A tenth of each class's training rows validate, and no learner sees them.")
     train, validation, test = (
@@ -93,41 +126,21 @@ def load(config: Config) -> Loaded:
     if len(validation) and config.neurons < 2:
         notes.append(f"Nothing is selected, so the {len(validation):,} validation rows are unused.")
         validation = validation[:0]
-    for what in ("classes", "domains") if config.scenario == "domain" else ("classes",):
-        for part, rows in (("training", train), ("test", test)):
-            if len(lacking := np.setdiff1d(codes[what], codes[what][rows])):
-                fix = (
-                    "Set resplit=true." if is_given else "They are too small; merge or remove them."
-                )
-                own = some(named[what][code] for code in lacking)
-                raise InputError(f"These {what} have no {part} rows: {own}. {fix}")
-    if config.neurons > 1 and not len(validation):
-        raise InputError("The classes are too small to spare rows on which to select a neuron.")
-    x = _inputs(config, dataset, train, notes)
-    labels, envs = (codes[what].astype(np.int32) for what in ("classes", "domains"))
-    return Loaded(data.Labelled(x, labels, envs, train, validation, test), named, notes, as_read)
-
-
-def _dealt(config: Config, domains: int) -> str:
-    """What `Streamer` deals to the tasks, if anything."""
-    if config.scenario != "domain":
-        return "classes"
-    return "domains" if domains > 1 else "" if config.permute == "per_task" else "classes"
+    return train, validation, test
 
 
 def _given_order(config: Config, dealt: str) -> tuple[str, ...]:
     """`task_order`, or the order that a DataFrame's column of ordered categories declares."""
     if config.task_order or not isinstance(config.data, pd.DataFrame):
         return config.task_order
-    wanted = [
-        str(name).casefold() for name in (config.env if dealt == "domains" else [config.label])
-    ]
+    columns = config.env if dealt == "domains" else [config.label]
+    wanted = [str(name).casefold() for name in columns]
     for name, column in config.data.items():
         if [str(name).casefold()] == wanted and getattr(column.dtype, "ordered", False):
             used = column.cat.remove_unused_categories().cat.categories
             # Numbers and dates are spelt anew by the reader, and show their order anyway.
             if all(isinstance(value, str) for value in used):
-                return (*used, *["missing"] * (dealt == "domains" and column.hasnans))
+                return (*used, "missing") if dealt == "domains" and column.hasnans else tuple(used)
     return ()
 
 
@@ -152,7 +165,7 @@ def _dataset(config: Config) -> data.Dataset:
 
 
 def _share_of_each(
-    cells: np.ndarray, is_free: np.ndarray, share: float, random: np.random.Generator
+    cells: np.ndarray, is_free: np.ndarray, share: float, random: Generator
 ) -> np.ndarray:
     """Rows that make this share of each cell's free ones: at least one of two, and never all."""
     rows = random.permutation(np.flatnonzero(is_free))

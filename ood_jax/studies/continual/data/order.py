@@ -38,8 +38,8 @@ def stream_order(
         met, why = [*range(len(names))], "as the data lists them"
     else:
         why = "in the order of their first rows"
-    is_alphabetical = [names[at] for at in met] == sorted(names)
-    why += ", which is alphabetical" * is_alphabetical
+    if [names[at] for at in met] == sorted(names):
+        why += ", which is alphabetical"
     return met, f"{why}, since their names show no order (task_order sets another)"
 
 

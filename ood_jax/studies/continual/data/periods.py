@@ -98,7 +98,7 @@ def read_periods(names: Sequence[str]) -> Periods:
     numbers = [tuple(map(int, re.findall(r"\d+", text))) for text in texts]
     stems = {re.sub(r"[\W_]", "", re.split(r"\d", text)[0]) for text in texts}
     is_series = all(numbers) and len(stems - {"under", "over"}) == 1
-    return Periods([numbers] * is_series)
+    return Periods([numbers] if is_series else [])
 
 
 def _plain(name: str) -> str:
@@ -228,7 +228,9 @@ def _wrapped(columns: list[_Column]) -> list[list[_Column]]:
 
 
 def _cycle(column: _Column) -> int:
-    return column.series.cycle if column.series else 4 * (column.unit == _QUARTER)
+    if column.series:
+        return column.series.cycle
+    return 4 if column.unit == _QUARTER else 0
 
 
 def _turned(column: _Column, first: int) -> _Column:

@@ -44,7 +44,6 @@ def load(config: Config) -> tuple[SharedData, Summary]:
     if config.ood_fraction:
         fix = f"{fewer}, raise ood_fraction, or set it to 0."
         require_enough(held_out, distractors, "the ood split holds", fix)
-    require_enough(config.eval_objects, distractors, "eval_objects is")
     validation = validation_size(train, distractors) if config.draws > 1 else 0
     if validation:
         split, train = Validated(split.fraction, split.most, validation), train - validation
@@ -91,12 +90,8 @@ def _world(config: Config) -> Symbolic:
 def _graphs(given: Any) -> Any:
     if isinstance(given, Graphs | np.ndarray | jax.Array):
         return given
-    parts = [given] if isinstance(given, jraph.GraphsTuple) else given
-    if (
-        isinstance(parts, list)
-        and parts
-        and all(isinstance(part, jraph.GraphsTuple) for part in parts)
-    ):
+    parts = given if isinstance(given, list) else [given]
+    if parts and all(isinstance(part, jraph.GraphsTuple) for part in parts):
         return Graphs.from_jraph(parts)
     if not isinstance(given, str) or pathlib.Path(given).suffix.casefold() != ".npz":
         raise InputError(

@@ -1,21 +1,23 @@
 """The splits of a visual game, and its worlds: one of pixels, and one for each backbone."""
 
 import dataclasses
+import os
 from typing import Any
 
 import numpy as np
 
 from ood_jax import data, pretrained
+from ood_jax.data import depth
 from ood_jax.data.readers.images import pixels
-from ood_jax.data.readers.images.sources import GaussianBlobs, ImageArray
+from ood_jax.data.readers.images.folders import Photos, read_shallow_folder
+from ood_jax.data.readers.images.sources import GaussianBlobs, ImageArray, require_colour_or_grey
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.errors import InputError, choose, some
 from ood_jax.ops.rounds import require_enough
 from ood_jax.studies.games.config import Config, validation_size
 from ood_jax.studies.games.data import Summary
-from ood_jax.studies.games.data.photos import Photos, is_among, read_photos
 from ood_jax.studies.shared.backbones import features_of, load_backbone
-from ood_jax.studies.shared.sources import Columns, is_tabular
+from ood_jax.studies.shared.sources import Columns, is_tabular, read_classes
 
 THUMBNAIL, _THUMBNAILS = 48, 1000
 _TEST_FRACTION = 0.2
@@ -34,13 +36,13 @@ class Visual:
                 "a TFDS name."
             )
         source = data.tinted_digits() if config.data is None else config.data
-        photos = read_photos(source, Columns.of(config), config.image_size)
+        photos = _read_photos(source, Columns.of(config), config.image_size)
         self.notes = [*photos.notes]
         others, is_left_out = None, np.zeros(len(photos.x), bool)
         if config.ood_data is not None:
-            others = read_photos(config.ood_data, self._ood_columns(), config.image_size)
+            others = _read_photos(config.ood_data, self._ood_columns(), config.image_size)
             self.notes += [f"In ood_data: {note}" for note in others.notes]
-            if count := (is_left_out := is_among(photos.x, others.x)).sum():
+            if count := (is_left_out := _is_among(photos.x, others.x)).sum():
                 self.notes.append(
                     f"{count:,} images of data are in ood_data, and count as ood only."
                 )
@@ -49,12 +51,16 @@ class Visual:
         if others is not None:
             parts["ood"] = others, self.random.permutation(len(others.x))
         sizes = {name: len(rows) for name, (_, rows) in parts.items()}
-        self._require_enough(sizes | {"blobs": config.blobs} if config.blobs else sizes)
+        distractors, fix = max(config.distractors), "Use fewer distractors or more"
+        for name, size in sizes.items():
+            require_enough(size, distractors, f"the {name} split holds", f"{fix} images.")
+        if config.blobs:
+            require_enough(config.blobs, distractors, "the blobs split holds", f"{fix} blobs.")
 
         most = dict.fromkeys(parts, config.eval_objects) | {"train": config.max_images or None}
         self.parts = {name: (own, rows[: most[name]]) for name, (own, rows) in parts.items()}
         training = len(self.parts["train"][1])
-        require_enough(training, max(config.distractors), "max_images is")
+        require_enough(training, distractors, "max_images is")
         if training < sizes["train"]:
             self.notes.append(f"Trained on {training:,} of {sizes['train']:,} images (max_images).")
         sizes |= {"train": training, "blobs": config.blobs}
@@ -142,12 +148,42 @@ class Visual:
         own = Columns.of(self.config)._replace(split=None)
         return own if is_table else Columns(white_level=own.white_level)
 
-    def _require_enough(self, sizes: dict[str, int]) -> None:
-        distractors = max(self.config.distractors)
-        for name, size in sizes.items():
-            fix = "Use fewer distractors or more " + ("blobs." if name == "blobs" else "images.")
-            require_enough(size, distractors, f"the {name} split holds", fix)
-        require_enough(self.config.eval_objects, distractors, "eval_objects is")
+
+def _read_photos(source: Any, columns: Columns, size: int) -> Photos:
+    """Any source of labelled images; an array; or a folder of images, of classes or of splits."""
+    if isinstance(source, data.World):
+        raise InputError("A World is for game=tree. The visual game takes the images themselves.")
+    if isinstance(source, np.ndarray):
+        found = Photos(source[..., None] if source.ndim == 3 else source)
+        if source.size and depth.are_deep_images(source.dtype, source.shape):
+            x, notes = depth.scale_array(found.x, columns.white_level)
+            found = Photos(x, notes=notes)
+    elif (shallow := read_shallow_folder(source, size, columns.white_level)) is not None:
+        columns.refuse("an image folder")
+        found = shallow
+    else:
+        if is_tabular(source) and not columns.image_column:
+            raise InputError(
+                "Set image_column to the table's column of image paths, and label to that of their "
+                "classes."
+            )
+        dataset = read_classes(source, columns, size)
+        labels = dataset.y if dataset.class_names else None
+        found = Photos(dataset.x, labels, dataset.class_names or (), dataset.split, dataset.notes)
+    require_colour_or_grey(found.x, "The visual game")
+    return found
+
+
+def _is_among(images: Any, others: Any) -> np.ndarray:
+    """Whether each image is one of the others: the same file, or the same pixels."""
+
+    def names(x: Any) -> list[Any]:
+        if isinstance(x, data.ImageFiles):
+            return [os.path.realpath(path) for path in x.paths]
+        return ImageArray(x, 0).fingerprints().tolist()
+
+    known = set(names(others))
+    return np.array([name in known for name in names(images)])
 
 
 def _thumbnails(images: Any) -> str:

@@ -1,5 +1,6 @@
 """What a population says of some objects, and how well it is understood, with discrete messages."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from jax import Array, lax
 
 from ood_jax import ops
 from ood_jax.algorithms import Agents, ReferentialGame
+from ood_jax.studies.shared.blocks import map_blocks, map_stacked
 
 SUBSTITUTES, _SUBSTITUTED_ROWS, _SHUFFLED_ROUNDS = 12, 2000, 4096
 _BLOCK, _IMAGE_BLOCK = 512, 64
@@ -37,10 +39,10 @@ class Conversation:
             size = len(jax.tree.leaves(agents.speaker)[0])
             keys = jax.random.split(jax.random.fold_in(key, rows[0]), 1 + 2 * size)
             objects = game.perceive(keys[0], agents.trunk, fetch(rows))
-            said = _each(
+            said = map_stacked(
                 lambda own: game.speak(own[0], own[1], objects), (keys[1::2], agents.speaker)
             )
-            seen = _each(
+            seen = map_stacked(
                 lambda own: game.see(own[0], own[1], objects), (keys[2::2], agents.listener)
             )
             return said.swapaxes(0, 1), seen.swapaxes(0, 1)
@@ -65,8 +67,8 @@ class Conversation:
                 for name, span in spans.items()
             }
 
-        by_listener = _each(
-            lambda own: _each(lambda said: pair(own[0], own[1], said), self._said),
+        by_listener = map_stacked(
+            lambda own: map_stacked(lambda said: pair(own[0], own[1], said), self._said),
             (self.listeners, self._seen),
         )
         return {name: matrix.T for name, matrix in by_listener.items()}
@@ -104,13 +106,6 @@ class Conversation:
         return _in_blocks(block, jnp.arange(len(said)), _BLOCK)
 
 
-def _each(function: Callable[[Any], Any], stacked: Any) -> Any:
-    if len(jax.tree.leaves(stacked)[0]) > 1:
-        return lax.map(function, stacked)
-    return jax.tree.map(lambda x: x[None], function(jax.tree.map(lambda x: x[0], stacked)))
-
-
 def _in_blocks(function: Callable[[Array], Any], rows: Array, most: int) -> Any:
-    count = -(-len(rows) // most)
-    blocks = _each(function, jnp.pad(rows, (0, -len(rows) % count)).reshape(count, -1))
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: len(rows)], blocks)
+    """In the fewest blocks, made as small as they can be so that little is padding."""
+    return map_blocks(function, rows, math.ceil(len(rows) / math.ceil(len(rows) / most)))

@@ -15,7 +15,8 @@ from ood_jax.studies.games.data import Summary, symbolic
 from ood_jax.studies.games.data.meanings import Meanings
 from ood_jax.studies.games.data.visual import Visual
 from ood_jax.studies.games.experiment import GameExperiment
-from ood_jax.studies.games.trials.agents import build_game, name_of
+from ood_jax.studies.games.trials.agents import build_game
+from ood_jax.studies.shared.loading import name_of, users_code
 from ood_jax.studies.shared.study import Plan
 from ood_jax.sweep import Results, Trial
 from ood_jax.sweep.experiment import key_shape, shapes_of
@@ -43,7 +44,7 @@ def plan(config: Config) -> Plan:
     """A trial for each encoder, combination of the swept fields, and draw."""
     counts = [len(getattr(config, name)) for name in ("encoders", *SWEPT)]
     require_run_count(math.prod(counts) * config.draws, config.seeds)
-    names = [*map(name_of, config.encoders)]
+    names = [name_of(given, type(given).__name__) for given in config.encoders]
     names = [
         f"{n}_{names[:at].count(n) + 1}" if names.count(n) > 1 else n for at, n in enumerate(names)
     ]
@@ -115,7 +116,7 @@ def _population(config: Any, game: Any, size: int, steps: int, draw: int) -> Pop
         if isinstance(game.channel, GumbelSoftmax):
             temperature = game.channel.temperature * _FACTOR(generator) ** 0.5
             game = game.replace(channel=game.channel.replace(temperature=temperature))
-    decay, cosine_steps = float(config.weight_decay), steps * config.cosine
+    decay, cosine_steps = float(config.weight_decay), steps if config.cosine else 0
     most = float(config.clip_norm) or None
     return Population(game, rate, decay, size, config.optimiser, cosine_steps, clip_norm=most)
 
@@ -127,13 +128,7 @@ def _parameters(trial: Trial) -> int:
         state = trial.experiment.init(key, data(key) if callable(data) else data)
         return [side.get("params") for side in Population.pair(state.population.agents)]
 
-    try:
+    name = trial.labels["encoder"]
+    with users_code(f"The encoder {name} fails when called as encoder(objects, train)"):
         shapes = jax.eval_shape(start, key_shape(), shapes_of(trial.data))
-    except InputError:
-        raise
-    except Exception as error:  # The encoder or the objects may be the user's.
-        raise InputError(
-            f"The encoder {trial.labels['encoder']} fails when called as encoder(objects, train): "
-            f"{type(error).__name__}: {error}"
-        ) from error
     return sum(leaf.size for leaf in jax.tree.leaves(shapes))

@@ -12,7 +12,7 @@ from ood_jax.algorithms import Channel, GumbelSoftmax, ReferentialGame, Reinforc
 from ood_jax.errors import InputError
 from ood_jax.pretrained.backbone import IMAGENET_MEAN, IMAGENET_STD
 from ood_jax.studies.games.config import Config
-from ood_jax.studies.shared.loading import named_object
+from ood_jax.studies.shared.loading import name_of, named_object, users_code
 
 
 class InOrder(nn.Module):
@@ -31,13 +31,6 @@ class Normalised(nn.Module):
     def __call__(self, images: Array, train: bool = False) -> Array:
         mean, std = np.array([IMAGENET_MEAN, IMAGENET_STD], np.float32)
         return self.network((images - mean) / std, train)
-
-
-def name_of(encoder: Any) -> str:
-    """What tables call it."""
-    if isinstance(encoder, str):
-        return encoder.rpartition(":")[2]
-    return getattr(encoder, "__name__", type(encoder).__name__)
 
 
 def build_game(config: Config, given: Any, setting: dict[str, Any]) -> ReferentialGame:
@@ -103,13 +96,10 @@ def _encoder(config: Config, given: Any, pooling: str) -> nn.Module | None:
 
 
 def _own(given: Any, width: int) -> nn.Module:
-    try:
+    name = name_of(given, type(given).__name__)
+    rule = f"The encoder {name} must be a Flax module, or a function from a width to one"
+    with users_code(f"{rule}. Given {width}, it failed"):
         module = given if isinstance(given, nn.Module) else given(width)
-    except Exception as error:  # It is the user's program, and may fail in any way.
-        module = error
     if not isinstance(module, nn.Module):
-        raise InputError(
-            f"The encoder {name_of(given)} must be a Flax module, or a function from a width to "
-            f"one. Given {width}, it gave {module!r:.200}."
-        )
+        raise InputError(f"{rule}. Given {width}, it gave {module!r:.200}.")
     return module

@@ -12,6 +12,7 @@ from ood_jax.algorithms import LogUniform
 from ood_jax.algorithms.core.search import generator_of
 from ood_jax.data.readers.images.pixels import to_base64
 from ood_jax.errors import InputError
+from ood_jax.studies.shared.loading import name_of
 from ood_jax.studies.shared.study import Plan
 from ood_jax.studies.vision.config import Config
 from ood_jax.studies.vision.data import Task, load
@@ -54,7 +55,7 @@ class About(NamedTuple):
 def plan(config: Config) -> Plan:
     """A trial for each variant, model and draw."""
     require_run_count(len(config.variants) * len(config.models) * config.draws, config.seeds)
-    names = [models.name_of(given) for given in config.models]
+    names = [name_of(given, "own") for given in config.models]
     if len(set(names)) < len(names):
         raise InputError(f"Two models have the same name, among {', '.join(names)}.")
     task = load(config)

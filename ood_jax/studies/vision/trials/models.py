@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -10,7 +10,7 @@ import jax
 
 from ood_jax import nets
 from ood_jax.errors import InputError
-from ood_jax.studies.shared.loading import named_object
+from ood_jax.studies.shared.loading import name_of, named_object, users_code
 from ood_jax.studies.vision.config import MODELS, NFM, Config
 
 _WIDTHS = {
@@ -25,11 +25,6 @@ _WIDTHS = {
 Inputs = tuple[jax.ShapeDtypeStruct, jax.ShapeDtypeStruct | None]
 
 
-def name_of(given: Any) -> str:
-    """A model's name in tables."""
-    return given.rpartition(":")[2] if isinstance(given, str) else getattr(given, "__name__", "own")
-
-
 def build(config: Config, given: Any, inputs: Inputs, outputs: int) -> nn.Module:
     """The model with that many outputs."""
     if given not in MODELS:
@@ -37,15 +32,15 @@ def build(config: Config, given: Any, inputs: Inputs, outputs: int) -> nn.Module
     backbone = "cnn" if given == "cnn_matched" else given.removesuffix(NFM)
     own = config.widths if backbone in ("cnn", "relation_network") else ()
     widths = [max(round(config.width_factor * w), 1) for w in own or _WIDTHS[backbone]]
-    if given != "cnn_matched":
-        return _assemble(config, backbone, widths, given.endswith(NFM), inputs, outputs)
 
-    def size(widths: Sequence[int], has_nfm: bool = False) -> int:
-        return count_parameters(_assemble(config, "cnn", widths, has_nfm, inputs, outputs), inputs)
+    def assemble(widths: Sequence[int], has_nfm: bool = False) -> nn.Module:
+        trunk = _trunk(config, backbone, widths, has_nfm)
+        return _with_head(config, backbone, trunk, outputs, is_asked=inputs[1] is not None)
 
-    return _assemble(
-        config, "cnn", _matched(widths, size(widths, True), size), False, inputs, outputs
-    )
+    if given == "cnn_matched":
+        target = count_parameters(assemble(widths, has_nfm=True), inputs)
+        widths = _matched(widths, target, lambda own: count_parameters(assemble(own), inputs))
+    return assemble(widths, given.endswith(NFM))
 
 
 def count_parameters(model: nn.Module, inputs: Inputs) -> int:
@@ -54,7 +49,7 @@ def count_parameters(model: nn.Module, inputs: Inputs) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
 
 
-def _matched(widths: list[int], target: int, size: Any) -> list[int]:
+def _matched(widths: list[int], target: int, size: Callable[[list[int]], int]) -> list[int]:
     """Widths in the same proportions, as far as whole numbers allow, nearest to the target size."""
     # Each candidate has one channel more than the last, in the layer that is furthest behind.
     factor = math.ceil(target / size(widths))
@@ -72,14 +67,7 @@ def _matched(widths: list[int], target: int, size: Any) -> list[int]:
     return min(grown(enough), grown(max(enough - 1, 0)), key=lambda w: abs(size(w) - target))
 
 
-def _assemble(
-    config: Config,
-    backbone: str,
-    widths: Sequence[int],
-    has_nfm: bool,
-    inputs: Inputs,
-    outputs: int,
-) -> nn.Module:
+def _trunk(config: Config, backbone: str, widths: Sequence[int], has_nfm: bool) -> nn.Module:
     dropout: Any = {} if config.dropout is None else {"dropout": config.dropout}
     if backbone == "resnet12":
         stages = nets.resnet12_stages(widths, **dropout)
@@ -89,17 +77,23 @@ def _assemble(
         stages = nets.densenet_stages(widths[0], backbone != "densenet", **dropout)
     else:
         stages = nets.cnn_stages(widths, first_stride=1 if config.task == "synbols" else 2)
-    trunk: nn.Module = nets.Stages(stages)
-    if has_nfm:
-        names = ("passes", "heads", "head_size", "first_pass_reads", "share_weights")
-        options = {name: getattr(config, name) for name in names}
-        trunk = nets.NFM(stages, top_k=config.top_k or None, **options)
+    if not has_nfm:
+        return nets.Stages(stages)
+    names = ("passes", "heads", "head_size", "first_pass_reads", "share_weights")
+    options = {name: getattr(config, name) for name in names}
+    return nets.NFM(stages, top_k=config.top_k or None, **options)
+
+
+def _with_head(
+    config: Config, backbone: str, trunk: nn.Module, outputs: int, is_asked: bool
+) -> nn.Module:
+    dropout: Any = {} if config.dropout is None else {"dropout": config.dropout}
     if backbone == "relation_network":
         return nets.RelationNetwork(trunk, outputs, config.hidden, config.grid or 5, **dropout)
-    is_asked = inputs[1] is not None
     # Questions need positions, and the published Synbols CNN keeps them.
     keeps_places = is_asked or (config.task, backbone) == ("synbols", "cnn")
-    hidden, grid = (config.hidden,) * (2 * is_asked), config.grid or (5 if keeps_places else 1)
+    hidden = (config.hidden, config.hidden) if is_asked else ()
+    grid = config.grid or (5 if keeps_places else 1)
     if backbone in ("resnet12", "wrn28") and not is_asked:
         dropout = {"dropout": 0.0}  # The published heads have none.
     return nets.ImageClassifier(trunk, outputs, hidden, grid, **dropout)
@@ -113,16 +107,13 @@ def _own(given: Any, inputs: Inputs, outputs: int) -> nn.Module:
         variables = model.init(key, *batch, False)
         return model.apply(variables, *batch, True, rngs={"dropout": key}, mutable=True)[0]
 
-    try:
+    name = name_of(given, "own")
+    rule = f"{name}(outputs) must give a Linen module that takes (images, questions, train)"
+    with users_code(f"{rule}. It failed"):
         model = make(outputs)
         shape = jax.eval_shape(train_once, *inputs).shape
-    except Exception as error:  # The model is the user's program, and may fail in any way.
-        raise InputError(
-            f"{name_of(given)}(outputs) must give a Linen module that takes (images, questions, "
-            f"train). It failed with {type(error).__name__}: {error}"
-        ) from error
     images, questions = inputs
     needed = *(images.shape[:1] if questions is None else questions.shape[:2]), outputs
     if shape != needed:
-        raise InputError(f"{name_of(given)} gives logits of shape {shape}, and needs {needed}.")
+        raise InputError(f"{name} gives logits of shape {shape}, and needs {needed}.")
     return model
