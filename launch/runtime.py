@@ -2,21 +2,24 @@
 
 import logging
 import os
-import pathlib
 
+import absl.logging
 import jax
 
+from ood_jax.data.readers import caches
 from ood_jax.errors import InputError
+from ood_jax.files import cache_home
 from ood_jax.launch.flags import FLAGS
 
 
 def configure() -> None:
     """Turns on the compilation cache, makes a CPU device per core, and joins the other hosts."""
-    # Orbax logs a traceback from each of its threads for an error that it also raises.
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    absl.logging.get_absl_logger().addFilter(_is_not_from_orbax)
     if not jax.config.values["jax_compilation_cache_dir"]:
-        home = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "ood_jax"))
+        folder = cache_home("compiled")
+        # Under JAX's own limit, an entry that a kill left half written stops all caching.
+        caches.trim(folder.glob("*-cache"))
+        jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
     is_set = jax.config.values["jax_num_cpu_devices"] > 0
@@ -24,6 +27,11 @@ def configure() -> None:
     if FLAGS.cpu_devices or not is_set:
         jax.config.update("jax_num_cpu_devices", FLAGS.cpu_devices or _usable_cores())
     _join_hosts()
+
+
+def _is_not_from_orbax(record: logging.LogRecord) -> bool:
+    """Orbax logs a traceback from each of its threads for an error that it also raises."""
+    return f"{os.sep}orbax{os.sep}checkpoint{os.sep}" not in record.pathname
 
 
 def _usable_cores() -> int:

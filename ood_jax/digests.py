@@ -1,6 +1,7 @@
 """Hashes of what code computes, by which stored results are told from stale ones."""
 
 import ast
+import collections
 import functools
 import hashlib
 import importlib.util
@@ -43,9 +44,10 @@ def program_digest(traced: jax.stages.Traced) -> str:
     return checksum.hexdigest()[:20]
 
 
-def primitives(traced: jax.stages.Traced) -> set[str]:
-    """The names of the operations anywhere in a program."""
-    return {eqn.primitive.name for jaxpr in _nested(traced.jaxpr) for eqn in jaxpr.eqns}
+def primitives(traced: jax.stages.Traced) -> collections.Counter[str]:
+    """How often each operation is written anywhere in a program, by its name."""
+    equations = (eqn for jaxpr in _nested(traced.jaxpr) for eqn in jaxpr.eqns)
+    return collections.Counter(eqn.primitive.name for eqn in equations)
 
 
 def array_bytes(array: Any) -> memoryview:

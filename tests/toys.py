@@ -5,6 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from ood_jax.sweep import Experiment, grid, repeat, run
+from ood_jax.sweep.stages.compile import compile_jobs
+from ood_jax.sweep.stages.identify import identify
+from ood_jax.sweep.stages.plan import plan
+from ood_jax.sweep.stages.size import Limits, size
+from ood_jax.sweep.workdir import opened
 
 
 class NoisyDescent(Experiment):
@@ -39,6 +44,18 @@ def points(key):
 
 TRIALS = grid(NoisyDescent(steps=25, eval_every=10), lr=[0.02, 0.1, 0.3])
 _run = jax.jit(run)
+
+
+def sized(trials, seeds, devices=None, **limits):
+    """What a sweep's first three stages give."""
+    with opened(None) as folder:
+        planned = plan(identify(trials, seeds), folder)
+    return size(planned, Limits(devices or jax.local_devices(), **limits))
+
+
+def job_of(*arguments, **options):
+    (job,) = compile_jobs(sized(*arguments, **options)).jobs
+    return job
 
 
 def assert_each_equals_the_run_alone(results, trials=TRIALS, data=points):

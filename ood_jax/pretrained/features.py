@@ -174,7 +174,7 @@ def _unchanged(
         yield positions, stages
 
 
-@functools.cache
+@functools.lru_cache(maxsize=8)
 def _jitted(program: str) -> Callable[..., list[jax.Array]]:
     """One function for each program's hash, so that JAX reuses no trace of other code."""
     return jax.jit(lambda *given: _features(*given))

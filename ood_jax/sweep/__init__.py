@@ -1,4 +1,9 @@
-"""Plan, execute and store many runs of any experiment. See docs/sweeps.md."""
+"""Plan, execute and store many runs of any experiment. See docs/sweeps.md.
+
+The engine knows nothing of machine learning. `driver.py` passes a sweep down the line in `stages/`.
+The other files hold what the stages share: experiments and trials, the ids of runs, the batched
+functions, and the workdir with its records and checkpoints. `cpu/` has every private name of JAX.
+"""
 
 from ood_jax.sweep.driver import Interrupted, dry_run, sweep
 from ood_jax.sweep.experiment import Experiment, SharedData, generate, repeat, run

@@ -7,7 +7,7 @@ after it, lists their ids. Runs are restored by id, so the next launch may chunk
 import json
 import logging
 import uuid
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -31,6 +31,17 @@ class Snapshot(NamedTuple):
     diverged: np.ndarray
 
 
+class _Index(NamedTuple):
+    """What `NAME.json` says of a checkpoint."""
+
+    step: int
+    builds: list[str]
+    run_ids: list[str]
+    settings: dict[str, str]
+    metrics: list[str]
+    arrays: list[Any]  # The shape and type of each.
+
+
 class Checkpoints:
     """The checkpoints in a workdir.
 
@@ -43,35 +54,20 @@ class Checkpoints:
     def __init__(self, workdir: epath.Path) -> None:
         # Orbax needs an absolute path, and resolving a bucket's would make it a local one.
         self._folder = (workdir if workdir.is_absolute() else workdir.resolve()) / "checkpoints"
-        self._indexes: dict[str, dict[str, Any]] = {}
-        for path in matching(self._folder, "*.json"):
-            try:
-                index = json.loads(path.read_bytes())
-            except (OSError, ValueError):
-                continue
-            if isinstance(index, dict) and "format_version" in index:
-                require_known_format(index, path)
-                self._indexes[path.stem] = index
-        by_step = sorted(self._indexes.items(), key=lambda item: item[1]["step"])
-        self._places = {
-            run: (name, row) for name, index in by_step for row, run in enumerate(index["run_ids"])
-        }
-        self.steps = {run: self._indexes[name]["step"] for run, (name, _) in self._places.items()}
-        self._builds = {name: index["builds"] for name, index in by_step}
-        # Where an index has no settings, they were all that its ids hashed.
-        self.settings = {trial: trial for trial in (run.partition("-")[0] for run in self.steps)}
-        for _, index in by_step:
-            self.settings |= index.get("settings", {})
+        self._indexes = dict(_read_indexes(self._folder))
+        self._places: dict[str, tuple[str, _Index, int]] = {}  # A run's checkpoint and row.
+        self.steps: dict[str, int] = {}
+        self.settings: dict[str, str] = {}
         self.adopted: set[str] = set()
+        for name, index in sorted(self._indexes.items(), key=lambda item: item[1].step):
+            self._places |= {run: (name, index, row) for row, run in enumerate(index.run_ids)}
+            self.steps |= dict.fromkeys(index.run_ids, index.step)
+            self.settings |= index.settings
 
     def adopt(self, run: str, stale_runs: Iterable[str], metrics: Collection[str]) -> None:
         """Lets a run with no checkpoint resume the furthest of these that has its metrics."""
-        usable = [
-            stale
-            for stale in stale_runs
-            if stale in self.steps
-            and {*self._indexes[self._places[stale][0]]["metrics"]} == {*metrics}
-        ]
+        saved = [stale for stale in stale_runs if stale in self._places]
+        usable = [stale for stale in saved if {*self._places[stale][1].metrics} == {*metrics}]
         if usable and run not in self.steps:
             furthest = max(usable, key=self.steps.__getitem__)
             self.steps[run], self._places[run] = self.steps[furthest], self._places[furthest]
@@ -79,28 +75,21 @@ class Checkpoints:
 
     def builds(self, run_ids: Iterable[str]) -> list[str]:
         """The versions of ood_jax that trained these runs' checkpoints."""
-        return sorted({build for run in run_ids for build in self._builds[self._places[run][0]]})
+        return sorted({build for run in run_ids for build in self._places[run][1].builds})
 
     def save(
         self,
-        run_ids: Sequence[str],
+        run_ids: list[str],
         step: int,
         snapshot: Snapshot,
         builds: list[str],
-        settings: Mapping[str, str],
+        settings: dict[str, str],
     ) -> None:
         """Saves the runs, which these versions of ood_jax have trained."""
         name = uuid.uuid4().hex
         arrays = [*snapshot.state, *snapshot.metrics.values(), snapshot.diverged]
-        index = {
-            "format_version": FORMAT_VERSION,
-            "step": step,
-            "builds": builds,
-            "run_ids": list(run_ids),
-            "settings": dict(settings),
-            "metrics": list(snapshot.metrics),
-            "arrays": [[array.shape, array.dtype.name] for array in arrays],
-        }
+        kinds = [[array.shape, array.dtype.name] for array in arrays]
+        index = _Index(step, builds, run_ids, settings, list(snapshot.metrics), kinds)
         with writing(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -112,7 +101,8 @@ class Checkpoints:
                 _remove(part)
             cause = str(error).partition(" [")[0]  # Source locations follow.
             raise InputError(f"Cannot write {self._folder / name}: {cause}") from error
-        write_atomically(self._folder / f"{name}.json", json.dumps(index))
+        content = {"format_version": FORMAT_VERSION, **index._asdict()}
+        write_atomically(self._folder / f"{name}.json", json.dumps(content))
         self._indexes[name] = index
         self.steps.update(dict.fromkeys(run_ids, step))
 
@@ -120,10 +110,10 @@ class Checkpoints:
         """These runs, in this order; or None if a checkpoint is damaged or has gone."""
         places = [self._places[run] for run in run_ids]
         arrays: list[np.ndarray] = []
-        for name in dict.fromkeys(name for name, _ in places):
-            index = self._indexes[name]
-            to_rows, rows = np.array([(i, row) for i, (n, row) in enumerate(places) if n == name]).T
-            arrays = arrays or [np.empty((len(places), *s[1:]), d) for s, d in index["arrays"]]
+        for name, index in {name: index for name, index, _ in places}.items():
+            moves = [(to_row, row) for to_row, (at, _, row) in enumerate(places) if at == name]
+            to_rows, rows = np.array(moves).T
+            arrays = arrays or [np.empty((len(places), *s[1:]), d) for s, d in index.arrays]
             try:
                 tree = _checkpointer(name).restore(self._folder / name)
                 for number, array in enumerate(arrays):
@@ -132,18 +122,32 @@ class Checkpoints:
             except Exception as error:  # Orbax has no error type for damage.
                 _LOGGER.warning("Checkpoint %s is unreadable, so its runs restart: %s", name, error)
                 return None
-        first_metric = len(arrays) - len(index["metrics"]) - 1
-        metrics = dict(zip(index["metrics"], arrays[first_metric:-1], strict=True))
+        first_metric = len(arrays) - len(index.metrics) - 1
+        metrics = dict(zip(index.metrics, arrays[first_metric:-1], strict=True))
         return Snapshot(arrays[:first_metric], metrics, arrays[-1])
 
     def delete_outdated(self, finished: Container[str]) -> None:
         """Removes each checkpoint whose runs are all finished or saved at a later step."""
         for name, index in list(self._indexes.items()):
-            if all(run in finished or self.steps[run] > index["step"] for run in index["run_ids"]):
+            if all(run in finished or self.steps[run] > index.step for run in index.run_ids):
                 del self._indexes[name]
                 # Another launch may be removing it too.
                 (self._folder / f"{name}.json").unlink(missing_ok=True)
                 _remove(self._folder / name)
+
+
+def _read_indexes(folder: epath.Path) -> Iterator[tuple[str, _Index]]:
+    for path in matching(folder, "*.json"):
+        try:
+            content = json.loads(path.read_bytes())
+        except (OSError, ValueError):
+            continue
+        if isinstance(content, dict) and "format_version" in content:
+            require_known_format(content, path)
+            # Where an index has no settings, they were all that its ids hashed.
+            trial_ids = (run.partition("-")[0] for run in content["run_ids"])
+            content.setdefault("settings", {trial_id: trial_id for trial_id in trial_ids})
+            yield path.stem, _Index(*(content[name] for name in _Index._fields))
 
 
 def _remove(folder: epath.Path) -> None:

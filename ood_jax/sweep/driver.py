@@ -1,32 +1,28 @@
-"""A sweep from start to end: plan, skip what is finished, compile, train and store."""
+"""`sweep`, which is the line of stages from start to end, and `dry_run`, which stops half way."""
 
-import contextlib
 import dataclasses
 import logging
-import signal
 import sys
-import tempfile
-import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
 from etils import epath
 
-from ood_jax.errors import InputError, require_count
-from ood_jax.progress import progress_bar
-from ood_jax.sweep import stale
-from ood_jax.sweep.checkpoints import Checkpoints
-from ood_jax.sweep.execute import Executor
+from ood_jax.errors import InputError
+from ood_jax.sweep import hosts, stale
 from ood_jax.sweep.experiment import Data
-from ood_jax.sweep.hosts import exchange_records, pool_accepted
 from ood_jax.sweep.identity import Describer
-from ood_jax.sweep.memory import Fitter, bytes_needed, format_bytes
-from ood_jax.sweep.plan import Family, Plan, Work
 from ood_jax.sweep.records import Results
+from ood_jax.sweep.stages.compile import compile_jobs
+from ood_jax.sweep.stages.execute import execute
+from ood_jax.sweep.stages.identify import identify
+from ood_jax.sweep.stages.plan import plan
+from ood_jax.sweep.stages.record import gather, record
+from ood_jax.sweep.stages.size import Limits, format_bytes, size
 from ood_jax.sweep.trials import Experiments
-from ood_jax.sweep.workdir import Workdir
+from ood_jax.sweep.workdir import opened
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -83,51 +79,30 @@ def sweep(
     """
     if not checkpoint_seconds >= 0:
         raise InputError(f"checkpoint_seconds must be at least 0, not {checkpoint_seconds!r}.")
-    fitter, share = Fitter(chunk_size, memory_gb), _share_of_this_host(shard)
+    limits, shard = Limits(jax.local_devices(), chunk_size, memory_gb), hosts.own_shard(shard)
     description = Describer()(about or {})
-    with _opened(workdir) as folder:
+    with opened(workdir) as folder:
         folder.check(description)
-        plan = _plan(experiments, seeds, data, workdir, progress)
-        _catch_up(plan, folder)
-        checkpoints = Checkpoints(folder.path)
-        if reuse_stale:
-            accepted = stale.acceptable(plan, folder, checkpoints)
-            folder.accept(pool_accepted(accepted) if jax.process_count() > 1 else accepted)
-            _catch_up(plan, folder)
-            stale.adopt_checkpoints(plan, checkpoints)
-        finished = folder.finished(plan.configs, plan.seeds)
-        work = plan.work(finished, checkpoints.steps, share)
-        runs = _count_runs(work)
-        if progress and finished:
-            total = len(plan.run_ids)
-            print(f"Runs already finished: {len(finished):,} of {total:,}", file=sys.stderr)
-        if runs and (notice := stale.not_reused(plan, folder)):
+        identified = identify(experiments, seeds, data, progress)
+        planned = plan(identified, folder, shard, reuse_stale, with_hosts=True)
+        if progress and planned.finished:
+            counts = f"{planned.finished:,} of {identified.run_count:,}"
+            print(f"Runs already finished: {counts}", file=sys.stderr)
+        if planned.to_do and (notice := stale.not_reused(identified, folder)):
             _LOGGER.warning(notice)
 
         began = time.perf_counter()
-        with plan.tracing():
-            jobs = fitter.jobs(work, progress)
+        sized = size(planned, limits)
+        compiled = compile_jobs(sized, progress)
         compile_seconds = time.perf_counter() - began
+
         # Only now, so that a sweep that is refused leaves the last one's report in place.
-        manifest = folder.claim(plan.trials, plan.seeds, description)
-
-        with progress_bar("Training", runs, "runs", progress) as bar, _Stop() as stop:
-            executor = Executor(
-                workdir=folder,
-                checkpoints=None if workdir is None else checkpoints,
-                checkpoint_seconds=checkpoint_seconds,
-                stopping=stop.requested,
-                on_progress=lambda count: bar.update(min(count, runs - bar.n)),
-            )
-            effort = dataclasses.replace(executor.run(jobs), compile_seconds=compile_seconds)
-
-        folder.restore(manifest)
-        _catch_up(plan, folder)
-        checkpoints.delete_outdated(folder.records)
-        results = folder.results(manifest)
-    results = dataclasses.replace(results, effort=effort)
-    if stop.signal_number:
-        raise Interrupted(results, stop.signal_number)
+        manifest = folder.claim(identified.trials, identified.seeds, description)
+        with execute(compiled, checkpoint_seconds, progress) as execution:
+            effort = dataclasses.replace(record(execution), compile_seconds=compile_seconds)
+        results = dataclasses.replace(gather(planned, manifest), effort=effort)
+    if execution.stop.signal_number:
+        raise Interrupted(results, execution.stop.signal_number)
     return results
 
 
@@ -146,101 +121,25 @@ def dry_run(
 
     It compiles, to learn the memory, but trains nothing and writes nothing to the workdir.
     """
-    fitter, share = Fitter(chunk_size, memory_gb), _share_of_this_host(shard)
-    with _opened(workdir) as folder:
+    limits, shard = Limits(jax.local_devices(), chunk_size, memory_gb), hosts.own_shard(shard)
+    with opened(workdir) as folder:
         folder.check()
-        plan = _plan(experiments, seeds, data, workdir, progress=True)
-        folder.refresh(plan.configs)
-        checkpoints = Checkpoints(folder.path)
-        if reuse_stale:
-            folder.accept(stale.acceptable(plan, folder, checkpoints))
-            folder.refresh(plan.configs)
-            stale.adopt_checkpoints(plan, checkpoints)
-    finished = folder.finished(plan.configs, plan.seeds)
-    work = plan.work(finished, checkpoints.steps, share)
-    with plan.tracing():
-        jobs = fitter.jobs(work, progress=True)
-    compilations = {id(executable) for job in jobs for executable in job.executables}
+        identified = identify(experiments, seeds, data, progress=True)
+        planned = plan(identified, folder, shard, reuse_stale)
+    jobs = compile_jobs(size(planned, limits), progress=True).jobs
+    memory = max((job.bytes_needed for job in jobs), default=0)
     lines = [
-        f"Runs: {len(plan.run_ids):,} ({len(plan.configs):,} settings by {len(plan.seeds):,} "
-        f"seeds); {len(finished):,} finished, {_count_runs(work):,} to do here",
-        f"Compilations: {len(compilations)}",
-        f"Memory: {format_bytes(max(map(bytes_needed, jobs), default=0))} at most, of a budget of "
-        f"{format_bytes(fitter.budget)}",
+        f"Runs: {identified.run_count:,} ({len(identified.distinct):,} settings by "
+        f"{len(identified.seeds):,} seeds); {planned.finished:,} finished, "
+        f"{planned.to_do:,} to do here",
+        f"Compilations: {len({executable for job in jobs for executable in job.executables})}",
+        f"Memory: {format_bytes(memory)} at most, of a budget of {format_bytes(limits.budget)}",
     ]
     for job in jobs:
         layout = job.layout
         lines.append(
-            f"  Chunks: {sum(len(block[0].trials) for block in layout.blocks):,}; runs in each: up "
-            f"to {layout.devices * layout.runs_per_device:,}; {jax.local_devices()[0].device_kind} "
-            f"devices: {layout.devices}; memory: {format_bytes(bytes_needed(job))}"
+            f"  Chunks: {sum(len(block[0]) for block in layout.blocks):,}; runs in each: up to "
+            f"{layout.devices * layout.runs_per_device:,}; {limits.devices[0].device_kind} "
+            f"devices: {layout.devices}; memory: {format_bytes(job.bytes_needed)}"
         )
-    return "\n".join([*lines, stale.not_reused(plan, folder)]).rstrip()
-
-
-def _plan(
-    experiments: Experiments,
-    seeds: int | Iterable[int],
-    data: Data,
-    workdir: epath.PathLike | None,
-    progress: bool,
-) -> Plan:
-    plan = Plan(experiments, seeds, data, progress)
-    if plan.calls_host and workdir is not None:
-        raise InputError(
-            "A run uses a host callback, so a workdir could not tell when its results are stale. "
-            "Pass what the callback reads as data, or sweep without a workdir."
-        )
-    return plan
-
-
-def _share_of_this_host(shard: tuple[int, int]) -> tuple[int, int]:
-    index, count = shard
-    require_count("The shard's index", index, minimum=0)
-    require_count("The number of shards", count)
-    if index >= count:
-        raise InputError(f"There is no shard {index}/{count}: they count from 0 to {count - 1}.")
-    return index * jax.process_count() + jax.process_index(), count * jax.process_count()
-
-
-@contextlib.contextmanager
-def _opened(workdir: epath.PathLike | None) -> Iterator[Workdir]:
-    with (
-        tempfile.TemporaryDirectory() if workdir is None else contextlib.nullcontext() as temporary
-    ):
-        yield Workdir(temporary or workdir)
-
-
-def _catch_up(plan: Plan, folder: Workdir) -> None:
-    """Reads what earlier launches, other shards and other hosts have finished."""
-    if jax.process_count() > 1:
-        exchange_records(plan, folder)
-    else:
-        folder.refresh(plan.configs)
-
-
-def _count_runs(work: dict[Family, Work]) -> int:
-    rows = (row for family in work.values() for row in family.values())
-    return sum(len(positions) for row in rows for positions in row.values())
-
-
-class _Stop(contextlib.AbstractContextManager["_Stop"]):
-    """Turns the first SIGINT or SIGTERM into a request to stop. A second one ends the process."""
-
-    def __init__(self) -> None:
-        self.requested = threading.Event()
-        self.signal_number = 0
-        self._handlers: dict[int, Any] = {}
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._handlers[number] = signal.signal(number, self._request)
-
-    def _request(self, number: int, _: object) -> None:
-        self.signal_number = number
-        self.requested.set()
-        for handled in self._handlers:
-            signal.signal(handled, signal.SIG_DFL)
-
-    def __exit__(self, *_: object) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    return "\n".join([*lines, stale.not_reused(identified, folder)]).rstrip()

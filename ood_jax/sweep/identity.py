@@ -1,19 +1,21 @@
 """What decides a run's result, as JSON and as a hash."""
 
+import collections
 import dataclasses
 import hashlib
 import inspect
 import json
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from ood_jax.digests import array_bytes
+from ood_jax.digests import array_bytes, primitives, program_digest, trace_afresh
 from ood_jax.errors import InputError
 from ood_jax.pytree import fields_of
+from ood_jax.sweep.experiment import Data, Experiment, key_shape, run, shapes_of
 
 # JAX settings that change the numbers. An id holds only those that differ from these values, so
 # that adding one here changes no id.
@@ -91,6 +93,39 @@ class Describer:
 def _is_constant(value: Any) -> bool:
     """Whether it is one of the array wrappers in which a trace keeps its constants."""
     return type(value).__module__.startswith("jax.") and hasattr(value, "__array__")
+
+
+class Code(NamedTuple):
+    """The program that a run traces to, whether its code is ours, the user's or a library's."""
+
+    digest: str
+    primitives: collections.Counter[str]
+    metrics: dict[str, list[int]]  # The shape of each in a record.
+
+    @property
+    def calls_host(self) -> bool:
+        """Whether it has a host callback, whose code is beyond the reach of the hash."""
+        return "pure_callback" in self.primitives or "io_callback" in self.primitives
+
+
+def trace(experiment: Experiment, data: Data) -> Code:
+    """Hashes the program that a run traces to, with the arrays that it closes over.
+
+    An edit to any function that the run calls, or to a global that it reads, changes the hash.
+    """
+
+    def run_without_names(*arguments: Any) -> Any:
+        state, metrics = run(*arguments)
+        return jax.tree.leaves(state), metrics
+
+    traced = trace_afresh(run_without_names, shapes_of(experiment), key_shape(), shapes_of(data))
+    metrics = {name: _listed(leaf.shape) for name, leaf in traced.out_info[0][1].items()}
+    return Code(program_digest(traced), primitives(traced), metrics)
+
+
+def _listed(shape: tuple[int, ...]) -> list[int]:
+    """The shape of an array as nested lists, which end at an empty axis."""
+    return list(shape[: shape.index(0) + 1] if 0 in shape else shape)
 
 
 def jax_settings() -> dict[str, Any]:

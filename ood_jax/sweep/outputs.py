@@ -28,10 +28,9 @@ def matching(folder: epath.Path, *patterns: str) -> list[epath.Path]:
 def write_outputs(folder: epath.Path, files: Mapping[str, str | bytes]) -> None:
     """Writes tables, plots or models by name. A file in the way that is not ours is set aside."""
     with writing(folder):
-        (folder / _RECEIPTS).mkdir(parents=True, exist_ok=True)
         # First, so that no kill leaves a file of ours without a receipt.
         for name, content in files.items():
-            _receipt(folder / name, _encoded(content)).write_bytes(b"")
+            write_atomically(_receipt(folder / name, content), "")
         present = (name for name in files if (folder / name).exists())
         set_aside(folder, [name for name in present if not _is_ours(folder / name)])
     for name, content in files.items():
@@ -47,7 +46,7 @@ def remove_outputs(
     files with the usual names are set aside, so that they are neither lost nor taken for new ones.
     """
     with writing(folder):
-        receipts = matching(folder / _RECEIPTS, "*-*")
+        receipts = matching(folder / _RECEIPTS, "[!.]*-*")  # A hidden one is being written.
         for name in {receipt.name.partition("-")[2] for receipt in receipts}:
             with contextlib.suppress(FileNotFoundError):  # Another launch has removed it.
                 if _is_ours(path := folder / name):
@@ -58,8 +57,7 @@ def remove_outputs(
             receipt.unlink(missing_ok=True)
         if not (cleared := folder / _RECEIPTS / "cleared").exists():
             set_aside(folder, usual_names)
-            cleared.parent.mkdir(parents=True, exist_ok=True)
-            cleared.write_bytes(b"")
+            write_atomically(cleared, "")
 
 
 def set_aside(folder: epath.Path, names: Iterable[str]) -> None:
@@ -86,9 +84,6 @@ def _is_ours(path: epath.Path) -> bool:
         return False
 
 
-def _receipt(path: epath.Path, content: bytes) -> epath.Path:
-    return path.parent / _RECEIPTS / f"{hashlib.sha256(content).hexdigest()[:20]}-{path.name}"
-
-
-def _encoded(content: str | bytes) -> bytes:
-    return content.encode() if isinstance(content, str) else content
+def _receipt(path: epath.Path, content: str | bytes) -> epath.Path:
+    checksum = hashlib.sha256(content.encode() if isinstance(content, str) else content)
+    return path.parent / _RECEIPTS / f"{checksum.hexdigest()[:20]}-{path.name}"

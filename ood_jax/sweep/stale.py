@@ -9,13 +9,16 @@ from typing import Any
 
 from ood_jax.sweep.checkpoints import Checkpoints
 from ood_jax.sweep.identity import mixed_id, run_id, settings_id
-from ood_jax.sweep.plan import Plan
 from ood_jax.sweep.records import versions
+from ood_jax.sweep.stages.identify import Identified
 from ood_jax.sweep.workdir import Workdir
 
 
-def acceptable(plan: Plan, folder: Workdir, checkpoints: Checkpoints) -> dict[str, list[str]]:
-    """For each trial, the stale trials that can stand in for it. The last launch's come first."""
+def accept(sweep: Identified, folder: Workdir, checkpoints: Checkpoints) -> dict[str, list[str]]:
+    """For each trial, the stale trials that can stand in for it. The last launch's come first.
+
+    It also lets the runs resume from the checkpoints of stale runs.
+    """
     last = []
     if manifest := folder.read_manifest():
         last = [trial.id for trial in manifest.trials]
@@ -24,45 +27,39 @@ def acceptable(plan: Plan, folder: Workdir, checkpoints: Checkpoints) -> dict[st
     finished = _by_settings({key: settings_id(o.config) for key, o in folder.others.items()})
     saved = _by_settings(checkpoints.settings)
     accepted = {}
-    for trial_id, settings in _unambiguous(plan).items():
-        metrics = plan.codes[trial_id].metrics
+    for trial_id, settings in _unambiguous(sweep).items():
+        metrics = sweep.distinct[trial_id].program.code.metrics
         stale = [key for key in finished.get(settings, ()) if folder.others[key].metrics == metrics]
         stale.sort(key=lambda key: (places.get(key, len(last)), key))
         if set(saved.get(settings, ())) - {trial_id}:
             stale.append(mixed_id(trial_id))
         if stale:
             accepted[trial_id] = [*dict.fromkeys(stale)]
+        # Those of `conclude` have one row, and are in no checkpoint.
+        carried = [name for name, shape in metrics.items() if shape[0] > 1]
+        for seed in sweep.seeds if settings in saved else ():
+            stale_runs = [run_id(key, seed) for key in saved[settings]]
+            checkpoints.adopt(run_id(trial_id, seed), stale_runs, carried)
     return accepted
 
 
-def adopt_checkpoints(plan: Plan, checkpoints: Checkpoints) -> None:
-    """Lets the plan's runs resume from the checkpoints of stale runs."""
-    saved = _by_settings(checkpoints.settings)
-    for trial_id, settings in _unambiguous(plan).items():
-        # Those of `conclude` have one row, and are in no checkpoint.
-        metrics = [name for name, shape in plan.codes[trial_id].metrics.items() if shape[0] > 1]
-        for seed in plan.seeds if settings in saved else ():
-            stale_runs = [run_id(stale, seed) for stale in saved[settings]]
-            checkpoints.adopt(run_id(trial_id, seed), stale_runs, metrics)
-
-
-def not_reused(plan: Plan, folder: Workdir) -> str:
+def not_reused(sweep: Identified, folder: Workdir) -> str:
     """Says how many finished runs of other trials the workdir holds, and why each is not reused."""
-    accepted = set(folder.with_accepted(plan.configs))
+    accepted = set(folder.with_accepted(sweep.distinct))
     if not (others := [other for key, other in folder.others.items() if key not in accepted]):
         return ""
-    trials = {settings_id(config): trial_id for trial_id, config in plan.configs.items()}
-    unambiguous = _unambiguous(plan)
+    trials = {settings_id(trial.config): trial for trial in sweep.distinct.values()}
+    unambiguous = _unambiguous(sweep)
     but_for = {
-        part: {_without(part, config) for config in plan.configs.values()}
+        part: {_without(part, trial.config) for trial in trials.values()}
         for part in ("data", "jax")
     }
     counts: collections.Counter[str] = collections.Counter()
     can_accept = False
     for other in others:
-        if trial_id := trials.get(settings_id(other.config)):
-            has_our_metrics = other.metrics == plan.codes[trial_id].metrics
-            can_accept |= has_our_metrics and trial_id in unambiguous
+        if trial := trials.get(settings_id(other.config)):
+            has_our_metrics = other.metrics == trial.program.code.metrics
+            can_accept |= has_our_metrics and trial.id in unambiguous
             remark = "" if has_our_metrics else ", and with other metrics"
             counts.update(_other_code(other.config, v) + remark for v in other.versions.values())
         elif _without("data", other.config) in but_for["data"]:
@@ -90,9 +87,9 @@ def _other_code(config: Mapping[str, Any], then: Mapping[str, str]) -> str:
     return f"by other code ({'; '.join(changes) or edited})"
 
 
-def _unambiguous(plan: Plan) -> dict[str, str]:
+def _unambiguous(sweep: Identified) -> dict[str, str]:
     """The settings of the trials that share them with no other, as two lambdas would."""
-    by_settings = _by_settings({key: settings_id(c) for key, c in plan.configs.items()})
+    by_settings = _by_settings({key: settings_id(t.config) for key, t in sweep.distinct.items()})
     return {ids[0]: settings for settings, ids in by_settings.items() if len(ids) == 1}
 
 

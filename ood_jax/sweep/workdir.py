@@ -4,13 +4,11 @@ A file appears whole, by a rename, and a file of runs is never changed. So a kil
 second launch cannot spoil what is there, and no lock is needed.
 """
 
-import collections
-import concurrent.futures
 import contextlib
 import json
 import logging
 import os
-import threading
+import tempfile
 import uuid
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -29,7 +27,6 @@ _REPORT_FILES = (
     *("summary.csv", "comparisons.csv", "selection.csv", "seeds.csv"),
     *("table.md", "table.tex", "report.html"),
 )
-_SECONDS_BETWEEN_FILES = 1.0
 
 
 def require_known_format(content: dict[str, Any], path: epath.Path) -> None:
@@ -63,9 +60,8 @@ class Manifest(NamedTuple):
     def covers(self, earlier: "Manifest") -> bool:
         """Whether it asks for all the runs that an earlier launch had."""
         has_trials = {trial.id for trial in earlier.trials} <= {trial.id for trial in self.trials}
-        return (
-            has_trials and {*earlier.seeds} <= {*self.seeds} and self.accepted == earlier.accepted
-        )
+        has_seeds = set(earlier.seeds) <= set(self.seeds)
+        return has_trials and has_seeds and self.accepted == earlier.accepted
 
     def write(self, folder: epath.Path) -> None:
         content = {"format_version": FORMAT_VERSION, **self._asdict()}
@@ -90,10 +86,12 @@ class Workdir:
         records: Those of the trials asked for, and of the trials accepted in their place.
         others: By id, the other trials that were met while reading.
         accepted: By a trial's id, the stale trials whose runs may stand in for its own, best first.
+        is_temporary: Whether it is deleted after the sweep.
     """
 
-    def __init__(self, path: epath.PathLike) -> None:
+    def __init__(self, path: epath.PathLike, is_temporary: bool = False) -> None:
         self.path = epath.Path(path).expanduser()
+        self.is_temporary = is_temporary
         self.records: dict[str, Record] = {}
         self.others: dict[str, OtherTrial] = {}
         self.accepted: dict[str, list[str]] = {}
@@ -118,9 +116,7 @@ class Workdir:
         except (KeyError, TypeError):
             return None
 
-    def claim(
-        self, trials: list[PlannedTrial], seeds: list[int], about: dict[str, Any]
-    ) -> Manifest:
+    def claim(self, trials: list[PlannedTrial], seeds: list[int], about: Any) -> Manifest:
         """Makes this sweep the one that the workdir describes. Earlier runs stay."""
         manifest = Manifest(about, seeds, trials, self.accepted)
         with writing(self.path):
@@ -264,33 +260,14 @@ class Workdir:
         return matching(self.path / "runs", "*.jsonl")
 
 
-class RecordWriter(contextlib.AbstractContextManager["RecordWriter"]):
-    """Writes records in the background, within a second, and at most one file a second."""
-
-    def __init__(self, workdir: Workdir) -> None:
-        self._workdir = workdir
-        self._waiting: collections.deque[Record] = collections.deque()
-        self._writes: collections.deque[concurrent.futures.Future[None]] = collections.deque()
-        self._thread = concurrent.futures.ThreadPoolExecutor(max_workers=1)
-        self._closing = threading.Event()
-
-    def add(self, records: list[Record]) -> None:
-        """Queues the records, and raises the error of an earlier write that failed."""
-        self._waiting.extend(records)
-        self._writes.append(self._thread.submit(self._write))
-        while self._writes and self._writes[0].done():
-            self._writes.popleft().result()
-
-    def _write(self) -> None:
-        if count := len(self._waiting):
-            self._workdir.add([self._waiting.popleft() for _ in range(count)])
-            self._closing.wait(_SECONDS_BETWEEN_FILES)
-
-    def __exit__(self, *_: object) -> None:
-        self._closing.set()
-        self._thread.shutdown()
-        for write in self._writes:
-            write.result()
+@contextlib.contextmanager
+def opened(path: epath.PathLike | None) -> Iterator[Workdir]:
+    """The workdir at this path, or for None a temporary one."""
+    if path is not None:
+        yield Workdir(path)
+    else:
+        with tempfile.TemporaryDirectory() as temporary:
+            yield Workdir(temporary, is_temporary=True)
 
 
 def load(workdir: epath.PathLike, launch: int | None = None) -> Results:

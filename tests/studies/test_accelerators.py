@@ -8,7 +8,8 @@ import pytest
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import STUDIES, linear
 from ood_jax.sweep import run
-from ood_jax.sweep.plan import Plan
+from ood_jax.sweep.signature import stack
+from ood_jax.sweep.stages.identify import identify
 
 # What each study adds to its smoke config to reach all of its code.
 EVERYTHING = {
@@ -32,14 +33,17 @@ EXACT_PRODUCTS = {"linear", "dro"}
 
 @pytest.mark.parametrize("study", TRAINING.values(), ids=TRAINING)
 def test_lowers_without_callbacks_float64_or_rounded_products(study):
-    plan = Plan(study.trials(resolve(study, "smoke", EVERYTHING.get(study.name, {}))), 1, None)
+    identified = identify(study.trials(resolve(study, "smoke", EVERYTHING.get(study.name, {}))), 1)
     keys = jax.random.split(jax.random.key(0), 2)
     draws_by_seeds = jax.jit(jax.vmap(jax.vmap(run, (0, None, None)), (None, 0, None)))
-    programs = [(p, family.example) for family in plan.families for p in family.programs.values()]
+    programs = {}
+    for trial in identified.distinct.values():
+        programs.setdefault(trial.program, []).append(trial.leaves)
     assert programs
-    for program, data in programs:
+    for program, leaves in programs.items():
+        draws = stack(jax.tree.structure(program.example), leaves)
         export = jax.export.export(draws_by_seeds, platforms=["tpu", "cuda"])
-        exported = export(program.stacked, keys, data)
+        exported = export(draws, keys, program.family.example)
         assert not exported.ordered_effects + exported.unordered_effects
         text = exported.mlir_module()
         assert not re.search(r"custom_call @\w*callback|[<x]f64>", text)

@@ -17,7 +17,7 @@ from ood_jax.data import linear_problem
 from ood_jax.errors import InputError
 from ood_jax.studies import linear
 from ood_jax.sweep import load, run, sweep
-from ood_jax.sweep.plan import Plan
+from ood_jax.sweep.stages.identify import identify
 
 SMALL = linear.Config(
     problems=("example1", "example3s"),
@@ -231,7 +231,7 @@ def test_a_linear_run_in_a_chunk_equals_the_run_alone():
 def test_ids_follow_what_decides_a_run_and_nothing_else():
     def first_id(**changes):
         config = dataclasses.replace(SMALL, **changes)
-        return Plan(linear.STUDY.trials(config), config.seeds, None).run_ids[0]
+        return identify(linear.STUDY.trials(config), config.seeds).trials[0].id
 
     same = {"seeds": 9, "draws": 1, "chunk_size": 2, "selection": "per_seed", "algorithms": "erm"}
     assert first_id(**same) == first_id()

@@ -11,12 +11,13 @@ from commands import python
 from flax.training.train_state import TrainState
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import TRIALS, NoisyDescent, assert_each_equals_the_run_alone, points
+from toys import TRIALS, NoisyDescent, assert_each_equals_the_run_alone, job_of, points
 
 from ood_jax.errors import InputError
-from ood_jax.sweep import Experiment, Trial, dry_run, grid, load, memory, repeat, sweep
-from ood_jax.sweep.layout import lay_out
-from ood_jax.sweep.plan import Plan
+from ood_jax.sweep import Experiment, Trial, dry_run, grid, load, repeat, sweep
+from ood_jax.sweep.stages.identify import identify
+from ood_jax.sweep.stages.plan import group, share
+from ood_jax.sweep.stages.size import lay_out
 
 
 @pytest.mark.parametrize("chunk_size", [None, 1, 4, 7])
@@ -74,7 +75,7 @@ sweep(TRIALS, 11, data=points, workdir={str(tmp_path)!r})
 """
     assert f"cpu devices: {devices};" in python("-c", script, JAX_NUM_CPU_DEVICES=str(devices))
     results = load(tmp_path)
-    assert results.trials == Plan(TRIALS, 1, points).trials
+    assert results.trials == identify(TRIALS, 1, points).trials
     assert_each_equals_the_run_alone(results)
 
 
@@ -158,30 +159,32 @@ def test_nan_in_the_state_is_divergence_even_if_the_metrics_hide_it():
 
 
 MIXED = [*TRIALS, *grid(NoisyDescent(steps=5), lr=np.linspace(0.1, 0.9, 5))]
-PLAN = Plan(MIXED, 7, points)
+IDENTIFIED = identify(MIXED, 7, points)
+RUN_IDS = [f"{trial.id}-{seed}" for trial in IDENTIFIED.trials for seed in range(7)]
 
 
 @given(
-    st.sets(st.sampled_from(PLAN.run_ids)),
-    st.sets(st.sampled_from(PLAN.run_ids)),
+    st.sets(st.sampled_from(RUN_IDS)),
+    st.sets(st.sampled_from(RUN_IDS)),
     st.tuples(st.integers(1, 9), st.integers(1, 30), st.integers(1, 5)),
     st.integers(1, 60),
 )
 def test_shards_and_layouts_hold_each_unfinished_run_once(finished, saved, limits, shards):
     placed, steps = [], dict.fromkeys(saved, 10)
     for shard in range(shards):
-        for work in PLAN.work(finished, steps, (shard, shards)).values():
+        left = [run for run in share(IDENTIFIED, shard, shards) if run.id not in finished]
+        for work in group(left, steps).values():
             layout = lay_out(work, *limits)
             assert layout.devices <= limits[0]
             assert layout.runs_per_device <= limits[1]
             assert all(len(block) <= layout.rows for block in layout.blocks)
             for row in itertools.chain(*layout.blocks):
-                for (program, start), positions in row.trials.items():
-                    assert len(positions) <= layout.widths[program]
-                    placed += [(f"{program.ids[at]}-{row.seed}", start) for at in positions]
-    assert sorted(placed) == sorted(
-        (run, steps.get(run, 0)) for run in set(PLAN.run_ids) - finished
-    )
+                assert len({run.seed for runs in row.values() for run in runs}) == 1
+                for (program, start), runs in row.items():
+                    assert len(runs) <= layout.widths[program]
+                    assert all(run.trial.program is program for run in runs)
+                    placed += [(run.id, start) for run in runs]
+    assert sorted(placed) == sorted((run, steps.get(run, 0)) for run in set(RUN_IDS) - finished)
 
 
 def hungry(key, scale):
@@ -190,10 +193,16 @@ def hungry(key, scale):
 
 
 def test_the_chunk_shrinks_to_the_budget():
-    plan = Plan(grid(hungry, scale=np.linspace(1, 2, 10)), 10, None)
-    roomy, tight = (memory.Fitter(None, gb).jobs(plan.work({}, {}, (0, 1)))[0] for gb in (2, 0.03))
-    assert memory.bytes_needed(roomy) > 100e6
-    assert 10e6 < memory.bytes_needed(tight) <= 30e6
+    trials = grid(hungry, scale=np.linspace(1, 2, 10))
+    roomy, tight = (job_of(trials, 10, memory_gb=gb) for gb in (2, 0.03))
+    assert roomy.bytes_needed > 100e6
+    assert 10e6 < tight.bytes_needed <= 30e6
+
+
+def test_the_stages_use_the_devices_that_they_are_given():
+    second = jax.local_devices()[1]
+    job = job_of(lambda key: 1.0, 4, devices=[second])
+    assert job.executables[0].result().output_shardings[-1].device_set == {second}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ from toys import TRIALS, assert_each_equals_the_run_alone, points
 from ood_jax.analysis import sweep_report, write_report
 from ood_jax.launch.main import main
 from ood_jax.studies.shared import study
-from ood_jax.sweep import execute, grid, load, sweep
+from ood_jax.sweep import grid, load, sweep
+from ood_jax.sweep.stages.execute import Execution
 
 OURS = {"summary.csv", "table.md", "table.tex", "report.html", "plot-metrics.png"}
 LINEAR = ["linear", "--config=smoke", "--config.problems=example1", "--config.algorithms=erm"]
@@ -79,7 +80,7 @@ def test_a_users_own_runs_checkpoints_and_config_survive(tmp_path):
 
 
 def test_a_workdir_that_vanishes_during_training_is_written_again(tmp_path, monkeypatch, caplog):
-    workdir, timed = tmp_path / "work", execute.Executor._timed
+    workdir, timed = tmp_path / "work", Execution._timed
     sweep(TRIALS, 1, data=points, workdir=workdir)
 
     def removing(self, *arguments):
@@ -87,7 +88,7 @@ def test_a_workdir_that_vanishes_during_training_is_written_again(tmp_path, monk
         shutil.rmtree(workdir)
         return timed(self, *arguments)
 
-    monkeypatch.setattr(execute.Executor, "_timed", removing)
+    monkeypatch.setattr(Execution, "_timed", removing)
     sweep(TRIALS, 2, data=points, workdir=workdir, checkpoint_seconds=0)
     assert "Files vanished" in caplog.text
     assert len(load(workdir).records) == 6

@@ -13,7 +13,7 @@ from toys import TRIALS, NoisyDescent, points
 from ood_jax.data import linear_problem
 from ood_jax.errors import InputError
 from ood_jax.sweep import SharedData, Trial, generate, grid, load, run, sweep
-from ood_jax.sweep.plan import Plan
+from ood_jax.sweep.stages.identify import identify
 
 
 def test_one_changed_value_in_the_data_is_another_run(tmp_path):
@@ -52,10 +52,10 @@ def test_what_a_function_closes_over_is_part_of_its_id(size, wrap, where, tmp_pa
 def test_constants_count_where_jax_keeps_them_out_of_the_program():
     script = """
 import jax, numpy as np
-from ood_jax.sweep.plan import Plan
+from ood_jax.sweep.stages.identify import identify
 def adding(table):
     return lambda key: (table + jax.random.uniform(key)).sum()
-print(len(Plan([adding(np.arange(5000.0) * k) for k in (1, 2, 1)], 1, None).configs))
+print(len(identify([adding(np.arange(5000.0) * k) for k in (1, 2, 1)], 1).distinct))
 """
     assert python("-c", script, JAX_USE_SIMPLIFIED_JAXPR_CONSTANTS="1").strip() == "2"
 
@@ -98,7 +98,7 @@ def test_the_branch_for_an_accelerator_is_part_of_the_id():
         branches = {"cpu": jnp.sin, "default": lambda x: factor * x}
         return lambda key: jax.lax.platform_dependent(jax.random.normal(key), **branches)
 
-    assert len(Plan([scaled_by(2), scaled_by(3), scaled_by(2)], 1, None).configs) == 2
+    assert len(identify([scaled_by(2), scaled_by(3), scaled_by(2)], 1).distinct) == 2
 
 
 def test_names_and_unused_code_are_no_part_of_the_id():
@@ -118,7 +118,7 @@ def test_names_and_unused_code_are_no_part_of_the_id():
         jnp.cos(noise)
         return doubled(noise)
 
-    assert len(Plan([before, after], 1, None).configs) == 1
+    assert len(identify([before, after], 1).distinct) == 1
 
 
 def test_the_id_is_the_same_whether_or_not_jax_shares_a_function():
@@ -127,7 +127,7 @@ def test_the_id_is_the_same_whether_or_not_jax_shares_a_function():
 
     sine, other_sine, cosine = (jax.jit(lambda x, f=f: f(x)) for f in (jnp.sin, jnp.sin, jnp.cos))
     pairs = [(sine, sine), (sine, other_sine), (sine, cosine), (cosine, sine)]
-    ids = [trial.id for trial in Plan([applying(*pair) for pair in pairs], 1, None).trials]
+    ids = [trial.id for trial in identify([applying(*pair) for pair in pairs], 1).trials]
     assert [ids.index(one) for one in ids] == [0, 0, 2, 3]
 
 
@@ -135,7 +135,7 @@ def test_custom_calls_are_told_apart_by_their_targets():
     def calling(target):
         return lambda key: jax.ffi.ffi_call(target, jax.ShapeDtypeStruct((), jnp.float32))(1.0)
 
-    assert len(Plan([calling("first"), calling("second")], 1, None).configs) == 2
+    assert len(identify([calling("first"), calling("second")], 1).distinct) == 2
 
 
 @pytest.mark.parametrize(
@@ -218,7 +218,7 @@ def test_where_the_data_lies_is_no_part_of_the_id():
     mesh = jax.sharding.Mesh(jax.devices(), ("rows",))
     split = jax.sharding.NamedSharding(mesh, jax.P("rows"))
     copies = [data, jax.device_put(data, jax.devices()[1]), jax.device_put(data, split)]
-    assert len({Plan(TRIALS[0], 1, copy).run_ids[0] for copy in copies}) == 1
+    assert len({identify(TRIALS[0], 1, copy).trials[0].id for copy in copies}) == 1
     assert len({sweep(TRIALS[0], 1, data=copy).final("w").tobytes() for copy in copies}) == 1
 
 
@@ -232,10 +232,10 @@ def test_precision_is_part_of_the_id(tmp_path):
 def test_a_seed_offset_is_part_of_the_id():
     jax.config.update("jax_random_seed_offset", 3)
     try:
-        (config,) = Plan(lambda key: 0.0, 1, None).configs.values()
+        (trial,) = identify(lambda key: 0.0, 1).distinct.values()
     finally:
         jax.config.update("jax_random_seed_offset", 0)
-    assert config["jax"] == {"jax_random_seed_offset": 3}
+    assert trial.config["jax"] == {"jax_random_seed_offset": 3}
 
 
 def test_a_generator_that_vmap_changes_is_refused():

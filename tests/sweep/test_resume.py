@@ -18,7 +18,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 from toys import TRIALS, Concluding, NoisyDescent, assert_each_equals_the_run_alone, points
 
 from ood_jax.errors import InputError
-from ood_jax.sweep import Interrupted, execute, grid, load, records, sweep
+from ood_jax.sweep import Interrupted, grid, load, records, sweep
+from ood_jax.sweep.stages.execute import Execution
 
 
 def test_more_seeds_and_trials_reuse_finished_runs(tmp_path, capsys):
@@ -89,7 +90,7 @@ def test_a_full_disk_is_reported_and_loses_no_earlier_run(tmp_path, monkeypatch)
 @pytest.fixture
 def intervals(monkeypatch):
     """The (start, stop) of every interval trained. A SIGTERM arrives during the first."""
-    seen, timed = [], execute.Executor._timed
+    seen, timed = [], Execution._timed
 
     def spy(self, function, *arguments):
         if len(arguments) > 3:
@@ -98,7 +99,7 @@ def intervals(monkeypatch):
                 signal.raise_signal(signal.SIGTERM)
         return timed(self, function, *arguments)
 
-    monkeypatch.setattr(execute.Executor, "_timed", spy)
+    monkeypatch.setattr(Execution, "_timed", spy)
     return seen
 
 

@@ -4,13 +4,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax.tree_util import Partial
 from numpy.testing import assert_allclose
+from toys import job_of, sized
 
 from ood_jax import nets
 from ood_jax.sweep import SharedData, Trial, grid, run, sweep
-from ood_jax.sweep.memory import Fitter, bytes_needed
-from ood_jax.sweep.plan import Plan
+from ood_jax.sweep.stages.size import Limits
 
 TABLES = np.random.default_rng(0).normal(size=(2, 1_000_000)).astype(np.float32)
 
@@ -24,10 +25,6 @@ def total(key, data, scale):
     return scale * table[indices].sum()
 
 
-def jobs_of(trials, seeds, chunk_size=None):
-    return Fitter(chunk_size, None).jobs(Plan(trials, seeds, None).work((), {}, (0, 1)))
-
-
 def test_each_source_and_seed_gets_its_own_part_beside_one_copy_of_the_arrays():
     sources = [SharedData(table, Partial(pick, offset)) for table in TABLES for offset in (0, 7)]
     trials = [Trial(t.experiment, s) for s in sources for t in grid(total, scale=[1.0, 2.0])]
@@ -37,14 +34,26 @@ def test_each_source_and_seed_gets_its_own_part_beside_one_copy_of_the_arrays():
     ]
     assert len(np.unique(expected)) == 24
     assert_allclose(sweep(trials, 3).final("value"), expected, rtol=1e-5)
-    (job,) = jobs_of(trials, 100, chunk_size=400)
+    job = job_of(trials, 100, chunk_size=400)
     assert job.layout.rows == 200
-    assert bytes_needed(job) < 1.1 * 2 * TABLES[0].nbytes
+    assert job.bytes_needed < 1.1 * 2 * TABLES[0].nbytes
 
 
 def test_three_seeds_leave_neither_of_two_devices_idle():
-    (job,) = jobs_of(grid(lambda key, rate: rate, rate=np.linspace(0, 1, 20)), 3)
-    assert (job.layout.rows, *job.layout.widths.values()) == (6, 10)
+    (layout,) = sized(grid(lambda key, rate: rate, rate=np.linspace(0, 1, 20)), 3).layouts.values()
+    assert (layout.rows, *layout.widths.values()) == (6, 10)
+
+
+def test_convolutions_in_a_generator_leave_the_runs_batched():
+    def smooth(key):
+        return jnp.convolve(jax.random.normal(key, (9,)), jnp.ones(3))
+
+    def runs_per_device(function):
+        (layout,) = sized(Trial(grid(function)[0].experiment, smooth), 8).layouts.values()
+        return layout.runs_per_device
+
+    assert runs_per_device(lambda key, x: x.sum()) == 4
+    assert runs_per_device(lambda key, x: jnp.convolve(x, x)) == 1
 
 
 class Convolutions(nn.Module):
@@ -71,14 +80,31 @@ def descend(key, x, rate):
 def test_convolutions_run_one_at_a_time_on_the_fast_kernels_with_the_same_result():
     x = TABLES[0, :504].reshape(3, 2, 7, 6, 2)
     trials = [Trial(trial.experiment, x) for trial in grid(descend, rate=[0.1, 0.3])]
-    (job,) = jobs_of(trials, 2)
+    job = job_of(trials, 2)
     assert job.layout.runs_per_device == 1
-    text = job.executables[0].compiling.result().as_text()
+    text = job.executables[0].result().as_text()
     layouts = re.findall(r"dim_labels=([\w>-]+)", text)
     assert len(layouts) > 15
     assert set(layouts) == {"b01f_01io->b01f", "b0f_0io->b0f"}
     plain = jax.jit(run)(trials[1].experiment, jax.random.key(1), x)[1]["value"][0]
     assert_allclose(sweep(trials, 2).final("value")[1, 1], plain, atol=1e-5)
+
+
+@pytest.mark.parametrize("is_generated", [False, True])
+def test_an_accelerators_path_batches_the_gradient_of_a_grouped_layer(is_generated, monkeypatch):
+    def made(key):
+        return jax.random.normal(key, (2, 5, 4))
+
+    def slopes(key, x, scale):
+        layer = nn.Conv(4, (2,), feature_group_count=2, use_bias=False)
+        slope = jax.grad(lambda k: (layer.apply({"params": {"kernel": k}}, x) ** 2).sum())
+        return slope(jnp.full((2, 2, 4), scale))
+
+    monkeypatch.setattr(Limits, "on_cpu", False)
+    data = made if is_generated else made(jax.random.key(0))
+    trials = grid(slopes, scale=[1.0, 2.0])
+    alone = run(trials[1].experiment, jax.random.key(3), data)[1]["value"][0]
+    assert_allclose(sweep(trials, 4, data=data).final("value")[1, 3], alone, rtol=1e-4, atol=1e-4)
 
 
 def test_depthwise_layers_take_odd_batches_and_channels():

@@ -2,18 +2,19 @@
 
 import jax
 import numpy as np
+import pytest
 from hypothesis import assume, example, given
 from hypothesis import strategies as st
-from jax._src.interpreters import mlir
 from numpy.testing import assert_allclose
 
-from ood_jax.sweep import convolutions
+from ood_jax.sweep import cpu
 
 
 def axes(least, most):
     return st.tuples(st.integers(least, most), st.integers(least, most))
 
 
+@pytest.mark.filterwarnings("error:ood_jax's CPU lowerings")
 @example(size=(4, 4), window=(1, 2), spread=(1, 1), before=(-1, -1), after=(1, 1))
 @example(size=(5, 5), window=(3, 3), spread=(2, 2), before=(0, 0), after=(2, 2))
 @given(size=axes(4, 6), window=axes(1, 4), spread=axes(1, 3), before=axes(-1, 4), after=axes(-1, 4))
@@ -31,8 +32,6 @@ def test_a_spread_input_gives_the_sum_over_its_windows(size, window, spread, bef
         padding, layout = [*zip(before, after, strict=True)], ("NHWC", "HWIO", "NHWC")
         return jax.lax.conv_general_dilated(x, kernel, (1, 1), padding, spread, None, layout)
 
-    rules = ((jax.lax.conv_general_dilated_p, convolutions.rule(mlir)),)
-    parameters = mlir.LoweringParameters(override_lowering_rules=rules)
-    lowered = jax.jit(convolve).trace(x, kernel).lower(_private_parameters=parameters)
+    lowered = cpu.lower(jax.jit(convolve).trace(x, kernel))
     expected = np.einsum("nhwiab,abio->nhwo", windows, kernel)
     assert_allclose(lowered.compile()(x, kernel), expected, atol=1e-5)

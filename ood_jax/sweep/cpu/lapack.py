@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jaxlib.version
+from jax.interpreters import mlir
 
 _PRIMITIVES = (
     *("cholesky_p", "eig_p", "eigh_p", "geqp3_p", "geqrf_p", "hessenberg_p", "lu_p", "ormqr_p"),
@@ -17,17 +18,17 @@ _PRIMITIVES = (
 )
 
 
-def rules(mlir: Any) -> list[tuple[Any, Any]]:
+def rules() -> list[tuple[Any, Any]]:
     """CPU lowerings that give LAPACK one matrix at a time, where it needs that."""
     if jaxlib.version.__version_info__ >= (0, 11, 1):
         return []
     from jax._src.lax import linalg
 
     primitives = [getattr(linalg, name) for name in _PRIMITIVES if hasattr(linalg, name)]
-    return [(primitive, _looping_rule(mlir, primitive)) for primitive in primitives]
+    return [(primitive, _looping_rule(primitive)) for primitive in primitives]
 
 
-def _looping_rule(mlir: Any, primitive: Any) -> Any:
+def _looping_rule(primitive: Any) -> Any:
     def rule(context: Any, *operands: Any, **params: Any) -> Any:
         batch = context.avals_in[0].shape[:-2]
         if math.prod(batch) <= 1:

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.interpreters import mlir
 
 # More groups than this are a depthwise layer, which XLA should see whole.
 _MAX_SPLIT_GROUPS = 16
@@ -24,22 +25,17 @@ _TERMS_AT_ONCE = 512
 _MAX_PHASES = 9
 
 
-def rule(mlir: Any) -> Any:
+def rule(context: Any, *operands: Any, **params: Any) -> Any:
     """A CPU lowering of `lax.conv_general_dilated_p`."""
-    primitive = lax.conv_general_dilated_p
-
-    def lower(context: Any, *operands: Any, **params: Any) -> Any:
-        given = params["dimension_numbers"]
-        x, kernel = (operand.shape for operand in context.avals_in)
-        is_changed = _is_split(params) or _is_padded(x[given.lhs_spec[1]], params)
-        is_changed |= _has_phases(params) or _is_cropped(params)
-        is_changed |= math.prod(kernel[:-2]) > math.prod(x[1:-1])
-        if given == _channels_last(given) and not is_changed:
-            usual = mlir._platform_specific_lowerings["cpu"][primitive].rule
-            return usual(context, *operands, **params)
-        return mlir.lower_fun(lambda x, w: _convolve(x, w, params), False)(context, *operands)
-
-    return lower
+    given = params["dimension_numbers"]
+    x, kernel = (operand.shape for operand in context.avals_in)
+    is_changed = _is_split(params) or _is_padded(x[given.lhs_spec[1]], params)
+    is_changed |= _has_phases(params) or _is_cropped(params)
+    is_changed |= math.prod(kernel[:-2]) > math.prod(x[1:-1])
+    if given == _channels_last(given) and not is_changed:
+        usual = mlir._platform_specific_lowerings["cpu"][lax.conv_general_dilated_p].rule
+        return usual(context, *operands, **params)
+    return mlir.lower_fun(lambda x, w: _convolve(x, w, params), False)(context, *operands)
 
 
 def _convolve(x: Array, kernel: Array, params: dict[str, Any]) -> Array:

@@ -1,0 +1,109 @@
+"""What trials can share: a source of data, a compiled program, and a family of those."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+
+from ood_jax.digests import primitives
+from ood_jax.sweep.experiment import (
+    Data,
+    Experiment,
+    SharedData,
+    State,
+    generate,
+    key_shape,
+    shapes_of,
+    state_shapes,
+)
+from ood_jax.sweep.identity import Code, run_id
+
+
+@dataclasses.dataclass(eq=False)
+class Family:
+    """Data that differs in traced values only, so that the same programs can take turns on it."""
+
+    example: Data
+
+    @property
+    def is_generated(self) -> bool:
+        return callable(self.example)
+
+    @functools.cached_property
+    def shapes(self) -> Data:
+        return shapes_of(self.example)
+
+    @functools.cached_property
+    def generation(self) -> jax.stages.Traced:
+        """The trace of making one run's data."""
+        return jax.jit(lambda *given: generate(*given)).trace(self.shapes, key_shape())
+
+    @functools.cached_property
+    def data_shapes(self) -> Data:
+        """The shapes of one run's data."""
+        return self.generation.out_info if self.is_generated else self.shapes
+
+    def divide(self, data: Data) -> tuple[Any, Any]:
+        """A source or a run's data, as the part that a chunk's rows share and each row's own."""
+        if isinstance(self.example, SharedData):
+            return (data.arrays, data.generator) if isinstance(data, SharedData) else data
+        return (None, data) if self.is_generated else (data, None)
+
+    def join(self, shared: Any, own: Any) -> Data:
+        """A run's data from its two parts."""
+        if isinstance(self.example, SharedData):
+            return shared, own
+        return own if self.is_generated else shared
+
+
+@dataclasses.dataclass(eq=False)
+class Source:
+    """Data: arrays that every seed shares, or a generator that each seed calls."""
+
+    data: Data
+    description: Any
+    values_id: str
+    family: Family
+    shared_id: str  # Equal for sources whose rows can be in one chunk.
+
+
+@dataclasses.dataclass(eq=False)
+class Program:
+    """The code of a family's experiments that differ in traced values only."""
+
+    example: Experiment
+    family: Family
+    code: Code
+
+    @functools.cached_property
+    def state_shapes(self) -> State:
+        """The shapes of one run's state."""
+        return state_shapes(self.example, self.family.data_shapes)
+
+    @property
+    def convolves(self) -> bool:
+        """Whether the experiment has convolutions, besides any that generate its data."""
+        name = jax.lax.conv_general_dilated_p.name
+        return self.code.primitives[name] > primitives(self.family.generation)[name]
+
+
+class IdentifiedTrial(NamedTuple):
+    """A trial's id, the config that its records hold, and the traced values of its experiment."""
+
+    id: str
+    config: dict[str, Any]
+    leaves: list[Any]
+    program: Program
+    source: Source
+
+
+class Run(NamedTuple):
+    """A trial on one seed."""
+
+    trial: IdentifiedTrial
+    seed: int
+
+    @property
+    def id(self) -> str:
+        return run_id(self.trial.id, self.seed)

@@ -1,0 +1,4 @@
+"""The stages of a sweep, a file each: identify, plan, size, compile, execute and record.
+
+Each takes the value that the stage before it returned, and imports from no later stage.
+"""

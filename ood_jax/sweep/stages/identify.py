@@ -1,0 +1,164 @@
+"""Stage 1: gives each trial an id, which hashes its values and the program that it traces to."""
+
+import contextlib
+import itertools
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ood_jax.errors import InputError, require_count
+from ood_jax.progress import progress_bar
+from ood_jax.sweep.experiment import (
+    Data,
+    Experiment,
+    RunData,
+    State,
+    initial_state,
+    key_shape,
+    shapes_of,
+)
+from ood_jax.sweep.groups import Family, IdentifiedTrial, Program, Source
+from ood_jax.sweep.identity import Describer, digest, jax_settings, trace
+from ood_jax.sweep.records import PlannedTrial
+from ood_jax.sweep.signature import flatten
+from ood_jax.sweep.trials import Experiments, as_seeds, as_trials
+
+MAX_STEPS = 2**31 - 1
+MAX_EVALUATIONS = 100_000
+_MAX_CHECKED = 2**24
+_SWEEP, _SWEEP_NUMBERS = jax.make_user_context(None), itertools.count()
+
+
+class Identified(NamedTuple):
+    """Every run of a sweep: `trials` by `seeds`. `distinct` has each trial once, by its id."""
+
+    trials: list[PlannedTrial]
+    seeds: list[int]
+    distinct: dict[str, IdentifiedTrial]
+    trace_key: int | None  # Unique to this sweep, if it has code from outside ood_jax.
+
+    @property
+    def run_count(self) -> int:
+        return len(self.distinct) * len(self.seeds)
+
+    def tracing(self) -> contextlib.AbstractContextManager:
+        """Keeps JAX from reusing an earlier trace of a user's helper, whose globals may differ."""
+        return _SWEEP(self.trace_key)
+
+
+def identify(
+    experiments: Experiments, seeds: int | Iterable[int], data: Data = None, progress: bool = False
+) -> Identified:
+    """Checks and traces what `sweep` was given. Trials that share a program are traced once."""
+    trials = as_trials(experiments)
+    seeds = as_seeds(seeds, len(trials))
+    identifier, planned = _Identifier(), []
+    with progress_bar("Planning", len(trials), "settings", progress) as bar:
+        for trial in trials:
+            trial_id = identifier.add(trial.experiment, data if trial.data is None else trial.data)
+            planned.append(PlannedTrial(trial_id, Describer()(trial.labels)))
+            bar.update()
+    return Identified(planned, seeds, identifier.distinct, identifier.trace_key)
+
+
+class _Identifier:
+    """Remembers what trials share, so that it is hashed, traced and checked once."""
+
+    def __init__(self) -> None:
+        self.distinct: dict[str, IdentifiedTrial] = {}
+        self.trace_key: int | None = None
+        self._settings = jax_settings()
+        self._families: dict[Hashable, Family] = {}
+        self._programs: dict[tuple[Family, Hashable], Program] = {}
+        self._sources: dict[tuple[Family, str], Source] = {}
+        self._sources_by_object: dict[int, Source] = {}
+        self._checked: set[tuple[Program, Source]] = set()
+        self._checksums: dict[int, Any] = {}
+
+    def add(self, experiment: Experiment, data: Data) -> str:
+        """The id of this experiment on this data."""
+        source = self._source(data.source if isinstance(data, RunData) else data)
+        leaves, structure = flatten(experiment, "experiment")
+        description, values, is_foreign = self._describe(experiment, leaves)
+        if (key := (source.family, structure)) not in self._programs:
+            self._programs[key] = self._program(experiment, source)
+        program = self._programs[key]
+        if (program, source) not in self._checked:
+            self._check(experiment, source)
+            self._checked.add((program, source))
+        # No name enters the id: one name can hide different code, and a new name changes nothing.
+        computed = program.code.digest, experiment.steps, experiment.eval_every, self._settings
+        trial_id = digest([Describer()(computed), values, source.values_id])
+        config = {
+            "experiment": description,
+            "data": source.description,
+            "jax": self._settings,
+            "code": program.code.digest,
+        }
+        if is_foreign:
+            # A user's pytree may hold leaves that are none of its fields.
+            config["leaves"] = digest(values)
+        trial = IdentifiedTrial(trial_id, config, leaves, program, source)
+        return self.distinct.setdefault(trial_id, trial).id
+
+    def _describe(self, value: Any, leaves: list[Any]) -> tuple[Any, Any, bool]:
+        """A value and its leaves as JSON, and whether they hold code from outside ood_jax."""
+        describe = Describer(self._checksums)
+        description, values = describe(value), describe(leaves)
+        if describe.met_foreign_code and self.trace_key is None:
+            self.trace_key = next(_SWEEP_NUMBERS)
+        return description, values, describe.met_foreign_code
+
+    def _source(self, given: Data) -> Source:
+        # Large arrays are hashed once. The trials keep `given` alive, so its id is not reused.
+        if id(given) not in self._sources_by_object:
+            is_function = callable(given) and jax.tree_util.all_leaves([given])
+            data = jax.tree_util.Partial(given) if is_function else given
+            leaves, structure = flatten(data, "data")
+            family = self._families.setdefault(structure, Family(data))
+            description, values, is_foreign = self._describe(given, leaves)
+            values_id = digest(values)
+            if is_foreign and leaves:
+                description = [description, values_id]
+            shared = Describer(self._checksums)(jax.tree.leaves(family.divide(data)[0]))
+            source = Source(data, description, values_id, family, digest(shared))
+            source = self._sources.setdefault((family, values_id), source)
+            self._sources_by_object[id(given)] = source
+        return self._sources_by_object[id(given)]
+
+    def _program(self, experiment: Experiment, source: Source) -> Program:
+        _require_usable_length(experiment)
+        with _SWEEP(self.trace_key):
+            code = trace(experiment, source.data)
+        if code.calls_host:
+            # Programs that differ only inside their callbacks are still different programs.
+            code = code._replace(digest=f"{code.digest}.{len(self.distinct)}")
+        return Program(experiment, source.family, code)
+
+    def _check(self, experiment: Experiment, source: Source) -> None:
+        """Lets `init` refuse data, such as labels, while it is concrete and not yet traced."""
+        if source.data is None or source.family.is_generated:
+            return
+        leaves, structure = jax.tree.flatten(source.data)
+        # JAX arrays, since `init` may index them with a tracer. Large inputs are not worth a copy.
+        small = [jax.device_put(leaf) if np.size(leaf) <= _MAX_CHECKED else None for leaf in leaves]
+
+        def start(given: Experiment, key: jax.Array, traced: Data) -> State:
+            pairs = zip(small, jax.tree.leaves(traced), strict=True)
+            mixed = [tracer if leaf is None else leaf for leaf, tracer in pairs]
+            return initial_state(given, key, jax.tree.unflatten(structure, mixed))
+
+        with _SWEEP(self.trace_key):
+            jax.eval_shape(start, shapes_of(experiment), key_shape(), source.family.shapes)
+
+
+def _require_usable_length(experiment: Experiment) -> None:
+    steps, every = experiment.steps, experiment.eval_every
+    require_count("steps", steps)
+    require_count("eval_every", every, minimum=0)
+    if steps > MAX_STEPS:
+        raise InputError(f"steps must be at most {MAX_STEPS:,}, not {steps:,}.")
+    if every and steps > every * MAX_EVALUATIONS:
+        raise InputError(f"A run may have {MAX_EVALUATIONS:,} evaluations. Raise eval_every.")

@@ -1,0 +1,82 @@
+"""Stage 2: finds the runs of this shard that the workdir lacks, and the step each starts from."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from ood_jax.errors import InputError
+from ood_jax.sweep import hosts, stale
+from ood_jax.sweep.checkpoints import Checkpoints
+from ood_jax.sweep.groups import Family, IdentifiedTrial, Program, Run, Source
+from ood_jax.sweep.stages.identify import Identified
+from ood_jax.sweep.workdir import Workdir
+
+# Runs that train on one copy of the data, as they have one source and seed. They are listed by
+# their program and the step that they start from.
+Row = dict[tuple[Program, int], list[Run]]
+Work = dict[tuple[Source, int], Row]
+
+
+class Planned(NamedTuple):
+    """The work that is left. `finished` counts the runs of all shards, and `to_do` this one's."""
+
+    identified: Identified
+    folder: Workdir
+    checkpoints: Checkpoints
+    work: dict[Family, Work]
+    finished: int
+    to_do: int
+
+
+def plan(
+    identified: Identified,
+    folder: Workdir,
+    shard: tuple[int, int] = (0, 1),
+    reuse_stale: bool = False,
+    with_hosts: bool = False,
+) -> Planned:
+    """Reads the workdir. `with_hosts`, it first gets the runs that only other hosts have."""
+    trials, seeds = identified.distinct, identified.seeds
+    if not folder.is_temporary and any(t.program.code.calls_host for t in trials.values()):
+        raise InputError(
+            "A run uses a host callback, so a workdir could not tell when its results are stale. "
+            "Pass what the callback reads as data, or sweep without a workdir."
+        )
+    hosts.catch_up(folder, [*trials], seeds, with_hosts)
+    checkpoints = Checkpoints(folder.path)
+    if reuse_stale:
+        accepted = stale.accept(identified, folder, checkpoints)
+        folder.accept(hosts.pool_accepted(accepted) if with_hosts else accepted)
+        hosts.catch_up(folder, [*trials], seeds, with_hosts)
+    finished = folder.finished(trials, seeds)
+    runs = [run for run in share(identified, *shard) if run.id not in finished]
+    work = group(runs, checkpoints.steps)
+    return Planned(identified, folder, checkpoints, work, len(finished), len(runs))
+
+
+def share(identified: Identified, index: int, count: int) -> Iterator[Run]:
+    """An equal slice of every program's runs, so shards cost alike and seldom split a seed.
+
+    It ignores what is finished: shards that start at different times must still agree.
+    """
+    alike: dict[tuple[Program, Source], list[IdentifiedTrial]] = {}
+    for trial in identified.distinct.values():
+        alike.setdefault((trial.program, trial.source), []).append(trial)
+    leftovers = 0
+    for trials in alike.values():
+        size, extra = divmod(len(identified.seeds) * len(trials), count)
+        turn = (index - leftovers) % count
+        leftovers += extra
+        first = turn * size + min(turn, extra)
+        for position in range(first, first + size + (turn < extra)):
+            seed, trial_index = divmod(position, len(trials))
+            yield Run(trials[trial_index], identified.seeds[seed])
+
+
+def group(runs: list[Run], saved_steps: Mapping[str, int]) -> dict[Family, Work]:
+    """The runs by family, and within it a row for each source and seed."""
+    work: dict[Family, Work] = {}
+    for run in runs:
+        source = run.trial.source
+        row = work.setdefault(source.family, {}).setdefault((source, run.seed), {})
+        row.setdefault((run.trial.program, saved_steps.get(run.id, 0)), []).append(run)
+    return work
