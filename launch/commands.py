@@ -2,6 +2,7 @@
 
 import dataclasses
 import pathlib
+from contextlib import nullcontext
 
 import jax
 
@@ -14,11 +15,12 @@ from ood_jax.launch.flags import FLAGS, parse, parse_shard
 from ood_jax.launch.settings import configured, resolve
 from ood_jax.studies import STUDIES, Study, dro
 from ood_jax.studies.shared import inspection
+from ood_jax.sweep import program_cache
 from ood_jax.sweep.workdir import Workdir
 
 
-def execute(arguments: list[str]) -> None:
-    """Runs a study, a report or a prediction."""
+def execute(arguments: list[str], imported_after: float | None = None) -> None:
+    """Runs a study, a report or a prediction. With the time, a study caches its traces."""
     fields = {f.name for study in STUDIES.values() for f in dataclasses.fields(study.config_type)}
     words, overrides = parse(arguments, fields)
     command = choose(
@@ -41,7 +43,8 @@ def execute(arguments: list[str]) -> None:
     else:
         shard = parse_shard(FLAGS.shard)
         runtime.configure()  # First, as a config file may start JAX.
-        _run(STUDIES[command], overrides, shard)
+        with program_cache.turned_on(imported_after) if imported_after else nullcontext():
+            _run(STUDIES[command], overrides, shard)
 
 
 def _run(study: Study, overrides: dict[str, str], shard: tuple[int, int]) -> None:

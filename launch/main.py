@@ -5,6 +5,7 @@ import gc
 import importlib.resources
 import signal
 import sys
+import time
 from types import ModuleType
 
 from ood_jax.errors import InputError
@@ -18,8 +19,10 @@ def main(arguments: list[str] | None = None) -> None:
     if not arguments or {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
         print(_help(arguments))
         return
+    # Until JAX is loaded, no caller can have changed what our functions trace to.
+    imported_after = None if "jax" in sys.modules else time.time()
     try:
-        _load_commands().execute(arguments)
+        _load_commands().execute(arguments, imported_after)
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

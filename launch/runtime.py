@@ -18,7 +18,7 @@ def configure() -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
         folder = cache_home("compiled")
         # Under JAX's own limit, an entry that a kill left half written stops all caching.
-        caches.trim(folder.glob("*-cache"))
+        caches.trim([*folder.glob("*-cache"), *folder.glob("lowered/*")])
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

@@ -22,7 +22,6 @@ from ood_jax.sweep.experiment import (
 )
 from ood_jax.sweep.groups import Family, Program
 
-
 # What training up to an evaluation gives: the packed state, the metrics, the conclusions (zeros
 # before the last step) and whether the run diverged. A run with one evaluation carries no state.
 Interval = tuple[list[Array], Metrics, Metrics, Array]

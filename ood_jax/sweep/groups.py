@@ -85,7 +85,7 @@ class Program:
     def convolves(self) -> bool:
         """Whether the experiment has convolutions, besides any that generate its data."""
         name = jax.lax.conv_general_dilated_p.name
-        return self.code.primitives[name] > primitives(self.family.generation)[name]
+        return self.code.primitives.get(name, 0) > primitives(self.family.generation)[name]
 
 
 class IdentifiedTrial(NamedTuple):

@@ -1,6 +1,5 @@
 """What decides a run's result, as JSON and as a hash."""
 
-import collections
 import dataclasses
 import hashlib
 import inspect
@@ -15,7 +14,9 @@ import numpy as np
 from ood_jax.digests import array_bytes, primitives, program_digest, trace_afresh
 from ood_jax.errors import InputError
 from ood_jax.pytree import fields_of
+from ood_jax.sweep import program_cache
 from ood_jax.sweep.experiment import Data, Experiment, key_shape, run, shapes_of
+from ood_jax.sweep.signature import shapes_key
 
 # JAX settings that change the numbers. An id holds only those that differ from these values, so
 # that adding one here changes no id.
@@ -99,7 +100,7 @@ class Code(NamedTuple):
     """The program that a run traces to, whether its code is ours, the user's or a library's."""
 
     digest: str
-    primitives: collections.Counter[str]
+    primitives: Mapping[str, int]
     metrics: dict[str, list[int]]  # The shape of each in a record.
 
     @property
@@ -113,14 +114,19 @@ def trace(experiment: Experiment, data: Data) -> Code:
 
     An edit to any function that the run calls, or to a global that it reads, changes the hash.
     """
+    shapes = shapes_of(experiment), key_shape(), shapes_of(data)
 
     def run_without_names(*arguments: Any) -> Any:
         state, metrics = run(*arguments)
         return jax.tree.leaves(state), metrics
 
-    traced = trace_afresh(run_without_names, shapes_of(experiment), key_shape(), shapes_of(data))
-    metrics = {name: _listed(leaf.shape) for name, leaf in traced.out_info[0][1].items()}
-    return Code(program_digest(traced), primitives(traced), metrics)
+    def describe() -> bytes:
+        traced = trace_afresh(run_without_names, *shapes)
+        metrics = {name: _listed(leaf.shape) for name, leaf in traced.out_info[0][1].items()}
+        return json.dumps(Code(program_digest(traced), primitives(traced), metrics)).encode()
+
+    key = shapes_key(shapes[0], shapes[2])
+    return Code(*json.loads(program_cache.kept(key, "json", describe) or describe()))
 
 
 def _listed(shape: tuple[int, ...]) -> list[int]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -10,6 +10,13 @@ import numpy as np
 from ood_jax.errors import InputError
 
 _ARRAYS = np.ndarray | np.generic | jax.Array
+
+
+class _Address(int):
+    """Stands for an unhashable value, and must not reach a key that outlives the process."""
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("An address means nothing to another process.")
 
 
 def flatten(tree: Any, what: str) -> tuple[list[Any], Hashable]:
@@ -50,7 +57,7 @@ def _exact(value: Any) -> Any:
         return set, frozenset(map(_exact, value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return type(value), *(_exact(getattr(value, f.name)) for f in dataclasses.fields(value))
-    return type(value), value if isinstance(value, Hashable) else id(value)
+    return type(value), value if isinstance(value, Hashable) else _Address(id(value))
 
 
 def _kind(leaf: Any, what: str) -> Any:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from ood_jax.errors import InputError, choose
+from ood_jax.sweep import program_cache
 
 Result = TypeVar("Result")
 
@@ -18,6 +19,7 @@ def run_file(path: pathlib.Path, use: Callable[[dict[str, Any]], Result]) -> Res
     """`use` of the names that a Python file defines. A failure of either names its line."""
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
+    program_cache.turn_off()
     try:
         return use(runpy.run_path(str(path)))
     except InputError:
@@ -52,6 +54,7 @@ def named_object(reference: str) -> Any:
     if place.casefold().endswith(".py"):
         names = run_file(pathlib.Path(place).expanduser(), dict)
     else:
+        program_cache.turn_off()
         try:
             names = vars(importlib.import_module(place))
         except (ImportError, TypeError, ValueError) as error:

@@ -6,12 +6,17 @@ are used, which compute the same.
 """
 
 import warnings
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 
+from ood_jax.sweep import program_cache
+
 # XLA stops at 256-bit vectors unless asked. Processors without wider ones are not affected.
 COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+# What a name raises that has moved, or that takes other arguments.
+_MOVED = AttributeError, ImportError, LookupError, TypeError
 
 
 def lower(traced: jax.stages.Traced) -> jax.stages.Lowered:
@@ -19,12 +24,9 @@ def lower(traced: jax.stages.Traced) -> jax.stages.Lowered:
     try:
         from jax.interpreters import mlir
 
-        from ood_jax.sweep.cpu import convolutions, lapack
-
-        rules: Any = ((jax.lax.conv_general_dilated_p, convolutions.rule), *lapack.rules())
-        parameters = mlir.LoweringParameters(override_lowering_rules=rules)
+        parameters = mlir.LoweringParameters(override_lowering_rules=_rules())
         return traced.lower(_private_parameters=parameters)
-    except (AttributeError, ImportError, LookupError, TypeError) as error:
+    except _MOVED as error:
         lowered = traced.lower()  # An error in the program itself comes again here.
         warnings.warn(
             f"ood_jax's CPU lowerings do not fit JAX {jax.__version__}, so convolutions may be "
@@ -32,3 +34,34 @@ def lower(traced: jax.stages.Traced) -> jax.stages.Lowered:
             stacklevel=1,
         )
         return lowered
+
+
+def cached(function: Callable, arguments: tuple, out_shardings: Any, key: Hashable) -> Callable:
+    """The function as `program_cache` keeps it, already lowered; or else the function itself.
+
+    `key` must tell this function and these shapes from all others. The outputs must be arrays in
+    plain lists, tuples and dicts.
+    """
+    leaves, structure = jax.tree.flatten(arguments)
+
+    def export() -> bytes:
+        flat = jax.jit(lambda *x: function(*structure.unflatten(x)), out_shardings=out_shardings)
+        exported = jax.export.export(flat, _override_lowering_rules=_rules())(*leaves)
+        return bytes(exported.serialize())
+
+    try:
+        content = program_cache.kept(key, "mlir", export)
+    except (NotImplementedError, ValueError, *_MOVED):
+        # JAX cannot export every program. Any other error comes again when the caller lowers it.
+        return function
+    if content is None:
+        return function
+    # Also the first time, so that JAX's cache knows the program as a later launch will have it.
+    kept = jax.export.deserialize(bytearray(content))
+    return lambda *given: kept.call(*jax.tree.leaves(given))
+
+
+def _rules() -> Any:
+    from ood_jax.sweep.cpu import convolutions, lapack
+
+    return (jax.lax.conv_general_dilated_p, convolutions.rule), *lapack.rules()

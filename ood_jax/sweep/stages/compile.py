@@ -92,7 +92,8 @@ class _Compiler:
         if family.is_generated:
             sources = _placed(family.divide(family.example)[1], mesh, layout.rows)
             rows = jax.vmap(functools.partial(batching.generated, family), (None, 0, 0))
-            generator = self._submit(rows, (data[0], sources, seeds), mesh)
+            key: Hashable = mesh.size, shapes_key(seeds, family.shapes)
+            generator = self._submit((data[0], sources, seeds), mesh, key, rows)
 
         programs = {}
         # The most intricate first, so that it compiles while the others are traced.
@@ -105,7 +106,7 @@ class _Compiler:
                 experiments = _placed(program.example, mesh, layout.rows, width)
                 states = _placed(batching.carried_shapes(program), mesh, layout.rows, width)
                 arguments = experiments, seeds, states, data, step, step
-                submit = functools.partial(self._submit, arguments=arguments, mesh=mesh, donated=2)
+                submit = functools.partial(self._submit, arguments, mesh, key, donated=2)
                 try:
                     self._programs[key] = submit(batching.sharing_data(program, width))
                 except NotImplementedError:
@@ -132,17 +133,18 @@ class _Compiler:
             return 4 * self._limits.budget
 
     def _submit(
-        self, function: Callable, arguments: tuple, mesh: Mesh, donated: int | None = None
+        self, arguments: tuple, mesh: Mesh, key: Hashable, function: Callable, donated: Any = ()
     ) -> Executable:
         """Compiles a function of one device's rows for all devices. Its outputs are by row."""
         # Left to XLA, an empty output comes back unsplit, and the next call refuses it.
         by_row = NamedSharding(mesh, BY_ROW)
         split = _split(function, arguments, mesh)
-        traced = jax.jit(split, out_shardings=by_row, donate_argnums=donated).trace(*arguments)
+        jit = functools.partial(jax.jit, out_shardings=by_row, donate_argnums=donated)
         if not self._limits.on_cpu:
-            return self._pool.submit(traced.lower().compile)
+            return self._pool.submit(jit(split).lower(*arguments).compile)
         from ood_jax.sweep import cpu  # An accelerator never depends on JAX's private names.
 
+        traced = jit(cpu.cached(split, arguments, by_row, key)).trace(*arguments)
         return self._pool.submit(cpu.lower(traced).compile, cpu.COMPILER_OPTIONS)
 
 

@@ -74,6 +74,6 @@ def test_importing_the_engine_imports_no_cpu_lowering():
 
 def test_no_other_package_uses_a_private_name_of_jax():
     package = pathlib.Path(ood_jax.__file__).parent
-    private = re.compile(r"\b(jax|jaxlib|jnp|lax|mlir)(\.\w+)*\._[a-z]|_private_parameters")
+    private = re.compile(r"\b(jax|jaxlib|jnp|lax|mlir)(\.\w+)*\._[a-z]|\b_(private|override)_")
     users = {path.parent for path in package.rglob("*.py") if private.search(path.read_text())}
     assert users == {package / "sweep/cpu"}
