@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import quick_jit
 from numpy.testing import assert_allclose
 
 from ood_jax import algorithms as alg
@@ -53,7 +54,7 @@ def assert_same_training(learner):
     def starts():
         return learner.init(KEY, WITHOUT), learner.init(KEY, WITH)
 
-    without, full = jax.jit(starts)()
+    without, full = quick_jit(starts)()
     if isinstance(learner, alg.DANN):  # The critic has an output for each environment.
         (*first, last), moments = without.extra[0], full.extra[1]
         wider = tuple(jnp.insert(leaf, EMPTY, 1.0, axis=-1) for leaf in last)
@@ -62,8 +63,8 @@ def assert_same_training(learner):
         players = jax.tree.map(lambda leaf: jnp.insert(leaf, EMPTY, 0, axis=0), without.params)
         full = full.replace(params=players)
     # The first mask is concrete, so no code for empty environments is traced for it.
-    expected = jax.jit(lambda state: trained(learner, state, WITHOUT))(without)
-    found = jax.jit(lambda state, batch: trained(learner, state, batch))(full, WITH)
+    expected = quick_jit(lambda state: trained(learner, state, WITHOUT))(without)
+    found = quick_jit(lambda state, batch: trained(learner, state, batch))(full, WITH)
     assert np.isfinite(found[-1]["risks"]).all()
     found[-1]["risks"] = np.delete(found[-1]["risks"], EMPTY, axis=1)
     jax.tree.map(
@@ -96,5 +97,5 @@ def test_one_environment_that_is_left_still_trains(kind):
     batch = WITH._replace(mask=WITH.mask & (np.arange(4) == 2)[:, None])
     learner = kind(alg.LinearModel(), "logistic")
     state = learner.init(KEY, batch)
-    after, _ = jax.jit(learner.step)(KEY, state, batch)
+    after, _ = quick_jit(learner.step)(KEY, state, batch)
     assert (abs(after.params["weight"] - state.params["weight"]) > 1e-4).all()

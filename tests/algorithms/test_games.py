@@ -3,6 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import quick_jit
 from scipy import special, stats
 
 from ood_jax import nets, ops
@@ -22,20 +23,19 @@ def small_game(length=2, **options):
 
 def sharp_agents(game):
     """Large weights, so that messages differ between objects."""
-    return jax.tree.map(lambda x: 4 * x, jax.jit(ReferentialGame.init)(game, KEY, OBJECTS))
+    return jax.tree.map(lambda x: 4 * x, quick_jit(ReferentialGame.init)(game, KEY, OBJECTS))
 
 
 @pytest.mark.parametrize(("length", "end_symbol"), [(1, False), (1, True), (3, False), (3, True)])
 def test_a_rollout_scores_each_message_where_it_ends(length, end_symbol):
     game = small_game(length, end_symbol=end_symbol, length_cost=0.25)
     agents = sharp_agents(game)
-    played = jax.jit(ReferentialGame.rollout)(game, KEY, agents, OBJECTS, ROUNDS)
-    messages, seen = (
-        np.asarray(played.messages),
-        np.asarray(game.see(KEY, agents.listener, OBJECTS)),
-    )
+    played = quick_jit(ReferentialGame.rollout)(game, KEY, agents, OBJECTS, ROUNDS)
+    messages = np.asarray(played.messages)
+    seen = np.asarray(quick_jit(game.see)(KEY, agents.listener, OBJECTS))
     symbols = np.eye(3, dtype="f")[np.pad(messages, ((0, 0), (0, 1)))]
-    states = np.asarray(game.listener.apply(agents.listener, symbols, method="hear"))
+    apply = quick_jit(game.listener.apply, static_argnames="method")
+    states = np.asarray(apply(agents.listener, symbols, method="hear"))
     lengths = [[*m, 0].index(0) + 1 if end_symbol else length for m in messages.tolist()]
     assert played.lengths.tolist() == lengths
     assert len(set(lengths)) > 1 or not end_symbol
@@ -44,13 +44,13 @@ def test_a_rollout_scores_each_message_where_it_ends(length, end_symbol):
     costs = 0.25 * np.array(lengths) - special.log_softmax(scores, axis=1)[:, 0]
     np.testing.assert_allclose(played.costs, costs, atol=1e-4)
     np.testing.assert_allclose(played.accuracy, scores.argmax(axis=1) == 0, atol=1e-6)
-    np.testing.assert_allclose(game.hear(agents.listener, played.messages), heard, atol=1e-5)
+    np.testing.assert_allclose(quick_jit(game.hear)(agents.listener, messages), heard, atol=1e-5)
 
 
 def test_evaluation_is_discrete_and_the_same_however_the_objects_are_shared():
     game = small_game(channel=GumbelSoftmax(5.0, hard=False))
     agents = sharp_agents(game)
-    play = jax.jit(lambda key, *given: game.rollout(key, agents, *given, train=False))
+    play = quick_jit(lambda key, *given: game.rollout(key, agents, *given, train=False))
     shared = play(KEY, OBJECTS, ROUNDS)
     apart = play(jax.random.key(1), OBJECTS[ROUNDS.ravel()], np.arange(120).reshape(40, 3))
     np.testing.assert_allclose(shared.costs, apart.costs, atol=1e-4)
@@ -67,9 +67,9 @@ def test_seeds_and_temperatures_vmap():
         return game.rollout(key, game.init(key, OBJECTS), OBJECTS, ROUNDS).loss
 
     keys, temperatures = jax.random.split(KEY, 3), jnp.array([0.3, 3.0])
-    losses = jax.jit(jax.vmap(jax.vmap(loss, (None, 0)), (0, None)))(temperatures, keys)
+    losses = quick_jit(jax.vmap(jax.vmap(loss, (None, 0)), (0, None)))(temperatures, keys)
     assert len(np.unique(losses)) == 6
-    assert losses[1, 2] == pytest.approx(float(jax.jit(loss)(3.0, keys[2])), abs=1e-5)
+    assert losses[1, 2] == pytest.approx(float(quick_jit(loss)(3.0, keys[2])), abs=1e-5)
 
 
 def test_the_temperature_decays_in_stairs_to_its_floor():
@@ -128,8 +128,8 @@ class Trunk(nn.Module):
 def test_pairs_are_uniform_and_idle_agents_and_their_optimisers_stay_as_they_are(optimiser):
     game = ReferentialGame(nets.SymbolSpeaker(None, 5), nets.SymbolListener(None, 4), trunk=Trunk())
     population = Population(game, 0.1, weight_decay=0.1, size=3, optimiser=optimiser)
-    step = jax.jit(Population.step)
-    state, pairs, costs = jax.jit(Population.init)(population, KEY, OBJECTS), [], []
+    step = quick_jit(Population.step)
+    state, pairs, costs = quick_jit(Population.init)(population, KEY, OBJECTS), [], []
 
     def moved(old, new):
         changes = jax.tree.map(lambda a, b: (a != b).reshape(3, -1).any(axis=1), old, new)

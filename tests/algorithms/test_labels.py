@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from compiling import quick_jit
 
 from ood_jax import algorithms as alg
 from ood_jax import data, nets, ops
@@ -50,7 +51,7 @@ def test_fractions_are_probabilities_for_the_logistic_loss_only():
 def test_traced_labels_give_nan_unless_they_are_padding(loss, is_prepared):
     learner = alg.ERM(MODELS[loss], loss)
 
-    @jax.jit
+    @quick_jit
     def step(batch):
         state = learner.init(KEY, batch)
         state, metrics = learner.step(KEY, state, learner.prepare(batch) if is_prepared else batch)
@@ -84,7 +85,7 @@ def test_penalties_know_the_labels_of_optaxs_losses(loss, outputs, y):
             jax.eval_shape(lambda f, penalty=penalty: penalty(loss, f, y), outputs)
     with pytest.raises(InputError, match="labels must be"):
         jax.eval_shape(lambda f: ops.head_gradient_variances(loss, X, f, y), outputs)
-    assert np.isnan(jax.jit(ops.irm_penalty, static_argnums=0)(loss, outputs, y))
+    assert np.isnan(quick_jit(ops.irm_penalty, static_argnums=0)(loss, outputs, y))
 
 
 def test_other_functions_of_labels():

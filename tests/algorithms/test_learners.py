@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import quick_jit
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -16,7 +17,6 @@ from ood_jax.algorithms.core.risks import kernels
 from ood_jax.data import Batch, stack_environments
 from ood_jax.errors import InputError
 from ood_jax.studies.linear import ALGORITHMS
-from ood_jax.sweep import repeat
 
 FIXTURES = pathlib.Path(__file__).parents[1] / "fixtures"
 KEY = jax.random.key(0)
@@ -30,13 +30,20 @@ def make(name, model, loss, **settings):
     )
 
 
-@jax.jit(static_argnames=["steps", "tuned"])
+@quick_jit(static_argnames=["steps", "tuned"])
 def train(learner, batch, steps, tuned, params=None):
+    """The state after so many steps, and its metrics."""
     state = learner.init(KEY, batch)
     state = state if params is None else state.replace(params=params)
     rows = learner.prepare(batch) if tuned else batch
-    state = repeat(lambda key, old: learner.step(key, old, rows)[0], KEY, state, 0, steps)
-    return state, learner.step(KEY, state, rows)[1]
+
+    def advance(old, key):
+        new, metrics = learner.step(key, old, rows)
+        return new, (old, metrics)
+
+    # One more turn of the loop gives the metrics, without a second copy of the step to compile.
+    _, history = jax.lax.scan(advance, state, jax.random.split(KEY, steps + 1))
+    return jax.tree.map(lambda leaf: leaf[-1], history)
 
 
 def unequal_environments(loss, dim=3, seed=0):
@@ -104,14 +111,14 @@ def test_tuned_risks_equal_autodiff_to_second_order(loss, dim, copies):
     batch = batch._replace(y=jax.nn.sigmoid(batch.y))  # Soft labels.
     learner = alg.ERM(LINEAR, loss)
 
-    @jax.jit
+    @quick_jit
     def quantities(params, rows):
         risks = learner.risks(params, rows)
         hessian = jax.hessian(lambda p: learner.risks(p, rows).values.sum())(params)
         return risks.values, risks.gradients, risks.irm_derivatives, risks.output_moments, hessian
 
     params = LINEAR.init(KEY, batch.x[0])
-    tuned, plain = quantities(params, jax.jit(learner.prepare)(batch)), quantities(params, batch)
+    tuned, plain = quantities(params, quick_jit(learner.prepare)(batch)), quantities(params, batch)
     jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-4, atol=1e-5), tuned, plain)
 
 
@@ -124,7 +131,7 @@ def test_the_polynomial_sigmoid_is_as_exact_as_float32():
     assert_allclose(sigmoid(jnp.array([-jnp.inf, jnp.inf, jnp.nan])), [0, 1, np.nan], atol=1e-18)
 
 
-@jax.jit
+@quick_jit
 def objective(learner, params, batch):
     return learner.objective(learner.risks(params, learner.prepare(batch)))
 

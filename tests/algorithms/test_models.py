@@ -3,6 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import quick_jit
 from numpy.testing import assert_allclose
 
 from ood_jax import algorithms as alg
@@ -77,7 +78,7 @@ def model(request):
 def test_dropout_and_batch_norm_follow_the_mode_and_ignore_padding(model):
     network = as_stateful(model)
     params, state = network.init(KEY, X)
-    apply, mask = jax.jit(network.apply), np.arange(12) < 8
+    apply, mask = quick_jit(network.apply), np.arange(12) < 8
     first, second = (apply(params, state, X, jax.random.key(seed), mask) for seed in (1, 2))
     kept = np.asarray(first.features[:8] != 0)
     assert 0.2 < kept.mean() < 0.8
@@ -99,7 +100,7 @@ def test_vmapped_steps_carry_their_own_statistics_and_masks(model):
         state, first = learner.step(key, learner.init(KEY, batch), batch)
         return learner.step(key, state, batch)[0].model_state, first["objective"]
 
-    state, objectives = jax.jit(jax.vmap(twice))(jax.random.split(KEY))
+    state, objectives = quick_jit(jax.vmap(twice))(jax.random.split(KEY))
     assert objectives[0] != objectives[1]
     assert_allclose(jax.tree.leaves(state)[0], [0.75 * X.mean(0)] * 2, rtol=1e-5)
 

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import quick_jit
 from numpy.testing import assert_allclose
 from scipy import optimize, special
 
@@ -26,9 +27,6 @@ STEP_KEYS = jax.random.split(KEY, 8)
 TOLERANCE = 1e-5
 # In other places in each environment, so that even and odd must count the real rows.
 MASK = np.array([[1, 1, 1, 1, 1, 0, 0], [0, 1, 1, 0, 1, 1, 1], [1, 0, 1, 1, 1, 0, 1]], bool)
-
-# So few steps take far less time to run than to optimise.
-quick_jit = jax.jit(compiler_options={"xla_backend_optimization_level": 0})
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from compiling import quick_jit
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -26,8 +27,8 @@ ORDER_FREE = {
     "random": StreamingLDA(5, random_features=20),
 }
 NETWORK = FineTuning(5, nets.MLP(5, (8,)), buffer=10)
-update = jax.jit(lambda learner, state, samples: learner.update(KEY, state, samples))
-score = jax.jit(lambda learner, state: learner.scorer(state)(X))
+update = quick_jit(lambda learner, state, samples: learner.update(KEY, state, samples))
+score = quick_jit(lambda learner, state: learner.scorer(state)(X))
 
 
 def learnt(learner, *batches):
@@ -82,7 +83,7 @@ def test_lda_has_the_textbooks_scores(shrinkage):
 @pytest.mark.parametrize("learner", [*ORDER_FREE.values(), NETWORK], ids=[*ORDER_FREE, "network"])
 def test_unseen_classes_and_masked_rows_are_never_predicted(learner):
     state = learner.init(KEY, X)
-    predict = jax.jit(lambda state: learner.predict(state, X))
+    predict = quick_jit(lambda state: learner.predict(state, X))
     assert set(predict(state).tolist()) == {-1}
     state = update(learner, state, Samples(X, Y, mask=np.arange(60) == np.argmax(Y == 2)))
     assert set(predict(state).tolist()) == {2}
@@ -108,7 +109,7 @@ def test_labels_outside_the_classes_are_refused_or_if_traced_give_nan(name):
     for y in (Y - 1, Y + 2, Y / 2, (Y + 2).tolist(), Y.astype(str), np.eye(5)[Y]):
         # Under jit too, the labels of a closure are concrete.
         with pytest.raises(InputError, match=r"from 0 to 4|one label for each"):
-            jax.jit(lambda y=y: learner.update(KEY, state, Samples(X, y)))()
+            quick_jit(lambda y=y: learner.update(KEY, state, Samples(X, y)))()
     for y in (Y - 1, Y + 2):
         leaves = jax.tree.leaves(update(learner, state, Samples(X, y)))
         assert any(np.isnan(leaf).any() for leaf in leaves)

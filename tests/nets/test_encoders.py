@@ -2,6 +2,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from compiling import quick_jit
 from flax.errors import ScopeParamShapeError
 from scipy.special import expit
 
@@ -45,7 +46,7 @@ def by_loop(kind, pooling, params, nodes, adjacency):
 )
 def test_graph_encoders_equal_a_loop_in_both_layouts_and_ignore_the_order_of_nodes(kind, pooling):
     encoder = nets.GCN(7, 2, pooling) if kind == "kipf" else nets.GraphSAGE(7, 2, pooling, kind)
-    variables = jax.tree.map(lambda x: np.asarray(x) + 0.1, jax.jit(encoder.init)(KEY, GRAPHS))
+    variables = jax.tree.map(lambda x: np.asarray(x) + 0.1, quick_jit(encoder.init)(KEY, GRAPHS))
     expected = [
         by_loop(kind, pooling, variables["params"], nodes[:n], adjacency[:n, :n])
         for nodes, adjacency, n in zip(*GRAPHS[:2], SIZES, strict=True)
@@ -55,7 +56,7 @@ def test_graph_encoders_equal_a_loop_in_both_layouts_and_ignore_the_order_of_nod
         GRAPHS.nodes[:, order], GRAPHS.adjacency[:, order][..., order], MASK[:, order]
     )
     for graphs in (GRAPHS, moved, GRAPHS.to_jraph(), moved.to_jraph()):
-        found = jax.jit(encoder.apply)(variables, graphs)
+        found = quick_jit(encoder.apply)(variables, graphs)
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
 
 
@@ -64,7 +65,7 @@ def test_directed_graphs_survive_jraph_and_convolve_alike_in_both_layouts():
     jax.tree.map(
         np.testing.assert_array_equal, nets.Graphs.from_jraph(directed.to_jraph()), directed
     )
-    apply = jax.jit(lambda graphs: nets.GCN(4).init_with_output(KEY, graphs)[0])
+    apply = quick_jit(lambda graphs: nets.GCN(4).init_with_output(KEY, graphs)[0])
     np.testing.assert_allclose(apply(directed), apply(directed.to_jraph()), atol=1e-5)
 
 
@@ -73,7 +74,7 @@ def test_only_the_summed_bag_ignores_order_and_the_shuffled_one_keeps_its_words(
     streams = {"params": KEY, "shuffle": KEY}
 
     def encode(encoder, x):
-        return np.asarray(jax.jit(encoder.init_with_output)(streams, x)[0])
+        return np.asarray(quick_jit(encoder.init_with_output)(streams, x)[0])
 
     summed, sequence = nets.BagOfWords(4, shuffled=False), nets.SequenceEncoder(4)
     np.testing.assert_allclose(encode(summed, nodes), encode(summed, nodes[:, ::-1]), atol=1e-5)
@@ -95,7 +96,7 @@ def test_cells_follow_pytorchs_equations(kind, steps):
             return cell.read(cell.project(x))
 
     x = RNG.normal(size=(steps, 5)).astype("f")
-    found, variables = jax.jit(Reader().init_with_output)(KEY, x[:, None])
+    found, variables = quick_jit(Reader().init_with_output)(KEY, x[:, None])
     p, h, c = jax.device_get(variables["params"]), np.zeros(4), np.zeros(4)
     for step in range(steps):
         a = (p["input_kernel"] @ x[step] + p["input_bias"]).reshape(-1, 4)

@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from compiling import quick_jit
 
 from ood_jax import algorithms as alg
 from ood_jax import nets
@@ -45,5 +46,5 @@ def test_so_are_nnx_parts_of_other_linen_models():
 
 def test_a_bridged_stage_trains():
     model = nets.NFM([nnx.bridge.to_linen(nnx.Linear, 3, 3)], head_size=2, batch_norm=False)
-    gradient = jax.jit(lambda: jax.grad(lambda v: model.apply(v, X).sum())(model.init(KEY, X)))()
+    gradient = quick_jit(lambda: jax.grad(lambda v: model.apply(v, X).sum())(model.init(KEY, X)))()
     assert (gradient["params"]["stage0"]["kernel"] == 2).all()

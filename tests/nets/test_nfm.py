@@ -3,6 +3,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from compiling import quick_jit
 from flax import traverse_util
 
 from ood_jax import nets
@@ -49,8 +50,8 @@ def test_with_gamma_at_zero_it_is_its_backbone(options, slots):
     variables = filled(model, IMAGES)
     if model.share_weights:  # Training gives every pass the same statistics while gamma is 0.
         variables["batch_stats"]["pass1_stage0"] = variables["batch_stats"]["stage0"]
-    outputs, maps = jax.jit(lambda own: nets.with_attention(model, own, IMAGES))(variables)
-    expected = jax.jit(nets.Stages(mixed_stages()).apply)(variables, IMAGES)
+    outputs, maps = quick_jit(lambda own: nets.with_attention(model, own, IMAGES))(variables)
+    expected = quick_jit(nets.Stages(mixed_stages()).apply)(variables, IMAGES)
     np.testing.assert_allclose(outputs, expected, atol=1e-6)
     assert sorted(weights.shape[-1] for weights in maps.values()) == slots
     assert len(plot_attention(maps).axes) == len(slots) * slots[-1] + 1
@@ -74,7 +75,7 @@ def test_a_read_is_the_published_block():
     scores = np.exp((keys * layer(read["query"], ys[1])).sum(-1, keepdims=True) / 2)
     mixed = (scores * values).sum(0) / (1 + scores.sum(0))
     out = layer(read["Dense_1"], np.maximum(layer(read["Dense_0"], mixed), 0))
-    found = jax.jit(model.apply)({"params": params}, x)
+    found = quick_jit(model.apply)({"params": params}, x)
     np.testing.assert_allclose(found, ys[1] + 0.7 * out, atol=1e-5)
 
 
@@ -104,7 +105,7 @@ def test_training_mode_reaches_every_kind_of_stage_in_a_setup_style_module(share
     def trained(key):
         return Own().apply(variables, x, True, rngs={"dropout": key}, mutable="batch_stats")
 
-    outputs, changed = jax.jit(jax.vmap(trained))(jax.random.split(KEY))
+    outputs, changed = quick_jit(jax.vmap(trained))(jax.random.split(KEY))
     assert not np.allclose(*outputs)
     assert len(changed["batch_stats"]["nfm"]) == 2
     for name, statistics in changed["batch_stats"]["nfm"].items():
@@ -116,7 +117,7 @@ def test_training_mode_reaches_every_kind_of_stage_in_a_setup_style_module(share
 def test_a_window_of_one_mixes_no_tokens_and_a_batch_axis_is_required():
     model, x = nets.NFM(nn.Sequential([nn.Dense(2)]), 1, 1, 2, window=1), IMAGES[:1, 0]
     variables = jax.tree.map(lambda leaf: np.abs(leaf) + 0.1, filled(model, x))
-    slopes = jax.jit(jax.grad(lambda x: model.apply(variables, x)[0, 2].sum()))(x)
+    slopes = quick_jit(jax.grad(lambda x: model.apply(variables, x)[0, 2].sum()))(x)
     assert slopes[0].any(axis=1).tolist() == [False, False, True, False, False]
     with pytest.raises(InputError, match="leading batch axis"):
         filled(model, x[0, 0])
@@ -130,7 +131,7 @@ def test_shared_weights_get_the_sum_of_the_passes_gradients():
     variables["params"] = jax.tree.map(lambda leaf: leaf / 4, variables["params"])
     variables["params"]["pass0_stage0"] = variables["params"]["stage0"]
     first, second = (
-        jax.jit(jax.grad(lambda v, model=model: (model.apply(v, x) ** 2).sum()))(variables)[
+        quick_jit(jax.grad(lambda v, model=model: (model.apply(v, x) ** 2).sum()))(variables)[
             "params"
         ]
         for model in (apart, shared)
@@ -148,8 +149,8 @@ def test_inside_a_users_module_gradients_reach_the_first_pass_once_gamma_has_mov
                 x
             )
 
-    params = jax.jit(Own().init)(KEY, IMAGES)
-    slopes = jax.jit(jax.grad(lambda params: ((Own().apply(params, IMAGES) - 1) ** 2).mean()))
+    params = quick_jit(Own().init)(KEY, IMAGES)
+    slopes = quick_jit(jax.grad(lambda params: ((Own().apply(params, IMAGES) - 1) ** 2).mean()))
     reached = []
     for _ in range(3):
         grads = jax.tree.map(np.asarray, slopes(params))
@@ -165,7 +166,7 @@ def test_inside_a_users_module_gradients_reach_the_first_pass_once_gamma_has_mov
 def test_a_dense_block_sees_the_expected_square(dilated, side):
     block, x = nets.densenet_stages(1, dilated)[-1], np.ones((1, 41, 41, 1), "f4")
     variables = jax.tree.map(lambda leaf: np.full_like(leaf, 0.2), filled(block, x))
-    seen = jax.jit(jax.grad(lambda x: block.apply(variables, x)[0, 20, 20].sum()))(x)[0, ..., 0]
+    seen = quick_jit(jax.grad(lambda x: block.apply(variables, x)[0, 20, 20].sum()))(x)[0, ..., 0]
     inside = np.abs(np.arange(41) - 20) <= side // 2
     np.testing.assert_array_equal(seen != 0, np.outer(inside, inside))
 
@@ -200,7 +201,7 @@ def test_the_heads_equal_dense_layers_on_concatenated_inputs():
     for model in nets.ImageClassifier(trunk, 2, (4, 4)), nets.RelationNetwork(trunk, 2, 4):
         params = filled(model, x, questions)["params"]
         last = params[f"Dense_{len(params) - 1}"]
-        found = jax.jit(model.apply)({"params": params}, x, questions)
+        found = quick_jit(model.apply)({"params": params}, x, questions)
         for n, q in np.ndindex(questions.shape[:2]):
             if isinstance(model, nets.ImageClassifier):
                 h = through(params, 2, np.r_[x[n].ravel(), questions[n, q]], 1)
@@ -214,4 +215,4 @@ def test_the_heads_equal_dense_layers_on_concatenated_inputs():
 def test_pooling_leaves_no_position_out():
     model = nets.ImageClassifier(nets.Stages([]), 1, (), grid=4)
     variables = filled(model, IMAGES)
-    assert jax.jit(jax.grad(lambda x: model.apply(variables, x).sum()))(IMAGES).all()
+    assert quick_jit(jax.grad(lambda x: model.apply(variables, x).sum()))(IMAGES).all()

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import quick_jit
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -39,7 +40,7 @@ def layers(seed):
 
 @pytest.mark.parametrize("k", [None, 1, 3, 5])
 def test_attention_equals_a_loop(k):
-    found = jax.jit(ops.layer_attention, static_argnums=(3, 4))(*layers(0), 2, k)
+    found = quick_jit(ops.layer_attention, static_argnums=(3, 4))(*layers(0), 2, k)
     for ours, expected in zip(found, attention_by_loop(*layers(0), 2, k), strict=True):
         np.testing.assert_allclose(ours, expected, atol=2e-4)
 
@@ -53,7 +54,7 @@ def test_the_gradient_equals_the_loops_finite_difference():
         )
         return np.sin(attention_by_loop(*moved, 2, 3)[0]).sum()
 
-    slopes = jax.jit(jax.grad(lambda x: jnp.sin(ops.layer_attention(*x, 2, 3)[0]).sum()))(point)
+    slopes = quick_jit(jax.grad(lambda x: jnp.sin(ops.layer_attention(*x, 2, 3)[0]).sum()))(point)
     slope = sum(jax.tree.leaves(jax.tree.map(np.vdot, slopes, direction)))
     assert slope == pytest.approx((loop(1e-7) - loop(-1e-7)) / 2e-7, rel=1e-3)
 
@@ -63,7 +64,7 @@ def test_a_tie_gives_no_weight_and_a_finite_gradient_under_vmap():
         read, weights = ops.layer_attention(query, [query] * 5, [query + 1] * 5, top_k=3)
         return read.sum(), weights
 
-    slopes, weights = jax.jit(jax.vmap(jax.grad(total, has_aux=True)))(np.zeros((2, 1, 4), "f4"))
+    slopes, weights = quick_jit(jax.vmap(jax.grad(total, has_aux=True)))(np.zeros((2, 1, 4), "f4"))
     assert not weights.any()
     assert np.isfinite(slopes).all()
     assert not ops.sparsify_top_k(np.full(5, 0.2), 3).any()

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from compiling import quick_jit
 from numpy.testing import assert_allclose
 
 from ood_jax import ops
@@ -55,8 +56,8 @@ def test_value_and_gradient_equal_those_without_the_environment(name):
         return value, pull_back(jnp.ones_like(value))[0]
 
     # The mask is concrete here, so no code for empty environments is traced.
-    value, gradient = jax.jit(lambda x: both(x, Y, MASK))(X)
-    traced = jax.jit(both)
+    value, gradient = quick_jit(lambda x: both(x, Y, MASK))(X)
+    traced = quick_jit(both)
     for place in (0, 2):
         fillers = zip((X, Y, MASK), (np.nan, -1, False), strict=True)
         found = traced(*(np.insert(array, place, filler, axis=0) for array, filler in fillers))
@@ -68,7 +69,7 @@ def test_value_and_gradient_equal_those_without_the_environment(name):
 @pytest.mark.parametrize("name", ["vrex_penalty", "mmd_penalty", "coral_penalty", "iga_penalty"])
 def test_one_environment_that_is_left_has_nothing_to_differ_from(name):
     mask = MASK & np.array([[False], [True], [False]])
-    value, gradient = jax.jit(jax.value_and_grad(lambda x: CASES[name](x, Y, mask)))(X)
+    value, gradient = quick_jit(jax.value_and_grad(lambda x: CASES[name](x, Y, mask)))(X)
     assert value == 0
     assert not gradient.any()
 

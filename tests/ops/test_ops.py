@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from compiling import quick_jit
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -11,6 +12,7 @@ from ood_jax import ops
 
 seeds = st.integers(0, 2**32 - 1)
 logistic = optax.sigmoid_binary_cross_entropy
+irm_with_gradient = quick_jit(jax.value_and_grad(ops.irm_penalty, 1), static_argnums=0)
 
 
 def padded(rng, *shape):
@@ -39,9 +41,7 @@ def test_irm_penalty_of_softmax_has_its_closed_form():
 def test_irm_penalty_and_its_gradient_ignore_padding(seed):
     outputs, mask, rows = padded(np.random.default_rng(seed))
     targets = np.where(mask, 1.0, np.nan)
-    value, gradient = jax.value_and_grad(ops.irm_penalty, 1)(
-        optax.squared_error, outputs, targets, mask
-    )
+    value, gradient = irm_with_gradient(optax.squared_error, outputs, targets, mask)
     assert_allclose(value, np.mean([np.mean(2 * (f - 1) * f) ** 2 for f in rows]), rtol=1e-4)
     assert np.isfinite(gradient).all()
     assert not gradient[~mask].any()

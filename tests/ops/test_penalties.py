@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from compiling import quick_jit
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -119,7 +120,7 @@ PENALTIES = {
         lambda rows: (x := np.concatenate(rows)[:, 0]).mean() + np.sqrt(0.02 * x.var()),
     ),
 }
-WITH_GRADIENT = {name: jax.jit(jax.value_and_grad(pair[0])) for name, pair in PENALTIES.items()}
+WITH_GRADIENT = {name: quick_jit(jax.value_and_grad(pair[0])) for name, pair in PENALTIES.items()}
 
 
 @pytest.mark.parametrize("name", PENALTIES)
@@ -163,7 +164,7 @@ def test_a_one_row_environment_has_no_covariance_to_match():
     assert_allclose(ops.coral_penalty(padded, mask), means + covariances, rtol=1e-5)
 
 
-CHI_SQUARE = jax.jit(jax.value_and_grad(ops.chi_square_risk))
+CHI_SQUARE = quick_jit(jax.value_and_grad(ops.chi_square_risk))
 
 
 @given(st.lists(st.integers(0, 6), min_size=9, max_size=9), st.floats(0.01, 6))
@@ -181,7 +182,7 @@ def test_chi_square_meets_its_dual_with_feasible_weights(values, rho):
     assert 0.5 * np.mean((9 * weights - 1) ** 2) <= rho + 1e-4
 
 
-QUANTILE = jax.jit(jax.value_and_grad(ops.quantile_risk))
+QUANTILE = quick_jit(jax.value_and_grad(ops.quantile_risk))
 
 
 @given(SEEDS, st.floats(0.05, 0.99))

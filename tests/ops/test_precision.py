@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from compiling import quick_jit
 from numpy.testing import assert_allclose
 
 from ood_jax import ops
@@ -56,7 +57,7 @@ def test_half_precision_adds_no_error_to_that_of_the_inputs(name, half):
             return value.astype(half).astype(dtype) if is_float else value
 
         arguments = (CALLS | MASKS)[name]
-        return jax.tree.leaves(jax.jit(lambda: getattr(ops, name)(*map(cast, arguments)))())
+        return jax.tree.leaves(quick_jit(lambda: getattr(ops, name)(*map(cast, arguments)))())
 
     for actual, expected in zip(result(half), result(np.float32), strict=True):
         assert actual.dtype == (half if name in MASKS else np.float32)

@@ -1,0 +1,12 @@
+"""`jax.jit` for programs that take far less time to run than to optimise."""
+
+import functools
+import os
+
+import jax
+
+# This halves the time to compile. A run of the suite under XLA's own defaults keeps those.
+_MAY_CHANGE = "xla_backend_optimization_level" in os.environ.get("XLA_FLAGS", "")
+_OPTIONS = {"xla_backend_optimization_level": 0} if _MAY_CHANGE else None
+
+quick_jit = functools.partial(jax.jit, compiler_options=_OPTIONS)
