@@ -66,7 +66,7 @@ def _run(study: Study, overrides: dict[str, str], shard: tuple[int, int]) -> Non
 
 def _inspect(words: list[str], overrides: dict[str, str], study_fields: set[str]) -> None:
     paths = [*words, *filter(None, [overrides.pop("data", None)])]
-    if len(paths) != 1 or FLAGS.workdir or FLAGS["config"].present or FLAGS.dry_run:
+    if len(paths) != 1 or FLAGS.workdir or _has_study_flags():
         raise InputError("`ood-jax inspect` takes one table, and flags such as --config.label=y.")
     own = {field.name for field in dataclasses.fields(inspection.Config)}
     # So that a study's whole command line can be pasted.
@@ -76,7 +76,7 @@ def _inspect(words: list[str], overrides: dict[str, str], study_fields: set[str]
 
 def _report(words: list[str], overrides: dict[str, str]) -> None:
     folders = [*words, *([FLAGS.workdir] if FLAGS.workdir else [])]
-    if len(folders) != 1 or overrides or FLAGS["config"].present or FLAGS.dry_run:
+    if len(folders) != 1 or overrides or _has_study_flags():
         raise InputError(
             "`ood-jax report` takes one workdir and nothing else. To change a setting, run the "
             "study again: it repeats no finished run."
@@ -91,18 +91,17 @@ def _report(words: list[str], overrides: dict[str, str]) -> None:
 
 def _predict(words: list[str], overrides: dict[str, str]) -> None:
     paths = [*([FLAGS.workdir] if FLAGS.workdir else []), *words]
-    if (
-        len(paths) != 2
-        or overrides.keys() - {"model", "sheet"}
-        or FLAGS["config"].present
-        or FLAGS.dry_run
-    ):
+    if len(paths) != 2 or overrides.keys() - {"model", "sheet"} or _has_study_flags():
         raise InputError(
             "`ood-jax predict` takes a dro workdir and a table, with --config.sheet=NAME for a "
             "workbook, and --config.model=FILE.py:NAME for your own model."
         )
     model = dro.load_model(paths[0], overrides.get("model"))
     print(to_csv(model.predict(paths[1], FLAGS.method, overrides.get("sheet"))), end="")
+
+
+def _has_study_flags() -> bool:
+    return bool(FLAGS["config"].present or FLAGS.dry_run)
 
 
 def _show(report: Report, workdir: str, is_written: bool = True) -> None:

@@ -1,4 +1,8 @@
-"""Studies: each joins data, learners, a sweep and a report."""
+"""Studies: each joins data, learners, a sweep and a report.
+
+A study that trains has five modules. `config` describes and checks its settings, `data` reads what
+they name, `experiment` is one run, `trials` plans the runs, and `report` reads their results.
+"""
 
 from ood_jax.studies import continual, difficulty, domains, dro, games, linear, rank, vision
 from ood_jax.studies.shared.config import StudyConfig, SweepConfig

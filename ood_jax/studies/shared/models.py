@@ -53,7 +53,7 @@ def build_model(given: Any, inputs: jax.ShapeDtypeStruct, outputs: int, **option
             "instance instead, or a function from that number to one."
         )
     rows = len(inputs)
-    if shape not in [(rows, outputs), *[(rows,)] * (outputs == 1)]:
+    if shape != (rows, outputs) and (shape, outputs) != ((rows,), 1):
         raise InputError(
             f"For {rows} rows the model gives outputs of shape {shape}, and the data and the loss "
             f"need {(rows, outputs)}."

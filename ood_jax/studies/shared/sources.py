@@ -20,6 +20,7 @@ from ood_jax.studies.shared.config import option
 from ood_jax.studies.shared.values import convert
 
 WHITE_LEVEL_HELP = "White in 16-bit images, such as 4095; by default, found from the data."
+_ROLES = ("label", "env", "split", "groups", "ignore")
 _TFDS_NAME = re.compile(r"[A-Za-z]\w*(/[\w.-]+)?(:[\d.*]+)?")
 
 
@@ -104,17 +105,30 @@ def read_source(
 ) -> data.Dataset:
     """Image files are resized to `image_size`, and with `lazy` they are left as an `ImageFiles`.
 
-    With `needs_env`, a table must name its environments or mark its test rows.
+    With `needs_env`, a table must name its environments or mark its test rows. Its paths of
+    images start at its folder.
     """
 
     def from_table(frame: pd.DataFrame, folder: pathlib.Path) -> data.Dataset:
-        dataset = _table_dataset(frame, folder, columns, image_size, task, lazy)
+        notes: list[str] = []
+
+        def read_images(paths: list[str]) -> Any:
+            found = [folder / path for path in paths]
+            files = data.ImageFiles.of(found, image_size, white_level=columns.white_level)
+            notes.extend(files.notes)
+            return files if lazy else np.asarray(files)
+
+        images = (columns.image_column, read_images) if columns.image_column else None
+        roles = {name: getattr(columns, name) for name in _ROLES}
+        dataset = data.table_dataset(
+            frame, **roles, **reading_of(columns), task=task, images=images
+        )
         if needs_env and not columns.env and not columns.split:
             raise InputError(
                 "Set env to the column that names each row's environment, or split to one that "
                 f"marks the test rows. The columns are {', '.join(map(str, frame.columns))}."
             )
-        return dataset
+        return dataclasses.replace(dataset, notes=(*dataset.notes, *notes))
 
     if isinstance(source, data.Dataset):
         columns.refuse("arrays")
@@ -173,28 +187,3 @@ def source_name(source: Any, dataset: data.Dataset) -> str:
     path = pathlib.Path(source).expanduser().resolve()
     name = path.name.partition(".")[0] if path.is_file() else path.name
     return path.parent.name if name.casefold() == "metadata" else name
-
-
-def _table_dataset(
-    frame: pd.DataFrame,
-    folder: pathlib.Path,
-    columns: Columns,
-    image_size: int,
-    task: str,
-    lazy: bool,
-) -> data.Dataset:
-    """A table's rows. Its paths of images start at the folder."""
-    notes: list[str] = []
-
-    def read(paths: list[str]) -> Any:
-        found = [folder / path for path in paths]
-        files = data.ImageFiles.of(found, image_size, white_level=columns.white_level)
-        notes.extend(files.notes)
-        return files if lazy else np.asarray(files)
-
-    named = columns._asdict()
-    del named["white_level"]
-    del named["sheet"]
-    images = (column, read) if (column := named.pop("image_column")) else None
-    dataset = data.table_dataset(frame, **named, task=task, images=images)
-    return dataclasses.replace(dataset, notes=(*dataset.notes, *notes))

@@ -103,7 +103,7 @@ class Method:
         values = {name: value for name, value in self.fixed.items() if not callable(value)}
         # A method with a rate of its own keeps it.
         rates = [n for n in ("lr", "critic_lr") if getattr(self.kind, n, None) == alg.ERM.lr]
-        gentle = dict.fromkeys(rates * fine_tuning, _FINE_TUNING_RATE)
+        gentle = dict.fromkeys(rates, _FINE_TUNING_RATE) if fine_tuning else {}
         require_defaults(self.kind, self.defaults | values)
         first = self.kind(model, loss, **(gentle | self.defaults | values))
         space = dict(first.searched())
@@ -127,7 +127,7 @@ class Method:
 
         learners = []
         for index in range(count):
-            may_be_late = [name for name in space if allow_warm_up and index]
+            may_be_late = list(space) if allow_warm_up and index else []
             learners.append(schedules.timely_draw(draw, index, steps, may_be_late))
             self._require_on(learners[-1], index, steps, may_be_late)
         return learners

@@ -75,8 +75,8 @@ def plan(config: Config) -> Plan:
     about = About(
         name=" ".join(filter(None, [source_name(config.data, dataset), config.recipe])),
         official=dataset.official.metric if dataset.official and not tests[0].held_out else None,
-        environments=dataset.env_names,
-        groups=groups.names,
+        environments=list(dataset.env_names),
+        groups=list(groups.names),
         is_regression=dataset.class_names is None,
         rows=len(dataset.x),
         min_rows=floor_of(dataset, config.min_rows),

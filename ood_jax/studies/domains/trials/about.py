@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -16,8 +15,8 @@ from ood_jax.sweep import Results
 class About:
     """`about["data"]`. A field has a default if an older workdir may lack it."""
 
-    environments: Sequence[str]
-    groups: Sequence[str]
+    environments: list[str]
+    groups: list[str]
     is_regression: bool
     rows: int
     samplers: dict[str, str]

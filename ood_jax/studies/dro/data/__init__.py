@@ -59,7 +59,7 @@ def load_data(config: Config) -> GroupedTable:
             f"{', '.join(columns)}."
         )
     groups = tuple(find_column(name, columns, "group column") for name in groups)
-    ignore = (*config.ignore, *groups * (not config.groups_as_features))
+    ignore = config.ignore if config.groups_as_features else (*config.ignore, *groups)
     dataset = data.table_dataset(
         frame, label=label, groups=groups, split=split, ignore=ignore, task=config.task, **reading
     )

@@ -24,7 +24,7 @@ def conditions_of(x: np.ndarray, encoder: TableEncoder) -> tuple[ops.Conditions,
         flags = [f"{feature.name} = {value}" if value else missing for value in feature.values]
         if feature.kind != "category":
             found += [(column, *cut) for cut in _cuts(sample[:, column], feature)]
-            column, flags = column + 1, [missing] * feature.indicator
+            column, flags = column + 1, [missing] if feature.indicator else []
         found += [(column + i, 0.5, 1.5, name) for i, name in enumerate(flags)]
         column += len(flags)
     columns, lows, highs, names = zip(*found, strict=True) if found else [()] * 4

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -32,7 +31,7 @@ _NETWORK_FIT_PASSES, _NETWORK_ROUND_PASSES = 300, 10
 class About:
     """`about["data"]`, for the report. A field has a default if an older workdir may lack it."""
 
-    groups: Sequence[str]
+    groups: list[str]
     counts: list[list[int]]
     one_class: list[int]
     is_regression: bool
@@ -67,9 +66,7 @@ def plan(config: Config, table: GroupedTable | None = None) -> Plan:
     dro, rule = _rounds(config, dataset), rule_of(config.calibration)
     offsets = own_coefficients(config.calibration, dataset.env_names, table.whole.env_names)
     offsets = offsets + np.asarray(alg.size_adjustment(counts[0], config.size_adjustment))
-    conditions, condition_names = None, []
-    if config.audit != "none":
-        conditions, condition_names = _conditions(table, counts[1].sum(), notes)
+    conditions, condition_names = _conditions(config, table, counts[1].sum(), notes)
     experiment = (CrossFittedExperiment if rule == "cross_fitted" else DROExperiment)(
         dro,
         offsets.astype(np.float32),
@@ -84,7 +81,7 @@ def plan(config: Config, table: GroupedTable | None = None) -> Plan:
     trial = Trial(experiment, SharedData(rows, Holdout.of(splitter, counts)))
     about = About(
         name=source_name(config.data, dataset),
-        groups=dataset.env_names,
+        groups=list(dataset.env_names),
         small_groups=table.small,
         counts=counts.tolist(),
         one_class=_groups_of_one_class(dataset),
@@ -128,9 +125,11 @@ def _loss(given: str | None, classes: int) -> str:
 
 
 def _conditions(
-    table: GroupedTable, held_out: int, notes: list[str]
+    config: Config, table: GroupedTable, held_out: int, notes: list[str]
 ) -> tuple[ops.Conditions | None, list[str]]:
     """The audit's conditions and their names. Adds a note if it cannot try them all."""
+    if config.audit == "none":
+        return None, []
     conditions, names = conditions_of(table.dataset.x, table.encoder)
     if held_out < 4 * audit.MIN_ROWS or not names:
         notes.append(f"There is no audit, which needs {4 * audit.MIN_ROWS} held-out rows.")

@@ -20,7 +20,7 @@ from ood_jax.data.tables.cells import as_text
 from ood_jax.errors import InputError, choose, some
 from ood_jax.studies.dro.config import MODELS, Config
 from ood_jax.studies.dro.data import GroupedTable
-from ood_jax.studies.dro.experiment import METHODS, answers, make_problem
+from ood_jax.studies.dro.experiment import METHODS, DROExperiment, answers, make_problem
 from ood_jax.sweep import FORMAT_VERSION, Record, Trial
 from ood_jax.sweep.workdir import require_known_format
 
@@ -133,6 +133,7 @@ class FittedModel:
 
 def fitted_model(config: Config, table: GroupedTable, trial: Trial, record: Record) -> FittedModel:
     """The models of a finished run."""
+    assert isinstance(trial.experiment, DROExperiment)
     problem = trial.experiment.dro.problem
     last = {name: values[-1] for name, values in record.metrics.items()}
     is_built_in = isinstance(config.model, str) and config.model in MODELS
