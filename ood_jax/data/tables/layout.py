@@ -61,9 +61,11 @@ def to_frame(rows: Iterable[Row]) -> pd.DataFrame:
     header = first[start] if has_header else [""] * len(first[start])
     notes: list[str] = []
     body = _data_rows(itertools.chain(first[start + has_header :], rows), header, used, notes)
-    schema, parts = pa.schema((str(i), pa.large_string()) for i in range(len(header))), []
-    while batch := [*itertools.islice(body, _CELLS_AT_ONCE // len(header) + 1)]:
-        parts.append(pa.record_batch([*zip(*batch, strict=True)], schema))
+    # Rows that are kept as lists would keep Python's garbage collector busy.
+    cells, width = itertools.chain.from_iterable(body), len(header)
+    schema, parts = pa.schema((str(i), pa.large_string()) for i in range(width)), []
+    while batch := [*itertools.islice(cells, width * (_CELLS_AT_ONCE // width + 1))]:
+        parts.append(pa.record_batch([batch[i::width] for i in range(width)], schema))
     every = map(pd.arrays.ArrowStringArray, pa.Table.from_batches(parts, schema).columns)
     columns = {i: pd.Series(c) for i, c in enumerate(every) if header[i] or (c != "").any()}
     # For `rank`: a title may be the header's first row, and the rows' names may be its methods.
