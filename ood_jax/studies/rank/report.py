@@ -18,7 +18,7 @@ _MAX_PLOTTED = 40
 
 
 def report(results: Results) -> Report:
-    """The report of what `standings.describe` found."""
+    """The report of what `data.describe` found."""
     data = results.about["data"]
     rankings, names = data["rankings"], data["algorithms"]
     order = np.argsort(rankings["average"]["ranks"], kind="stable").tolist()
@@ -30,50 +30,39 @@ def report(results: Results) -> Report:
         ],
         columns=["ranking", "other", "kendall_tau"],
     )
-    tables = [_side_by_side(data, order)]
-    if len(agreement):
-        caption = "Kendall's tau-b: 1 for the same order, and -1 for the reverse."
-        taus = agreement["kendall_tau"].map(lambda t: "all tied" if math.isnan(t) else f"{t:.2f}")
-        tables.append(Table("Agreement", caption, agreement.assign(kendall_tau=taus)))
     has_intervals = "intervals" in rankings["average"]
+    rows = [
+        (
+            name,
+            key,
+            ranking["values"][row],
+            math.nan,
+            min(data["seeds"][row]),
+            ranking["ranks"][row],
+        )
+        for row, name in enumerate(names)
+        for key, ranking in rankings.items()
+    ]
+    every = pd.DataFrame(rows, columns=["algorithm", "metric", *Summary._fields, "rank"])
+    ranks = every[["algorithm", "metric", "rank"]].rename(columns={"metric": "ranking"})
+    tables, caption = [_side_by_side(data, order)], "Each algorithm's rank."
+    if len(agreement):
+        about = "Kendall's tau-b: 1 for the same order, and -1 for the reverse."
+        taus = agreement["kendall_tau"].map(lambda t: "all tied" if math.isnan(t) else f"{t:.2f}")
+        tables.append(Table("Agreement", about, agreement.assign(kendall_tau=taus)))
     if has_intervals:
         tables.append(_sureness(data, order))
-    summary = [
-        (name, metric, ranking["values"][row], math.nan, min(data["seeds"][row]))
-        for row, name in enumerate(names)
-        for metric, ranking in rankings.items()
-    ]
-    ranks = pd.DataFrame(
-        [
-            (name, metric, ranking["ranks"][row], *_interval(ranking, row))
-            for row, name in enumerate(names)
-            for metric, ranking in rankings.items()
-        ],
-        columns=["algorithm", "ranking", "rank", "best", "worst"],
-    ).astype({"best": "Int64", "worst": "Int64"})
-    frames = {
-        "summary": pd.DataFrame(summary, columns=["algorithm", "metric", *Summary._fields]),
-        "ranks": ranks if has_intervals else ranks.drop(columns=["best", "worst"]),
-        "agreement": agreement,
-    }
-    caption = "Each algorithm's rank." + " Bars are 95% intervals of the true rank." * has_intervals
-    caption += " The score has none." * (has_intervals and "score" in rankings)
+        bounds = (own.get("intervals", [[None, None]] * len(names)) for own in rankings.values())
+        by_row = itertools.chain(*zip(*bounds, strict=True))
+        ranks[["best", "worst"]] = pd.DataFrame(by_row, dtype="Int64")
+        caption += " Bars are 95% intervals of the true rank."
+        caption += " The score has none." if "score" in rankings else ""
+    frames = {"summary": every.drop(columns="rank"), "ranks": ranks, "agreement": agreement}
     plots = [Plot("ranks", caption, _figure(data, order[:_MAX_PLOTTED]))]
-    shown = [*tables, _inputs(data, order)]
-    return Report(
-        "Rankings",
-        results,
-        frames,
-        shown,
-        plots,
-        _notes(data),
-        len(tables) + (len(names) == 1),
-        stale_sources=data.get("stale_runs", 0),
-    )
-
-
-def _interval(ranking: dict[str, Any], row: int) -> list[int | None]:
-    return ranking["intervals"][row] if "intervals" in ranking else [None, None]
+    shown, stale = [*tables, _inputs(data, order)], data.get("stale_runs", 0)
+    headlines = len(tables) if len(names) > 1 else len(shown)
+    notes = _notes(data)
+    return Report("Rankings", results, frames, shown, plots, notes, headlines, stale_sources=stale)
 
 
 def _notes(data: dict[str, Any]) -> list[str]:
@@ -124,10 +113,10 @@ def _sureness(data: dict[str, Any], order: list[int]) -> Table:
     caption = (
         "Each rank, with a 95% interval of the rank that unlimited seeds would give on these tasks."
     )
-    caption += " The difficulties are held fixed." * bool(data["difficulty"])
-    caption += " The score has no interval, as it depends on the number of seeds." * bool(
-        data["baseline"]
-    )
+    if data["difficulty"]:
+        caption += " The difficulties are held fixed."
+    if data["baseline"]:
+        caption += " The score has no interval, as it depends on the number of seeds."
     return Table("How sure each rank is", caption, pd.DataFrame(columns))
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from ood_jax.errors import InputError
-from ood_jax.studies.rank import words
 from ood_jax.studies.rank.config import Config
-from ood_jax.studies.rank.names import flag, is_among
+from ood_jax.studies.rank.data import words
+from ood_jax.studies.rank.data.words import flag, is_among
 
 _KEYS = ("algorithm", "dataset", "env", "seed", "metric", "selection")
 _STATISTICS: dict[str, list[Callable[[np.ndarray], float]]] = {

@@ -1,4 +1,4 @@
-"""What a heading's words suggest: a task, a metric, an error bar, a summary or a direction.
+"""How names match, and what their words suggest: a task, a metric, a summary or a direction.
 
 Words only raise a question or label a column. Whether a method or a task stays is up to the
 numbers and the user's flags.
@@ -6,7 +6,11 @@ numbers and the user's flags.
 
 import functools
 import re
+import shlex
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
+
+from ood_jax.errors import unknown
 
 
 def _any_of(words: str) -> str:
@@ -65,6 +69,8 @@ _WORD = re.compile(
     rf"|weight{_GAP}decay|stale_runs|in_warm_up|{_SPLIT}(?={_MEASURE}\b)|[^\W_]+(?:@\d+)?|[±#∆]",
     re.IGNORECASE,
 )
+# Between digits a separator counts: 1-2 is not 12.
+_SEPARATOR = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=[^\W_])|(?<=\d)[\s_-]+(?=[^\W\d_])")
 _CAMEL = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*")
 _SYNONYMS = {"acc": "accuracy", "err": "error", "errors": "error", "avg": "average"}
 _SUMMARIES = {
@@ -75,6 +81,38 @@ _SUMMARIES = {
     "most": "max|maximum|best",
     "sum": "totals?|sum",
 }
+
+
+def folded(name: str) -> str:
+    """What is left of a name without its letter case and the separators between its words.
+
+    >>> folded("Group DRO"), folded("group_dro"), folded("-90%")
+    ('groupdro', 'groupdro', '-90%')
+    """
+    return _SEPARATOR.sub("", str(name).strip().casefold())
+
+
+def find(name: str, choices: Collection[str], what: str) -> str:
+    """The choice that is spelt like `name`."""
+    for choice in choices:
+        if folded(choice) == folded(name):
+            return choice
+    raise unknown(name, choices, what)
+
+
+def is_among(name: str, names: Collection[str]) -> bool:
+    """Whether one of `names` is spelt like `name`."""
+    return folded(name) in map(folded, names)
+
+
+def flag(field: str, names: Iterable[str]) -> str:
+    """The flag that sets a field to these names, quoted so that it can be pasted into a shell.
+
+    >>> flag("ignore", ["Params (M)"])
+    "--config.ignore='Params (M)'"
+    """
+    items = (f'"{name}"' if "," in name else name for name in dict.fromkeys(names))
+    return f"--config.{field}={shlex.quote(','.join(items))}"
 
 
 class Heading(NamedTuple):
@@ -146,18 +184,19 @@ def heading(name: str, wanted: tuple[str, ...] = ()) -> Heading:
         if texts <= {word.text for word in words}:
             own += [word for word in words if word.text in texts]
     if own:
-        own = [word for word in words if word in own or word.fits(_QUALIFIER)]
-    elif len(words) > 1 and words[-1].text == "mean":
-        return Heading(_without(name, [words[-1]]))
-    else:
-        return Heading(name)
-    return Heading(_without(name, own), " ".join(name[word.start : word.end] for word in own))
+        return _parted(name, [word for word in words if word in own or word.fits(_QUALIFIER)])
+    has_mean = len(words) > 1 and words[-1].text == "mean"
+    return Heading(_without(name, [words[-1]]) if has_mean else name)
+
+
+def _parted(name: str, metric: list[_Word]) -> Heading:
+    return Heading(_without(name, metric), " ".join(name[word.start : word.end] for word in metric))
 
 
 def variant(name: str) -> Heading:
     """`CelebA worst` as a task and a metric, which it is if there is also a `CelebA avg`."""
-    own = [word for word in _words(name) if word.fits(f"{_MEAN}|{_WORST}|{_SPLIT}|robust|clean")]
-    return Heading(_without(name, own), " ".join(name[word.start : word.end] for word in own))
+    kinds = f"{_MEAN}|{_WORST}|{_SPLIT}|robust|clean"
+    return _parted(name, [word for word in _words(name) if word.fits(kinds)])
 
 
 def metric_key(metric: str) -> frozenset[str]:
@@ -184,9 +223,8 @@ def arrow(name: str) -> int:
 def leaning(name: str) -> int:
     """-1 if a name suggests an error, a loss or a cost, else 1 if an accuracy, and else 0."""
     costs = r"risks?|costs?|time|runtime|latency|rank|params|[gm]?flops|memory"
-    if _has(name, rf"(?:{_LOWER}|{costs})(?:@?\d+)?") or re.search(
-        r"1\s*-\s*(?:acc|auc|f1|r2)", name.lower()
-    ):
+    is_complement = re.search(r"1\s*-\s*(?:acc|auc|f1|r2)", name.lower())
+    if is_complement or _has(name, rf"(?:{_LOWER}|{costs})(?:@?\d+)?"):
         return -1
     return int(_has(name, rf"{_HIGHER}(?:@?\d+)?"))
 

@@ -1,41 +1,21 @@
 """From the sources' results to a full table of algorithms by tasks, in one unit."""
 
-import dataclasses
-
 import numpy as np
 import pandas as pd
 
 from ood_jax.errors import InputError, some
-from ood_jax.studies.rank import metrics, words
 from ood_jax.studies.rank.config import Config
-from ood_jax.studies.rank.names import find, flag, folded
-from ood_jax.studies.rank.sources import read_all
-from ood_jax.studies.rank.tables import UNNAMED, WHOLE
+from ood_jax.studies.rank.data import metrics, words
+from ood_jax.studies.rank.data.words import find, flag, folded
 
 MAX_CELLS = 10_000
 
 
-@dataclasses.dataclass(frozen=True)
-class Scores:
-    """A algorithms on T tasks.
+def load(frame: pd.DataFrame, config: Config, notes: list[str]) -> tuple[pd.DataFrame, bool]:
+    """A value and its error bar by task, algorithm and seed, and whether lower values are better.
 
-    Attributes:
-        values: For each task, [A, seeds]; NaN where an algorithm lacks a seed.
-        seeds: For each task, the names of those seeds.
-        errors: The error bars that a table gives, or NaN, [A, T].
+    Refuses a missing cell, a repeated one, and a mix of units or of directions.
     """
-
-    algorithms: list[str]
-    tasks: list[str]
-    values: list[np.ndarray]
-    seeds: list[np.ndarray]
-    errors: np.ndarray
-    lower_is_better: bool
-
-
-def load(config: Config, notes: list[str]) -> Scores:
-    """Refuses a missing cell, a repeated one, and a mix of units or of directions."""
-    frame = read_all(config, notes)
     for column in ("algorithm", "dataset", "env"):
         frame[column] = _spelt_alike(frame[column])
     frame = _chosen(frame, "algorithm", config.algorithms)
@@ -46,7 +26,7 @@ def load(config: Config, notes: list[str]) -> Scores:
         raise InputError(fault)
     metrics.require_one_metric(frame, config, notes)
     lower_is_better = metrics.is_lower_better(frame, config, notes)
-    if len(early := frame[frame["in_warm_up"]]):
+    if len(early := frame[~frame["in_warm_up"].isin(["", "0"])]):
         notes.append(
             f"Some results of {some(early['algorithm'].unique(), 12)} are from checkpoints in the "
             "method's warm-up, where it had not yet begun to act."
@@ -68,15 +48,7 @@ def load(config: Config, notes: list[str]) -> Scores:
             f"There is no result for {some(empty)}. Rankings need every cell, so leave out that "
             "method or task with --config.ignore."
         )
-    tables = [
-        rows.pivot(index="algorithm", columns="seed", values="value").loc[algorithms]
-        for rows in map(present.groupby("task").get_group, tasks)
-    ]
-    values = [table.to_numpy(float) for table in tables]
-    seeds = [table.columns.to_numpy(str) for table in tables]
-    errors = present.groupby(["algorithm", "task"])["error"].first().unstack()
-    given = errors.loc[algorithms, tasks].to_numpy(float)
-    return Scores(algorithms, tasks, values, seeds, given, lower_is_better)
+    return frame, lower_is_better
 
 
 def _spelt_alike(names: pd.Series) -> pd.Series:
@@ -105,9 +77,9 @@ def _refuse_repeats(frame: pd.DataFrame, task: list[str]) -> None:
 
 def _with_tasks(frame: pd.DataFrame, by: str, notes: list[str]) -> pd.DataFrame:
     """The rows that count, with their task. A table's columns are always tasks."""
-    is_named = frame["dataset"] != UNNAMED
+    is_named = frame["dataset"] != ""
     datasets = frame["dataset"][is_named].nunique()
-    is_whole = is_named & (frame["env"] == WHOLE)
+    is_whole = is_named & (frame["env"] == "")
 
     def has(rows: pd.Series) -> pd.Series:
         return rows.groupby([frame["dataset"], frame["source"]]).transform("any")
@@ -136,7 +108,7 @@ def _require_same_environments(frame: pd.DataFrame) -> None:
 
 def _dataset_means(frame: pd.DataFrame) -> pd.DataFrame:
     """Each seed's mean over a task's environments, or NaN if it lacks one of them."""
-    parts = frame["env"].where(frame["env"] != WHOLE)
+    parts = frame["env"].where(frame["env"] != "")
     needed = parts.groupby([frame["task"], frame["dataset"]]).transform("nunique")
     frame = frame.assign(needed=needed.where(parts.notna(), 1))
     groups = frame.groupby(["task", "dataset", "algorithm", "seed"], sort=False)
@@ -153,11 +125,6 @@ def _dataset_means(frame: pd.DataFrame) -> pd.DataFrame:
     return means.assign(error=means["error"].where(means["needed"] == 1))
 
 
-def _are_apart(large: pd.Series, small: pd.Series) -> bool:
-    """Whether they could be percentages and fractions, unlike errors of 0.9 and 1.1."""
-    return bool(large.min() > 3 * small.max() or large.max() > 20 * small.min())
-
-
 def _in_one_unit(frame: pd.DataFrame, unit: str, notes: list[str]) -> pd.DataFrame:
     values = frame["value"]
     # A loss, and a workdir's errors, such as squared ones, have no such unit.
@@ -168,7 +135,7 @@ def _in_one_unit(frame: pd.DataFrame, unit: str, notes: list[str]) -> pd.DataFra
         if unit == "percent":
             is_large = is_large.groupby(frame["place"]).transform("any")
         if (is_fraction := is_checked & ~is_large).any():
-            which = "the values up to 1 in " * (unit == "mixed")
+            which = "the values up to 1 in " if unit == "mixed" else ""
             sources = some(frame["source"][is_fraction].unique())
             notes.append(f"Took as fractions: {which}{sources}.")
         scale = np.where(is_fraction, 100, 1)
@@ -176,17 +143,19 @@ def _in_one_unit(frame: pd.DataFrame, unit: str, notes: list[str]) -> pd.DataFra
     large, small = frame[is_checked & is_large], frame[is_checked & ~is_large & (values > 0)]
     if unit == "plain" or large.empty or small.empty:
         return frame
-    if large["is_percent"].any() or _are_apart(large["value"], small["value"]):
+    high, low = large["value"], small["value"]
+    # Errors of 0.9 and 1.1 are too close to be a fraction and a percentage.
+    if large["is_percent"].any() or high.min() > 3 * low.max() or high.max() > 20 * low.min():
         one, other = (
             f"{row['value']:g} for {row['algorithm']} on {row['task']}"
             for row in (large.iloc[0], small.iloc[0])
         )
         odd = min(large, small, key=len)["column"].unique()
+        fix = f" If {odd[0]} is no task, set {flag('ignore', odd)}."
         raise InputError(
             f"Percentages seem mixed with fractions: {one}, and {other}. Set --config.unit=mixed "
             "if every value up to 1 is a fraction, unit=percent if a source with any value above 1 "
             "has only percentages, or unit=plain if they are neither."
-            + f" If {odd[0]} is no task, set {flag('ignore', odd)}."
-            * (len(odd) == 1 and bool(odd[0]))
+            + (fix if len(odd) == 1 and odd[0] else "")
         )
     return frame

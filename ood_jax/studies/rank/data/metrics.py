@@ -5,9 +5,9 @@ import re
 import pandas as pd
 
 from ood_jax.errors import InputError, some, unknown
-from ood_jax.studies.rank import words
 from ood_jax.studies.rank.config import Config
-from ood_jax.studies.rank.names import find, flag, folded, is_among
+from ood_jax.studies.rank.data import words
+from ood_jax.studies.rank.data.words import find, flag, folded, is_among
 
 _CELL = ["dataset", "env"]
 
@@ -16,44 +16,50 @@ def _named(column: pd.Series) -> list[str]:
     return [*filter(None, column.unique())]
 
 
-def one_rule(frame: pd.DataFrame, wanted: str | None, notes: list[str]) -> pd.DataFrame:
-    """One source's rows under the wanted rule, and those that name none."""
-    if not (rules := _named(frame["selection"])):
-        return frame
+def narrowed(frame: pd.DataFrame, config: Config, notes: list[str]) -> pd.DataFrame:
+    """One source's rows under one selection rule and one metric."""
+    where, is_ours = frame.iloc[0][["source", "is_ours"]]
+    for column, choose in (("selection", _one_rule), ("metric", _one_metric)):
+        if choices := _named(frame[column]):
+            whole, frame = frame, frame[choose(frame, choices, config)]
+            for names in ("algorithm", "dataset", "env"):
+                lost = some(sorted({*whole[names]} - {*frame[names], "", "result"}))
+                if lost and (getattr(config, column) or not is_ours):
+                    notes.append(f"Left out {lost}, which {where} has under another {column} only.")
+    return frame
+
+
+def _one_rule(frame: pd.DataFrame, rules: list[str], config: Config) -> pd.Series:
+    """Which rows are under the wanted rule, or name none."""
     where, is_ours = frame.iloc[0][["source", "is_ours"]]
     fair = [rule for rule in rules if "oracle" not in folded(rule)] or rules
     usual = [rule for rule in fair if is_among(rule, ("training_domain", "test"))]
-    if not (wanted or usual or is_ours) and len({*map(folded, fair)}) > 1:
+    if not (config.selection or usual or is_ours) and len({*map(folded, fair)}) > 1:
         raise InputError(
             f"{where} has results under {some(fair)}. Choose one, as in "
             f"{flag('selection', fair[:1])}, or give that column another role with --config.roles."
         )
-    chosen = find(wanted, rules, f"selection of {where}:") if wanted else (usual or fair)[0]
-    kept = frame[frame["selection"].map(folded).isin([folded(chosen), ""])]
-    return _noting_losses(frame, kept, "selection", notes) if wanted or not is_ours else kept
+    chosen = find(config.selection or (usual or fair)[0], rules, f"selection of {where}:")
+    return frame["selection"].map(folded).isin([folded(chosen), ""])
 
 
-def one_metric(frame: pd.DataFrame, config: Config, notes: list[str]) -> pd.DataFrame:
-    """One source's rows under the wanted metric. A workdir's default is its first."""
-    if not (metrics := _named(frame["metric"])):
-        return frame
+def _one_metric(frame: pd.DataFrame, metrics: list[str], config: Config) -> pd.Series:
+    """Which rows are under the wanted metric. A workdir's default is its first."""
     where, is_ours = frame.iloc[0][["source", "is_ours"]]
     if config.metrics:
-        places = {name: _place(name, config.metrics) for name in metrics}
-        order = frame["metric"].map(places).astype(float)
+        order = frame["metric"].map({n: _place(n, config.metrics) for n in metrics}).astype(float)
         if order.isna().all():
             raise unknown(config.metric, metrics, f"metric of {where}:")
-        kept = frame[order == order.groupby([frame[key] for key in _CELL]).transform("min")]
-        return _noting_losses(frame, kept, "metric", notes)
+        return order == order.groupby([frame[key] for key in _CELL]).transform("min")
     if is_ours:
-        return frame[frame["metric"] == metrics[0]]
+        return frame["metric"] == metrics[0]
     keys = {words.metric_key(name) for name in metrics}
     # Training and validation figures are no rivals of the test's.
     lesser = [n for n in metrics if words.without_split(n) in keys - {words.metric_key(n)}]
-    kept = frame[~frame["metric"].isin(lesser)]
-    if len({*map(words.metric_key, kept["metric"].unique())}) > 1:
-        raise _several(kept, where)
-    return _noting_losses(frame, kept, "metric", notes)
+    kept = ~frame["metric"].isin(lesser)
+    if len({*map(words.metric_key, frame["metric"][kept].unique())}) > 1:
+        raise _several(frame[kept], where)
+    return kept
 
 
 def _place(name: str, wanted: tuple[str, ...]) -> float | None:
@@ -75,26 +81,13 @@ def _several(frame: pd.DataFrame, where: str) -> InputError:
     names = [*map(words.plain, _named(firsts["metric"]))]
     fixes = [f"Choose one, as in {flag('metric', names[:1])}."]
     if firsts["is_wide"].all():
-        bare = frame["column"][frame["metric"] == ""].unique()
-        if len(bare):
-            rest = frame["column"][frame["metric"] != ""]
-            fixes = [
-                f"Set {flag('ignore', rest)} to rank on the rest, or {flag('metric', names[:1])}."
-            ]
+        if (frame["metric"] == "").any():
+            ignore = flag("ignore", frame["column"][frame["metric"] != ""])
+            fixes = [f"Set {ignore} to rank on the rest, or {flag('metric', names[:1])}."]
         fixes.append(f"If they are tasks, list them, as in {flag('tasks', frame['column'])}.")
     if len(names) > 1 and frame.groupby(_CELL)["metric"].nunique().max() == 1:
         fixes.append(f"If each task has its own, {flag('metric', names)} averages them.")
     return InputError(f"{where} has several metrics: {some(shown)}. {' '.join(fixes)}")
-
-
-def _noting_losses(
-    frame: pd.DataFrame, kept: pd.DataFrame, column: str, notes: list[str]
-) -> pd.DataFrame:
-    for names in ("algorithm", "dataset", "env"):
-        if lost := sorted({*frame[names]} - {*kept[names], "", "result"}):
-            where = frame["source"].iloc[0]
-            notes.append(f"Left out {some(lost)}, which {where} has under another {column} only.")
-    return kept
 
 
 def require_one_metric(frame: pd.DataFrame, config: Config, notes: list[str]) -> None:
@@ -160,12 +153,11 @@ def is_lower_better(frame: pd.DataFrame, config: Config, notes: list[str]) -> bo
     both = hints | sure
     is_partial = -1 in arrows and not all(arrows) and frame["source"].nunique() == 1
     if len(both) > 1 or (is_partial and not config.lower_is_better):
-        lower = both[-1].rstrip(",")
+        fix = " If lower is better in all, set --config.lower_is_better=true."
         raise InputError(
-            f"Lower seems better for some results ({lower}) and not for others, so they cannot be "
-            "averaged. Choose among them with --config.metric, --config.tasks or --config.ignore."
-            + " If lower is better in all, set --config.lower_is_better=true."
-            * (len(both) < 2)
+            f"Lower seems better for some results ({both[-1].rstrip(',')}) and not for others, so "
+            "they cannot be averaged. Choose among them with --config.metric, --config.tasks or "
+            f"--config.ignore.{'' if len(both) > 1 else fix}"
         )
     if config.lower_is_better is not None:
         sign, why = -1 if config.lower_is_better else 1, "lower_is_better says"

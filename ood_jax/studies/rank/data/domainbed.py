@@ -10,10 +10,10 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 from ood_jax.errors import InputError, choose
 from ood_jax.progress import progress_bar
-from ood_jax.studies.rank.tables import Result
 
 FILE = "results.jsonl"
 RULES = ("training_domain", "leave_one_domain_out", "oracle")
@@ -30,7 +30,7 @@ def find_files(path: pathlib.Path) -> list[pathlib.Path]:
     return [folder / FILE for folder in folders if (folder / FILE).is_file()]
 
 
-def read_results(files: list[pathlib.Path], rule: str | None, notes: list[str]) -> list[Result]:
+def read_results(files: list[pathlib.Path], rule: str | None, notes: list[str]) -> pd.DataFrame:
     """The test accuracy that the rule selects, for each test environment and trial seed."""
     rule = choose(rule or RULES[0], RULES, "selection for DomainBed's results:")
     groups: dict[tuple[str, str, int], Runs] = collections.defaultdict(dict)
@@ -57,9 +57,9 @@ def read_results(files: list[pathlib.Path], rule: str | None, notes: list[str]) 
         tests = {held[0] for draw in runs.values() for held in draw if len(held) == 1}
         for test in sorted(tests):
             value = max(_candidates(runs, test, rule), default=(np.nan,))[-1]
-            names = dataset, f"env{test}", algorithm, str(seed)
-            results.append(Result(*names, value, metric="test_accuracy", selection=rule))
-    return results
+            results.append((dataset, f"env{test}", algorithm, str(seed), value))
+    frame = pd.DataFrame(results, columns=["dataset", "task", "algorithm", "seed", "value"])
+    return frame.assign(metric="test_accuracy", selection=rule)
 
 
 def _add(groups: dict[tuple[str, str, int], Runs], record: dict) -> None:
@@ -86,7 +86,7 @@ def _candidates(runs: Runs, test: int, rule: str) -> Iterator[tuple[float, int, 
             if rule == "training_domain":
                 scores = [values[env, 1] for env in others]
             elif rule == "oracle":
-                scores = [values[test, 1]] * (step == max(steps))
+                scores = [values[test, 1]] if step == max(steps) else []
             else:
                 pairs = {env: by_held_out.get(tuple(sorted((test, env))), {}) for env in others}
                 is_whole = all(step in pair for pair in pairs.values())

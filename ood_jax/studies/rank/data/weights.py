@@ -10,11 +10,10 @@ import pandas as pd
 
 from ood_jax.data.tables import find_column, named_columns, read_cells
 from ood_jax.errors import InputError, some
-from ood_jax.studies.rank.cells import comma_role, number, texts
 from ood_jax.studies.rank.config import BY_ACCURACY, Config
-from ood_jax.studies.rank.names import folded
-from ood_jax.studies.rank.sources import workdir_table
-from ood_jax.studies.rank.words import heading
+from ood_jax.studies.rank.data.layout import comma_role, number, texts
+from ood_jax.studies.rank.data.sources import workdir_about, workdir_table
+from ood_jax.studies.rank.data.words import folded, heading
 
 
 def load(config: Config, tasks: list[str], notes: list[str]) -> np.ndarray | None:
@@ -42,26 +41,19 @@ def load(config: Config, tasks: list[str], notes: list[str]) -> np.ndarray | Non
             )
         if len(values) > 1:
             raise InputError(f"{task} has several difficulties: {sorted(values)}. Keep one.")
-        if min(values) < 0:
-            raise InputError(
-                f"The difficulty of {task} is {min(values):g}, and must be at least 0."
-            )
+        if (value := min(values)) < 0:
+            raise InputError(f"The difficulty of {task} is {value:g}, and must be at least 0.")
     found = np.array([values.pop() for values in weights.values()])
     if not found.any():
         raise InputError("Every task has the difficulty 0, so there is nothing to weigh by.")
-    if (
-        config.unit != "plain"
-        and ((found > 0) & (found <= 1) & (20 * found < found.max())).any()
-        and found.max() > 1
-    ):
+    least, most = found[found > 0].min(), found.max()
+    if config.unit != "plain" and least <= 1 < most and 20 * least < most:
         raise InputError(
-            f"The difficulties seem to mix percentages with fractions: {found.max():g} and "
-            f"{found[found > 0].min():g}. Use one unit, or set unit=plain."
+            f"The difficulties seem to mix percentages with fractions: {most:g} and {least:g}. Use "
+            "one unit, or set unit=plain."
         )
     if weightless := [task for task, weight in zip(tasks, found, strict=True) if not weight]:
-        notes.append(
-            f"With the difficulty 0, {some(weightless)} has no say in the weighted ranking."
-        )
+        notes.append(f"With the difficulty 0, {some(weightless)} has no say in the weighting.")
     if len(tasks) > 1 and np.allclose(found, found[0], rtol=1e-9, atol=0):
         notes.append(
             f"Every task has the difficulty {found[0]:.3g}, so the weighted ranking is the "
@@ -75,21 +67,16 @@ def _read(source: Any, weight: str, notes: list[str]) -> Iterator[tuple[str, flo
         is_table = {"task", "difficulty"} <= source.keys()
         if is_table and np.size(source["task"]) != np.size(source["difficulty"]):
             raise InputError("The difficulty table's two columns must be as long as each other.")
-        source = pd.DataFrame(
-            source if is_table else source.items(), columns=["task", "difficulty"]
-        )
+        rows = source if is_table else source.items()
+        source = pd.DataFrame(rows, columns=["task", "difficulty"])
     if not isinstance(source, str):
         return _from_table(source, weight)
-    if (workdir := workdir_table(source, "summary.csv", notes)) is None:
-        if (path := pathlib.Path(source).expanduser()).is_dir():
-            raise InputError(
-                f"{path} is no workdir of the difficulty study: it has no config.json."
-            )
-        return _from_table(read_cells(path), weight)
-    about, summary = workdir
-    if about.get("study") != "difficulty" or summary is None:
+    about = workdir_about(source, notes)
+    if about is None and not pathlib.Path(source).expanduser().is_dir():
+        return _from_table(read_cells(source), weight)
+    if about is None or about.get("study") != "difficulty":
         raise InputError(f"{source} is no workdir of the difficulty study.")
-    data = about["data"]
+    data, summary = about["data"], workdir_table(source, "summary.csv")
     if weight not in {*summary["metric"]}:  # Its only figures are by accuracy.
         weight = weight.removesuffix(BY_ACCURACY)
     notes.append(f"Difficulty: the {weight} of {source}.")
@@ -108,7 +95,5 @@ def _from_table(frame: pd.DataFrame, weight: str) -> Iterator[tuple[str, float]]
     comma = comma_role(columns[header])
     for row, task in enumerate(tasks):
         if not is_summary or columns["metric"][row] == weight:
-            value, _, is_percent, _ = number(
-                columns[header][row], f"the difficulty of {task}", comma
-            )
-            yield task, value / 100 if is_percent else value
+            found = number(columns[header][row], f"the difficulty of {task}", comma)
+            yield task, found.value / 100 if found.is_percent else found.value
