@@ -1,14 +1,16 @@
 """From a config's `data` and `recipe` to a `Dataset`, and the groups that metrics are kept by."""
 
+import dataclasses
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from ood_jax.data import Dataset, spurious_table
 from ood_jax.data.floor import Floored, floor_of, without_small
-from ood_jax.data.splits import TEST
+from ood_jax.data.splits import TEST, TRAIN
 from ood_jax.errors import InputError
-from ood_jax.studies.domains.config import RECIPES, Config
+from ood_jax.studies.domains.config import NO_TEST, RECIPES, Config
 from ood_jax.studies.shared.sources import Columns, read_source
 
 # Every evaluation records each group of each environment.
@@ -23,8 +25,14 @@ def load_data(config: Config) -> Floored:
     columns = Columns.of(config)
     if config.data is not None:
         lazy = config.is_frozen and not config.recipe
+        needs_env = not tests_nothing(config, ())
         dataset = read_source(
-            config.data, columns, image_size=config.side, task=config.task, lazy=lazy
+            config.data,
+            columns,
+            image_size=config.side,
+            task=config.task,
+            lazy=lazy,
+            needs_env=needs_env,
         )
     elif config.recipe:
         raise InputError("A recipe needs data: mnist, for TFDS's, or an .npz of the digits.")
@@ -37,7 +45,26 @@ def load_data(config: Config) -> Floored:
         raise InputError(f"task is {config.task}, which does not suit {dataset}.")
     if config.recipe:
         dataset = RECIPES[config.recipe](dataset, config.data_seed)
+    if tests_nothing(config, dataset.env_names):
+        dataset = _without_test(dataset)
     return without_small(dataset, config.min_rows, scored=None if config.test_envs else TEST)
+
+
+def tests_nothing(config: Config, env_names: Iterable[str]) -> bool:
+    """Whether `test_envs` is the word none, and no environment has that name."""
+    given = [name.strip().casefold() for name in config.test_envs]
+    return given == [NO_TEST] and NO_TEST not in map(str.casefold, env_names)
+
+
+def _without_test(dataset: Dataset) -> Dataset:
+    if dataset.split is None or not (count := np.count_nonzero(dataset.split == TEST)):
+        return dataset
+    split = np.where(dataset.split == TEST, np.int8(TRAIN), dataset.split)
+    note = (
+        f"With test_envs=none, the {count:,} rows that the data marks for testing count as "
+        "training rows, so they cannot test these models."
+    )
+    return dataclasses.replace(dataset, split=split, notes=(*dataset.notes, note))
 
 
 class Groups(NamedTuple):

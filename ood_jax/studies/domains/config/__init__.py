@@ -18,6 +18,7 @@ from ood_jax.studies.shared.models import MODELS
 from ood_jax.studies.shared.sources import WHITE_LEVEL_HELP, TableFields, as_source
 
 LEAVE_ONE_OUT, OFFICIAL = "leave_one_domain_out", "official"
+NO_TEST = "none"
 RULES = {
     "training_domain": "the draw and checkpoint with the best mean over the training environments' "
     "validation rows",
@@ -78,7 +79,9 @@ class Config(TableFields, StudyConfig):
     recipe: str | None = option(None, f"A shift to make from MNIST: {', '.join(RECIPES)}.")
     data_seed: int = option(0, "The seed of the recipe, or of the made-up table.")
 
-    test_envs: tuple[str, ...] = option((), "Held out together; by default, each one in turn.")
+    test_envs: tuple[str, ...] = option(
+        (), "Held out together; by default, each one in turn; none to train on all."
+    )
     in_turn: bool = option(False, "Hold out each of test_envs in runs of its own.")
     min_rows: int = option(
         MIN_ROWS, "An environment or group with fewer rows is listed, but not measured; 0 for none."
@@ -109,6 +112,8 @@ class Config(TableFields, StudyConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.test_envs is None:  # Unset, and not the word none.
+            settle(self, test_envs=())
         settled = distinct_names(self, "env", "groups", "ignore", "test_envs")
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) is not None:

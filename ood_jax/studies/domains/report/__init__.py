@@ -12,6 +12,7 @@ from ood_jax.studies.domains.report.page import Page
 from ood_jax.studies.domains.report.scores import csv_files, figures_of
 from ood_jax.studies.domains.report.selection import Selected, selected
 from ood_jax.studies.domains.report.small import small_notes, small_tables
+from ood_jax.studies.domains.report.untested import UntestedPage, untested_figures
 from ood_jax.studies.domains.trials import About
 from ood_jax.studies.shared.inspection import overview_tables
 from ood_jax.sweep import Results
@@ -21,8 +22,9 @@ def report(results: Results) -> Report:
     """The report of a domains sweep, finished or not."""
     about, config = About.of(results), results.about["config"]
     chosen = selected(results, about)
-    figures = figures_of(chosen, about, results.seeds)
-    pages = [Page(rule, chosen, figures, about, config) for rule in config["selection"]]
+    score, kind = (figures_of, Page) if about.tests[0].tested else (untested_figures, UntestedPage)
+    figures = score(chosen, about, results.seeds)
+    pages = [kind(rule, chosen, figures, about, config) for rule in config["selection"]]
     headlines = [table for page in pages for table in page.headlines()]
     is_early = any(seeds.any() for seeds in figures.in_warm_up.values())
     marks = is_early or config.get("allow_warm_up", False)

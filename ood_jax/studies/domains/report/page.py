@@ -39,7 +39,7 @@ class Page:
 
     def headlines(self) -> list[Table]:
         """A WILDS set's own metric with the averages that go beside it, and then the main table."""
-        config, about, tables = self._config, self._about, []
+        about, tables = self._about, []
         if about.official:
             headings = {
                 OFFICIAL_ACCURACY: about.official,
@@ -54,14 +54,7 @@ class Page:
             held += ", held out in turn" if len(about.tests) > 1 else ", held out together"
         if "all" in self._envs:
             held += "; all is their mean"
-        seeds = "One seed"
-        if config["seeds"] > 1:
-            seeds = f"Mean ± standard deviation over {config['seeds']:,} seeds"
-        draws = f"{config['draws']:,} draws" if config["draws"] > 1 else "1 draw"
-        caption = (
-            f"On {held}. {seeds}; {about.rows:,} rows, {config['steps']:,} steps, {draws}. "
-            f"Selected: {RULES[self._rule]}."
-        )
+        caption = f"On {held}. {self._extent()} Selected: {RULES[self._rule]}."
         cells = self._main.pivot(["algorithm"], "test_env", spec=self._spec)
         return [*tables, self._table(f"Test {self._unit}", caption, cells)]
 
@@ -79,6 +72,13 @@ class Page:
         )
         summaries = self._table(f"Summaries of {self._unit}", caption, self._overall(headings))
         return [summaries, *self._by_group()]
+
+    def _extent(self) -> str:
+        config, seeds = self._config, "One seed"
+        if config["seeds"] > 1:
+            seeds = f"Mean ± standard deviation over {config['seeds']:,} seeds"
+        draws = f"{config['draws']:,} draws" if config["draws"] > 1 else "1 draw"
+        return f"{seeds}; {self._about.rows:,} rows, {config['steps']:,} steps, {draws}."
 
     def _table(self, title: str, caption: str, cells: pd.DataFrame) -> Table:
         return Table(f"{title}, by {self._rule} selection", caption, cells)

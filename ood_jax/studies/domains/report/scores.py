@@ -13,7 +13,7 @@ from ood_jax.studies.domains.report.selection import Part, Selected
 from ood_jax.studies.domains.trials import About
 
 OFFICIAL_ACCURACY = "test_official_accuracy"
-_KEYS = ("algorithm", "selection", "test_env")
+KEYS = ("algorithm", "selection", "test_env")
 _MARK = "in_warm_up"
 
 
@@ -69,8 +69,8 @@ def figures_of(
             scores += [Score(key, *item, diverged, absent, mark) for item in metrics.items()]
             if name != "all":
                 groups += [row._replace(mark=mark) for row in _by_group(key, tested, about)]
-    by_group = Scores((*_KEYS, "group", "rows"), seeds, groups)
-    return Figures(Scores(_KEYS, seeds, scores), by_group, in_warm_up)
+    by_group = Scores((*KEYS, "group", "rows"), seeds, groups)
+    return Figures(Scores(KEYS, seeds, scores), by_group, in_warm_up)
 
 
 def _tested(selected: Selected, about: About) -> _Tested:
@@ -143,7 +143,7 @@ def csv_files(
     # A benchmark's own metric is of all its test rows, so it has no task but `all`.
     rows = [r for r in scores.rows if r.metric != OFFICIAL_ACCURACY or r.key[2] == "all"]
     metrics = [OFFICIAL_ACCURACY, *(name for name in scores.metrics if name.startswith("test_"))]
-    by_seed = Scores(_KEYS, scores.seeds, rows).for_ranking(
+    by_seed = Scores(KEYS, scores.seeds, rows).for_ranking(
         dict.fromkeys(metrics), lambda algorithm, rule, env: (about.name, env, algorithm, rule)
     )
     keys = by_seed[["algorithm", "selection", "task"]].to_numpy()[:: len(scores.seeds)]

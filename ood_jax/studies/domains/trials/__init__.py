@@ -72,9 +72,10 @@ def plan(config: Config) -> Plan:
         with floored.explaining():
             raise InputError(f"Nothing to run. {notes[-1].removeprefix('n/a: ')}")
 
+    is_own_test = tests[0].tested and not tests[0].held_out
     about = About(
         name=" ".join(filter(None, [source_name(config.data, dataset), config.recipe])),
-        official=dataset.official.metric if dataset.official and not tests[0].held_out else None,
+        official=dataset.official.metric if dataset.official and is_own_test else None,
         environments=list(dataset.env_names),
         groups=list(groups.names),
         is_regression=dataset.class_names is None,

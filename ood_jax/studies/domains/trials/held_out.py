@@ -9,7 +9,8 @@ from ood_jax.data import Dataset, Splitter
 from ood_jax.data.floor import Floored, refuse_small
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.errors import InputError, choose
-from ood_jax.studies.domains.config import LEAVE_ONE_OUT, OFFICIAL, Config
+from ood_jax.studies.domains.config import LEAVE_ONE_OUT, NO_TEST, OFFICIAL, Config
+from ood_jax.studies.domains.data import tests_nothing
 
 MAX_ENVS = 256
 HeldOut = tuple[int, ...]
@@ -67,6 +68,11 @@ def tests_of(config: Config, floored: Floored) -> tuple[list[Test], list[str]]:
                 f"The validation rows of {_names(dataset, unseen)} select nothing, as it is tested "
                 "and never trained on."
             )
+    if tests_nothing(config, ()) and tests[0].held_out:
+        notes.append(
+            f"The environment named {_names(dataset, tests[0].held_out)} is held out. To train on "
+            "every environment with test_envs=none, give that one another name."
+        )
     return tests, notes
 
 
@@ -75,13 +81,19 @@ def _tests_marked_rows(config: Config, dataset: Dataset) -> bool:
 
 
 def _held_out(config: Config, floored: Floored) -> list[HeldOut]:
-    """The environments that each reported run holds out. None means the data's own test rows."""
+    """The environments that each reported run holds out. Without any, marked rows test, if any."""
     names, small = floored.dataset.env_names, floored.small
     if len(names) > MAX_ENVS:
         raise InputError(f"The data has {len(names):,} environments, and the limit is {MAX_ENVS}.")
     if any(name.casefold() == "all" for name in names):
         raise InputError("No environment may be named 'all', which is the mean's name. Rename it.")
-    chosen = [choose(env, [*names, *small, "all"], "test environment") for env in config.test_envs]
+    if tests_nothing(config, [*names, *small]):
+        return [()]
+    is_taken = NO_TEST in map(str.casefold, [*names, *small])
+    choices = [*names, *small, "all", *([] if is_taken else [NO_TEST])]
+    chosen = [choose(env, choices, "test environment") for env in config.test_envs]
+    if NO_TEST in chosen and not is_taken:
+        raise InputError("test_envs=none holds out nothing, so it cannot go with other names.")
     refuse_small(chosen, small, config.min_rows)
     if _tests_marked_rows(config, floored.dataset):
         return [()]
@@ -89,7 +101,8 @@ def _held_out(config: Config, floored: Floored) -> list[HeldOut]:
         with floored.explaining():
             raise InputError(
                 f"The data has one environment ({names[0]}), so none can be held out. Name the "
-                "environments with env, or mark test rows with split and leave test_envs unset."
+                "environments with env, or mark test rows with split and leave test_envs unset. "
+                "With test_envs=none, models are trained and not tested."
             )
     if not chosen or "all" in chosen:
         return [(env,) for env in range(len(names))]
@@ -103,6 +116,8 @@ def _require_rows(config: Config, dataset: Dataset, test: Test) -> None:
         raise InputError(f"No row is left to train on{without}.")
     if untested := [env for env in test.held_out if env not in test.tested]:
         raise InputError(f"{_names(dataset, untested)} has validation rows only, and no test.")
+    if "oracle" in config.selection and not test.tested:
+        raise InputError("The oracle rule reads test rows, and with test_envs=none there are none.")
     if OFFICIAL in config.selection and not dataset.official:
         raise InputError(f"The {OFFICIAL} rule is for a WILDS set, which has its own metric.")
     validating = {"training_domain", "worst_group", OFFICIAL}
