@@ -64,6 +64,8 @@ class Dataset:
         positions: For a table, where its rows are in it, [N]. Those without a label are not here.
         official: For a benchmark, how it is scored.
         columns: For a table, how each of its columns was read.
+        white_level: The value that became white, if images were read from 16 bits.
+        crop: The share of each image file's height and width that was kept.
     """
 
     x: np.ndarray
@@ -80,6 +82,8 @@ class Dataset:
     positions: np.ndarray | None = None
     official: Official | None = None
     columns: tuple[ColumnSummary, ...] = ()
+    white_level: int | None = None
+    crop: tuple[float, float] = (1.0, 1.0)
 
     def __post_init__(self) -> None:
         numbered = {"y": self.class_names, "env": self.env_names, "group": self.group_names}
@@ -127,7 +131,8 @@ class Dataset:
         notes: list[str] = []
         given = {"y": y, "env": env, "split": split, "group": group}
         _require_one_index({"x": x} | given)
-        x = _inputs(x, white_level, notes)
+        x, white_level = _in_eight_bits(np.asarray(x), white_level, notes)
+        x = as_inputs(x, notes)
         columns = {k: _column(k, v, len(x), notes) for k, v in given.items() if v is not None}
         task = choose(task, TASKS, "task")
         y, class_names = _targets(columns["y"], task, notes)
@@ -143,7 +148,8 @@ class Dataset:
             (None, ()) if group is None else name_values(columns["group"], "group", notes)
         )
         split = None if split is None else name_splits(columns["split"])
-        return cls(x, y, env, env_names, class_names, split, group, names, notes=tuple(notes))
+        fields = x, y, env, env_names, class_names, split, group, names
+        return cls(*fields, notes=tuple(notes), white_level=white_level)
 
     def take(self, rows: np.ndarray) -> Self:
         """The dataset of the rows at these positions, with the same names and numbering."""
@@ -191,16 +197,23 @@ def _require_one_index(given: dict[str, Any]) -> None:
                 )
 
 
-def _inputs(given: ArrayLike, white_level: int | None, notes: list[str]) -> np.ndarray:
-    depth.require_white_level(white_level)
-    x = np.asarray(given)
+def _in_eight_bits(
+    x: np.ndarray, stated: int | None, notes: list[str]
+) -> tuple[np.ndarray, int | None]:
+    """16-bit images as uint8, with their white level. Any other array is kept."""
+    depth.require_white_level(stated)
+    if not (x.size and depth.are_deep_images(x.dtype, x.shape)):
+        notes += depth.choose_white_level([], stated)[1]
+        return x, None
+    white, (scale, *others) = depth.white_level_of(x, stated)
+    notes += [f"{scale} To keep uint16 inputs as numbers, give them as x in int32.", *others]
+    return depth.to_eight_bits(x, white), white
+
+
+def as_inputs(x: np.ndarray, notes: list[str], first_row: int = 0) -> np.ndarray:
+    """An array as `Dataset.x` has it. A message numbers its rows from `first_row`."""
     if x.dtype.kind not in "biuf" or x.ndim == 0 or x.size == 0:
         raise InputError(f"The inputs must be rows of numbers, not {x.dtype} of shape {x.shape}.")
-    if depth.are_deep_images(x.dtype, x.shape):
-        x, (scale, *others) = depth.scale_array(x, white_level)
-        notes += [f"{scale} To keep uint16 inputs as numbers, give them as x in int32.", *others]
-    else:
-        notes += depth.choose_white_level([], white_level)[1]
     if x.dtype == np.uint8 and x.ndim in (3, 4):
         return x.reshape(*x.shape[:3], -1)
     x = x.reshape(len(x), *(x.shape[1:] or [1]))
@@ -213,7 +226,9 @@ def _inputs(given: ArrayLike, white_level: int | None, notes: list[str]) -> np.n
     unusable = np.isinf(x) if x.ndim == 2 else ~np.isfinite(x)
     if unusable.any():
         where = np.unravel_index(unusable.argmax(), x.shape)
-        raise InputError(f"The inputs hold {x[where]} in row {where[0]}, counting from 0.")
+        raise InputError(
+            f"The inputs hold {x[where]} in row {first_row + where[0]}, counting from 0."
+        )
     return x
 
 

@@ -73,9 +73,14 @@ def are_deep_images(dtype: Any, shape: Sequence[int]) -> bool:
     return is_uint16 and (len(shape) == 4 or (len(shape) == 3 and min(shape[1:]) >= _MIN_SIDE))
 
 
+def white_level_of(x: np.ndarray, stated: int | None) -> tuple[int, tuple[str, ...]]:
+    """`choose_white_level` for images [N, ...] of whole numbers from 0 to 65,535."""
+    return choose_white_level(x.max(axis=tuple(range(1, x.ndim))), stated)
+
+
 def scale_array(x: np.ndarray, stated: int | None) -> tuple[np.ndarray, tuple[str, ...]]:
     """Images [N, ...] of whole numbers from 0 to 65,535 as uint8, and the notes on their scale."""
-    white, notes = choose_white_level(x.max(axis=tuple(range(1, x.ndim))), stated)
+    white, notes = white_level_of(x, stated)
     return to_eight_bits(x, white), notes
 
 

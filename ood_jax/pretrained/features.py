@@ -88,9 +88,7 @@ def extract_features(
         raise InputError(
             f"A backbone needs an image_size from {MIN_SIZE} to {MAX_SIZE:,}, not {side}."
         )
-    if batch_size is None:
-        on_cpu = jax.local_devices()[0].platform == "cpu"
-        batch_size = max((_CPU_PIXELS if on_cpu else _ACCELERATOR_PIXELS) // side**2, 1)
+    batch_size = images_at_once(side**2) if batch_size is None else batch_size
     require_count("batch_size", batch_size)
     fingerprints = (
         source.fingerprints(progress) if isinstance(source, ImageFiles) else source.fingerprints()
@@ -109,6 +107,12 @@ def extract_features(
             _keep(store, batches, bar.update)
     store.trim_cache()
     return Features(len(source), backbone.network.widths, len(missing), store)
+
+
+def images_at_once(area: int) -> int:
+    """How many images of so many pixels a device is fastest on."""
+    on_cpu = jax.local_devices()[0].platform == "cpu"
+    return max((_CPU_PIXELS if on_cpu else _ACCELERATOR_PIXELS) // area, 1)
 
 
 def _source(images: object, image_size: int | None, white_level: int | None) -> Source:

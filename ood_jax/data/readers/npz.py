@@ -57,6 +57,16 @@ def read_npz(
         return _read(archive, label, env, task, white_level)
 
 
+def read_npz_inputs(path: str | os.PathLike, notes: list[str]) -> np.ndarray:
+    """The inputs alone, in the order of `read_npz`, and not yet scaled. No labels are needed."""
+    with _opened(path) as archive:
+        names = [key for key in archive.files if _parse(key)[0] in NAMES["input"]]
+        keys = _assign(names or archive.files, {}, needed=("input",))["input"]
+        parts = {split: _load(archive, key) for split, key in keys.items()}
+        rows = {split: len(part) for split, part in parts.items()}
+        return _inputs(_join(parts, keys, rows), keys, notes)
+
+
 def read_arrays(path: str | os.PathLike) -> dict[str, np.ndarray]:
     """Every array of an .npz, by its key in lower case."""
     with _opened(path) as archive:
@@ -95,11 +105,8 @@ def _read(
     arrays = {role: _join(parts.pop(role), keys[role], rows) for role in keys}
     if len(rows) > 1:
         arrays["split"] = np.repeat(np.array(list(rows)), list(rows.values()))
-    x, y = arrays["input"], arrays["label"]
     notes: list[str] = []
-    are_pixels = x.dtype == np.uint8 or depth.are_deep_images(x.dtype, x.shape)
-    if x.ndim in (3, 4) and (are_pixels or _stem(keys["input"]) != "x"):
-        x = _as_images(x, notes)
+    x, y = _inputs(arrays["input"], keys["input"], notes), arrays["label"]
     if task == "auto" and y.dtype.kind == "f" and (y == np.rint(y)).all():
         if _stem(keys["label"]).endswith(("label", "labels")):
             task = "classification"
@@ -120,6 +127,11 @@ def _read(
     return dataclasses.replace(dataset, notes=(*notes, *dataset.notes))
 
 
+def _inputs(x: np.ndarray, keys: Keys, notes: list[str]) -> np.ndarray:
+    are_pixels = x.dtype == np.uint8 or depth.are_deep_images(x.dtype, x.shape)
+    return _as_images(x, notes) if x.ndim in (3, 4) and (are_pixels or _stem(keys) != "x") else x
+
+
 def _parse(key: str) -> tuple[str, int | None]:
     """A key's stem and split.
 
@@ -137,7 +149,9 @@ def _stem(keys: Keys) -> str:
     return _parse(next(iter(keys.values())))[0]
 
 
-def _assign(files: list[str], chosen: dict[str, str | None]) -> dict[str, Keys]:
+def _assign(
+    files: list[str], chosen: dict[str, str | None], needed: tuple[str, ...] = ("input", "label")
+) -> dict[str, Keys]:
     """The keys of each role that the file has, in the order of the splits."""
     listed = f"The keys are: {', '.join(files) or 'none'}."
     stems = dict.fromkeys(_parse(key)[0] for key in files)
@@ -160,7 +174,7 @@ def _assign(files: list[str], chosen: dict[str, str | None]) -> dict[str, Keys]:
             raise InputError(f"Any of {', '.join(rivals)} could be the {role}. {advice}")
         if candidates:
             keys[role] = {split: candidates[split][0] for split in sorted(candidates)}  # type: ignore[type-var]
-        elif role in ("input", "label"):
+        elif role in needed:
             raise InputError(
                 f"No key holds the {role}s. Use images and labels, x and y, or train_images, "
                 f"train_labels, test_images and test_labels. {listed}"

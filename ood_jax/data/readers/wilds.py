@@ -212,4 +212,5 @@ def read_wilds(
         x=files if lazy else np.asarray(files),
         official=Official(name, rows.metric, tuple(counted)),
         notes=(f"Read WILDS {name}: {sizes}.", *dataset.notes, *files.notes),
+        **files.reading,
     )

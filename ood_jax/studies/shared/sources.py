@@ -111,11 +111,13 @@ def read_source(
 
     def from_table(frame: pd.DataFrame, folder: pathlib.Path) -> data.Dataset:
         notes: list[str] = []
+        reading: dict[str, Any] = {}
 
         def read_images(paths: list[str]) -> Any:
             found = [folder / path for path in paths]
             files = data.ImageFiles.of(found, image_size, white_level=columns.white_level)
             notes.extend(files.notes)
+            reading.update(files.reading)
             return files if lazy else np.asarray(files)
 
         images = (columns.image_column, read_images) if columns.image_column else None
@@ -128,7 +130,7 @@ def read_source(
                 "Set env to the column that names each row's environment, or split to one that "
                 f"marks the test rows. The columns are {', '.join(map(str, frame.columns))}."
             )
-        return dataclasses.replace(dataset, notes=(*dataset.notes, *notes))
+        return dataclasses.replace(dataset, notes=(*dataset.notes, *notes), **reading)
 
     if isinstance(source, data.Dataset):
         columns.refuse("arrays")

@@ -55,7 +55,7 @@ def read_image_folder(
     if not root.is_dir():
         raise InputError(f"There is no folder {root}.")
     files = _list_files(root)
-    found = [parts for parts in files if _is_image(parts[-1])]
+    found = [parts for parts in files if is_image(parts[-1])]
     rows = [parts for parts in found if len(parts) >= 3]
     tops = [_composed(parts[0]) for parts in rows]
     labels = [_composed(parts[1]) for parts in rows]
@@ -82,7 +82,8 @@ def read_image_folder(
         classes_of[top if are_splits else named.env_names[env]].add((named.class_names or ())[y])
     layout = _layout_notes(rows, classes_of, are_splits)
     notes = (*named.notes, *layout, *_skipped_notes(files), *images.notes)
-    return dataclasses.replace(named, x=images if lazy else np.asarray(images), notes=notes)
+    x = images if lazy else np.asarray(images)
+    return dataclasses.replace(named, x=x, notes=notes, **images.reading)
 
 
 def read_shallow_folder(source: Any, size: int, white_level: int | None = None) -> Photos | None:
@@ -90,7 +91,7 @@ def read_shallow_folder(source: Any, size: int, white_level: int | None = None) 
     if not isinstance(source, str) or not (root := pathlib.Path(source).expanduser()).is_dir():
         return None
     listed = [] if wilds_name(root) else _list_files(root)
-    found = [parts for parts in listed if _is_image(parts[-1])]
+    found = [parts for parts in listed if is_image(parts[-1])]
     depths = np.bincount([min(len(parts), 3) for parts in found], minlength=4)
     has_classes = len({parts[1] for parts in found if len(parts) > 2}) > 1  # Not train/images/.
     if not found or (has_classes and 2 * depths[3] >= len(found)):
@@ -115,6 +116,12 @@ def read_shallow_folder(source: Any, size: int, white_level: int | None = None) 
             "away, or rename the others if all are classes."
         )
     return Photos(files, split=np.array([splits[top] for top in tops]), notes=notes)
+
+
+def list_images(root: pathlib.Path) -> tuple[list[str], list[str]]:
+    """The paths below a folder, at any depth, of its images and of its other files, in order."""
+    files = ["/".join(parts) for parts in _list_files(root)]
+    return [*filter(is_image, files)], [file for file in files if not is_image(file)]
 
 
 def _list_files(root: pathlib.Path) -> list[Parts]:
@@ -192,15 +199,16 @@ def _layout_notes(
 
 
 def _skipped_notes(files: list[Parts]) -> Iterator[str]:
-    if loose := ["/".join(parts) for parts in files if len(parts) < 3 and _is_image(parts[-1])]:
+    if loose := ["/".join(parts) for parts in files if len(parts) < 3 and is_image(parts[-1])]:
         yield f"Left out images that are in no class folder: {some(loose)}."
     # They may be pictures in a format that is not read, such as HEIC.
-    others = ["/".join(parts) for parts in files if len(parts) >= 3 and not _is_image(parts[-1])]
+    others = ["/".join(parts) for parts in files if len(parts) >= 3 and not is_image(parts[-1])]
     if others:
         yield f"Left out files that have no known image suffix: {some(others)}."
 
 
-def _is_image(name: str) -> bool:
+def is_image(name: str) -> bool:
+    """Whether the name ends as those of the images that are read."""
     return os.path.splitext(name)[1][1:].lower() in SUFFIXES
 
 

@@ -79,6 +79,11 @@ class ImageFiles:
         """That of the decoded images."""
         return len(self), self.image_size, self.image_size, 3
 
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The fields of a `Dataset` that say how they are read. Only a scale in use has notes."""
+        return {"white_level": self.white_level if self.notes else None, "crop": self.crop}
+
     def __len__(self) -> int:
         return len(self.paths)
 

@@ -1,7 +1,6 @@
 """From a config's `data` to rows in groups, their split, and the audit's conditions on them."""
 
 import dataclasses
-import json
 import pathlib
 import re
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from ood_jax.data.tables import find_column, named_columns, read_cells
 from ood_jax.data.tables.cells import listed
 from ood_jax.errors import InputError
 from ood_jax.studies.dro.config import Config
+from ood_jax.studies.shared.predictions import typed_classes
 from ood_jax.studies.shared.sources import reading_of
 
 MAX_GROUPS = 1000
@@ -90,21 +90,12 @@ def load_data(config: Config) -> GroupedTable:
     classes = None
     if whole.class_names and kept.class_names:
         column = columns[find_column(label, columns, "label column")]
-        typed = _classes(whole.class_names, column, is_text_file=isinstance(config.data, str))
+        # A file's cells have no type but that of their spelling, and its words stay words.
+        is_text = isinstance(config.data, str) and isinstance(column.dtype, pd.StringDtype)
+        is_spelt = is_text and "True" not in whole.class_names
+        typed = typed_classes(whole.class_names, None if is_spelt else column)
         classes = [typed[whole.class_names.index(name)] for name in kept.class_names]
     return GroupedTable(kept, encoder, classes, len(frame), small, whole)
-
-
-def _classes(names: tuple[str, ...], column: pd.Series, is_text_file: bool) -> list[Any]:
-    """So that a prediction equals the label that it stands for."""
-    # A file's cells have no type but that of their spelling.
-    are_numbers = all(re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?", name) for name in names)
-    if is_text_file and isinstance(column.dtype, pd.StringDtype) and are_numbers:
-        return [*map(json.loads, names)]
-    values = {str(value): value for value in column.dropna().unique().tolist()}
-    values |= {str(int(v)): int(v) for v in values.values() if type(v) is float and v.is_integer()}
-    found = [values.get(name, name) for name in names]
-    return found if all(type(value) in (bool, int, float) for value in found) else list(names)
 
 
 def _read(config: Config) -> tuple[pd.DataFrame, str | None, tuple[str, ...], str | None]:

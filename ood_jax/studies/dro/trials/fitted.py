@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import logging
 import os
 from typing import Any
 
@@ -15,16 +14,15 @@ from jax.flatten_util import ravel_pytree
 
 from ood_jax.algorithms.core.models import Params
 from ood_jax.data import Batch, TableEncoder
-from ood_jax.data.tables import find_column, named_columns, read_cells
-from ood_jax.data.tables.cells import as_text
-from ood_jax.errors import InputError, choose, some
+from ood_jax.data.tables import read_cells
+from ood_jax.errors import InputError, choose
 from ood_jax.studies.dro.config import MODELS, Config
 from ood_jax.studies.dro.data import GroupedTable
-from ood_jax.studies.dro.experiment import METHODS, DROExperiment, answers, make_problem
+from ood_jax.studies.dro.experiment import METHODS, DROExperiment, make_problem
+from ood_jax.studies.shared.predictions import predicted, prediction_columns, unseen_column
 from ood_jax.sweep import FORMAT_VERSION, Record, Trial
 from ood_jax.sweep.workdir import require_known_format
 
-_LOGGER = logging.getLogger(__name__)
 MODEL_FILE = "model.json"
 _ROWS_AT_ONCE = 8192
 
@@ -87,33 +85,9 @@ class FittedModel:
             # One row more, as a model cannot tell its shapes from none.
             padded = np.pad(np.where(np.isnan(inputs), 0, inputs), [(0, 1), (0, 0)])
             outputs.append(np.asarray(apply(params, padded))[:-1])
-        predictions = pd.DataFrame(self._columns(np.concatenate(outputs)), index=frame.index)
         # A category's offset is its share of the training rows.
-        unseen = self._unseen(frame, x, is_seen=offset > 0)
-        if len(rows := np.flatnonzero(unseen != "")):
-            _LOGGER.warning(
-                "%s of %s rows hold a category that training never saw, so their predictions are "
-                "less reliable. The column `unseen` marks them. Counting from 1, they are: %s.",
-                f"{len(rows):,}",
-                f"{len(x):,}",
-                some(f"{row + 1} ({unseen[row]})" for row in rows),
-            )
-            predictions["unseen"] = unseen
-        return predictions
-
-    def _unseen(self, frame: pd.DataFrame, x: np.ndarray, is_seen: np.ndarray) -> np.ndarray:
-        """For each row, text such as `job=RN; site=east`, or "" if training had all its values."""
-        columns = named_columns(frame, (feature.name for feature in self.encoder.features))
-        unseen, at, wide = np.full(len(x), "", object), 0, 0
-        for feature in self.encoder.features:
-            if feature.values:
-                rows = np.flatnonzero((x[:, at] < 0) | ~is_seen[wide + x[:, at].astype(int)])
-                values = columns[find_column(feature.name, columns, "column")].iloc[rows]
-                for row, value in zip(rows, values.astype(object).fillna(""), strict=True):
-                    unseen[row] += f"{'; ' * bool(unseen[row])}{feature.name}={as_text(value)}"
-            at += 1 + feature.indicator
-            wide += feature.width
-        return unseen
+        unseen = unseen_column(self.encoder, frame, x, is_seen=offset > 0)
+        return pd.DataFrame(self._columns(np.concatenate(outputs)) | unseen, index=frame.index)
 
     def to_json(self) -> str:
         """The text of model.json."""
@@ -123,12 +97,9 @@ class FittedModel:
         if self.classes is None:
             mean, deviation = self._content["y_scaling"]
             return {"prediction": mean + deviation * outputs[:, 0].astype(float)}
-        columns = {"prediction": np.array(self.classes)[answers(outputs)]}
         if self.problem.loss == "hinge":
-            return columns | {"score": outputs[:, 0]}
-        logits = np.c_[np.zeros_like(outputs), outputs] if outputs.shape[1] == 1 else outputs
-        shares = zip(self.classes, np.asarray(jax.nn.softmax(logits)).T, strict=True)
-        return columns | {f"probability {name}": share for name, share in shares}
+            return {"prediction": predicted(self.classes, outputs), "score": outputs[:, 0]}
+        return prediction_columns(self.classes, outputs)
 
 
 def fitted_model(config: Config, table: GroupedTable, trial: Trial, record: Record) -> FittedModel:
