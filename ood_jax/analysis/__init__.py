@@ -20,6 +20,7 @@ from ood_jax.analysis.language import (
     topsim,
     vocabulary_overlap,
 )
+from ood_jax.analysis.metrics import METRICS, Metric, own_metric
 from ood_jax.analysis.pictures import plot_attention
 from ood_jax.analysis.ranking import Ranking, rank_agreement, rank_algorithms
 from ood_jax.analysis.report import Plot, Report, Table, write_report
@@ -36,11 +37,13 @@ from ood_jax.analysis.statistics import Interval, Summary, paired_bootstrap, sum
 from ood_jax.analysis.sweeps import sweep_report
 
 __all__ = [
+    "METRICS",
     "NMI",
     "Chosen",
     "ContinualMetrics",
     "GroupMetrics",
     "Interval",
+    "Metric",
     "Plot",
     "Ranking",
     "Report",
@@ -56,6 +59,7 @@ __all__ = [
     "group_metrics",
     "mean_gap",
     "nmi",
+    "own_metric",
     "paired_bootstrap",
     "plot_attention",
     "plot_maps",

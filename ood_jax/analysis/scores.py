@@ -1,5 +1,6 @@
 """The one table of scores: a value for each setting, metric and seed."""
 
+import collections
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,7 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ood_jax.analysis.statistics import Interval, Summary, paired_bootstrap, summarise
+from ood_jax.analysis.statistics import (
+    Errors,
+    Interval,
+    RowEffects,
+    Summary,
+    paired_bootstrap,
+    seeds_and_rows_interval,
+    summarise,
+)
 from ood_jax.analysis.text import format_interval, format_summary
 
 
@@ -23,6 +32,7 @@ class Score(NamedTuple):
         absent: What a table says if no seed has a value. By default, that the runs are missing or
             have diverged.
         mark: What a table adds after the figure.
+        effects: How the values rest on the test rows, if that is known.
     """
 
     key: tuple[Any, ...]
@@ -31,6 +41,7 @@ class Score(NamedTuple):
     diverged: int = 0
     absent: str | None = None
     mark: str = ""
+    effects: RowEffects | None = None
 
     def summary(self, scale: float = 1) -> Summary:
         """The mean and deviation over seeds, times `scale`."""
@@ -99,6 +110,8 @@ class Scores:
         key: str,
         pairs: Sequence[tuple[Any, Any]],
         jump: Callable[[tuple[Any, ...]], float] = lambda key: 0.0,
+        *,
+        over_rows: bool = False,
     ) -> pd.DataFrame:
         """Differences on the same seeds, between settings that differ in one key alone.
 
@@ -106,20 +119,31 @@ class Scores:
             key: The key, such as "algorithm".
             pairs: Values of that key, each with the baseline that is subtracted from it.
             jump: From a setting's key to the `jump` of `paired_bootstrap`.
+            over_rows: Whether the intervals cover the test rows as well as the seeds, and hold
+                together. Each of the m settings that are compared with one baseline then gets a
+                `seeds_and_rows_interval` at 1 - 0.05 / m (Bonferroni), or none without `effects`.
 
         Returns:
             The keys, `baseline` and `metric`, the fields of `Interval`, and the interval as `text`.
+            With `over_rows`, the fields of `Errors` and m as `compared` come before `text`.
         """
-        at, found = self.keys.index(key), {(r.key, r.metric): r.values for r in self.rows}
-        rows = []
-        for (own, metric), values in found.items():
-            for baseline in (other for name, other in pairs if name == own[at]):
-                theirs = found.get(((*own[:at], baseline, *own[at + 1 :]), metric))
-                if theirs is not None:
-                    interval = paired_bootstrap(values, theirs, jump=jump(own))
-                    text = format_interval(interval, len(self.seeds))
-                    rows.append((*own, baseline, metric, *interval, text))
-        columns = [*self.keys, "baseline", "metric", *Interval._fields, "text"]
+        at, found = self.keys.index(key), {(r.key, r.metric): r for r in self.rows}
+        matched = [
+            (own, theirs)
+            for own in found.values()
+            for baseline in (other for name, other in pairs if name == own.key[at])
+            if (theirs := found.get(((*own.key[:at], baseline, *own.key[at + 1 :]), own.metric)))
+        ]
+        compared, rows = collections.Counter(theirs[:2] for _, theirs in matched), []
+        for own, theirs in matched:
+            if over_rows:
+                figures = _over_rows(own, theirs, compared[theirs[:2]])
+            else:
+                interval = paired_bootstrap(own.values, theirs.values, jump=jump(own.key))
+                figures = (*interval, format_interval(interval, len(self.seeds)))
+            rows.append((*own.key, theirs.key[at], own.metric, *figures))
+        more = [*Errors._fields, "compared"] if over_rows else []
+        columns = [*self.keys, "baseline", "metric", *Interval._fields, *more, "text"]
         return pd.DataFrame(rows, columns=columns)
 
     def texts(self, spec: str = ".3f", scale: float = 1) -> pd.DataFrame:
@@ -157,6 +181,23 @@ class Scores:
         rows = [row for metric in metrics for row in self.where(metric=metric).rows]
         rows = [row._replace(key=names(*row.key)) for row in rows]
         return Scores(("dataset", "task", "algorithm", "selection"), self.seeds, rows).to_frame()
+
+
+def _over_rows(own: Score, theirs: Score, compared: int) -> tuple[Any, ...]:
+    """A row of `Scores.compare` from `difference` on."""
+    differences = np.subtract(own.values, theirs.values)
+    effects, absent = RowEffects(np.full((len(differences), 1), np.nan)), "test rows not kept"
+    if own.effects and theirs.effects:
+        effects = own.effects._replace(shifts=own.effects.shifts - theirs.effects.shifts)
+        absent = "too few rows"
+    interval, errors = seeds_and_rows_interval(differences, effects, confidence=1 - 0.05 / compared)
+    if effects.step:  # Two shares differ by 1 at most.
+        low, high = np.clip([interval.low, interval.high], -1, 1).tolist()
+        interval = interval._replace(low=low, high=high)
+    text = format_interval(interval, len(differences), f"no interval: {absent}")
+    if not interval.n:
+        text = own.absent or theirs.absent or text
+    return *interval, *errors, compared, text + own.mark
 
 
 def pivot(

@@ -1,4 +1,4 @@
-"""Spread and uncertainty over seeds. A NaN stands for a seed without a result.
+"""Spread and uncertainty over seeds and test rows. A NaN stands for a seed without a result.
 
 It does without `scipy.stats`, whose import would add up to two seconds to a command.
 """
@@ -32,6 +32,26 @@ class Interval(NamedTuple):
     low: float
     high: float
     n: int
+
+
+class RowEffects(NamedTuple):
+    """How a metric's value on each seed rests on the test rows.
+
+    Attributes:
+        shifts: How far the value moves when each of B blocks of rows is left out, [seeds, B]. A
+            row is in the same block for every seed and method. NaN where it is not known.
+        step: For a share of the rows, such as accuracy, what one row counts for. Otherwise 0.
+    """
+
+    shifts: np.ndarray
+    step: float = 0.0
+
+
+class Errors(NamedTuple):
+    """The standard errors of a difference that come from the seeds and from the test rows."""
+
+    seed_error: float
+    row_error: float
 
 
 def summarise(values: ArrayLike) -> Summary:
@@ -88,6 +108,51 @@ def paired_bootstrap(
     below, above = reaches((differences - mean) / math.sqrt(n * (n - 1)), n, confidence)
     unseen = jump * (1 - (1 - confidence) ** (1 / n))
     return Interval(mean, mean - max(float(below), unseen), mean + max(float(above), unseen), n)
+
+
+def seeds_and_rows_interval(
+    differences: ArrayLike, effects: RowEffects, *, confidence: float = 0.95
+) -> tuple[Interval, Errors]:
+    """The mean of paired differences, with an interval over both seeds and test rows.
+
+    The interval reaches sqrt((t_s e_s)^2 + (t_r e_r)^2) to each side. That is Banerjee's interval
+    (1961), which holds whichever error is the larger, even from two seeds.
+
+    - e_s is the standard error over n seeds, and t_s is Student's with n - 1 degrees of freedom,
+      widened for skewed differences as in `paired_bootstrap`.
+    - e_r^2 = sum_b (mean_s shifts[s, b])^2 + 4 step^2 is the jackknife's variance. Seeds share
+      their rows, so they are averaged first, and do not pass for more rows. The last term stands
+      for four more rows that differ, as two methods may agree on all these rows and not on others.
+      t_r has Satterthwaite's degrees of freedom, which are few if a few blocks make up the sum.
+
+    Args:
+        differences: A method's values less its baseline's, [seeds]. A NaN seed is left out.
+        effects: Its `shifts` less its baseline's.
+        confidence: The least share of such intervals that hold the true mean.
+
+    Returns:
+        The interval, whose ends are NaN with one seed or any unknown shift; and e_s and e_r.
+
+    >>> interval, errors = seeds_and_rows_interval([0.1, 0.1], RowEffects(np.zeros((2, 64)), 0.01))
+    >>> round(interval.low, 3), round(interval.high, 3), errors
+    (0.06, 0.14, Errors(seed_error=0.0, row_error=0.02))
+    """
+    differences = np.asarray(differences, float)
+    mean, deviation, n = summarise(differences)
+    if not n:
+        return Interval(mean, math.nan, math.nan, n), Errors(math.nan, math.nan)
+    is_paired = ~np.isnan(differences)
+    differences, squares = differences[is_paired], effects.shifts[is_paired].mean(axis=0) ** 2
+    variance, blocks = squares.sum() + 4 * effects.step**2, len(squares)
+    errors = Errors(deviation / math.sqrt(max(n - 1, 1)), math.sqrt(variance))
+    if np.isnan(errors).any():
+        return Interval(mean, math.nan, math.nan, n), errors
+    unevenness = blocks * (squares / (variance or 1)).var()
+    freedom = min(2 / max(unevenness, 1e-9), blocks - 1)
+    of_seeds = reaches((differences - mean) / math.sqrt(n * (n - 1)), n, confidence)
+    of_rows = student_quantile(freedom + 1, confidence) * errors.row_error
+    below, above = np.hypot(of_seeds, of_rows).tolist()
+    return Interval(mean, mean - below, mean + above, n), errors
 
 
 def t_interval(values: ArrayLike, *, confidence: float = 0.95) -> Interval:

@@ -1,0 +1,90 @@
+"""Intervals over seeds and test rows: a closed form, what they refuse to say, and coverage."""
+
+import pathlib
+import runpy
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from ood_jax.analysis import METRICS, Score, Scores, paired_bootstrap
+from ood_jax.analysis.metrics import Predictions
+from ood_jax.analysis.statistics import RowEffects, seeds_and_rows_interval
+
+BENCHMARK = pathlib.Path(__file__).parents[2] / "benchmarks" / "comparisons.py"
+
+
+def accuracy_of(name, is_right, seeds=3):
+    """A method that gets the same rows right on every seed."""
+    rows = np.arange(len(is_right))
+    predictions = Predictions.of(0 * rows, np.stack([is_right, ~is_right], axis=1))
+    shifts = METRICS["accuracy"].shifts(predictions, 0 * rows, 1, rows).repeat(seeds, axis=0)
+    values = np.full(seeds, is_right.mean())
+    return Score((name,), "accuracy", values, effects=RowEffects(shifts, 1 / len(rows)))
+
+
+def compared(*scores):
+    table = Scores(("method",), list(range(len(scores[0].values))), list(scores))
+    pairs = [(score.key[0], scores[0].key[0]) for score in scores[1:]]
+    return list(table.compare("method", pairs, over_rows=True).itertuples())
+
+
+@pytest.fixture(scope="module")
+def right():
+    return np.random.default_rng(0).random((2, 5000)) < [[0.7], [0.8]]
+
+
+@pytest.mark.parametrize("seeds", [2, 10])
+def test_seeds_that_share_their_rows_do_not_shrink_the_error_of_the_rows(right, seeds):
+    (row,) = compared(accuracy_of("a", right[0], seeds), accuracy_of("b", right[1], seeds))
+    error = np.subtract(*right, dtype=float).std() / np.sqrt(5000)  # As in McNemar's test.
+    assert_allclose([row.row_error, (row.high - row.low) / 2], [error, 1.96 * error], rtol=0.1)
+
+
+def test_more_methods_widen_each_interval(right):
+    baseline, *others = (accuracy_of(name, right[min(name, 1)]) for name in range(11))
+    (alone,), (among, *_) = compared(baseline, others[0]), compared(baseline, *others)
+    assert (alone.compared, among.compared) == (1, 10)
+    assert_allclose((among.high - among.low) / (alone.high - alone.low), 2.807 / 1.96, rtol=0.01)
+
+
+def test_methods_that_agree_on_every_row_may_still_differ(right):
+    (row,) = compared(accuracy_of("a", right[0, :100]), accuracy_of("b", right[0, :100]))
+    assert row.difference == 0
+    assert row.high == -row.low > 3 / 100  # The rule of three.
+
+
+def test_without_doubt_in_the_rows_it_is_the_interval_of_the_seeds():
+    differences = [0.1, np.nan, 0.2, 0.7]
+    shifts = np.where(np.isnan(differences)[:, None], np.nan, np.zeros(32))
+    interval, _ = seeds_and_rows_interval(differences, RowEffects(shifts))
+    assert_allclose(interval, paired_bootstrap(differences, np.zeros(4)))
+
+
+def test_there_is_no_interval_without_the_rows_or_from_one_seed(right):
+    baseline, other = accuracy_of("a", right[0]), accuracy_of("b", right[1])
+    (row,) = compared(baseline, other._replace(values=np.array([0.7, 0.8, 0.9]), effects=None))
+    assert np.isnan([row.low, row.high, row.row_error]).all()
+    assert row.text.endswith("(no interval: test rows not kept)")
+    (row,) = compared(accuracy_of("a", right[0], 1), accuracy_of("b", right[1], 1))
+    assert np.isnan([row.low, row.high]).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("metric", "world", "rows", "seeds", "methods", "gain"),
+    [
+        ("accuracy", "rows", 1000, 10, 1, 0.15),
+        ("auroc", "rows", 1000, 5, 1, 0.15),
+        ("auroc", "seeds", 100, 2, 1, 0.15),
+        ("accuracy", "identical", 100, 3, 10, 0.0),
+        ("accuracy", "rows", 300, 5, 10, 0.0),
+    ],
+)
+def test_all_intervals_hold_together(metric, world, rows, seeds, methods, gain):
+    simulate = runpy.run_path(str(BENCHMARK))["simulate"]
+    found = simulate(metric, world, rows, seeds, methods, 150, gain)
+    assert found["coverage"] >= 0.95 - 2 * np.sqrt(0.95 * 0.05 / 150)
+    if world == "rows":  # The simulation can tell, and the intervals are narrow enough to use.
+        assert found["seeds_only"] < 0.7
+        assert found["found"] > 0.7 or not gain
