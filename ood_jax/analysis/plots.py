@@ -1,7 +1,7 @@
 """Figures with a panel per task. They use no pyplot, so they need no screen and leave no state."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import matplotlib as mpl
 import numpy as np
@@ -58,8 +58,13 @@ def paired_bars(frame: pd.DataFrame) -> Figure:
     return figure
 
 
-def line_panels(frame: pd.DataFrame, x_label: str, y_label: str) -> Figure:
-    """Lines of `mean` against `x` in a band of `std`, for each `series` in each `panel`."""
+def line_panels(
+    frame: pd.DataFrame, x_label: str, y_label: str, level: Collection[str] = ()
+) -> Figure:
+    """Lines of `mean` against `x` in a band of `std`, for each `series` in each `panel`.
+
+    The series in `level` do not depend on x, and are dashed.
+    """
     series = _series(frame)
     figure, panels = _panels(frame, height=3.0)
     lines = {}
@@ -69,6 +74,8 @@ def line_panels(frame: pd.DataFrame, x_label: str, y_label: str) -> Figure:
             x, mean, std = (points[column].to_numpy(float) for column in ("x", "mean", "std"))
             marker = _MARKERS[place % len(_MARKERS)] if len(x) <= 30 else None
             (lines[name],) = axes.plot(x, mean, color=colour(place), marker=marker, markersize=4)
+            if name in level:
+                lines[name].set(marker="", linestyle="--")
             axes.fill_between(x, mean - std, mean + std, color=colour(place), alpha=0.12, lw=0)
         axes.set(xlabel=literal(x_label), ylabel=literal(y_label))
         x = np.unique(rows["x"].to_numpy(float))

@@ -10,7 +10,12 @@ from ood_jax.studies.linear.experiment import LinearExperiment
 from ood_jax.studies.shared.study import Study
 
 STUDY = Study(
-    "linear", "The six linear unit tests of invariance.", Config, trials.trials, report.report
+    "linear",
+    "The six linear unit tests of invariance.",
+    Config,
+    trials.trials,
+    report.report,
+    trials.describe,
 )
 """What `ood-jax linear` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 

@@ -6,4 +6,4 @@ from ood_jax.studies.linear.config import Cell
 
 def generator_of(cell: Cell, effects_per_env: bool) -> LinearProblem:
     """The cell's problem. The oracle's has its spurious features shuffled in training too."""
-    return cell.generator(effects_per_env=effects_per_env, oracle=cell.algorithm == "oracle")
+    return cell.generator(effects_per_env=effects_per_env, oracle=cell.family == "oracle")

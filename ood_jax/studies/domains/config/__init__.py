@@ -14,6 +14,7 @@ from ood_jax.errors import InputError, choose, require_count, require_number
 from ood_jax.studies.domains.config.methods import ALGORITHMS, Method, Setup, resolve_methods
 from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP
 from ood_jax.studies.shared.config import StudyConfig, distinct_names, listed, option, settle
+from ood_jax.studies.shared.hyperparameters import HYPERPARAMETERS_HELP
 from ood_jax.studies.shared.models import MODELS
 from ood_jax.studies.shared.sources import WHITE_LEVEL_HELP, TableFields, as_source
 
@@ -53,7 +54,7 @@ class Config(TableFields, StudyConfig):
     In Python, `data` may also be a `Dataset`, a DataFrame or a tuple of arrays `(x, y, env)`.
     `model` may be a model, or a function from the number of outputs to one. An algorithm may be a
     `Learner` subclass. `hyperparameters` may be a dict, with a dict inside for one algorithm, and a
-    distribution for a value. `backbone` may be a `pretrained.Backbone`.
+    distribution or a list for a value. `backbone` may be a `pretrained.Backbone`.
     """
 
     seeds: int = option(3, "How many seeds, counting from 0. Each has its own split.")
@@ -106,7 +107,7 @@ class Config(TableFields, StudyConfig):
     algorithms: tuple[Any, ...] = option(
         ("all",), f"all, or any of {', '.join(ALGORITHMS)}, or FILE.py:CLASS."
     )
-    hyperparameters: Any = option(None, "Values to fix, such as lr=0.01,irm_v1.irm_weight=10.")
+    hyperparameters: Any = option(None, HYPERPARAMETERS_HELP)
     sampler: str | None = option(None, f"One of {', '.join(SAMPLERS)}; by default, each method's.")
     batch_size: int = option(64, "Rows per training environment and step; 0 for all rows.")
 

@@ -1,14 +1,20 @@
 """The algorithms by name, with the settings that a config gives them."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ood_jax import algorithms as alg
 from ood_jax.data.samplers import SAMPLERS
-from ood_jax.errors import InputError, choose, require_count, require_number, unknown
-from ood_jax.pytree import fields_of
+from ood_jax.errors import InputError, choose, require_count
 from ood_jax.studies.domains.config import schedules
+from ood_jax.studies.shared.hyperparameters import (
+    Variant,
+    assigned,
+    checked,
+    field_types,
+    variants_of,
+)
 from ood_jax.studies.shared.learners import (
     late_fields,
     learner_class,
@@ -16,7 +22,6 @@ from ood_jax.studies.shared.learners import (
     require_warm_up_ends,
     schedule_of,
 )
-from ood_jax.studies.shared.values import convert
 
 # DomainBed's range for networks that are trained from scratch.
 _LEARNING_RATES = alg.LogUniform(-4.5, -2.5)
@@ -54,10 +59,6 @@ ALGORITHMS: dict[str, tuple[type[alg.Learner], dict[str, Any]]] = {
 }
 """The methods that `Config.algorithms` can name."""
 
-# Past these a method has no meaning, or learns nothing.
-_AT_MOST_ONE = ("cvar_dro.alpha", "and_mask.tau", "irm_v1_scale_offset.irm_weight")
-_BELOW_ONE = ("eqrm.alpha", "fishr.ema", "sand_mask.tau", "dann.beta1")
-
 
 class Setup(NamedTuple):
     """The fields that a config sets for all methods, unless `hyperparameters` gives one its own."""
@@ -79,6 +80,7 @@ class Method:
         defaults: Its fields in draw 0, where they differ from the class's.
         fixed: The fields that the user set: a value for all draws, or a distribution to search.
         setup: Its batches and its model's options.
+        variant: The algorithm, and its value of each hyperparameter that has a list.
     """
 
     name: str
@@ -86,6 +88,7 @@ class Method:
     defaults: dict[str, Any]
     fixed: dict[str, Any]
     setup: Setup
+    variant: Variant
 
     def draws(
         self,
@@ -111,7 +114,7 @@ class Method:
             space["lr"] = _LEARNING_RATES
         space |= {name: _FINE_TUNING_RATES for name in gentle if name in space}
         space |= {name: value for name, value in self.fixed.items() if callable(value)}
-        types = _fields(self.kind)
+        types = field_types(self.kind)
 
         def draw(index: int) -> alg.Learner:
             # Fixed values are drawn and then overruled, so that fixing one changes no other.
@@ -158,38 +161,37 @@ class Method:
 
 
 def resolve_methods(given: Iterable[Any], overrides: Any, usual: Setup) -> list[Method]:
-    """The methods that a config's `algorithms` and `hyperparameters` ask for."""
+    """The methods that a config's `algorithms` and `hyperparameters` ask for, one a variant."""
     entries: dict[str, tuple[type[alg.Learner], dict[str, Any]]] = {}
     for item in given:
         for name, entry in _entries(item).items():
             if entries.setdefault(name, entry) != entry:
                 raise InputError(f"Two different algorithms are named {name}. Rename one.")
-    general, own = _parse(overrides, list({**entries, **ALGORITHMS}))
-    # A config file's dict may serve more algorithms than one command runs.
-    if isinstance(overrides, str) and (idle := sorted(own.keys() - entries.keys())):
-        raise InputError(f"hyperparameters names {idle[0]}, which is not among the algorithms.")
-    known = {name for kind, _ in entries.values() for name in _fields(kind)} | set(Setup._fields)
-    general = {choose(name, sorted(known), "hyperparameter"): v for name, v in general.items()}
-    methods = []
-    for name, (kind, defaults) in entries.items():
-        types = _fields(kind) | Setup.__annotations__
-        fixed = {field: value for field, value in general.items() if field in types}
-        for field, value in own.get(name, {}).items():
-            fixed[choose(field, types, f"hyperparameter of {name}")] = value
-        fixed = {f: _checked(f"{name}.{f}", value, types[f]) for f, value in fixed.items()}
-        defaults = dict(defaults)
-        sampler = defaults.pop("sampler", "balanced")
-        setup = usual._replace(sampler=usual.sampler or sampler)
-        setup = setup._replace(
-            **{field: fixed.pop(field) for field in Setup._fields & fixed.keys()}
-        )
-        setup = setup._replace(sampler=choose(setup.sampler, SAMPLERS, "sampler"))
-        require_count("batch_size", setup.batch_size, minimum=0)
-        if setup.batch_size == 0 and issubclass(kind, alg.IRMv1):
-            # On fixed halves the split penalty falls without bound, and all rows leave it no bias.
-            defaults.setdefault("form", "plain")
-        methods.append(Method(name, kind, defaults, fixed, setup))
-    return methods
+    types = {name: field_types(kind) | Setup.__annotations__ for name, (kind, _) in entries.items()}
+    return [
+        _method(variant, *entries[name], fixed, usual)
+        for name, values in assigned(overrides, types, ALGORITHMS).items()
+        for variant, fixed in variants_of(name, values, types[name], _checked)
+    ]
+
+
+def _method(
+    variant: Variant,
+    kind: type[alg.Learner],
+    defaults: dict[str, Any],
+    fixed: dict[str, Any],
+    usual: Setup,
+) -> Method:
+    defaults = dict(defaults)
+    sampler = defaults.pop("sampler", "balanced")
+    setup = usual._replace(sampler=usual.sampler or sampler)
+    setup = setup._replace(**{field: fixed.pop(field) for field in Setup._fields & fixed.keys()})
+    setup = setup._replace(sampler=choose(setup.sampler, SAMPLERS, "sampler"))
+    require_count("batch_size", setup.batch_size, minimum=0)
+    if setup.batch_size == 0 and issubclass(kind, alg.IRMv1):
+        # On fixed halves the split penalty falls without bound, and all rows leave it no bias.
+        defaults.setdefault("form", "plain")
+    return Method(variant.name, kind, defaults, fixed, setup, variant)
 
 
 def _entries(item: Any) -> dict[str, tuple[type[alg.Learner], dict[str, Any]]]:
@@ -200,51 +202,8 @@ def _entries(item: Any) -> dict[str, tuple[type[alg.Learner], dict[str, Any]]]:
     return {kind.__name__: (kind, {})}
 
 
-def _parse(given: Any, algorithms: list[str]) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-    """The values for every algorithm that has such a field, and those for one."""
-    if isinstance(given, str):
-        pairs = [item.partition("=") for item in given.split(",") if item.strip()]
-        if bad := [name for name, equals, _ in pairs if not equals]:
-            raise InputError(
-                f"hyperparameters look like lr=0.01,irm_v1.irm_weight=10, and {bad[0]!r} does not. "
-                "Put spaces between the widths of hidden."
-            )
-        given = {name.strip(): value.strip() for name, _, value in pairs}
-    if not isinstance(given, Mapping | None):
-        raise InputError(f"hyperparameters must be text or a dict, not {given!r:.80}.")
-    general: dict[str, Any] = {}
-    own: dict[str, dict[str, Any]] = {}
-    for key, value in (given or {}).items():
-        name, dot, field = key.partition(".")
-        if dot or isinstance(value, Mapping):
-            values = {field: value} if dot else value
-            own.setdefault(choose(name, algorithms, "algorithm"), {}).update(values)
-        elif key in algorithms:
-            raise unknown(key, [f"{key}.FIELD"], "hyperparameter")
-        else:
-            general[key] = value
-    return general, own
-
-
-def _fields(kind: type[alg.Learner]) -> dict[str, Any]:
-    """The type of each field that a config may set."""
-    simple = {t.__name__: t for t in (bool, int, float, str)}
-    return {
-        field.name: simple.get(getattr(field.type, "__name__", str(field.type)), Any)
-        for field in fields_of(kind)
-        if field.name not in ("model", "loss")
-    }
-
-
 def _checked(name: str, value: Any, kind: Any) -> Any:
-    if callable(value) and name.rpartition(".")[2] not in Setup._fields:
+    algorithm, _, field = name.rpartition(".")
+    if callable(value) and field not in Setup._fields:
         return value
-    value = convert(name, value, kind)
-    is_signed = name.startswith("eqrm.alpha") or name.partition(".")[0] not in ALGORITHMS
-    if kind in (int, float) and value < 0 and not is_signed:
-        raise InputError(f"{name} must be at least 0, not {value}.")
-    if name in _AT_MOST_ONE:
-        require_number(name, value, at_most=1)
-    if name in _BELOW_ONE:
-        require_number(name, value, below=1)
-    return value
+    return checked(name, value, kind, is_built_in=algorithm in ALGORITHMS)

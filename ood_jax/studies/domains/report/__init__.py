@@ -15,6 +15,7 @@ from ood_jax.studies.domains.report.small import small_notes, small_tables
 from ood_jax.studies.domains.report.untested import UntestedPage, untested_figures
 from ood_jax.studies.domains.trials import About
 from ood_jax.studies.shared.inspection import overview_tables
+from ood_jax.studies.shared.variants import with_keys
 from ood_jax.sweep import Results
 
 
@@ -28,7 +29,7 @@ def report(results: Results) -> Report:
     headlines = [table for page in pages for table in page.headlines()]
     is_early = any(seeds.any() for seeds in figures.in_warm_up.values())
     marks = is_early or config.get("allow_warm_up", False)
-    return Report(
+    whole = Report(
         title="Domain generalisation",
         results=results,
         data=csv_files(chosen, figures, about, marks),
@@ -39,7 +40,7 @@ def report(results: Results) -> Report:
             *_schedules(about),
             *overview_tables(about.overview),
         ],
-        plots=[plot for page in pages for plot in page.plots()],
+        plots=[plot for page in pages for plot in (*page.by_value(), *page.plots())],
         notes=[
             _samplers(about),
             *about.notes,
@@ -49,6 +50,7 @@ def report(results: Results) -> Report:
         ],
         headlines=len(headlines),
     )
+    return with_keys(whole, about.variants)
 
 
 def _schedules(about: About) -> list[Table]:

@@ -12,6 +12,7 @@ from ood_jax.studies.domains.config import RULES
 from ood_jax.studies.domains.report.scores import OFFICIAL_ACCURACY, Figures, is_in_warm_up
 from ood_jax.studies.domains.report.selection import Part, Selected
 from ood_jax.studies.domains.trials import About
+from ood_jax.studies.shared.variants import CHOOSING_BY_TEST, variant_plots
 
 _MAX_GROUP_COLUMNS = 40
 
@@ -129,6 +130,16 @@ class Page:
             figure = line_panels(self._frame(self._curves()), "step", label)
             plots.append(Plot(f"curves-{self._rule}", caption, figure))
         return plots
+
+    def by_value(self) -> list[Plot]:
+        """The score against each hyperparameter that has a list."""
+        scores, part, remark = self._main, "test", CHOOSING_BY_TEST
+        if not scores.rows:
+            scores = self._scores.where(metric=f"validation_{self._about.unit}")
+            part, remark = "validation", ""
+        frame = scores.summarise().rename(columns={"test_env": "panel"})
+        label = f"{part} {self._unit}\n({self._rule} selection)"
+        return variant_plots(frame, self._about.variants, label, f"{part}-{self._rule}", remark)
 
     def _curves(self) -> list[tuple[Any, ...]]:
         points = []

@@ -88,6 +88,7 @@ def plan(config: Config) -> Plan:
         tests=tests,
         notes=list(dict.fromkeys([*notes, *inputs.notes, *test_notes])),
         overview=overview(dataset),
+        variants={method.name: method.variant for method in methods if method.variant.values},
     )
     return Plan(trials, about)
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from ood_jax.studies.domains.data import small_groups
 from ood_jax.studies.domains.trials.held_out import Test
+from ood_jax.studies.shared.hyperparameters import Variant
+from ood_jax.studies.shared.variants import stored_variants
 from ood_jax.sweep import Results
 
 
@@ -31,13 +33,16 @@ class About:
     small_environments: dict[str, int] = dataclasses.field(default_factory=dict)
     group_rows: list[list[int]] | None = None
     overview: dict[str, Any] | None = None
+    # By name, the methods that stand for one value of a listed hyperparameter.
+    variants: dict[str, Variant] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, results: Results) -> Self:
         """The record that is stored with these results."""
         stored = results.about["data"]
         tests = [Test(**{**t, "held_out": tuple(t["held_out"])}) for t in stored["tests"]]
-        return cls(**{**stored, "tests": tests})
+        variants = stored_variants(stored.get("variants", {}))
+        return cls(**{**stored, "tests": tests, "variants": variants})
 
     @functools.cached_property
     def is_small(self) -> np.ndarray:

@@ -5,7 +5,7 @@ import pandas as pd
 from ood_jax.analysis import Plot, Report, Scores, Setting, Table
 from ood_jax.analysis.plots import bar_panels, line_panels
 from ood_jax.analysis.scores import pivot, summary_table
-from ood_jax.studies.linear.config import ALGORITHMS, SIZES, Cell, Config, OwnAlgorithm
+from ood_jax.studies.linear.config import SIZES, Cell, Config, config_of
 from ood_jax.studies.linear.report.scores import (
     ALL,
     chosen_draws,
@@ -15,6 +15,7 @@ from ood_jax.studies.linear.report.scores import (
     scores_of,
     selected,
 )
+from ood_jax.studies.shared.variants import CHOOSING_BY_TEST, variant_plots, with_keys
 from ood_jax.sweep import Results
 
 _ERROR = "Mean squared error on example1 and 1s, and the share of wrong labels on the others"
@@ -22,13 +23,11 @@ _ERROR = "Mean squared error on example1 and 1s, and the share of wrong labels o
 
 def report(results: Results) -> Report:
     """The report of a linear sweep, finished or not."""
-    stored = results.about["config"]
-    names = [name if name in ALGORITHMS else OwnAlgorithm(name) for name in stored["algorithms"]]
-    config = Config(**{**stored, "algorithms": names})
+    config = config_of(results)
     settings = selected(results, config)
     scores = scores_of(settings, config, results.seeds)
     comparisons = compare_with_erm(scores, config)
-    return Report(
+    whole = Report(
         title="Linear unit tests",
         results=results,
         data=csv_files(settings, scores, comparisons, config.swept),
@@ -36,6 +35,7 @@ def report(results: Results) -> Report:
         plots=_plots(config, settings, scores),
         notes=_notes(config, settings),
     )
+    return with_keys(whole, config.variants)
 
 
 def _tables(
@@ -96,7 +96,8 @@ def _scale(config: Config) -> str:
     )
     rule = "for each seed" if config.selection == "per_seed" else "once for all seeds"
     choice = f"The best of {config.draws:,} draws is chosen {rule}, by validation error."
-    choice = choice if config.draws > 1 else "Hyperparameters are the defaults."
+    if config.draws == 1:
+        choice = "Hyperparameters are not searched."
     return f"{seeds}; {', '.join([f'{config.steps:,} steps', *fixed])}. {choice}"
 
 
@@ -106,11 +107,12 @@ def _notes(config: Config, settings: dict[Cell, Setting]) -> list[str]:
         for c in config.cells
         if c not in settings
     ]
-    if "oracle" in config.algorithms:
+    if any(cell.family == "oracle" for cell in config.cells):
         notes.append(
             "oracle is a reference, not a rival: it trains and validates on test-like data."
         )
-    if any(cell.algorithm == "isr_mean" and cell.n_envs <= cell.dim_spu for cell in settings):
+    ran = [cell for cell in config.cells if cell in settings]
+    if any(cell.family == "isr_mean" and cell.n_envs <= cell.dim_spu for cell in ran):
         notes.append(
             "isr_mean needs more environments than spurious features. Without them it keeps "
             "an arbitrary part of the directions that do not vary."
@@ -140,11 +142,11 @@ def _plots(config: Config, settings: dict[Cell, Setting], scores: Scores) -> lis
         panel = frame["problem"]
         for name in sizes:
             panel = panel + f", {name} " + frame[name].astype(str)
-        return frame.assign(
-            panel=panel, series=pd.Categorical(frame["algorithm"], config.algorithms)
-        )
+        return frame.assign(panel=panel, series=pd.Categorical(frame["algorithm"], config.methods))
 
-    plots, spread = [], "Mean and standard deviation over seeds."
+    errors = in_panels(scores.where(env=ALL, metric="test_error").summarise(), config.swept)
+    plots = variant_plots(errors, config.variants, "test error", "test_error", CHOOSING_BY_TEST)
+    spread = "Mean and standard deviation over seeds."
     for metric, caption in (("test_error", _ERROR), ("spurious_share", _share(config))):
         rows = scores.where(env=ALL, metric=metric).rows
         points = ((*row.key[:-1], row.values) for row in rows if row.key[:-1] in settings)

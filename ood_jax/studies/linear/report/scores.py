@@ -6,6 +6,7 @@ import pandas as pd
 from ood_jax.algorithms import EQRM, IBIRM, JTT
 from ood_jax.analysis import Interval, Score, Scores, Setting, Summary, select, settings_of
 from ood_jax.studies.linear.config import Cell, Config
+from ood_jax.studies.shared.variants import baseline_pairs
 from ood_jax.sweep import Results
 
 ALL = "all"
@@ -61,7 +62,7 @@ def compare_with_erm(scores: Scores, config: Config) -> pd.DataFrame:
         # On a classification problem, a seed's error tends to be near 0 or near chance.
         return 0.5 if Cell(*key[:-1]).generator().loss == "logistic" else 0.0
 
-    pairs = [(name, "erm") for name in config.algorithms if name != "erm"]
+    pairs = baseline_pairs(config.methods, "erm", config.variants)
     return scores.where(env=ALL, metric="test_error").compare("algorithm", pairs, jump)
 
 
