@@ -2,27 +2,37 @@
 
 The engine knows nothing of machine learning. `driver.py` passes a sweep down the line in `stages/`.
 The other files hold what the stages share: experiments and trials, the ids of runs, the batched
-functions, and the workdir with its records and checkpoints. `cpu/` has every private name of JAX.
+functions, and the workdir with its records, checkpoints and kept models. `cpu/` has every private
+name of JAX.
 """
 
 from ood_jax.sweep.driver import Interrupted, dry_run, sweep
 from ood_jax.sweep.experiment import Experiment, SharedData, generate, repeat, run
+from ood_jax.sweep.kept import Kept
+from ood_jax.sweep.observers import Contest, Evaluation, Observer, Unrecorded, filled, named_leaves
 from ood_jax.sweep.records import FORMAT_VERSION, Record, Results
 from ood_jax.sweep.trials import Trial, grid
 from ood_jax.sweep.workdir import load
 
 __all__ = [
     "FORMAT_VERSION",
+    "Contest",
+    "Evaluation",
     "Experiment",
     "Interrupted",
+    "Kept",
+    "Observer",
     "Record",
     "Results",
     "SharedData",
     "Trial",
+    "Unrecorded",
     "dry_run",
+    "filled",
     "generate",
     "grid",
     "load",
+    "named_leaves",
     "repeat",
     "run",
     "sweep",

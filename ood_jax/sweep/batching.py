@@ -23,8 +23,9 @@ from ood_jax.sweep.experiment import (
 from ood_jax.sweep.groups import Family, Program
 
 # What training up to an evaluation gives: the packed state, the metrics, the conclusions (zeros
-# before the last step) and whether the run diverged. A run with one evaluation carries no state.
-Interval = tuple[list[Array], Metrics, Metrics, Array]
+# before the last step), whether the run diverged, and its unrecorded values. A run with one
+# evaluation carries no state.
+Interval = tuple[list[Array], Metrics, Metrics, Array, Metrics]
 
 
 def sharing_data(program: Program, width: int) -> Callable[..., Interval]:
@@ -138,7 +139,9 @@ def _interval(
             lambda: saved,
         )
         state = _retyped(_unpack(packed, like=fresh), shapes)
-    state, metrics = run_interval(experiment, key, state, data, start, stop)
+    state, metrics, unrecorded = run_interval(
+        experiment, key, state, data, start, stop, program.is_observed
+    )
     arrays = _pack(state)
     last = _if_last(
         stop == experiment.steps, lambda: conclusions(experiment, key, state, data, metrics)
@@ -146,7 +149,7 @@ def _interval(
     # An infinity in the state may be meant, as in a best loss so far.
     faults = [jnp.isnan(array).any() for array in arrays]
     faults += [~jnp.isfinite(metric).all() for metric in (metrics | last).values()]
-    return [] if is_whole_run else arrays, metrics, last, jnp.array(faults, bool).any()
+    return [] if is_whole_run else arrays, metrics, last, jnp.array(faults, bool).any(), unrecorded
 
 
 def _if_last(is_last: Any, compute: Callable[[], Metrics]) -> Metrics:

@@ -2,6 +2,7 @@
 
 `checkpoints/NAME/` is an orbax checkpoint of a chunk's runs, and `checkpoints/NAME.json`, written
 after it, lists their ids. Runs are restored by id, so the next launch may chunk them otherwise.
+What observers hold of the runs is in `checkpoints/NAME.safetensors`.
 """
 
 import json
@@ -16,6 +17,7 @@ from etils import epath
 
 from ood_jax.errors import InputError
 from ood_jax.files import write_atomically, writing
+from ood_jax.sweep.kept import read_arrays, to_bytes
 from ood_jax.sweep.outputs import matching
 from ood_jax.sweep.records import FORMAT_VERSION
 from ood_jax.sweep.workdir import require_known_format
@@ -31,6 +33,13 @@ class Snapshot(NamedTuple):
     diverged: np.ndarray
 
 
+class Observed(NamedTuple):
+    """What the host holds of one run."""
+
+    measured: dict[str, list[np.ndarray]]  # Its observer's metrics, by evaluation.
+    values: dict[int, dict[str, np.ndarray]]  # The unrecorded values at its best steps.
+
+
 class _Index(NamedTuple):
     """What `NAME.json` says of a checkpoint."""
 
@@ -40,6 +49,7 @@ class _Index(NamedTuple):
     settings: dict[str, str]
     metrics: list[str]
     arrays: list[Any]  # The shape and type of each.
+    measured: list[str] | None  # The metrics that all its runs' observers gave, if they have any.
 
 
 class Checkpoints:
@@ -64,10 +74,16 @@ class Checkpoints:
             self.steps |= dict.fromkeys(index.run_ids, index.step)
             self.settings |= index.settings
 
-    def adopt(self, run: str, stale_runs: Iterable[str], metrics: Collection[str]) -> None:
+    def adopt(
+        self, run: str, stale_runs: Iterable[str], metrics: Collection[str], measured: Iterable[str]
+    ) -> None:
         """Lets a run with no checkpoint resume the furthest of these that has its metrics."""
-        saved = [stale for stale in stale_runs if stale in self._places]
-        usable = [stale for stale in saved if {*self._places[stale][1].metrics} == {*metrics}]
+        saved = {stale: self._places[stale][1] for stale in stale_runs if stale in self._places}
+        usable = [
+            stale
+            for stale, index in saved.items()
+            if {*index.metrics} == {*metrics} and {*measured} <= {*(index.measured or ())}
+        ]
         if usable and run not in self.steps:
             furthest = max(usable, key=self.steps.__getitem__)
             self.steps[run], self._places[run] = self.steps[furthest], self._places[furthest]
@@ -84,12 +100,15 @@ class Checkpoints:
         snapshot: Snapshot,
         builds: list[str],
         settings: dict[str, str],
+        observed: Sequence[Observed] = (),
     ) -> None:
         """Saves the runs, which these versions of ood_jax have trained."""
         name = uuid.uuid4().hex
         arrays = [*snapshot.state, *snapshot.metrics.values(), snapshot.diverged]
         kinds = [[array.shape, array.dtype.name] for array in arrays]
-        index = _Index(step, builds, run_ids, settings, list(snapshot.metrics), kinds)
+        held = _flattened(observed)
+        measured = sorted(set.intersection(*({*o.measured} for o in observed))) if held else None
+        index = _Index(step, builds, run_ids, settings, list(snapshot.metrics), kinds, measured)
         with writing(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -101,6 +120,8 @@ class Checkpoints:
                 _remove(part)
             cause = str(error).partition(" [")[0]  # Source locations follow.
             raise InputError(f"Cannot write {self._folder / name}: {cause}") from error
+        if held:
+            write_atomically(self._folder / f"{name}.safetensors", to_bytes(held))
         content = {"format_version": FORMAT_VERSION, **index._asdict()}
         write_atomically(self._folder / f"{name}.json", json.dumps(content))
         self._indexes[name] = index
@@ -126,6 +147,26 @@ class Checkpoints:
         metrics = dict(zip(index.metrics, arrays[first_metric:-1], strict=True))
         return Snapshot(arrays[:first_metric], metrics, arrays[-1])
 
+    def restore_observed(self, run_ids: Sequence[str]) -> list[Observed] | None:
+        """What the host held of these runs; or None if a checkpoint is damaged or has gone."""
+        places = [self._places[run] for run in run_ids]
+        found = {(name, row): Observed({}, {}) for name, _, row in places}
+        for name in {name for name, index, _ in places if index.measured is not None}:
+            try:
+                with (self._folder / f"{name}.safetensors").open("rb") as file:
+                    arrays, _ = read_arrays(file)
+            except (OSError, KeyError, TypeError, ValueError) as error:
+                _LOGGER.warning("Checkpoint %s is unreadable, so its runs restart: %s", name, error)
+                return None
+            for key, array in arrays.items():
+                row, step, label = key.split("/", 2)
+                if observed := found.get((name, int(row))):
+                    if step == "measured":
+                        observed.measured[label] = [*array]
+                    else:
+                        observed.values.setdefault(int(step), {})[label] = array
+        return [found[name, row] for name, _, row in places]
+
     def delete_outdated(self, finished: Container[str]) -> None:
         """Removes each checkpoint whose runs are all finished or saved at a later step."""
         for name, index in list(self._indexes.items()):
@@ -133,7 +174,17 @@ class Checkpoints:
                 del self._indexes[name]
                 # Another launch may be removing it too.
                 (self._folder / f"{name}.json").unlink(missing_ok=True)
+                (self._folder / f"{name}.safetensors").unlink(missing_ok=True)
                 _remove(self._folder / name)
+
+
+def _flattened(observed: Sequence[Observed]) -> dict[str, np.ndarray]:
+    arrays = {}
+    for row, (measured, values) in enumerate(observed):
+        arrays |= {f"{row}/measured/{name}": np.array(rows) for name, rows in measured.items()}
+        for step, named in values.items():
+            arrays |= {f"{row}/{step}/{name}": array for name, array in named.items()}
+    return arrays
 
 
 def _read_indexes(folder: epath.Path) -> Iterator[tuple[str, _Index]]:
@@ -147,6 +198,7 @@ def _read_indexes(folder: epath.Path) -> Iterator[tuple[str, _Index]]:
             # Where an index has no settings, they were all that its ids hashed.
             trial_ids = (run.partition("-")[0] for run in content["run_ids"])
             content.setdefault("settings", {trial_id: trial_id for trial_id in trial_ids})
+            content.setdefault("measured", None)
             yield path.stem, _Index(*(content[name] for name in _Index._fields))
 
 

@@ -2,9 +2,10 @@
 
 import dataclasses
 import logging
+import math
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -16,9 +17,11 @@ from ood_jax.sweep.experiment import Data
 from ood_jax.sweep.identity import Describer
 from ood_jax.sweep.records import Results
 from ood_jax.sweep.stages.compile import compile_jobs
-from ood_jax.sweep.stages.execute import execute
+from ood_jax.sweep.stages.execute import Trained, execute
 from ood_jax.sweep.stages.identify import identify
-from ood_jax.sweep.stages.plan import plan
+from ood_jax.sweep.stages.keep import Choice, Keeper
+from ood_jax.sweep.stages.observe import Callback
+from ood_jax.sweep.stages.plan import Planned, plan
 from ood_jax.sweep.stages.record import gather, record
 from ood_jax.sweep.stages.size import Limits, format_bytes, size
 from ood_jax.sweep.trials import Experiments
@@ -49,6 +52,8 @@ def sweep(
     progress: bool = True,
     about: Mapping[str, Any] | None = None,
     reuse_stale: bool = False,
+    on_evaluation: Callback | None = None,
+    chosen: Choice | None = None,
 ) -> Results:
     """Runs every experiment on every seed, on all local devices and all `jax.distributed` hosts.
 
@@ -67,6 +72,11 @@ def sweep(
         about: Settings or notes to store in config.json.
         reuse_stale: Whether to accept runs and checkpoints that have these settings and data, but
             were computed by other code. `Results.stale` counts them, and every table says so.
+        on_evaluation: Is called with an `Evaluation` of each run that trains on this host, as soon
+            as that is made.
+        chosen: From the results, the records and steps whose unrecorded values `Results.kept` must
+            have. By default, the winners of the trials' contests. Once the sweep is finished, a run
+            that lacks its file is trained again up to that step.
 
     Raises:
         InputError: For a setting that cannot be used, a run that cannot fit, or a failed write.
@@ -79,6 +89,8 @@ def sweep(
     """
     if not checkpoint_seconds >= 0:
         raise InputError(f"checkpoint_seconds must be at least 0, not {checkpoint_seconds!r}.")
+    if on_evaluation is not None and not callable(on_evaluation):
+        raise InputError(f"on_evaluation must be a function, not {on_evaluation!r}.")
     limits, shard = Limits(jax.local_devices(), chunk_size, memory_gb), hosts.own_shard(shard)
     description = Describer()(about or {})
     with opened(workdir) as folder:
@@ -98,11 +110,27 @@ def sweep(
 
         # Only now, so that a sweep that is refused leaves the last one's report in place.
         manifest = folder.claim(identified.trials, identified.seeds, description)
-        with execute(compiled, checkpoint_seconds, progress) as execution:
-            effort = dataclasses.replace(record(execution), compile_seconds=compile_seconds)
+        keeper = Keeper(planned)
+        with execute(compiled, checkpoint_seconds, progress, on_evaluation) as execution:
+            effort = dataclasses.replace(record(execution, keeper), compile_seconds=compile_seconds)
         results = dataclasses.replace(gather(planned, manifest), effort=effort)
-    if execution.stop.signal_number:
-        raise Interrupted(results, execution.stop.signal_number)
+        stop = execution.stop
+
+        def train_again(lost: Planned) -> Iterator[Trained]:
+            nonlocal stop
+            if stop.signal_number:
+                return
+            if progress:
+                print(
+                    f"Chosen runs to train again for their models: {lost.to_do:,}", file=sys.stderr
+                )
+            with execute(compile_jobs(size(lost, limits), progress), math.inf, progress) as again:
+                stop = again.stop
+                yield from again
+
+        results = keeper.settle(results, chosen, train_again)
+    if stop.signal_number:
+        raise Interrupted(results, stop.signal_number)
     return results
 
 

@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from ood_jax.errors import InputError
 from ood_jax.pytree import Node
+from ood_jax.sweep.observers import Unrecorded, named_leaves
 
 State = Any
 Data = Any
@@ -50,8 +51,8 @@ class Experiment(Node, abc.ABC):
         """
 
     @abc.abstractmethod
-    def evaluate(self, key: Array, state: State, data: Data) -> Metrics:
-        """Named scalars or small arrays, to be recorded."""
+    def evaluate(self, key: Array, state: State, data: Data) -> Mapping[str, Any]:
+        """Named scalars or small arrays, to be recorded, and any `Unrecorded` values."""
 
     def conclude(self, key: Array, state: State, data: Data) -> Metrics:
         """Further metrics for the last step alone: those too slow or large to record each time."""
@@ -127,19 +128,29 @@ def run(experiment: Experiment, key: Array, data: Data = None) -> tuple[State, M
         The last state, and each metric stacked over `experiment.evaluation_steps`. Those of
         `conclude` have a first axis of 1.
     """
+    return whole_run(experiment, key, data, is_observed=False)[:2]
+
+
+def whole_run(
+    experiment: Experiment, key: Array, data: Data, is_observed: bool
+) -> tuple[State, Metrics, Metrics]:
+    """What `run` gives, and then the unrecorded values of each evaluation if it `is_observed`."""
     data = generate(data, key)
+
+    def interval(old: State, span: tuple[Step, Step]) -> tuple[State, tuple[Metrics, Metrics]]:
+        new, metrics, unrecorded = run_interval(experiment, key, old, data, *span, is_observed)
+        return new, (metrics, unrecorded)
+
     state = initial_state(experiment, key, data)
     stops = experiment.evaluation_steps
     if len(stops) == 1:
-        state, metrics = run_interval(experiment, key, state, data, 0, experiment.steps)
-        metrics = jax.tree.map(lambda metric: metric[None], metrics)
+        state, evaluated = interval(state, (0, experiment.steps))
+        metrics, unrecorded = jax.tree.map(lambda value: value[None], evaluated)
     else:
         bounds = jnp.array([0, *stops[:-1]]), jnp.array(stops)
-        state, metrics = lax.scan(
-            lambda old, span: run_interval(experiment, key, old, data, *span), state, bounds
-        )
+        state, (metrics, unrecorded) = lax.scan(interval, state, bounds)
     last = conclusions(experiment, key, state, data, metrics)
-    return state, metrics | jax.tree.map(lambda metric: metric[None], last)
+    return state, metrics | jax.tree.map(lambda metric: metric[None], last), unrecorded
 
 
 def generate(data: Data, key: Array) -> Data:
@@ -162,12 +173,24 @@ def initial_state(experiment: Experiment, key: Array, data: Data) -> State:
 
 
 def run_interval(
-    experiment: Experiment, key: Array, state: State, data: Data, start: Step, stop: Step
-) -> tuple[State, Metrics]:
-    """Advances a run to `stop` and evaluates it there."""
+    experiment: Experiment,
+    key: Array,
+    state: State,
+    data: Data,
+    start: Step,
+    stop: Step,
+    is_observed: bool,
+) -> tuple[State, Metrics, Metrics]:
+    """Advances a run to `stop`, and gives its state, metrics and any unrecorded values there."""
     state = experiment.advance(_stream(key, "train"), state, data, start, stop)
     metrics = experiment.evaluate(jax.random.fold_in(_stream(key, "evaluate"), stop), state, data)
-    return state, _checked(metrics)
+    unrecorded = {}
+    if isinstance(metrics, Mapping):
+        unrecorded = {
+            k: value.tree for k, value in metrics.items() if isinstance(value, Unrecorded)
+        }
+        metrics = {name: value for name, value in metrics.items() if name not in unrecorded}
+    return state, _checked(metrics), named_leaves(unrecorded) if is_observed else {}
 
 
 def conclusions(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ from ood_jax.sweep.experiment import (
     state_shapes,
 )
 from ood_jax.sweep.identity import Code, run_id
+from ood_jax.sweep.observers import Contest, Observer
 
 
 @dataclasses.dataclass(eq=False)
@@ -75,6 +77,7 @@ class Program:
     example: Experiment
     family: Family
     code: Code
+    is_observed: bool = False  # Whether it gives its unrecorded values.
 
     @functools.cached_property
     def state_shapes(self) -> State:
@@ -89,13 +92,20 @@ class Program:
 
 
 class IdentifiedTrial(NamedTuple):
-    """A trial's id, the config that its records hold, and the traced values of its experiment."""
+    """A trial's id, the config that its records hold, and the traced values of its experiment.
+
+    Equal trials are one. It has the labels of the first, and the contests of all, each with the
+    position in the sweep of the trial that entered it.
+    """
 
     id: str
     config: dict[str, Any]
     leaves: list[Any]
     program: Program
     source: Source
+    labels: Mapping[str, Any]
+    observer: Observer | None
+    contests: dict[Contest, int]
 
 
 class Run(NamedTuple):

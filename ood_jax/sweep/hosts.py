@@ -9,6 +9,7 @@ from jax.experimental import multihost_utils
 
 from ood_jax.errors import InputError, require_count
 from ood_jax.sweep.identity import digest, run_id
+from ood_jax.sweep.kept import Place, Shelf
 from ood_jax.sweep.workdir import Workdir, to_line
 
 
@@ -56,6 +57,21 @@ def pool_accepted(accepted: dict[str, list[str]]) -> dict[str, list[str]]:
         for trial_id, stale in json.loads(message).items():
             pooled[trial_id] = [*dict.fromkeys([*pooled.get(trial_id, ()), *stale])]
     return pooled
+
+
+def share_files(shelf: Shelf, wanted: list[Place]) -> list[Place]:
+    """Gives every host those files that any has, and returns the others. All must call it."""
+    asked = (json.loads(message) for message in _gather(json.dumps(wanted).encode()))
+    if not (places := sorted({Place(*place) for listed in asked for place in listed})):
+        return []
+    mine = np.array([shelf.has(place) for place in places])
+    held = np.stack([np.frombuffer(flags, bool) for flags in _gather(mine.tobytes())])
+    for index in np.flatnonzero(held.any(axis=0) & ~held.all(axis=0)):
+        place, sender = places[index], held[:, index].argmax()
+        content = _gather(shelf.content(place) if sender == jax.process_index() else b"")[sender]
+        if not mine[index]:
+            shelf.put(place, content)
+    return [place for place, is_held in zip(places, held.any(axis=0), strict=True) if not is_held]
 
 
 def _gather(message: bytes) -> list[bytes]:

@@ -15,7 +15,7 @@ from ood_jax.digests import array_bytes, primitives, program_digest, trace_afres
 from ood_jax.errors import InputError
 from ood_jax.pytree import fields_of
 from ood_jax.sweep import program_cache
-from ood_jax.sweep.experiment import Data, Experiment, key_shape, run, shapes_of
+from ood_jax.sweep.experiment import Data, Experiment, key_shape, shapes_of, whole_run
 from ood_jax.sweep.signature import shapes_key
 
 # JAX settings that change the numbers. An id holds only those that differ from these values, so
@@ -30,6 +30,7 @@ _USUAL_SETTINGS = {
     "jax_threefry_partitionable": True,
 }
 _MAX_LISTED_VALUES = 16
+_CODE = ("code", "observer")
 
 
 class Describer:
@@ -109,23 +110,23 @@ class Code(NamedTuple):
         return "pure_callback" in self.primitives or "io_callback" in self.primitives
 
 
-def trace(experiment: Experiment, data: Data) -> Code:
+def trace(experiment: Experiment, data: Data, is_observed: bool = False) -> Code:
     """Hashes the program that a run traces to, with the arrays that it closes over.
 
     An edit to any function that the run calls, or to a global that it reads, changes the hash.
     """
     shapes = shapes_of(experiment), key_shape(), shapes_of(data)
 
-    def run_without_names(*arguments: Any) -> Any:
-        state, metrics = run(*arguments)
-        return jax.tree.leaves(state), metrics
+    def run_without_names(experiment: Experiment, key: Any, data: Data) -> Any:
+        state, metrics, unrecorded = whole_run(experiment, key, data, is_observed)
+        return jax.tree.leaves(state), metrics, unrecorded
 
     def describe() -> bytes:
         traced = trace_afresh(run_without_names, *shapes)
         metrics = {name: _listed(leaf.shape) for name, leaf in traced.out_info[0][1].items()}
         return json.dumps(Code(program_digest(traced), primitives(traced), metrics)).encode()
 
-    key = shapes_key(shapes[0], shapes[2])
+    key = shapes_key(shapes[0], shapes[2]), is_observed
     return Code(*json.loads(program_cache.kept(key, "json", describe) or describe()))
 
 
@@ -152,7 +153,7 @@ def digest(value: Any) -> str:
 
 def settings_id(config: Mapping[str, Any]) -> str:
     """A hash of what a trial was asked to do, whatever code did it."""
-    return digest({name: value for name, value in config.items() if name != "code"})
+    return digest({name: value for name, value in config.items() if name not in _CODE})
 
 
 def mixed_id(trial_id: str) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 import ood_jax
 from ood_jax.errors import InputError, choose
 from ood_jax.sweep.identity import run_id
+from ood_jax.sweep.kept import Kept, Place, Shelf
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,6 +73,7 @@ class Effort:
         train_seconds: From the first chunk until the last record was written.
         device_seconds: The part of that spent in compiled programs.
         cpu_seconds: The processor time of all threads during `train_seconds`.
+        retrained: How many finished runs it trained again, as their chosen models had no file.
     """
 
     runs: int = 0
@@ -79,6 +81,7 @@ class Effort:
     train_seconds: float = 0.0
     device_seconds: float = 0.0
     cpu_seconds: float = 0.0
+    retrained: int = 0
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -91,6 +94,7 @@ class Results:
         records: The finished runs, by id. Runs of other settings in the workdir are not here.
         about: What the sweep's caller stored with it: for a study, its name and config.
         effort: The work of the call that returned this.
+        shelf: Where `kept` reads.
     """
 
     trials: list[PlannedTrial]
@@ -98,6 +102,7 @@ class Results:
     records: dict[str, Record]
     about: dict[str, Any]
     effort: Effort = dataclasses.field(default_factory=Effort)
+    shelf: Shelf = dataclasses.field(default_factory=Shelf, compare=False)
 
     @functools.cached_property
     def status(self) -> np.ndarray:
@@ -147,6 +152,13 @@ class Results:
             corner[list(by_trial[trial])] = array
         values[self.status != "ok"] = np.nan
         return values
+
+    def kept(self, record: Record, step: int, prefix: str | tuple[str, ...] = "") -> Kept | None:
+        """What was kept of a run at a chosen step, or None if there is no whole file of it.
+
+        Only the arrays whose names start with `prefix` are read.
+        """
+        return self.shelf.read(Place(record.run_id, step), prefix)
 
     def subset(self, trials: list[PlannedTrial]) -> "Results":
         """The results of some of the trials."""

@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from ood_jax.sweep.checkpoints import Checkpoints
+from ood_jax.sweep.groups import IdentifiedTrial
 from ood_jax.sweep.identity import mixed_id, run_id, settings_id
 from ood_jax.sweep.records import versions
 from ood_jax.sweep.stages.identify import Identified
-from ood_jax.sweep.workdir import Workdir
+from ood_jax.sweep.workdir import OtherTrial, Workdir
 
 
 def accept(sweep: Identified, folder: Workdir, checkpoints: Checkpoints) -> dict[str, list[str]]:
@@ -28,18 +29,21 @@ def accept(sweep: Identified, folder: Workdir, checkpoints: Checkpoints) -> dict
     saved = _by_settings(checkpoints.settings)
     accepted = {}
     for trial_id, settings in _unambiguous(sweep).items():
-        metrics = sweep.distinct[trial_id].program.code.metrics
-        stale = [key for key in finished.get(settings, ()) if folder.others[key].metrics == metrics]
+        trial = sweep.distinct[trial_id]
+        stale = [
+            key for key in finished.get(settings, ()) if _has_metrics(folder.others[key], trial)
+        ]
         stale.sort(key=lambda key: (places.get(key, len(last)), key))
         if set(saved.get(settings, ())) - {trial_id}:
             stale.append(mixed_id(trial_id))
         if stale:
             accepted[trial_id] = [*dict.fromkeys(stale)]
         # Those of `conclude` have one row, and are in no checkpoint.
-        carried = [name for name, shape in metrics.items() if shape[0] > 1]
+        carried = [name for name, shape in trial.program.code.metrics.items() if shape[0] > 1]
+        required = trial.observer.required if trial.observer else ()
         for seed in sweep.seeds if settings in saved else ():
             stale_runs = [run_id(key, seed) for key in saved[settings]]
-            checkpoints.adopt(run_id(trial_id, seed), stale_runs, carried)
+            checkpoints.adopt(run_id(trial_id, seed), stale_runs, carried, required)
     return accepted
 
 
@@ -58,10 +62,15 @@ def not_reused(sweep: Identified, folder: Workdir) -> str:
     can_accept = False
     for other in others:
         if trial := trials.get(settings_id(other.config)):
-            has_our_metrics = other.metrics == trial.program.code.metrics
+            has_our_metrics = _has_metrics(other, trial)
             can_accept |= has_our_metrics and trial.id in unambiguous
             remark = "" if has_our_metrics else ", and with other metrics"
-            counts.update(_other_code(other.config, v) + remark for v in other.versions.values())
+            if other.config.get("code") == trial.config["code"]:
+                counts["with other code or settings for their metrics"] += len(other.versions)
+            else:
+                counts.update(
+                    _other_code(other.config, v) + remark for v in other.versions.values()
+                )
         elif _without("data", other.config) in but_for["data"]:
             counts["on other data"] += len(other.versions)
         elif _without("jax", other.config) in but_for["jax"]:
@@ -73,6 +82,15 @@ def not_reused(sweep: Identified, folder: Workdir) -> str:
     if can_accept:
         lines.append("  --reuse_stale, or reuse_stale=True, accepts the runs of other code.")
     return "\n".join(lines)
+
+
+def _has_metrics(other: OtherTrial, trial: IdentifiedTrial) -> bool:
+    """Whether it has the program's metrics. Of an observer's, it needs only those required."""
+    own = trial.program.code.metrics
+    if not trial.observer:
+        return other.metrics == own
+    has_own = all(other.metrics.get(name) == shape for name, shape in own.items())
+    return has_own and {*trial.observer.required} <= {*other.metrics}
 
 
 def _other_code(config: Mapping[str, Any], then: Mapping[str, str]) -> str:

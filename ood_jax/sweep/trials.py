@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from jax import Array
 from ood_jax.errors import InputError, choose, require_count
 from ood_jax.pytree import fields_of
 from ood_jax.sweep.experiment import Data, Experiment, Metrics, RunData, State, Step
+from ood_jax.sweep.observers import Contest, Observer
 
 MAX_TRIALS = 1_000_000
 MAX_RUNS = 5_000_000
@@ -31,13 +32,19 @@ class Trial:
         data: A pytree of arrays, or a function from a key to one. If None, the sweep's `data`.
             A function is wrapped, so that `trial.data(key)` is the data of the run with that key.
         labels: The trial's columns in tables. They are no part of a run's id.
+        observer: What the host does with the experiment's `Unrecorded` values.
+        contests: Those that it enters, for which it needs an observer. No part of the id either.
     """
 
     experiment: Experiment
     data: Data = None
     labels: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    observer: Observer | None = None
+    contests: Sequence[Contest] = ()
 
     def __post_init__(self) -> None:
+        if self.contests and not self.observer:
+            raise InputError("A trial with contests needs an observer, which says what to keep.")
         if callable(self.data) and not isinstance(self.data, RunData):
             object.__setattr__(self, "data", RunData(self.data))
 

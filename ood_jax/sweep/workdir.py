@@ -19,6 +19,7 @@ from etils import epath
 from ood_jax.errors import InputError
 from ood_jax.files import write_atomically, writing
 from ood_jax.sweep.identity import run_id
+from ood_jax.sweep.kept import Shelf
 from ood_jax.sweep.outputs import matching, remove_outputs, set_aside
 from ood_jax.sweep.records import FORMAT_VERSION, PlannedTrial, Record, Results
 
@@ -87,11 +88,16 @@ class Workdir:
         others: By id, the other trials that were met while reading.
         accepted: By a trial's id, the stale trials whose runs may stand in for its own, best first.
         is_temporary: Whether it is deleted after the sweep.
+        shelf: Its kept models.
     """
 
     def __init__(self, path: epath.PathLike, is_temporary: bool = False) -> None:
         self.path = epath.Path(path).expanduser()
         self.is_temporary = is_temporary
+        # Results read it later, perhaps from another directory. A bucket's path is absolute.
+        self.shelf = Shelf(
+            (self.path if self.path.is_absolute() else self.path.resolve()) / "models"
+        )
         self.records: dict[str, Record] = {}
         self.others: dict[str, OtherTrial] = {}
         self.accepted: dict[str, list[str]] = {}
@@ -249,7 +255,7 @@ class Workdir:
     def results(self, manifest: Manifest) -> Results:
         """A launch's runs, as far as they have been read."""
         records = self.finished((trial.id for trial in manifest.trials), manifest.seeds)
-        return Results(manifest.trials, manifest.seeds, records, manifest.about)
+        return Results(manifest.trials, manifest.seeds, records, manifest.about, shelf=self.shelf)
 
     def describes(self, results: Results) -> bool:
         """Whether the last launch here asked for these runs."""

@@ -9,6 +9,7 @@ from ood_jax.studies.domains.config import Config
 from ood_jax.studies.domains.config.methods import ALGORITHMS
 from ood_jax.studies.domains.data import load_data
 from ood_jax.studies.domains.experiment import DomainExperiment
+from ood_jax.studies.domains.report.selection import chosen_runs
 from ood_jax.studies.shared.study import Study
 
 STUDY = Study.from_plan(
@@ -18,6 +19,7 @@ STUDY = Study.from_plan(
     trials.plan,
     report.report,
     files=("groups.csv",),
+    chosen=chosen_runs,
 )
 """What `ood-jax domains` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -12,6 +12,8 @@ from ood_jax import sweep
 from ood_jax.analysis import Report, write_report
 from ood_jax.studies.shared.config import SweepConfig
 from ood_jax.sweep.outputs import write_outputs
+from ood_jax.sweep.stages.keep import Choice
+from ood_jax.sweep.stages.observe import Callback
 from ood_jax.sweep.workdir import Workdir
 
 _LOGGER = logging.getLogger(__name__)
@@ -24,12 +26,12 @@ class Plan(NamedTuple):
         trials: What to run.
         about: What the report needs to know of the data, as a record or a dict. If that is slow
             to work out, a function that gives it, which a dry run does not call.
-        export: From the results, the text of further files by name.
+        export: From the results, the contents of further files by name.
     """
 
     trials: list[sweep.Trial]
     about: Any = None
-    export: Callable[[sweep.Results], dict[str, str]] = lambda results: {}
+    export: Callable[[sweep.Results], Mapping[str, str | bytes]] = lambda results: {}
 
     def describe(self) -> Any:
         """`about` as a workdir stores it: a dict as it is, and a record as nested dicts."""
@@ -44,6 +46,7 @@ class Study:
     `describe` gives what the report needs to know of the data, which it finds in `about["data"]`.
     `export` gives the text of further files by name, and may read the data as a report may not.
     `files` names those and its own CSV files, so that a folder which already has them is refused.
+    `chosen` says which runs' models are kept, as for `sweep.sweep`.
     """
 
     name: str
@@ -52,8 +55,9 @@ class Study:
     trials: Callable[[Any], list[sweep.Trial]]
     report: Callable[[sweep.Results], Report]
     describe: Callable[[Any], dict[str, Any]] | None = None
-    export: Callable[[Any, sweep.Results], dict[str, str]] | None = None
+    export: Callable[[Any, sweep.Results], Mapping[str, str | bytes]] | None = None
     files: tuple[str, ...] = ()
+    chosen: Choice | None = None
     # No argument of the constructor, so that `dataclasses.replace` may change `trials`.
     _planner: Callable[[Any], Plan] | None = dataclasses.field(default=None, init=False, repr=False)
 
@@ -66,6 +70,7 @@ class Study:
         plan: Callable[[Any], Plan],
         report: Callable[[sweep.Results], Report],
         files: tuple[str, ...] = (),
+        chosen: Choice | None = None,
     ) -> Self:
         """A study whose trials, description and exports come from one `Plan` in each launch."""
         study = cls(
@@ -77,6 +82,7 @@ class Study:
             describe=lambda config: plan(config).describe(),
             export=lambda config, results: plan(config).export(results),
             files=files,
+            chosen=chosen,
         )
         object.__setattr__(study, "_planner", plan)
         return study
@@ -89,13 +95,16 @@ class Study:
         shard: tuple[int, int] = (0, 1),
         progress: bool = True,
         reuse_stale: bool = False,
+        on_evaluation: Callback | None = None,
     ) -> Report:
         """Trains the runs that the workdir lacks, and writes the report there.
 
         The data is read anew in every call. The other arguments are those of `sweep.sweep`.
         """
         options = {"shard": shard, "progress": progress, "reuse_stale": reuse_stale}
-        return launch(self, config, self._plan(config), workdir, **options)
+        return launch(
+            self, config, self._plan(config), workdir, on_evaluation=on_evaluation, **options
+        )
 
     def dry_run(
         self,
@@ -142,6 +151,7 @@ def launch(
         checkpoint_seconds=config.checkpoint_seconds,
         workdir=workdir,
         about=_about(study, config, plan.describe()),
+        chosen=study.chosen,
         **options,
     )
     report = study.report(results)

@@ -18,7 +18,7 @@ from ood_jax.sweep.experiment import shapes_of
 from ood_jax.sweep.groups import Family, Program
 from ood_jax.sweep.signature import shapes_key
 from ood_jax.sweep.stages.plan import Planned, Work
-from ood_jax.sweep.stages.size import Layout, Limits, Sized, shrink
+from ood_jax.sweep.stages.size import Layout, Limits, Sized, shrink, size_in_bytes
 
 BY_ROW, EVERYWHERE = PartitionSpec("rows"), PartitionSpec()
 
@@ -42,6 +42,9 @@ class Job(NamedTuple):
     def bytes_needed(self) -> int:
         """What the largest program needs of one memory. CPU devices share theirs."""
         per_device = max(_bytes_used(executable.result()) for executable in self.executables)
+        # Each run's best unrecorded values wait on the host, whose memory this bounds too.
+        held = (executable.result().out_info[-1] for executable in self.programs.values())
+        per_device += max(map(size_in_bytes, held)) // self.mesh.size
         return per_device * (self.mesh.size if self.mesh.devices[0].platform == "cpu" else 1)
 
     def put(self, tree: Any, spec: PartitionSpec = BY_ROW) -> Any:
@@ -101,7 +104,7 @@ class _Compiler:
             width = layout.widths[program]
             one_run = shapes_of(program.example), family.data_shapes
             # Families whose data has the same shapes share their programs.
-            key = mesh.size, width, shapes_key(seeds, data, one_run)
+            key = mesh.size, width, shapes_key(seeds, data, one_run), program.is_observed
             if key not in self._programs:
                 experiments = _placed(program.example, mesh, layout.rows, width)
                 states = _placed(batching.carried_shapes(program), mesh, layout.rows, width)

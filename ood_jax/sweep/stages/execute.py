@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -14,13 +15,15 @@ import jax
 import numpy as np
 
 from ood_jax.progress import progress_bar
-from ood_jax.sweep.checkpoints import Checkpoints, Snapshot
+from ood_jax.sweep.checkpoints import Checkpoints, Observed, Snapshot
 from ood_jax.sweep.experiment import Data, Metrics
 from ood_jax.sweep.groups import Program, Run
 from ood_jax.sweep.identity import mixed_id
+from ood_jax.sweep.observers import Lazy, Values
 from ood_jax.sweep.records import versions
 from ood_jax.sweep.signature import stack
 from ood_jax.sweep.stages.compile import EVERYWHERE, Compiled, Job
+from ood_jax.sweep.stages.observe import Callback, Watch
 from ood_jax.sweep.stages.plan import Row
 
 
@@ -32,16 +35,23 @@ class Trained(NamedTuple):
     snapshot: Snapshot
     builds: list[str]  # The versions of ood_jax that trained them.
     device: str
+    observed: Sequence[Observed] = ()  # Of each run, or of none if nothing watches them.
 
 
 class _Chunk:
     """One program's turn on a block, and what its runs have recorded so far."""
 
-    def __init__(self, rows: list[list[Run]], height: int, width: int) -> None:
+    def __init__(
+        self, rows: list[list[Run]], height: int, width: int, callback: Callback | None
+    ) -> None:
         self.runs = [run for row in rows for run in row]
         bounds = itertools.pairwise(itertools.accumulate(map(len, rows), initial=0))
         # The number of each lane's run, [height, width]. Repeats pad it to the compiled shape.
         self.lanes = np.array(_padded([_padded([*range(*row)], width) for row in bounds], height))
+        # The row and the column of each run.
+        self.firsts = np.unravel_index(np.unique(self.lanes, return_index=True)[1], (height, width))
+        is_watched = callback or self.runs[0].trial.observer
+        self.watch = Watch(self.runs, callback) if is_watched else None
         self.step = 0
         self.builds = [versions()["ood_jax"]]
         self.history: dict[str, list[np.ndarray]] = {}
@@ -52,30 +62,59 @@ class _Chunk:
         run_ids = [run.id for run in self.runs]
         saved = checkpoints.restore(run_ids) if step else None
         saved = jax.tree.map(lambda array: array[self.lanes], saved)
-        if saved is None or _kinds(saved.state) != _kinds(shapes):
+        observed = checkpoints.restore_observed(run_ids) if saved and self.watch else []
+        if saved is None or observed is None or _kinds(saved.state) != _kinds(shapes):
             return [np.zeros(shape.shape, shape.dtype) for shape in shapes]
         self.step, self.diverged = step, saved.diverged
         self.history = {name: [values] for name, values in saved.metrics.items()}
         self.builds = sorted({*self.builds, *checkpoints.builds(run_ids)})
-        self.runs = [_as_mixed(run) if run.id in checkpoints.adopted else run for run in self.runs]
+        # In place, so that the watch names them as their records will.
+        self.runs[:] = [_as_mixed(r) if r.id in checkpoints.adopted else r for r in self.runs]
+        if self.watch:
+            steps = [at for at in self.runs[0].trial.program.example.evaluation_steps if at <= step]
+            self.watch.resume(steps, self._by_run(saved.metrics), observed)
         return saved.state
 
-    def note(self, step: int, metrics: Metrics, diverged: jax.Array) -> None:
+    def note(self, step: int, metrics: Metrics, diverged: jax.Array, unrecorded: Metrics) -> None:
         self.step, self.diverged = step, self.diverged | np.asarray(diverged)
         for name, values in metrics.items():
             self.history.setdefault(name, []).append(np.array(values)[:, :, None])
+        if self.watch:
+            self.watch.note(step, self._by_run(metrics), self._on_host(unrecorded))
 
     def trained(self, state: list[Any], device: str) -> Trained:
         """The runs as they stand, without the padding."""
         metrics = {name: np.concatenate(parts, axis=2) for name, parts in self.history.items()}
-        firsts = np.unravel_index(np.unique(self.lanes, return_index=True)[1], self.lanes.shape)
-        padded = Snapshot(state, metrics, self.diverged)
-        snapshot = jax.tree.map(lambda array: np.asarray(array)[firsts], padded)
-        return Trained(self.runs, self.step, snapshot, self.builds, device)
+        snapshot = self._by_run(Snapshot(state, metrics, self.diverged))
+        observed = self.watch.observed if self.watch else ()
+        return Trained(self.runs, self.step, snapshot, self.builds, device, observed)
+
+    def _by_run(self, tree: Any) -> Any:
+        return jax.tree.map(lambda array: np.asarray(array)[self.firsts], tree)
+
+    def _on_host(self, unrecorded: Metrics) -> list[Values]:
+        """Each run's values. A device's part of one is fetched when a run on it is first read."""
+
+        @functools.cache
+        def parts(name: str) -> list[jax.Array]:
+            shards = unrecorded[name].addressable_shards
+            return [shard.data for shard in sorted(shards, key=lambda s: s.index[0].start or 0)]
+
+        def fetch(row: int, column: int, name: str) -> np.ndarray:
+            device, row = divmod(row, len(parts(name)[0]))
+            return np.asarray(parts(name)[device])[row, column, ...]
+
+        lanes = zip(*self.firsts, strict=True)
+        return [Lazy(unrecorded, functools.partial(fetch, *lane)) for lane in lanes]
 
 
 @contextlib.contextmanager
-def execute(compiled: Compiled, checkpoint_seconds: float, progress: bool) -> Iterator["Execution"]:
+def execute(
+    compiled: Compiled,
+    checkpoint_seconds: float,
+    progress: bool,
+    on_evaluation: Callback | None = None,
+) -> Iterator["Execution"]:
     """Gives the training to iterate over. Meanwhile SIGINT and SIGTERM ask it to stop."""
     total = compiled.planned.to_do
     with (
@@ -84,7 +123,12 @@ def execute(compiled: Compiled, checkpoint_seconds: float, progress: bool) -> It
         ThreadPoolExecutor(max_workers=1) as caller,
     ):
         yield Execution(
-            compiled, checkpoint_seconds, stop, caller, lambda n: bar.update(min(n, total - bar.n))
+            compiled,
+            checkpoint_seconds,
+            stop,
+            caller,
+            lambda n: bar.update(min(n, total - bar.n)),
+            on_evaluation,
         )
 
 
@@ -97,6 +141,7 @@ class Execution:
     stop: "_Stop"
     caller: ThreadPoolExecutor
     on_progress: Callable[[float], object]
+    on_evaluation: Callback | None = None
     device_seconds: float = 0.0
 
     def __iter__(self) -> Iterator[Trained]:
@@ -128,9 +173,10 @@ class Execution:
         self, job: Job, block: list[Row], program: Program, start: int, seeds: Any, data: Data
     ) -> Iterator[Trained]:
         planned, executable = self.compiled.planned, job.programs[program].result()
-        last_step, device = program.example.steps, job.mesh.devices[0].device_kind
+        steps, device = program.example.steps, job.mesh.devices[0].device_kind
         rows = [row[program, start] for row in block]
-        chunk = _Chunk(rows, job.layout.rows, job.layout.widths[program])
+        chunk = _Chunk(rows, job.layout.rows, job.layout.widths[program], self.on_evaluation)
+        last_step = max(planned.until[run.id] for run in chunk.runs) if planned.until else steps
         trials = stack(jax.tree.structure(program.example), [r.trial.leaves for r in chunk.runs])
         trials = job.put(jax.tree.map(lambda leaf: leaf[chunk.lanes], trials))
         state_shapes, *_ = executable.out_info
@@ -140,10 +186,14 @@ class Execution:
         saved_at = time.monotonic()
         for stop in [step for step in program.example.evaluation_steps if step > chunk.step]:
             span = job.put((np.int32(chunk.step), np.int32(stop)), EVERYWHERE)
-            interval = self._timed(executable, trials, seeds, state, data, *span)
-            state, metrics, conclusions, diverged = interval
+            state, metrics, conclusions, diverged, unrecorded = self._timed(
+                executable, trials, seeds, state, data, *span
+            )
             self.on_progress(len(chunk.runs) * (stop - chunk.step) / last_step)
-            chunk.note(stop, metrics | conclusions if stop == last_step else metrics, diverged)
+            chunk.note(
+                stop, metrics | conclusions if stop == steps else metrics, diverged, unrecorded
+            )
+            del unrecorded  # The budget has room for one evaluation's.
             if stop == last_step:
                 break
             must_stop = bool(self.stop.signal_number)

@@ -23,7 +23,7 @@ from ood_jax.sweep.groups import Family, IdentifiedTrial, Program, Source
 from ood_jax.sweep.identity import Describer, digest, jax_settings, trace
 from ood_jax.sweep.records import PlannedTrial
 from ood_jax.sweep.signature import flatten
-from ood_jax.sweep.trials import Experiments, as_seeds, as_trials
+from ood_jax.sweep.trials import Experiments, Trial, as_seeds, as_trials
 
 MAX_STEPS = 2**31 - 1
 MAX_EVALUATIONS = 100_000
@@ -56,8 +56,10 @@ def identify(
     seeds = as_seeds(seeds, len(trials))
     identifier, planned = _Identifier(), []
     with progress_bar("Planning", len(trials), "settings", progress) as bar:
-        for trial in trials:
-            trial_id = identifier.add(trial.experiment, data if trial.data is None else trial.data)
+        for position, trial in enumerate(trials):
+            trial_id = identifier.add(trial, data if trial.data is None else trial.data)
+            for contest in trial.contests:
+                identifier.distinct[trial_id].contests.setdefault(contest, position)
             planned.append(PlannedTrial(trial_id, Describer()(trial.labels)))
             bar.update()
     return Identified(planned, seeds, identifier.distinct, identifier.trace_key)
@@ -71,19 +73,20 @@ class _Identifier:
         self.trace_key: int | None = None
         self._settings = jax_settings()
         self._families: dict[Hashable, Family] = {}
-        self._programs: dict[tuple[Family, Hashable], Program] = {}
+        self._programs: dict[tuple[Family, Hashable, bool], Program] = {}
         self._sources: dict[tuple[Family, str], Source] = {}
         self._sources_by_object: dict[int, Source] = {}
         self._checked: set[tuple[Program, Source]] = set()
         self._checksums: dict[int, Any] = {}
 
-    def add(self, experiment: Experiment, data: Data) -> str:
-        """The id of this experiment on this data."""
+    def add(self, given: Trial, data: Data) -> str:
+        """The id of this trial on this data."""
+        experiment, observer = given.experiment, given.observer
         source = self._source(data.source if isinstance(data, RunData) else data)
         leaves, structure = flatten(experiment, "experiment")
         description, values, is_foreign = self._describe(experiment, leaves)
-        if (key := (source.family, structure)) not in self._programs:
-            self._programs[key] = self._program(experiment, source)
+        if (key := (source.family, structure, bool(observer))) not in self._programs:
+            self._programs[key] = self._program(experiment, source, bool(observer))
         program = self._programs[key]
         if (program, source) not in self._checked:
             self._check(experiment, source)
@@ -100,7 +103,12 @@ class _Identifier:
         if is_foreign:
             # A user's pytree may hold leaves that are none of its fields.
             config["leaves"] = digest(values)
-        trial = IdentifiedTrial(trial_id, config, leaves, program, source)
+        if observer:
+            config["observer"] = Describer()(observer.version)
+            trial_id = digest([trial_id, config["observer"]])
+        trial = IdentifiedTrial(
+            trial_id, config, leaves, program, source, given.labels, observer, contests={}
+        )
         return self.distinct.setdefault(trial_id, trial).id
 
     def _describe(self, value: Any, leaves: list[Any]) -> tuple[Any, Any, bool]:
@@ -128,14 +136,14 @@ class _Identifier:
             self._sources_by_object[id(given)] = source
         return self._sources_by_object[id(given)]
 
-    def _program(self, experiment: Experiment, source: Source) -> Program:
+    def _program(self, experiment: Experiment, source: Source, is_observed: bool) -> Program:
         _require_usable_length(experiment)
         with _SWEEP(self.trace_key):
-            code = trace(experiment, source.data)
+            code = trace(experiment, source.data, is_observed)
         if code.calls_host:
             # Programs that differ only inside their callbacks are still different programs.
             code = code._replace(digest=f"{code.digest}.{len(self.distinct)}")
-        return Program(experiment, source.family, code)
+        return Program(experiment, source.family, code, is_observed)
 
     def _check(self, experiment: Experiment, source: Source) -> None:
         """Lets `init` refuse data, such as labels, while it is concrete and not yet traced."""

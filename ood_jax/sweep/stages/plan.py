@@ -17,7 +17,10 @@ Work = dict[tuple[Source, int], Row]
 
 
 class Planned(NamedTuple):
-    """The work that is left. `finished` counts the runs of all shards, and `to_do` this one's."""
+    """The work that is left. `finished` counts the runs of all shards, and `to_do` this one's.
+
+    `until` has the step at which a run may stop, if that is not its last.
+    """
 
     identified: Identified
     folder: Workdir
@@ -25,6 +28,7 @@ class Planned(NamedTuple):
     work: dict[Family, Work]
     finished: int
     to_do: int
+    until: Mapping[str, int] = {}
 
 
 def plan(

@@ -13,26 +13,37 @@ from ood_jax.sweep import hosts
 from ood_jax.sweep.identity import settings_id
 from ood_jax.sweep.records import Effort, Record, Results, versions
 from ood_jax.sweep.stages.execute import Execution, Trained
+from ood_jax.sweep.stages.keep import Keeper
 from ood_jax.sweep.stages.plan import Planned
 from ood_jax.sweep.workdir import Manifest, Workdir
 
 _SECONDS_BETWEEN_FILES = 1.0
 
 
-def record(execution: Execution) -> Effort:
+def record(execution: Execution, keeper: Keeper) -> Effort:
     """Stores what the execution trains. When this returns, all of it is in the workdir."""
     folder, checkpoints = execution.compiled.planned.folder, execution.compiled.planned.checkpoints
     began, began_cpu, runs = time.perf_counter(), time.process_time(), 0
     with _RecordWriter(folder) as writer:
         for trained in execution:
             if trained.step == trained.runs[0].trial.program.example.steps:
-                writer.add(_to_records(trained))
+                records = _to_records(trained)
+                keeper.offer(trained, records)
+                writer.add(records)
                 runs += len(trained.runs)
             else:
                 trials = {run.trial.id: run.trial for run in trained.runs}.values()
                 settings = {trial.id: settings_id(trial.config) for trial in trials}
                 run_ids = [run.id for run in trained.runs]
-                checkpoints.save(run_ids, trained.step, trained.snapshot, trained.builds, settings)
+                checkpoints.save(
+                    run_ids,
+                    trained.step,
+                    trained.snapshot,
+                    trained.builds,
+                    settings,
+                    trained.observed,
+                )
+            keeper.delete_beaten()
             checkpoints.delete_outdated(folder.records)
             del trained  # Frees a checkpoint's states before training goes on.
     return Effort(
@@ -56,7 +67,7 @@ def _to_records(trained: Trained) -> list[Record]:
     steps = trained.runs[0].trial.program.example.evaluation_steps
     made_by = versions() | {"ood_jax": " ".join(trained.builds)}
     metrics = {name: _to_lists(values) for name, values in trained.snapshot.metrics.items()}
-    return [
+    records = [
         Record(
             run_id=run.id,
             seed=run.seed,
@@ -69,6 +80,9 @@ def _to_records(trained: Trained) -> list[Record]:
         )
         for index, run in enumerate(trained.runs)
     ]
+    for record, (measured, _) in zip(records, trained.observed, strict=False):
+        record.metrics.update({name: _to_lists(np.array(rows)) for name, rows in measured.items()})
+    return records
 
 
 def _to_lists(values: np.ndarray) -> list[Any]:

@@ -95,13 +95,13 @@ def size(planned: Planned, limits: Limits) -> Sized:
 
 def _first_layout(family: Family, work: Work, limits: Limits) -> Layout:
     programs = {program for row in work.values() for program, _ in row}
-    state = max(_size_in_bytes(program.state_shapes) for program in programs)
-    data = _size_in_bytes(family.data_shapes)
+    state = max(size_in_bytes(program.state_shapes) for program in programs)
+    data = size_in_bytes(family.data_shapes)
     if data + state > limits.budget:
         sizes = f"{format_bytes(data)} for its data and {format_bytes(state)} for its state"
         raise limits.refusal(f"One run needs at least {sizes}")
     devices = min(len(limits.devices), limits.chunk_size or len(limits.devices))
-    data_per_row = _size_in_bytes(family.divide(family.data_shapes)[1])
+    data_per_row = size_in_bytes(family.divide(family.data_shapes)[1])
     if limits.on_cpu and any(program.convolves for program in programs):
         runs, rows = 1, 1  # Convolutions are fastest there with one run per device at a time.
     elif limits.chunk_size:
@@ -185,5 +185,6 @@ def format_bytes(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"
 
 
-def _size_in_bytes(shapes: Any) -> int:
+def size_in_bytes(shapes: Any) -> int:
+    """That of all the arrays with these shapes."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))

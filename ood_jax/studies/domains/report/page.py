@@ -10,8 +10,9 @@ from ood_jax.analysis.scores import summary_table
 from ood_jax.data.splits import TEST
 from ood_jax.studies.domains.config import RULES
 from ood_jax.studies.domains.report.scores import OFFICIAL_ACCURACY, Figures, is_in_warm_up
-from ood_jax.studies.domains.report.selection import Part, Selected
+from ood_jax.studies.domains.report.selection import Selected
 from ood_jax.studies.domains.trials import About
+from ood_jax.studies.domains.trials.rules import Part
 from ood_jax.studies.shared.variants import CHOOSING_BY_TEST, variant_plots
 
 _MAX_GROUP_COLUMNS = 40

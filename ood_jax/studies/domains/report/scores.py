@@ -9,8 +9,9 @@ from ood_jax.analysis import Chosen, Score, Scores
 from ood_jax.analysis.groups import benchmark_accuracy, from_totals, measured
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.studies.domains.config.schedules import labelled_on_after
-from ood_jax.studies.domains.report.selection import Part, Selected
+from ood_jax.studies.domains.report.selection import Selected
 from ood_jax.studies.domains.trials import About
+from ood_jax.studies.domains.trials.rules import Part
 
 OFFICIAL_ACCURACY = "test_official_accuracy"
 KEYS = ("algorithm", "selection", "test_env")

@@ -10,8 +10,9 @@ from ood_jax.data.splits import TRAIN, VALIDATION
 from ood_jax.studies.domains.config import NO_TEST, RULES
 from ood_jax.studies.domains.report.page import Page
 from ood_jax.studies.domains.report.scores import KEYS, Figures, is_in_warm_up
-from ood_jax.studies.domains.report.selection import Part, Selected
+from ood_jax.studies.domains.report.selection import Selected
 from ood_jax.studies.domains.trials import About
+from ood_jax.studies.domains.trials.rules import Part
 
 
 def untested_figures(

@@ -12,6 +12,7 @@ from ood_jax.studies.domains.experiment import DomainExperiment, FineTuningExper
 from ood_jax.studies.domains.trials.about import About
 from ood_jax.studies.domains.trials.held_out import HeldOut, Test, runs_needed, tests_of
 from ood_jax.studies.domains.trials.inputs import Inputs
+from ood_jax.studies.domains.trials.keeping import observed
 from ood_jax.studies.shared.config import evaluation_interval
 from ood_jax.studies.shared.inspection import overview
 from ood_jax.studies.shared.learners import schedule_of
@@ -90,7 +91,7 @@ def plan(config: Config) -> Plan:
         overview=overview(dataset),
         variants={method.name: method.variant for method in methods if method.variant.values},
     )
-    return Plan(trials, about)
+    return Plan(observed(trials, config, about), about)
 
 
 def _loss(config: Config, dataset: Dataset) -> tuple[str, int]:

@@ -7,14 +7,17 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from ood_jax.algorithms import Learner, LearnerState
+from ood_jax.algorithms import ERM, Learner, LearnerState
+from ood_jax.algorithms.core.erm import Annealed
+from ood_jax.algorithms.core.risks.autodiff import LOSSES
 from ood_jax.data import Batch, Rows, Sampler, Split
 from ood_jax.data.samplers import gather
 from ood_jax.data.splits import TRAIN, UNUSED, VALIDATION
+from ood_jax.ops.penalties import row_losses
 from ood_jax.pretrained import Backbone
 from ood_jax.studies.shared.models import reads_quantities
-from ood_jax.sweep import Experiment, repeat
-from ood_jax.sweep.experiment import Metrics, Step
+from ood_jax.sweep import Experiment, Unrecorded, repeat
+from ood_jax.sweep.experiment import Step
 
 Data = tuple[Rows, Split]
 FineTuningData = tuple[tuple[Rows, Backbone], Split]
@@ -34,6 +37,13 @@ class DomainExperiment(Experiment):
       that overflows outside training and validation is `OVERFLOW`.
     - `rows[3, D, G]`: the rows behind each total. Those of training are a sample.
     - `training_rows[D, G]`: all training rows.
+
+    The unrecorded values are:
+
+    - `scored`: the outputs of those rows, from which the host makes a `Scored`.
+    - `state` and `scaling`: all that a prediction needs. See `for_prediction`.
+    - `training`: `risks[D]`, the mean loss on each environment's sample of training rows; `loss`,
+      their mean; and `penalty`, what the objective adds to the mean risk on one more batch.
 
     A learner that fits on validation rows gets every second one, and is validated on the others.
     """
@@ -57,8 +67,9 @@ class DomainExperiment(Experiment):
 
         return repeat(step, key, state, start, stop)
 
-    def evaluate(self, key: Array, state: LearnerState, data: Data) -> Metrics:
+    def evaluate(self, key: Array, state: LearnerState, data: Data) -> dict[str, Any]:
         rows, split = self._as_read(data)
+        penalty = self._penalty(key, state, rows, split)
         cells, filler = split.cells, split.counts.size - 1
         length = jnp.count_nonzero(cells != filler)
         if self.learner.fits_validation:
@@ -67,28 +78,46 @@ class DomainExperiment(Experiment):
             cells = jnp.where(is_fitted[split.scored], filler, cells)
         size = min(_EVALUATED_ROWS[rows.x.ndim > 2], len(cells))
         indices = jnp.pad(split.scored, (0, size))
-        cells = jnp.pad(cells, (0, size), constant_values=filler)
+        padded = jnp.pad(cells, (0, size), constant_values=filler)
+        score = jax.jit(lambda chosen: self._scores(state, rows, split, chosen))
 
-        def add(number: Array, totals: Array) -> Array:
+        def add(number: Array, sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             chosen, where = (
                 jax.lax.dynamic_slice_in_dim(array, number * size, size)
-                for array in (indices, cells)
+                for array in (indices, padded)
             )
-            scores = self._scores(state, rows, split, chosen)
-            return totals + jnp.zeros_like(totals).at[where].add(scores)
+            (totals, losses, outputs), (scores, own_losses, own) = sums, score(chosen)
+            return (
+                totals + jnp.zeros_like(totals).at[where].add(scores),
+                losses + jnp.zeros_like(losses).at[where].add(own_losses),
+                jax.lax.dynamic_update_slice_in_dim(outputs, own, number * size, 0),
+            )
 
+        block = score.eval_shape(indices[:size])[2]
         zeros = jnp.zeros(split.counts.size, rows.y.dtype)
-        totals = jax.lax.fori_loop(0, (length + size - 1) // size, add, zeros)
-        totals = totals.reshape(split.counts.shape)
+        blank = jnp.zeros((len(indices), block.shape[1]), block.dtype)
+        totals, losses, outputs = jax.lax.fori_loop(
+            0, _most((length + size - 1) // size), add, (zeros, zeros.astype(block.dtype), blank)
+        )
+        totals, losses = totals.reshape(split.counts.shape), losses.reshape(split.counts.shape)
+        counts = jnp.bincount(padded, length=len(zeros)).reshape(split.counts.shape)
+        risks = losses[TRAIN].sum(axis=1) / counts[TRAIN].sum(axis=1)
         if split.scaling.y is not None:
             # An overflow on test rows must not mark the run as diverged, and so steer selection.
             is_seen = jnp.zeros(totals.shape, bool).at[TRAIN].set(True)
             is_seen = is_seen.at[VALIDATION, split.validation_envs].set(True)
             totals = jnp.where(is_seen | jnp.isfinite(totals), totals, OVERFLOW)
+        scored = {"outputs": outputs[: len(cells)], "labels": jnp.asarray(rows.y)[split.scored]}
+        scored |= {"row": split.scored, "cells": cells, "counts": split.counts}
+        training = {"loss": risks[split.train_envs].mean(), "penalty": penalty, "risks": risks}
         return {
             "total": totals[:UNUSED],
-            "rows": jnp.bincount(cells, length=len(zeros)).reshape(split.counts.shape)[:UNUSED],
+            "rows": counts[:UNUSED],
             "training_rows": split.counts[TRAIN],
+            "scored": Unrecorded(scored),
+            "state": Unrecorded(for_prediction(self.learner, state)),
+            "scaling": Unrecorded(split.scaling),
+            "training": Unrecorded(training),
         }
 
     def _as_read(self, data: Data) -> Data:
@@ -96,14 +125,37 @@ class DomainExperiment(Experiment):
         rows, split = data
         return rows.as_quantities() if reads_quantities(self.learner.model) else rows, split
 
-    def _scores(self, state: LearnerState, rows: Rows, split: Split, indices: Array) -> Array:
-        """Whether each row is right, or its squared error."""
+    def _scores(
+        self, state: LearnerState, rows: Rows, split: Split, indices: Array
+    ) -> tuple[Array, Array, Array]:
+        """Whether each row is right, or its squared error; its loss; and its outputs, [N, C]."""
         outputs = self.learner.predict(state, split.scaling.inputs(rows, indices))
-        outputs, y = outputs.reshape(len(indices), -1), split.scaling.targets(rows, indices)
+        y, loss = split.scaling.targets(rows, indices), self.learner.loss
+        losses = row_losses(loss if callable(loss) else LOSSES[loss], outputs[None], y[None], None)
+        outputs = outputs.reshape(len(indices), -1)
         if split.scaling.y is not None:
-            return (((outputs[:, 0] - y) * split.scaling.y[1]) ** 2).astype(y.dtype)
-        answers = outputs[:, 0] > 0 if outputs.shape[1] == 1 else outputs.argmax(axis=1)
-        return ((answers == y) & ~jnp.isnan(outputs).any(axis=1)).astype(y.dtype)
+            mean, deviation = split.scaling.y
+            scores, outputs = ((outputs[:, 0] - y) * deviation) ** 2, outputs * deviation + mean
+        else:
+            answers = outputs[:, 0] > 0 if outputs.shape[1] == 1 else outputs.argmax(axis=1)
+            scores = (answers == y) & ~jnp.isnan(outputs).any(axis=1)
+        wide = jnp.promote_types(outputs.dtype, jnp.float32)
+        return scores.astype(y.dtype), losses[0].astype(wide), outputs.astype(wide)
+
+    def _penalty(self, key: Array, state: LearnerState, rows: Rows, split: Split) -> Array | float:
+        """NaN for a method without an objective of its own. The update is never computed."""
+        learner = self.learner
+        if getattr(type(learner), "objective", None) is ERM.objective:
+            return jnp.nan
+        batch_key, step_key = jax.random.split(key)
+        batch = self.sampler(batch_key, rows, split)
+        given = learner.prepare(batch) if self.sampler.whole else batch
+        _, metrics = learner.step(step_key, state, given)
+        if not isinstance(metrics, dict) or not {"objective", "risks"} <= metrics.keys():
+            return jnp.nan
+        sizes = batch.totals if getattr(learner, "pooled", False) else None
+        divisor = learner.divisor(state.step) if isinstance(learner, Annealed) else 1
+        return metrics["objective"] * divisor - jnp.average(metrics["risks"], weights=sizes)
 
 
 class FineTuningExperiment(Experiment):
@@ -124,7 +176,7 @@ class FineTuningExperiment(Experiment):
         experiment, rest = self._with_weights(data)
         return experiment.advance(key, state, rest, start, stop)
 
-    def evaluate(self, key: Array, state: LearnerState, data: FineTuningData) -> Metrics:
+    def evaluate(self, key: Array, state: LearnerState, data: FineTuningData) -> dict[str, Any]:
         experiment, rest = self._with_weights(data)
         return experiment.evaluate(key, state, rest)
 
@@ -133,6 +185,24 @@ class FineTuningExperiment(Experiment):
         model: Any = learner.model
         learner = learner.replace(model=model.clone(backbone=backbone))
         return self.inner.replace(learner=learner), (rows, split)
+
+
+def for_prediction(learner: Learner, state: LearnerState) -> LearnerState:
+    """The state without what only training needs, such as the optimiser's moments or a critic."""
+    kind = type(learner)
+    is_usual = kind.predict is Learner.predict and kind.forward is Learner.forward
+    return state.replace(opt_state=None, extra=None if is_usual else state.extra)
+
+
+@jax.custom_batching.custom_vmap
+def _most(count: Array) -> Array:
+    """Under vmap, the largest count of all runs. A loop whose length differed between them would
+    copy all of its outputs at every turn.
+    """
+    return count
+
+
+_most.def_vmap(lambda size, is_batched, counts: (_most(counts.max(axis=0)), False))
 
 
 def _half_of_validation(rows: Rows, split: Split) -> tuple[Batch, Array]:

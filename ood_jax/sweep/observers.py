@@ -1,0 +1,139 @@
+"""Values that a run gives the host but no record, and what the host makes of them."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+from numpy.typing import ArrayLike
+
+from ood_jax.errors import InputError
+
+Values = Mapping[str, np.ndarray]
+
+
+class Unrecorded(struct.PyTreeNode):
+    """A value in the dict of `Experiment.evaluate` that goes to the trial's `Observer` alone.
+
+    Its leaves are named as by `named_leaves`, from the dict down. For a trial without an observer
+    they are never computed.
+    """
+
+    tree: Any
+
+
+class Observer(NamedTuple):
+    """What the host does with a run's unrecorded values, in NumPy.
+
+    Attributes:
+        version: JSON that changes with the settings and the code of `measure` and `keep`. It enters
+            the run's id.
+        measure: Further metrics to record, from one evaluation's values. NaN means undefined, and
+            is no divergence. Only the values that it reads are copied from the device.
+        keep: What to store of the values of an evaluation that wins a `Contest`.
+        required: The measured metrics without which a stale run cannot stand in.
+    """
+
+    version: Any
+    measure: Callable[[Values], Mapping[str, ArrayLike]] = lambda values: {}
+    keep: Callable[[Values], Values] = dict
+    required: tuple[str, ...] = ()
+
+
+class Contest(NamedTuple):
+    """A trial's entry in a competition, whose best evaluation on each seed is kept.
+
+    Ties go to the earlier trial and then to the earlier step. A run that diverges never wins.
+
+    Attributes:
+        name: The trials that have the same one compete.
+        score: From metrics with a first axis of evaluations to their scores, of which more is
+            better and NaN never wins. Trials that share the function are scored in one call.
+        after: Only evaluations after this step compete.
+    """
+
+    name: str
+    score: Callable[[Values], np.ndarray]
+    after: float = 0
+
+    def best(self, steps: list[int], metrics: Mapping[str, Any]) -> tuple[float, int] | None:
+        """The best score of a record's evaluations and its step, if any competes."""
+        scores = self.score(Lazy(metrics, lambda name: np.array(metrics[name], float)))
+        scores = np.where(np.isfinite(scores) & (np.array(steps) > self.after), scores, -np.inf)
+        return (scores.max(), steps[scores.argmax()]) if scores.max() > -np.inf else None
+
+
+class Evaluation(NamedTuple):
+    """What a run records at one step, with its trial's labels, for `sweep(on_evaluation=...)`."""
+
+    labels: Mapping[str, Any]
+    run_id: str
+    seed: int
+    step: int
+    metrics: dict[str, np.ndarray]
+
+
+class Lazy(Mapping[str, np.ndarray]):
+    """Arrays by name, each made when it is read."""
+
+    def __init__(self, names: Collection[str], make: Callable[[str], np.ndarray]) -> None:
+        self._names, self._make = names, make
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._make(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def named_leaves(tree: Any) -> dict[str, Array]:
+    """A pytree's leaves by their paths. A key becomes its data.
+
+    >>> list(named_leaves({"layers": [{"w": 1.0}, {"w": 2.0}], "absent": None}))
+    ['layers/0/w', 'layers/1/w']
+    """
+    named = {}
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        if (name := _name(path)) in named:
+            raise InputError(f"Two unrecorded values have the path {name!r}. Rename one.")
+        named[name] = jax.random.key_data(leaf) if _is_key(leaf) else jnp.asarray(leaf)
+    return named
+
+
+def filled(like: Any, arrays: Values, prefix: str = "") -> Any:
+    """The inverse of `named_leaves`: a tree like this one, of the arrays under that prefix.
+
+    >>> filled({"w": np.zeros(1)}, {"model/w": np.ones(1)}, "model/")
+    {'w': array([1.])}
+    """
+
+    def fill(path: tuple[Any, ...], leaf: Any) -> Any:
+        name = prefix + _name(path)
+        if name not in arrays:
+            raise InputError(f"The stored arrays lack {name}, so they are of another model.")
+        array = arrays[name]
+        array = jax.random.wrap_key_data(array, dtype=leaf.dtype) if _is_key(leaf) else array
+        if array.shape != np.shape(leaf):
+            raise InputError(f"{name} is stored with shape {array.shape}, not {np.shape(leaf)}.")
+        return array
+
+    return jax.tree.map_with_path(fill, like)
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def _is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -1,0 +1,170 @@
+"""Part of stage 6: stores the winners of contests, and trains again those that have no file.
+
+A file is written before its run's record, and deleted only once a run that beats it has a record.
+What loses among some runs loses among all, so shards and hosts need not agree on an order.
+"""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from ood_jax.errors import some
+from ood_jax.sweep import hosts
+from ood_jax.sweep.groups import Run
+from ood_jax.sweep.kept import Place
+from ood_jax.sweep.observers import Contest
+from ood_jax.sweep.records import Record, Results
+from ood_jax.sweep.stages.execute import Trained
+from ood_jax.sweep.stages.plan import Planned, group
+
+_LOGGER = logging.getLogger(__name__)
+
+Choice = Callable[[Results], Iterable[tuple[Record, int]]]
+
+
+class _Leader(NamedTuple):
+    rank: tuple[float, int]  # The score, and then how early the trial is.
+    place: Place
+
+
+class Keeper:
+    """The leader of each contest on each seed, among the finished runs that it has seen."""
+
+    def __init__(self, planned: Planned) -> None:
+        self._planned, self._shelf = planned, planned.folder.shelf
+        self._trials = {
+            key: trial for key, trial in planned.identified.distinct.items() if trial.observer
+        }
+        self._leaders: dict[tuple[str, int], _Leader] = {}
+        self._led: dict[Place, set[tuple[str, int]]] = {}  # Where each has led at some time.
+        self._finished: dict[str, tuple[Run, Record]] = {}  # By the id in the record.
+        self._read()
+
+    def offer(self, trained: Trained, records: list[Record]) -> None:
+        """Writes the evaluations of these finished runs that beat all others so far."""
+        if not self._trials:
+            return
+        entered = [self._enter(*pair) for pair in zip(trained.runs, records, strict=True)]
+        for run, places, observed in zip(trained.runs, entered, trained.observed, strict=False):
+            for place in places:
+                if run.trial.observer and self._leads(place) and place.step in observed.values:
+                    self._shelf.write(place, run.trial.observer.keep(observed.values[place.step]))
+
+    def delete_beaten(self) -> None:
+        """Deletes what has lost its lead to runs whose records are written."""
+        written = self._planned.folder.records
+        for place, contests in list(self._led.items()):
+            leaders = (self._leaders[contest].place for contest in contests)
+            if all(leader != place and leader.run_id in written for leader in leaders):
+                del self._led[place]
+                self._shelf.discard(place)
+
+    def settle(
+        self, results: Results, chosen: Choice | None, train: Callable[[Planned], Iterable[Trained]]
+    ) -> Results:
+        """Ends a launch with a file for what is chosen, on every host. All must call it together.
+
+        `train` is called if the sweep is finished and some file is on no host.
+        """
+        if not self._trials:
+            return results
+        self._read()
+        if chosen:
+            places = {Place(record.run_id, step) for record, step in chosen(results)}
+        else:
+            places = set() if results.missing else {one.place for one in self._leaders.values()}
+        wanted = sorted(place for place in places if place.run_id in self._finished)
+        for place in wanted:
+            self._shelf.protect(place)
+        for place in self._shelf.places():
+            if place.run_id in self._finished and not self._leads(place):
+                self._shelf.discard(place)
+
+        lost, steps = hosts.share_files(self._shelf, wanted), {}
+        for place in [] if results.missing else lost:
+            steps.setdefault(place.run_id, []).append(place.step)
+        mine = dict([*steps.items()][jax.process_index() :: jax.process_count()])
+        retrained = self._train_again(mine, train) if mine else 0
+        hosts.share_files(self._shelf, lost)
+        return dataclasses.replace(
+            results,
+            shelf=self._shelf.in_memory() if self._planned.folder.is_temporary else self._shelf,
+            effort=dataclasses.replace(results.effort, retrained=retrained),
+        )
+
+    def _read(self) -> None:
+        finished = self._planned.folder.finished(self._trials, self._planned.identified.seeds)
+        for run_id, record in finished.items():
+            if record.run_id not in self._finished:
+                self._enter(Run(self._trials[run_id.partition("-")[0]], record.seed), record)
+
+    def _enter(self, run: Run, record: Record) -> set[Place]:
+        """Enters a finished run in its contests, and returns its evaluations that took a lead."""
+        self._finished[record.run_id], places = (run, record), set()
+        for contest, order in run.trial.contests.items() if record.status == "ok" else ():
+            if best := contest.best(record.steps, record.metrics):
+                key = contest.name, run.seed
+                entry = _Leader((best[0], -order), Place(record.run_id, best[1]))
+                if key not in self._leaders or entry.rank > self._leaders[key].rank:
+                    self._leaders[key] = entry
+                    self._led.setdefault(entry.place, set()).add(key)
+                    places.add(entry.place)
+        return places
+
+    def _leads(self, place: Place) -> bool:
+        return any(self._leaders[key].place == place for key in self._led.get(place, ()))
+
+    def _train_again(
+        self, steps: Mapping[str, list[int]], train: Callable[[Planned], Iterable[Trained]]
+    ) -> int:
+        """Stores these steps of each run, by the id in its record. Returns how many runs it did."""
+        runs, records, until = [], {}, {}
+        for run_id, wanted in steps.items():
+            run, record = self._finished[run_id]
+            # Among equal scores, the first evaluation that competes stays the best.
+            contests = {Contest("", _tie, step - 1): 0 for step in wanted}
+            runs.append(Run(run.trial._replace(contests=contests), run.seed))
+            records[run.id], until[run.id] = record, max(wanted)
+        planned = self._planned._replace(work=group(runs, {}), to_do=len(runs), until=until)
+        done, different = set(), []
+        for trained in train(planned):
+            for number, (run, observed) in enumerate(
+                zip(trained.runs, trained.observed, strict=True)
+            ):
+                record, observer = records[run.id], run.trial.observer
+                assert observer
+                metrics = {name: rows[number] for name, rows in trained.snapshot.metrics.items()}
+                for step, values in observed.values.items():
+                    place, is_same = Place(record.run_id, step), _agrees(record, metrics, step)
+                    verdict = "same" if is_same else "different"
+                    self._shelf.write(place, observer.keep(values), verdict)
+                    different += [] if is_same else [place.name]
+                    done.add(run.id)
+        if different:
+            _LOGGER.warning(
+                "Training again did not give the recorded metrics for %s. These files are kept, "
+                "but they are not the models that were scored.",
+                some(different),
+            )
+        return len(done)
+
+
+def _tie(metrics: Mapping[str, np.ndarray]) -> np.ndarray:
+    return np.zeros(1)
+
+
+def _agrees(record: Record, metrics: Mapping[str, np.ndarray], step: int) -> bool:
+    """Whether metrics [evaluations, ...] are the record's at that step, up to rounding."""
+    index = record.steps.index(step)
+    for name, rows in record.metrics.items():
+        if name in metrics and len(rows) == len(record.steps):
+            then, now = np.array(rows[index], float), metrics[name][index].astype(float)
+            # Counts have no rounding, and above 2**24 every float32 is whole.
+            is_count = (then % 1 == 0) & (now % 1 == 0) & (np.abs(then) < 2**24)
+            if not np.where(is_count, then == now, np.isclose(now, then, 1e-4, 1e-6)).all():
+                return False
+    return True
