@@ -38,9 +38,9 @@ class Plot(NamedTuple):
     figure: Figure
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Report:
-    """What to say of a sweep.
+    """What to say of a sweep. In a notebook it displays itself, with its tables and plots.
 
     Attributes:
         title: The page's heading.
@@ -112,6 +112,14 @@ class Report:
             parts.append("\n".join([*lines, r"\end{adjustbox}", r"\end{table}"]))
         return "\n\n".join(parts) + "\n"
 
+    def _repr_html_(self) -> str:
+        return _to_html(self, _images(self), is_page=False)
+
+    def __repr__(self) -> str:
+        missing = f", {self.results.missing:,} missing" * bool(self.results.missing)
+        runs = f"{len(self.results.records):,} runs{missing}"
+        return f"Report({self.title!r}, {runs}; data: {', '.join(self.data)})"
+
 
 def write_report(report: Report, workdir: epath.PathLike) -> None:
     """Writes the CSV files, table.md, table.tex, the plots and a self-contained report.html.
@@ -123,7 +131,7 @@ def write_report(report: Report, workdir: epath.PathLike) -> None:
         name: frame.assign(stale_runs=stale)[["stale_runs", *frame]] if stale else frame
         for name, frame in report.data.items()
     }
-    images = {plot.name: _to_png(plot.figure, report.warnings) for plot in report.plots}
+    images = _images(report)
     files: dict[str, str | bytes] = {
         **{f"{name}.csv": to_csv(frame) for name, frame in frames.items()},
         **{f"plot-{name}.png": image for name, image in images.items()},
@@ -134,6 +142,10 @@ def write_report(report: Report, workdir: epath.PathLike) -> None:
     write_outputs(epath.Path(workdir).expanduser(), files)
 
 
+def _images(report: Report) -> dict[str, bytes]:
+    return {plot.name: _to_png(plot.figure, report.warnings) for plot in report.plots}
+
+
 def _to_png(figure: Figure, warnings: list[str]) -> bytes:
     if warnings:  # A picture travels without its page.
         figure.supxlabel("\n".join(warnings), color="firebrick", fontsize="medium")
@@ -142,7 +154,7 @@ def _to_png(figure: Figure, warnings: list[str]) -> bytes:
     return image.getvalue()
 
 
-def _to_html(report: Report, images: dict[str, bytes]) -> str:
+def _to_html(report: Report, images: dict[str, bytes], is_page: bool = True) -> str:
     origins = collections.Counter(
         (record.device, *record.versions.items()) for record in report.results.records.values()
     )
@@ -154,4 +166,5 @@ def _to_html(report: Report, images: dict[str, bytes]) -> str:
         images={name: base64.b64encode(image).decode() for name, image in images.items()},
         about=_ENCODED.sub('"..."', json.dumps(report.results.about, indent=2, ensure_ascii=False)),
         origins=origins,
+        is_page=is_page,
     )
