@@ -4,12 +4,12 @@ import contextlib
 import importlib
 import inspect
 import pathlib
-import runpy
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from ood_jax.errors import InputError, choose
+from ood_jax.studies.shared.neighbours import run_beside_neighbours
 from ood_jax.sweep import program_cache
 
 Result = TypeVar("Result")
@@ -21,12 +21,17 @@ def run_file(path: pathlib.Path, use: Callable[[dict[str, Any]], Result]) -> Res
         raise InputError(f"There is no file {path}.")
     program_cache.turn_off()
     try:
-        return use(runpy.run_path(str(path)))
+        return use(run_beside_neighbours(path))
     except InputError:
         raise
     except Exception as error:  # The file is the user's program, and may fail in any way.
         frames = traceback.extract_tb(error.__traceback__)
         place = "".join([f" at line {f.lineno}" for f in frames if f.filename == str(path)][-1:])
+        home = path.resolve().parent
+        files = [(pathlib.Path(frame.filename), frame.lineno) for frame in frames]
+        beside = [(file, line) for file, line in files if file.parent == home]
+        if beside and beside[-1][0] != path.resolve():
+            place += f", in {beside[-1][0].name} at line {beside[-1][1]}"
         raise InputError(f"{path} failed{place}: {type(error).__name__}: {error}") from error
 
 
