@@ -52,7 +52,10 @@ def config_of(*arguments):
         ("linear --config.effects_per_env=maybe", "true or false"),
         ("linear --config.selection=test", "Unknown selection"),
         ("linear --config.chunk_size=-4", "chunk_size"),
-        ("linear --config.memory_gb=0.0001", "One run needs at least"),
+        (
+            "linear --config=smoke --config.draws=1 --config.memory_gb=1e-6",
+            "One run needs at least",
+        ),
         ("linear --shard=1", "0/4"),
         ("linear --shard=4/4", "no shard 4/4"),
         ("linear --cpu_devices=0", "cpu_devices"),
