@@ -44,8 +44,11 @@ def cached(function: Callable, arguments: tuple, out_shardings: Any, key: Hashab
     """
     leaves, structure = jax.tree.flatten(arguments)
 
+    def of_leaves(*given: Any) -> Any:
+        return function(*jax.tree.unflatten(structure, given))
+
     def export() -> bytes:
-        flat = jax.jit(lambda *x: function(*structure.unflatten(x)), out_shardings=out_shardings)
+        flat = jax.jit(of_leaves, out_shardings=out_shardings)
         exported = jax.export.export(flat, _override_lowering_rules=_rules())(*leaves)
         return bytes(exported.serialize())
 
