@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from compiling import unoptimised
 from PIL import Image
 
 from ood_jax import analysis, data, ops
@@ -46,6 +47,7 @@ def test_the_metrics_of_worked_examples():
 
 
 @pytest.mark.parametrize("scenario", ["class", "task"])
+@unoptimised()
 def test_the_accuracy_matrix_is_that_of_a_plain_loop(scenario):
     options = {"tasks": 3, "samples_per_task": 96, "scenario": scenario}
     config = continual.Config(data=noisy(), learners="gls", **options)

@@ -3,6 +3,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from compiling import unoptimised
 
 from ood_jax import analysis, data, nets, ops
 from ood_jax.algorithms import Population, ReferentialGame
@@ -68,14 +69,16 @@ class Counting(nn.Module):
     ("batch_size", "independent", "encoded"),
     [(8, False, 8), (2, False, 4), (4, True, 16), (20, True, 48), (64, False, 48)],
 )
+@unoptimised()
 def test_no_held_out_object_is_seen_in_training_and_each_is_encoded_once_a_step(
     batch_size, independent, encoded
 ):
     world = data.World(np.arange(60)[:, None])
-    split = data.HoldOut()(KEY, world)
+    split = jax.device_get(jax.jit(lambda: data.HoldOut()(KEY, world))())
     game = ReferentialGame(nets.SymbolSpeaker(Counting(), 3), nets.SymbolListener(Counting(), 2))
     experiment = games.GameExperiment(Population(game), 3, batch_size, independent, steps=60)
-    agents = jax.jit(run)(experiment, KEY, (world, split))[0].population.agents
+    trained = jax.jit(lambda own: experiment.advance(KEY, experiment.init(KEY, own), own, 0, 60))
+    agents = jax.device_get(trained((world, split))).population.agents
     targets, candidates = (jax.tree.leaves(side["visits"])[0][0] for side in agents[:2])
     assert np.flatnonzero(candidates).tolist() == sorted(split.train.tolist())
     assert not targets[split.evaluated["ood"]].any()
@@ -83,16 +86,17 @@ def test_no_held_out_object_is_seen_in_training_and_each_is_encoded_once_a_step(
     assert targets.sum() == 60 * min(batch_size, 48)
 
 
+@unoptimised()
 def test_every_pairs_accuracy_is_that_of_played_rounds():
     config = smoke(game="graph", nodes="7", objects="700", eval_objects="600", population="2")
     config = games.Config(**vars(config) | {"encoders": "sage", "end_symbol": True, "steps": 150})
     (trial,) = games.STUDY.trials(config)
-    state, metrics = jax.jit(run)(trial.experiment, KEY, trial.data)
+    state, metrics = jax.tree.map(np.array, jax.jit(run)(trial.experiment, KEY, trial.data))
     game, world = trial.experiment.population.game, trial.data.arrays
     # The second speaker forgets everything, so that rows cannot pass for columns.
     agents = state.population.agents
-    agents = agents._replace(speaker=jax.tree.map(lambda x: x.at[1].set(0), agents.speaker))
-    state = state._replace(population=state.population._replace(agents=agents))
+    for leaf in jax.tree.leaves(agents.speaker):
+        leaf[1] = 0
     found = jax.jit(trial.experiment.evaluate)(KEY, state, generate(trial.data, KEY))
     play = jax.jit(lambda *given: game.rollout(KEY, *given, train=False).accuracy.mean())
     for split in ("test", "ood"):
@@ -106,6 +110,7 @@ def test_every_pairs_accuracy_is_that_of_played_rounds():
     assert matrix[0].min() > 0.25 > matrix[1].max()
 
 
+@unoptimised()
 def test_reinforce_learns_a_users_objects_with_their_encoder():
     class Lookup(nn.Module):
         width: int
@@ -126,8 +131,10 @@ def test_reinforce_learns_a_users_objects_with_their_encoder():
     assert {"nmi", "nmi_null", "nmi_p_value"} <= found.keys()
 
 
+@unoptimised()
 def test_a_swept_field_is_a_key_column_and_a_diverged_run_is_reported(tmp_path):
-    config = smoke(encoders="linear", distractors="2,4", learning_rate="1e38", eval_every="0")
+    small = {"encoders": "linear", "cell": "rnn", "message_length": "1", "eval_every": "0"}
+    config = smoke(**small, distractors="2,4", learning_rate="1e38")
     report = games.STUDY.run(config, tmp_path, progress=False)
     assert [*report.data["summary"]][:5] == ["game", "encoder", "split", "distractors", "metric"]
     assert report.data["summary"]["n"].tolist() == [0] * 4

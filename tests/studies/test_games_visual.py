@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from compiling import unoptimised
 from PIL import Image
 
 from ood_jax import data, pretrained
@@ -31,6 +32,7 @@ def shades(**overrides):
     return {k: sorted(world.objects[rows, 0, 0, 0].tolist()) for k, rows in parts.items()}
 
 
+@unoptimised()
 def test_populations_learn_from_frozen_features_and_the_report_has_their_languages(tmp_path):
     config = smoke(population="1,2", steps="100", ood_classes="3,8", feature_cache=str(tmp_path))
     report = games.STUDY.run(config, tmp_path / "work", progress=False)

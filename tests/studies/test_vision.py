@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from compiling import unoptimised
 
 from ood_jax import data, nets
 from ood_jax.errors import InputError
@@ -75,6 +76,7 @@ def test_batch_statistics_are_those_of_the_last_weights():
     assert metrics["correct/all"] == ((trained > 0) == task.answers[:, 0]).all(axis=1).sum()
 
 
+@unoptimised()
 def test_the_launcher_reports_nfm_on_digits_from_a_path_with_spaces(tmp_path, monkeypatch):
     monkeypatch.setattr("ood_jax.launch.runtime.configure", lambda: None)
     digits, path, workdir = data.segment_digits(), tmp_path / "my digits.npz", tmp_path / "a run"

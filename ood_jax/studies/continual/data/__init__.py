@@ -1,4 +1,7 @@
-"""The labelled rows that a config names, split and ready for a stream."""
+"""The labelled rows that a config names, split and ready for a stream.
+
+`order` decides which classes or domains come first, from what `periods` reads in their names.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self

@@ -1,4 +1,4 @@
-"""One population in one world."""
+"""One population in one world. This file trains it, and `evaluation` has its agents converse."""
 
 import functools
 from typing import Any, NamedTuple

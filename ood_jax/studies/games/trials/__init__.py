@@ -1,4 +1,4 @@
-"""The trials of a config, and what the report needs to know of them."""
+"""The trials of a config, and what the report needs to know of them. `agents` builds a game."""
 
 import dataclasses
 import itertools
