@@ -52,13 +52,13 @@ class Cells:
     def __init__(self, name: str, column: pd.Series, kind: str, missing: Sequence[str]) -> None:
         """From a column of any dtype, with further words for a missing value."""
         self.name, self.kind, self.read_as = name, kind, ""
+        self.texts: pa.Array = None
         marks = [float(word) for word in missing if re.fullmatch(NUMBER, word)]
         if kind == "category" or (numbers := _plain_numbers(column)) is None:
             codes = self._parse_texts(column, missing)
         else:
             self.kind = {"M": "date", "m": "number"}.get(column.dtype.kind, kind)
-            codes, self.texts = np.arange(len(column), dtype=np.int32), None
-            self.point = numbers
+            codes, self.point = np.arange(len(column), dtype=np.int32), numbers
             self.comma = (
                 np.broadcast_to(np.nan, len(codes)) if column.dtype.kind == "O" else numbers
             )
@@ -77,7 +77,7 @@ class Cells:
         if not isinstance(values.dtype, pd.StringDtype):
             values = ["" if pd.isna(value) else as_text(value) for value in values]
         stripped = pd.Series(values, dtype="string[pyarrow]").fillna("").str.strip()
-        self.texts = texts = pa.chunked_array(stripped).combine_chunks()
+        self.texts = texts = pa.table({"texts": stripped})["texts"].combine_chunks()
         self.point, self.comma, self.units = parse_numbers(texts, any_prefix=self.kind == "number")
         marks = missing if self.kind == "category" else [*missing, "null"]
         self.is_missing, self.is_doubtful = np.zeros((2, len(texts)), bool)

@@ -59,7 +59,7 @@ def read_table(path: str | os.PathLike[str], sheet: str | None = None) -> pd.Dat
             typed[name] = pd.Series(found.values.astype(np.int64) if is_whole else found.values)
         else:
             # Equal values share one string, so that a cell costs 8 bytes.
-            words = np.array([word or None for word in cells.texts.to_pylist()], object)
+            words = np.array([word or None for word in cells.texts.to_pylist()], np.object_)
             typed[name] = pd.Series(words[cells.codes], dtype=object)
     result = pd.DataFrame(typed, copy=False)
     result.attrs = frame.attrs

@@ -26,7 +26,8 @@ def read_results(table: Layout) -> pd.DataFrame:
     found, config = _find_results(table), table.config
     cells = [cell for column in found for cell in column.cells]
     comma = comma_role(cells) if config.comma == "auto" else config.comma
-    results, firsts = [], {}
+    firsts: dict[tuple[str, ...], int] = {}
+    results = []
     for row, names in enumerate(zip(*(key.cells for key in table.keys.values()), strict=True)):
         is_wanted = not config.algorithms or is_among(names[0], config.algorithms)
         first = firsts.setdefault(tuple(map(folded, names)), row)
@@ -162,7 +163,7 @@ def _share(column: Column, of: Column) -> float:
     """The usual size of a column's numbers, as a share of another's."""
     if not (column.numbers.size and of.numbers.size):
         return 0.0
-    return float(np.median(abs(column.numbers)) / max(np.median(abs(of.numbers)), 1e-300))
+    return float(np.median(abs(column.numbers))) / max(float(np.median(abs(of.numbers))), 1e-300)
 
 
 def _is_err_bar(column: Column, table: Layout) -> bool:
@@ -266,8 +267,8 @@ def _as_metrics(found: list[Column], table: Layout) -> list[Column]:
     is_clear = all(
         summary(n) in ("least", "most", "median") and "worst" not in folded(n) for n in rest
     )
-    value, *more = [*filter(_is_value, found)] or [None]
-    if value and not more and not is_among(value.task, wanted):
+    values = [*filter(_is_value, found)]
+    if len(values) == 1 and not is_among((value := values[0]).task, wanted):
         is_named = folded(value.name) in _VALUES[:2] and not is_asked
         if is_clear or is_named:
             table.left_out |= dict.fromkeys(rest, f"not the {value.name}")

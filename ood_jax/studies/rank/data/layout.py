@@ -219,7 +219,7 @@ def _can_be(role: str, column: Column, config: Config) -> bool:
 
 def _filled_on(names: list[str]) -> list[str]:
     """A merged cell is blank after its first row or column."""
-    return [*itertools.accumulate(names, lambda last, name: name or last)]
+    return [*itertools.accumulate(names, lambda last, name: name or last, initial="")][1:]
 
 
 def _role(name: str) -> str | None:
