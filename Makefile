@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(abspath $(VENV))/bin
 INSTALL = "$(BIN)/python" -m pip install --disable-pip-version-check -c requirements.txt
+PYTEST = "$(BIN)/pytest" -q -n auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: install quickstart test test-weights lint docs benchmarks
+.PHONY: install quickstart test test-all test-weights lint docs benchmarks
 
 install: $(VENV)/.installed
 
@@ -11,7 +12,12 @@ quickstart: install
 	"$(BIN)/ood-jax" linear --config=quick
 
 test: $(VENV)/.installed-dev
-	"$(BIN)/pytest" -q -n auto --maxprocesses=4 --dist=loadfile
+	$(PYTEST) -m "not slow and not weights"
+
+# The last tier checks numbers under XLA's own settings. The others compile in a quicker way.
+test-all: test
+	$(PYTEST) -m "slow and not numbers and not weights"
+	$(PYTEST) -m numbers --xla-defaults
 
 # Downloads 150 MB of published weights from the Hugging Face hub.
 test-weights: $(VENV)/.installed-dev

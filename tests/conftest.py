@@ -7,11 +7,6 @@ import pytest
 # Two devices, so that every sweep in this process is sharded.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
-# Most of the tests' time is compiling, which this shortens. CI's smoke runs use the default.
-_FLAGS = "--xla_backend_optimization_level=1"
-if importlib.metadata.version("jaxlib").startswith("0.10."):
-    _FLAGS += " --xla_cpu_use_fusion_emitters=false"
-os.environ.setdefault("XLA_FLAGS", _FLAGS)
 # A download that a test starts by mistake stays on this machine.
 os.environ["OOD_JAX_MIRROR"] = "http://127.0.0.1:9"
 
@@ -19,6 +14,23 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--xla-defaults", action="store_true", help="Compile with the settings that users have."
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--xla-defaults"):
+        os.environ.pop("XLA_FLAGS", None)
+        return
+    # Most of the tests' time is compiling, which this shortens.
+    flags = "--xla_backend_optimization_level=1"
+    if importlib.metadata.version("jaxlib").startswith("0.10."):
+        flags += " --xla_cpu_use_fusion_emitters=false"
+    os.environ.setdefault("XLA_FLAGS", flags)
 
 
 @pytest.fixture(scope="session", autouse=True)
