@@ -8,12 +8,11 @@ import jax
 
 from ood_jax import sweep
 from ood_jax.analysis import Report, sweep_report, write_report
-from ood_jax.analysis.text import to_csv
 from ood_jax.errors import InputError, choose
-from ood_jax.launch import runtime
+from ood_jax.launch import predict, runtime
 from ood_jax.launch.flags import FLAGS, parse, parse_shard
 from ood_jax.launch.settings import configured, resolve
-from ood_jax.studies import STUDIES, Study, dro
+from ood_jax.studies import STUDIES, Study
 from ood_jax.studies.shared import inspection
 from ood_jax.sweep import program_cache
 from ood_jax.sweep.workdir import Workdir
@@ -30,12 +29,14 @@ def execute(arguments: list[str], imported_after: float | None = None) -> None:
         raise InputError("--launch is for `ood-jax report`.")
     if FLAGS.reuse_stale and command not in STUDIES:
         raise InputError(f"--reuse_stale is for running a study, not for `ood-jax {command}`.")
+    if command != "predict" and (given := [n for n in predict.CHOICES if FLAGS[n].present]):
+        near = {"test_env": "test_envs", "seed": "seeds", "selection": "selection"}.get(given[0])
+        hint = f" Did you mean --config.{near}?" if near else ""
+        raise InputError(f"--{given[0]} is for `ood-jax predict`.{hint}")
     if command == "report":
         _report(words[1:], overrides)
     elif command == "predict":
         _predict(words[1:], overrides)
-    elif FLAGS["method"].present:
-        raise InputError("--method is for `ood-jax predict`.")
     elif command == "inspect":
         _inspect(words[1:], overrides, fields)
     elif len(words) > 1:
@@ -91,13 +92,12 @@ def _report(words: list[str], overrides: dict[str, str]) -> None:
 
 def _predict(words: list[str], overrides: dict[str, str]) -> None:
     paths = [*([FLAGS.workdir] if FLAGS.workdir else []), *words]
-    if len(paths) != 2 or overrides.keys() - {"model", "sheet"} or _has_study_flags():
+    if len(paths) != 2 or overrides.keys() - predict.FIELDS or _has_study_flags():
         raise InputError(
-            "`ood-jax predict` takes a dro workdir and a table, with --config.sheet=NAME for a "
-            "workbook, and --config.model=FILE.py:NAME for your own model."
+            "`ood-jax predict` takes a domains or dro workdir and the new rows. Of the config's "
+            f"fields it takes only {', '.join(predict.FIELDS)}."
         )
-    model = dro.load_model(paths[0], overrides.get("model"))
-    print(to_csv(model.predict(paths[1], FLAGS.method, overrides.get("sheet"))), end="")
+    predict.predict(paths[0], paths[1], overrides)
 
 
 def _has_study_flags() -> bool:

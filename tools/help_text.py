@@ -16,7 +16,7 @@ Usage:
   ood-jax STUDY --help
   ood-jax inspect TABLE [--config.FIELD=VALUE ...]    shows how each column is read
   ood-jax report DIR [--launch=N]
-  ood-jax predict DIR TABLE [--method=dro|erm] > predictions.csv    after the dro study
+  ood-jax predict DIR NEW [--method=NAME] [--test_env=NAME] [--seed=N]    after domains or dro
 
 Lists are comma-separated. Running a command again resumes it. A field's value in the default
 config, quick, stands in brackets."""

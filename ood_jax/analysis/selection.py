@@ -17,11 +17,15 @@ Name = TypeVar("Name", bound=Hashable)
 
 
 class Chosen(NamedTuple):
-    """The run that is reported on a seed, with its trial's labels. Checkpoint -1 is its last."""
+    """The run that is reported on a seed, with its trial's labels. Checkpoint -1 is its last.
+
+    `score` is the validation score there, of which more is better.
+    """
 
     labels: dict[str, Any]
     record: Record
     checkpoint: int
+    score: float = np.nan
 
     @property
     def step(self) -> int:
@@ -146,7 +150,8 @@ def select(setting: Setting, validation: ArrayLike, *, per_seed: bool = False) -
     chosen: list[Chosen | None] = [None] * len(setting.chosen)
     for seed, draw in enumerate(select_draws(-scores.max(axis=-1), per_seed=per_seed)):
         if draw >= 0 and (run := setting.runs[draw][seed]):
-            chosen[seed] = Chosen(setting.draws[draw], run, int(checkpoints[draw, seed]))
+            best = int(checkpoints[draw, seed]), float(scores[draw, seed].max())
+            chosen[seed] = Chosen(setting.draws[draw], run, *best)
     return dataclasses.replace(setting, chosen=chosen)
 
 

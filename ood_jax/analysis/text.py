@@ -92,10 +92,11 @@ def to_latex(frame: pd.DataFrame) -> str:
     )
 
 
-def to_csv(frame: pd.DataFrame) -> str:
+def to_csv(frame: pd.DataFrame, header: bool = True) -> str:
     """CSV in which no text starts as a spreadsheet formula does."""
 
     def as_text(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
-    return frame.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\n")
+    texts = frame.map(as_text).rename(columns=as_text)
+    return texts.to_csv(index=False, header=header, lineterminator="\n")

@@ -111,8 +111,10 @@ def named_leaves(tree: Any) -> dict[str, Array]:
     return named
 
 
-def filled(like: Any, arrays: Values, prefix: str = "") -> Any:
+def filled(like: Any, arrays: Values, prefix: str = "", any_shape: bool = False) -> Any:
     """The inverse of `named_leaves`: a tree like this one, of the arrays under that prefix.
+
+    Each must have the shape of its leaf, unless `any_shape`.
 
     >>> filled({"w": np.zeros(1)}, {"model/w": np.ones(1)}, "model/")
     {'w': array([1.])}
@@ -124,7 +126,7 @@ def filled(like: Any, arrays: Values, prefix: str = "") -> Any:
             raise InputError(f"The stored arrays lack {name}, so they are of another model.")
         array = arrays[name]
         array = jax.random.wrap_key_data(array, dtype=leaf.dtype) if _is_key(leaf) else array
-        if array.shape != np.shape(leaf):
+        if array.shape != np.shape(leaf) and not any_shape:
             raise InputError(f"{name} is stored with shape {array.shape}, not {np.shape(leaf)}.")
         return array
 

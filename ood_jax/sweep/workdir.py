@@ -30,12 +30,14 @@ _REPORT_FILES = (
 )
 
 
-def require_known_format(content: dict[str, Any], path: epath.Path) -> None:
+def require_known_format(
+    content: dict[str, Any], path: epath.Path, known: int = FORMAT_VERSION
+) -> None:
     """Refuses what a later release wrote in a format that this one cannot know."""
-    if content["format_version"] > FORMAT_VERSION:
+    if content["format_version"] > known:
         raise InputError(
             f"{path} has format version {content['format_version']}, and this ood_jax reads up "
-            f"to {FORMAT_VERSION}. Upgrade ood_jax."
+            f"to {known}. Upgrade ood_jax."
         )
 
 

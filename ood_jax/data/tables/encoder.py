@@ -12,7 +12,7 @@ import pandas as pd
 from ood_jax.data.tables import columns
 from ood_jax.data.tables.cells import Cells, Reading, Table, find_column, folded, named_columns
 from ood_jax.data.tables.values import NUMBER
-from ood_jax.errors import InputError
+from ood_jax.errors import InputError, some
 
 MAX_CATEGORIES = 256
 MAX_WIDTH = 10_000
@@ -106,6 +106,12 @@ class TableEncoder:
         NaN, and has an indicator only if some were missing in the fitted table.
         """
         named = named_columns(frame, (f.name for f in self.features))
+        present = {name.casefold() for name in named}
+        if len(absent := [f.name for f in self.features if f.name.casefold() not in present]) > 1:
+            raise InputError(
+                f"The table lacks these columns of training: {some(map(repr, absent), 20)}. It has "
+                f"{some(named, 20)}."
+            )
         own = {f.name: named[find_column(f.name, named, "column")].array for f in self.features}
         texts = [feature.name for feature in self.features if feature.values]
         table = Table(pd.DataFrame(own), dataclasses.replace(self.reading, categorical=texts))

@@ -7,6 +7,7 @@ report measures their success on held-out objects, and their language. See docs/
 from ood_jax.studies.games import report, trials
 from ood_jax.studies.games.config import Config
 from ood_jax.studies.games.experiment import GameExperiment
+from ood_jax.studies.games.report.models import chosen_runs, load_model
 from ood_jax.studies.shared.study import Study
 
 STUDY = Study.from_plan(
@@ -15,7 +16,8 @@ STUDY = Study.from_plan(
     Config,
     trials.plan,
     report.report,
+    chosen=chosen_runs,
 )
 """What `ood-jax games` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 
-__all__ = ["STUDY", "Config", "GameExperiment"]
+__all__ = ["STUDY", "Config", "GameExperiment", "load_model"]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ood_jax.data import Dataset
 from ood_jax.data.tables import TableEncoder, as_text, find_column, named_columns
 from ood_jax.errors import some
 
@@ -31,6 +32,17 @@ def typed_classes(names: Sequence[str], column: pd.Series | None = None) -> list
     values |= {str(int(v)): int(v) for v in values.values() if type(v) is float and v.is_integer()}
     found = [values.get(name, name) for name in names]
     return found if all(type(value) in (bool, int, float) for value in found) else list(names)
+
+
+def classes_of(dataset: Dataset, source: Any, label: str | None) -> list[Any] | None:
+    """`typed_classes` of the data that was read from this source; None for regression."""
+    if dataset.class_names is None:
+        return None
+    column = None
+    if isinstance(source, pd.DataFrame):
+        columns = named_columns(source, (column.name for column in dataset.columns))
+        column = columns[find_column(label, columns, "label column")]
+    return typed_classes(dataset.class_names, column)
 
 
 def predicted(classes: Sequence[Any] | None, outputs: np.ndarray) -> np.ndarray:

@@ -36,7 +36,7 @@ class Plan(NamedTuple):
     def describe(self) -> Any:
         """`about` as a workdir stores it: a dict as it is, and a record as nested dicts."""
         about = self.about() if callable(self.about) else self.about
-        return about if isinstance(about, dict) else _plain(about)
+        return about if isinstance(about, dict) else as_plain(about)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -182,12 +182,12 @@ def _about(study: Study, config: Any, data: Any) -> dict[str, Any]:
     return about if data is None else about | {"data": data}
 
 
-def _plain(value: Any) -> Any:
+def as_plain(value: Any) -> Any:
     """The value, with a dict in place of each dataclass and named tuple."""
     if dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, dict):
-        return {name: _plain(item) for name, item in value.items()}
-    return type(value)(map(_plain, value)) if isinstance(value, list | tuple) else value
+        return {name: as_plain(item) for name, item in value.items()}
+    return type(value)(map(as_plain, value)) if isinstance(value, list | tuple) else value

@@ -8,6 +8,7 @@ from ood_jax.studies.shared.study import Study
 from ood_jax.studies.vision import report, trials
 from ood_jax.studies.vision.config import MODELS, Config
 from ood_jax.studies.vision.experiment import VisionExperiment
+from ood_jax.studies.vision.report.models import chosen_runs, load_model
 
 STUDY = Study.from_plan(
     "vision",
@@ -16,7 +17,8 @@ STUDY = Study.from_plan(
     trials.plan,
     report.report,
     files=("baselines.csv",),
+    chosen=chosen_runs,
 )
 """What `ood-jax vision` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 
-__all__ = ["MODELS", "STUDY", "Config", "VisionExperiment"]
+__all__ = ["MODELS", "STUDY", "Config", "VisionExperiment", "load_model"]

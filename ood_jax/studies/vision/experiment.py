@@ -14,8 +14,8 @@ from ood_jax.data import ImageTask
 from ood_jax.data.samplers import Epochs
 from ood_jax.ops.labels import Labels, is_concrete, nan_unless_labels, require_labels
 from ood_jax.studies.shared.blocks import map_blocks
-from ood_jax.sweep import Experiment
-from ood_jax.sweep.experiment import Metrics, Step
+from ood_jax.sweep import Experiment, Unrecorded
+from ood_jax.sweep.experiment import Step
 
 Variables = dict[str, Any]
 
@@ -39,6 +39,8 @@ class VisionExperiment(Experiment):
     - `correct/SUBSET`, `asked/SUBSET`: test questions, in each subset and in `all`.
     - `guessed/RULE/SUBSET`: those that each of the task's rules gets right.
     - `attention/READ[slots]`: an NFM's mean weights on the test images.
+
+    The model's `variables` are an unrecorded value.
 
     Attributes:
         model: Called as `model(images, questions, train)`. Static.
@@ -111,7 +113,7 @@ class VisionExperiment(Experiment):
         variables = {**changed, "params": optax.apply_updates(params, updates)}
         return VisionState(variables, optimiser, state.training + jnp.stack([loss, accuracy]))
 
-    def evaluate(self, key: Array, state: VisionState, data: ImageTask) -> Metrics:
+    def evaluate(self, key: Array, state: VisionState, data: ImageTask) -> dict[str, Any]:
         right, attention = self._scored(state, data, jnp.concatenate([data.validation, data.test]))
         validation, test = jnp.split(right, [len(data.validation)])
         metrics = {
@@ -128,7 +130,7 @@ class VisionExperiment(Experiment):
                 metrics[f"guessed/{rule}/{name}"] = (agrees & is_in).sum()
         for read, weights in attention.items():
             metrics[f"attention/{read}"] = weights[len(data.validation) :].mean(axis=0)
-        return metrics
+        return {**metrics, "variables": Unrecorded(state.variables)}
 
     def _forward(self, key: Array, variables: Variables, data: ImageTask, rows: Array) -> Any:
         """The logits in training mode, and the variables that this changes."""

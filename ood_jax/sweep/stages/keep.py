@@ -80,8 +80,9 @@ class Keeper:
         wanted = sorted(place for place in places if place.run_id in self._finished)
         for place in wanted:
             self._shelf.protect(place)
+        is_decided = chosen and not results.missing  # A leader may then have lost too.
         for place in self._shelf.places():
-            if place.run_id in self._finished and not self._leads(place):
+            if place.run_id in self._finished and (is_decided or not self._leads(place)):
                 self._shelf.discard(place)
 
         lost, steps = hosts.share_files(self._shelf, wanted), {}
@@ -126,7 +127,7 @@ class Keeper:
         for run_id, wanted in steps.items():
             run, record = self._finished[run_id]
             # Among equal scores, the first evaluation that competes stays the best.
-            contests = {Contest("", _tie, step - 1): 0 for step in wanted}
+            contests = {Contest("", tie, step - 1): 0 for step in wanted}
             runs.append(Run(run.trial._replace(contests=contests), run.seed))
             records[run.id], until[run.id] = record, max(wanted)
         planned = self._planned._replace(work=group(runs, {}), to_do=len(runs), until=until)
@@ -153,7 +154,8 @@ class Keeper:
         return len(done)
 
 
-def _tie(metrics: Mapping[str, np.ndarray]) -> np.ndarray:
+def tie(metrics: Mapping[str, np.ndarray]) -> np.ndarray:
+    """A score under which the first evaluation that competes wins."""
     return np.zeros(1)
 
 

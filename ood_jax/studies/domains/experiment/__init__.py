@@ -189,9 +189,13 @@ class FineTuningExperiment(Experiment):
 
 def for_prediction(learner: Learner, state: LearnerState) -> LearnerState:
     """The state without what only training needs, such as the optimiser's moments or a critic."""
+    return state.replace(opt_state=None, extra=None if predicts_as_usual(learner) else state.extra)
+
+
+def predicts_as_usual(learner: Learner) -> bool:
+    """Whether its predictions are its model's plain outputs."""
     kind = type(learner)
-    is_usual = kind.predict is Learner.predict and kind.forward is Learner.forward
-    return state.replace(opt_state=None, extra=None if is_usual else state.extra)
+    return kind.predict is Learner.predict and kind.forward is Learner.forward
 
 
 @jax.custom_batching.custom_vmap

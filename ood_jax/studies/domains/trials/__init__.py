@@ -1,5 +1,7 @@
 """From a config to its trials: each method that applies, on each set of held-out environments."""
 
+from collections.abc import Callable, Mapping, Sequence
+
 from ood_jax import algorithms as alg
 from ood_jax.data import AugmentingSampler, Dataset, Sampler, Splitter
 from ood_jax.data.floor import floor_of
@@ -18,11 +20,14 @@ from ood_jax.studies.shared.inspection import overview
 from ood_jax.studies.shared.learners import schedule_of
 from ood_jax.studies.shared.sources import source_name
 from ood_jax.studies.shared.study import Plan
-from ood_jax.sweep import Experiment, Trial
+from ood_jax.sweep import Experiment, Results, Trial
 from ood_jax.sweep.trials import require_run_count
 
+# Called before training. It gives what makes further files of the results.
+Exporter = Callable[[Config, Inputs, list[Trial]], Callable[[Results], Mapping[str, str | bytes]]]
 
-def plan(config: Config) -> Plan:
+
+def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
     """A trial for each method, set of held-out environments and draw."""
     floored, methods = load_data(config), config.methods
     dataset = floored.dataset
@@ -91,7 +96,12 @@ def plan(config: Config) -> Plan:
         overview=overview(dataset),
         variants={method.name: method.variant for method in methods if method.variant.values},
     )
-    return Plan(observed(trials, config, about), about)
+    exports = [exporter(config, inputs, trials) for exporter in exporters]
+
+    def export(results: Results) -> dict[str, str | bytes]:
+        return {name: content for one in exports for name, content in one(results).items()}
+
+    return Plan(observed(trials, config, about), about, export)
 
 
 def _loss(config: Config, dataset: Dataset) -> tuple[str, int]:

@@ -42,11 +42,12 @@ class Inputs:
         self.source = functools.cache(self._source)
         self.model = functools.cache(self._model)
         self.notes: list[str] = []
+        self.backbone: Any = None
         x = dataset.x
         if config.augments and (x.dtype != np.uint8 or x.ndim != 4 or x.shape[-1] not in (1, 3)):
             raise InputError(f"augment needs colour or grey images, not {dataset}.")
         if config.backbone is not None:
-            self._backbone, name = load_backbone(config.backbone, x)
+            self.backbone, name = load_backbone(config.backbone, x)
             how = "Fine-tuning" if config.fine_tune else "Frozen features of"
             self.notes.append(f"{how} {name}, at {config.side} pixels.")
         if config.augments:
@@ -56,7 +57,7 @@ class Inputs:
     def _rows(self) -> Rows:
         config, dataset = self._config, self.dataset
         if config.is_frozen:
-            x = features_of(self._backbone, dataset.x, -1, config.side, config.feature_cache)
+            x = features_of(self.backbone, dataset.x, -1, config.side, config.feature_cache)
         else:
             x = np.asarray(dataset.x)
         rows = Rows.of(
@@ -70,7 +71,7 @@ class Inputs:
         if marks_small:
             splitter = SmallGroupsSplitter(self.splitter(held_out), self._groups.is_small)
         if self._config.fine_tune:
-            return SharedData((self._rows, self._backbone), _SplitterBesideWeights(splitter))
+            return SharedData((self._rows, self.backbone), _SplitterBesideWeights(splitter))
         return SharedData(self._rows, splitter)
 
     def _model(self, outputs: int, **options: Any) -> Any:
@@ -82,10 +83,10 @@ class Inputs:
                     "A fine-tuned backbone has a linear head, so hidden must be unset."
                 )
             require_number("dropout", options["dropout"], at_least=0, below=1)
-            weightless = self._backbone.replace(variables=None)
+            weightless = self.backbone.replace(variables=None)
             return FineTuned(weightless, outputs, image_size=config.side, **options)
         if config.is_frozen:
-            shape = self._backbone.network.widths[-1:]
+            shape = self.backbone.network.widths[-1:]
         else:
             shape = self._rows.x.shape[1:] if self._rows.codes is None else self._rows.codes.shape
         has_integers = not config.is_frozen and self._rows.keeps_integers

@@ -14,7 +14,7 @@ from ood_jax.algorithms import Population, PopulationState
 from ood_jax.data import World, WorldSplit
 from ood_jax.data.samplers import Epochs
 from ood_jax.studies.games.experiment.evaluation import Conversation
-from ood_jax.sweep import Experiment
+from ood_jax.sweep import Experiment, Unrecorded
 from ood_jax.sweep.experiment import Metrics, Step
 
 Data = tuple[World, WorldSplit]
@@ -41,6 +41,8 @@ class GameExperiment(Experiment):
       that they are about, and the accuracy with `shuffled` messages.
     - `substitution/...`, as in Figures 5.7 and 5.11, and `train_loss` and `train_accuracy`, which
       have the channel's noise.
+
+    The variables of all `agents` are an unrecorded value.
 
     Images, as uint8 [N, H, W, C], are scaled to [0, 1]. A position past them is a Gaussian blob.
 
@@ -87,11 +89,12 @@ class GameExperiment(Experiment):
         state, _ = lax.fori_loop(start, stop, one, (fresh, train))
         return state._replace(training=state.training / (stop - start))
 
-    def evaluate(self, key: Array, state: GameState, data: Data) -> Metrics:
+    def evaluate(self, key: Array, state: GameState, data: Data) -> dict[str, Any]:
         followed = [name for name in FOLLOWED if name in data[1].evaluated]
         accuracies = self._converse(key, state, data, followed).accuracies(followed)
         metrics = {f"{name}/accuracy": matrix for name, matrix in accuracies.items()}
-        return metrics | {"train_loss": state.training[0], "train_accuracy": state.training[1]}
+        metrics |= {"train_loss": state.training[0], "train_accuracy": state.training[1]}
+        return {**metrics, "agents": Unrecorded(state.population.agents)}
 
     def conclude(self, key: Array, state: GameState, data: Data) -> Metrics:
         (world, split), (key, shuffle_key) = data, jax.random.split(key)

@@ -16,6 +16,7 @@ from ood_jax.studies.games.data.meanings import Meanings
 from ood_jax.studies.games.data.visual import Visual
 from ood_jax.studies.games.experiment import GameExperiment
 from ood_jax.studies.games.trials.agents import build_game
+from ood_jax.studies.shared.kept import final_models
 from ood_jax.studies.shared.loading import name_of, users_code
 from ood_jax.studies.shared.study import Plan
 from ood_jax.sweep import Results, Trial
@@ -74,7 +75,7 @@ def plan(config: Config) -> Plan:
         if labels["encoder"] not in parameters:
             parameters[labels["encoder"]] = _parameters(made[-1])
     swept = [name for name in SWEPT if len({*map(_label, getattr(config, name))}) > 1]
-    return Plan(made, About(**vars(summary), parameters=parameters, swept=swept))
+    return Plan(final_models(made), About(**vars(summary), parameters=parameters, swept=swept))
 
 
 def _settings(config: Config, encoder: Any) -> list[dict[str, Any]]:

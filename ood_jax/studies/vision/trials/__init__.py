@@ -12,6 +12,7 @@ from ood_jax.algorithms import LogUniform
 from ood_jax.algorithms.core.search import generator_of
 from ood_jax.data.readers.images.pixels import to_base64
 from ood_jax.errors import InputError
+from ood_jax.studies.shared.kept import final_models
 from ood_jax.studies.shared.loading import name_of
 from ood_jax.studies.shared.study import Plan
 from ood_jax.studies.vision.config import Config
@@ -43,6 +44,7 @@ class About(NamedTuple):
     classes: int
     notes: Sequence[str]
     samples: dict[str, list[Sample]]  # By the title of their row.
+    inputs: Sequence[Any] = ()  # The shapes of one image's batch, and of its questions or None.
 
     @classmethod
     def of(cls, results: Results) -> Self:
@@ -83,9 +85,10 @@ def plan(config: Config) -> Plan:
         parameters = {name: models.count_parameters(model, batch) for name, model in built.items()}
         batch_sizes = {name: config.setting("batch_size", name) for name in names}
         samples = _samples(task, config.variants[-1])
-        return About(images, parameters, batch_sizes, task.outputs, task.notes, samples)
+        sizes = [None if part is None else part.shape for part in batch]
+        return About(images, parameters, batch_sizes, task.outputs, task.notes, samples, sizes)
 
-    return Plan(trials, about)
+    return Plan(final_models(trials), about)
 
 
 def _experiment(

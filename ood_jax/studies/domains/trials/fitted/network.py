@@ -1,0 +1,206 @@
+"""A trained network as JSON, and the way back from that and its arrays to a function."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ood_jax import algorithms as alg
+from ood_jax import nets
+from ood_jax.algorithms.core.stateful import as_stateful
+from ood_jax.data import Batch, Dataset, Rows
+from ood_jax.data.rows import Scaling
+from ood_jax.errors import InputError
+from ood_jax.pretrained import Backbone, FineTuned
+from ood_jax.pytree import fields_of
+from ood_jax.studies.domains.experiment import (
+    DomainExperiment,
+    FineTuningExperiment,
+    predicts_as_usual,
+)
+from ood_jax.studies.domains.trials.fitted.new_rows import Layout
+from ood_jax.studies.shared.learners import learner_class
+from ood_jax.studies.shared.loading import users_code
+from ood_jax.studies.shared.models import build_model, reads_quantities
+from ood_jax.sweep.observers import Values, filled
+
+# A description can name these alone, so that opening one runs no other code.
+_MODELS = {kind.__name__: kind for kind in (nets.MLP, nets.CNN, alg.LinearModel, FineTuned)}
+_LEARNERS = {kind.__name__: kind for kind in (alg.ERM, alg.DFR)}
+_CHECKED_ROWS = 4
+
+
+class Setting(NamedTuple):
+    """What a model needs beside its own description and arrays.
+
+    Attributes:
+        layout: The data's.
+        classes: How many there are; 0 for regression.
+        environments: How many trained.
+        backbone: Any that it reads through or fine-tunes.
+        is_frozen: Whether its rows are that backbone's features.
+        model: The user's own, as a config takes it.
+        algorithm: The same.
+    """
+
+    layout: Layout
+    classes: int
+    environments: int
+    backbone: Backbone | None = None
+    is_frozen: bool = False
+    model: Any = None
+    algorithm: Any = None
+
+
+def run_of(experiment: Any) -> DomainExperiment:
+    """The experiment itself, or the one inside a fine-tuning."""
+    return experiment.inner if isinstance(experiment, FineTuningExperiment) else experiment
+
+
+def describe(experiment: Any) -> dict[str, Any]:
+    """The loss, the model and the learner. `own` marks a part whose code is the user's.
+
+    A learner that predicts with the model's plain outputs is ERM, however it trained.
+    """
+    run = run_of(experiment)
+    if predicts_as_usual(learner := run.learner):
+        learner = alg.ERM(learner.model, learner.loss)
+    return {
+        "loss": learner.loss,
+        "pooled": run.sampler.kind == "pooled",
+        "model": _part(learner.model, _MODELS),
+        "algorithm": _part(learner, _LEARNERS),
+    }
+
+
+def _part(value: Any, known: Mapping[str, type]) -> dict[str, Any]:
+    name, is_own = type(value).__name__, type(value) not in known.values()
+    # An own model is made by the user's code, and an own learner is given its hyperparameters.
+    names = [] if is_own and known is _MODELS else [field.name for field in fields_of(value)]
+    fields = {n: getattr(value, n) for n in names if n not in ("parent", "name", "model", "loss")}
+    return {
+        "class": name,
+        "own": is_own,
+        "fields": {n: v for n, v in fields.items() if _is_plain(v)},
+    }
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | str | None)
+
+
+def _fields(part: Mapping[str, Any]) -> dict[str, Any]:
+    def hashable(value: Any) -> Any:
+        return tuple(map(hashable, value)) if isinstance(value, list) else value
+
+    return {name: hashable(value) for name, value in part["fields"].items()}
+
+
+def own_parts(spec: Mapping[str, Any]) -> list[str]:
+    """Which of "model" and "algorithm" are the user's code."""
+    return [part for part in ("model", "algorithm") if spec.get(part, {}).get("own")]
+
+
+class Network:
+    """From rows as `Dataset.x` has them, to logits or to targets in their own units, [N, C]."""
+
+    def __init__(self, spec: Mapping[str, Any], arrays: Values, setting: Setting) -> None:
+        backbone = None if setting.is_frozen else setting.backbone
+        self._rows, self._scaling = _rows_like(setting), _scaling(arrays)
+        self._inputs = jax.eval_shape(self._scaling.inputs, self._rows, np.zeros(3, np.int32))
+        outputs = setting.classes if spec["loss"] == "softmax" else 1
+        if spec["model"]["own"]:
+            model = build_model(setting.model, self._inputs, outputs)
+        else:
+            weights = {"backbone": backbone} if backbone else {}
+            model = _MODELS[spec["model"]["class"]](**_fields(spec["model"]), **weights)
+        if reads_quantities(model):
+            self._rows = self._rows.as_quantities()
+            self._inputs = self._inputs.update(dtype=np.float32)
+        learner = _learner(spec, model, setting.algorithm)
+        with users_code(f"{type(learner).__name__} does not take the stored model"):
+            envs = 1 if spec["pooled"] else setting.environments
+            self._like = _state_like(learner, self._inputs, envs, setting.classes)
+
+        def forward(weights: Any, inputs: Array) -> Array:
+            state, backbone = weights
+            # As in training, a backbone's weights enter as arguments and not as constants.
+            own = learner.replace(model=model.clone(backbone=backbone)) if backbone else learner
+            return own.predict(state, inputs).reshape(len(inputs), -1)
+
+        def apply(weights: Any, scaling: Scaling, rows: Rows) -> Array:
+            outputs = forward(weights, scaling.inputs(rows, jnp.arange(len(rows.x))))
+            return outputs if scaling.y is None else scaling.y[0] + scaling.y[1] * outputs
+
+        self._weights = jax.device_put((self._state(arrays), backbone))
+        self._forward, self._apply = jax.jit(forward), jax.jit(apply)
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        if self._rows.keeps_integers and not np.array_equal(x, np.rint(x)):
+            raise InputError("Your model was trained on integers, and these inputs are not whole.")
+        rows = self._rows.replace(x=x.astype(self._rows.x.dtype, copy=False))
+        return np.asarray(self._apply(self._weights, self._scaling, rows))
+
+    def check(self, arrays: Values) -> np.ndarray:
+        """The outputs with these arrays for a few fixed inputs, which show a change of code."""
+        shape = _CHECKED_ROWS, *self._inputs.shape[1:]
+        waves = np.sin(np.arange(math.prod(shape))).reshape(shape)
+        is_whole = np.issubdtype(self._inputs.dtype, np.integer)
+        inputs = (waves > 0 if is_whole else 2 * waves).astype(self._inputs.dtype)
+        with jax.default_matmul_precision("highest"):  # So that all devices agree.
+            return np.asarray(self._forward((self._state(arrays), self._weights[1]), inputs), float)
+
+    def _state(self, arrays: Values) -> Any:
+        # The shapes of a learner's own state may follow those of the training batches.
+        filled(self._like.replace(extra=None), arrays, "state/")
+        state = filled(self._like, arrays, "state/", any_shape=True)
+        if len(jax.tree.leaves(state)) < sum(name.startswith("state/") for name in arrays):
+            raise InputError("The stored model has more arrays than this one.")
+        return state
+
+
+def _learner(spec: Mapping[str, Any], model: Any, given: Any) -> alg.Learner:
+    part = spec["algorithm"]
+    if part["own"] and isinstance(given, alg.Learner):
+        return given.replace(model=model)
+    kind = learner_class(given) if part["own"] else _LEARNERS[part["class"]]
+    with users_code(f"{kind.__name__} does not take the stored hyperparameters"):
+        return kind(model, spec["loss"], **_fields(part))
+
+
+def _state_like(learner: alg.Learner, inputs: Any, envs: int, classes: int) -> Any:
+    """The shapes of what training kept."""
+
+    def start(x: Array) -> alg.LearnerState:
+        key = jax.random.key(0)
+        if type(learner) is alg.ERM:
+            params, model_state = as_stateful(learner.model).init(key, x)
+            return alg.LearnerState(params, jnp.zeros((), int), model_state=model_state)
+        y = jnp.zeros((envs, len(x)), int if classes else float)
+        batch = Batch(jnp.broadcast_to(x, (envs, *x.shape)), y, jnp.ones(y.shape, bool))
+        return learner.finish(learner.init(key, batch), batch).replace(opt_state=None)
+
+    return jax.eval_shape(start, inputs)
+
+
+def _rows_like(setting: Setting) -> Rows:
+    """One row of what the runs read."""
+    layout, zero = setting.layout, np.zeros(1, np.int32)
+    x = np.zeros((1, *layout.shape), layout.dtype)
+    if setting.backbone and setting.is_frozen:
+        x = np.zeros((1, setting.backbone.network.widths[-1]), np.float32)
+    return Rows.of(Dataset(x, zero, zero, (), None, categories=layout.categories), zero, 1)
+
+
+def _scaling(arrays: Values) -> Scaling:
+    x, y = (
+        (arrays[f"{name}/0"], arrays[f"{name}/1"]) if f"{name}/0" in arrays else None
+        for name in ("scaling/x", "scaling/y")
+    )
+    return jax.device_put(Scaling(x, y, arrays.get("scaling/seen")))  # type: ignore[arg-type]
