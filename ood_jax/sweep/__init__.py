@@ -7,7 +7,7 @@ name of JAX.
 """
 
 from ood_jax.sweep.driver import Interrupted, dry_run, sweep
-from ood_jax.sweep.experiment import Experiment, SharedData, generate, repeat, run
+from ood_jax.sweep.experiment import Experiment, HostExperiment, SharedData, generate, repeat, run
 from ood_jax.sweep.kept import Kept
 from ood_jax.sweep.observers import Contest, Evaluation, Observer, Unrecorded, filled, named_leaves
 from ood_jax.sweep.records import FORMAT_VERSION, Record, Results
@@ -19,6 +19,7 @@ __all__ = [
     "Contest",
     "Evaluation",
     "Experiment",
+    "HostExperiment",
     "Interrupted",
     "Kept",
     "Observer",

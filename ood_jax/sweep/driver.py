@@ -163,6 +163,9 @@ def dry_run(
         f"Compilations: {len({executable for job in jobs for executable in job.executables})}",
         f"Memory: {format_bytes(memory)} at most, of a budget of {format_bytes(limits.budget)}",
     ]
+    rows = planned.work.get(None, {}).values()
+    if on_host := sum(len(runs) for row in rows for runs in row.values()):
+        lines.append(f"  On the host, one at a time: {on_host:,} runs, which need no compilation")
     for job in jobs:
         layout = job.layout
         lines.append(

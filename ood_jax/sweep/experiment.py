@@ -65,6 +65,36 @@ class Experiment(Node, abc.ABC):
         return [*range(every, self.steps, every), int(self.steps)]
 
 
+class HostExperiment(Experiment):
+    """An experiment that is never traced, so that it can call any library.
+
+    A sweep runs it on the host, one run at a time, with its data as NumPy arrays. `init` does all
+    the work, and the state may be any object. It is evaluated once, and has no checkpoints.
+    """
+
+    @abc.abstractmethod
+    def code(self) -> Any:
+        """JSON that changes with what a run does, such as a `source_digest`, for the run's id.
+
+        The id covers the fields too, but knows an object of another library by its name alone.
+        """
+
+    @abc.abstractmethod
+    def metric_shapes(self, data: Data) -> dict[str, tuple[int, ...]]:
+        """The shape of each recorded metric, from the shapes of a run's data."""
+
+    def libraries(self) -> dict[str, str]:
+        """The versions of the further libraries that it calls, for its id and its records."""
+        return {}
+
+    def advance(self, key: Array, state: State, data: Data, start: Step, stop: Step) -> State:
+        return state
+
+    @property
+    def evaluation_steps(self) -> list[int]:
+        return [int(self.steps)]
+
+
 class SharedData(struct.PyTreeNode):
     """Large arrays that every seed shares, with a generator of what differs, such as a split.
 

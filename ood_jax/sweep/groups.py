@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import jax
 
-from ood_jax.digests import primitives
+from ood_jax.digests import primitives, program_digest
 from ood_jax.sweep.experiment import (
     Data,
     Experiment,
+    HostExperiment,
     SharedData,
     State,
     generate,
@@ -46,6 +47,11 @@ class Family:
         """The shapes of one run's data."""
         return self.generation.out_info if self.is_generated else self.shapes
 
+    @functools.cached_property
+    def generation_digest(self) -> str:
+        """A hash of the code that makes a run's data, for an experiment that has no trace."""
+        return program_digest(self.generation) if self.is_generated else ""
+
     def divide(self, data: Data) -> tuple[Any, Any]:
         """A source or a run's data, as the part that a chunk's rows share and each row's own."""
         if isinstance(self.example, SharedData):
@@ -78,6 +84,16 @@ class Program:
     family: Family
     code: Code
     is_observed: bool = False  # Whether it gives its unrecorded values.
+
+    @property
+    def on_host(self) -> bool:
+        """Whether it is never traced or compiled."""
+        return isinstance(self.example, HostExperiment)
+
+    @functools.cached_property
+    def libraries(self) -> dict[str, str]:
+        """The versions of what it calls on the host."""
+        return self.example.libraries() if isinstance(self.example, HostExperiment) else {}
 
     @functools.cached_property
     def state_shapes(self) -> State:

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jax import Array
 from numpy.typing import ArrayLike
 
 from ood_jax.errors import InputError
@@ -97,7 +96,7 @@ class Lazy(Mapping[str, np.ndarray]):
         return len(self._names)
 
 
-def named_leaves(tree: Any) -> dict[str, Array]:
+def named_leaves(tree: Any) -> dict[str, Any]:
     """A pytree's leaves by their paths. A key becomes its data.
 
     >>> list(named_leaves({"layers": [{"w": 1.0}, {"w": 2.0}], "absent": None}))
@@ -107,7 +106,9 @@ def named_leaves(tree: Any) -> dict[str, Array]:
     for path, leaf in jax.tree.leaves_with_path(tree):
         if (name := _name(path)) in named:
             raise InputError(f"Two unrecorded values have the path {name!r}. Rename one.")
-        named[name] = jax.random.key_data(leaf) if _is_key(leaf) else jnp.asarray(leaf)
+        leaf = jax.random.key_data(leaf) if _is_key(leaf) else leaf
+        # JAX would round the 64 bits of a `HostExperiment` to 32.
+        named[name] = leaf if type(leaf) is np.ndarray else jnp.asarray(leaf)
     return named
 
 

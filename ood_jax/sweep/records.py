@@ -71,7 +71,7 @@ class Effort:
         runs: How many it trained.
         compile_seconds: Tracing and compiling.
         train_seconds: From the first chunk until the last record was written.
-        device_seconds: The part of that spent in compiled programs.
+        device_seconds: The part of that spent in compiled programs and in `HostExperiment`s.
         cpu_seconds: The processor time of all threads during `train_seconds`.
         retrained: How many finished runs it trained again, as their chosen models had no file.
     """

@@ -69,7 +69,7 @@ def not_reused(sweep: Identified, folder: Workdir) -> str:
                 counts["with other code or settings for their metrics"] += len(other.versions)
             else:
                 counts.update(
-                    _other_code(other.config, v) + remark for v in other.versions.values()
+                    _other_code(other.config, v, trial) + remark for v in other.versions.values()
                 )
         elif _without("data", other.config) in but_for["data"]:
             counts["on other data"] += len(other.versions)
@@ -93,12 +93,12 @@ def _has_metrics(other: OtherTrial, trial: IdentifiedTrial) -> bool:
     return has_own and {*trial.observer.required} <= {*other.metrics}
 
 
-def _other_code(config: Mapping[str, Any], then: Mapping[str, str]) -> str:
+def _other_code(config: Mapping[str, Any], then: Mapping[str, str], trial: IdentifiedTrial) -> str:
     if "code" not in config:
         return f"by ood_jax {then['ood_jax']}, which kept no hash of its program"
     changes = [
         f"{name} {then[name]} then, {version} now"
-        for name, version in versions().items()
+        for name, version in (versions() | trial.program.libraries).items()
         if then.get(name, version) != version
     ]
     edited = "a function that the run calls, or a value that it reads, has changed"

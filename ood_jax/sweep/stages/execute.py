@@ -24,6 +24,7 @@ from ood_jax.sweep.records import versions
 from ood_jax.sweep.signature import stack
 from ood_jax.sweep.stages.compile import EVERYWHERE, Compiled, Job
 from ood_jax.sweep.stages.observe import Callback, Watch
+from ood_jax.sweep.stages.on_host import host_jobs
 from ood_jax.sweep.stages.plan import Row
 
 
@@ -145,8 +146,22 @@ class Execution:
     device_seconds: float = 0.0
 
     def __iter__(self) -> Iterator[Trained]:
+        # First, since no trace has yet shown that these can run at all.
+        yield from self._run_on_host()
         for job in self.compiled.jobs:
             yield from self._run_job(job)
+
+    def _run_on_host(self) -> Iterator[Trained]:
+        for make in host_jobs(self.compiled.planned):
+            if self.stop.signal_number:
+                return
+            run, metrics, unrecorded, has_diverged = self._timed(make)
+            step, watch = run.trial.program.example.steps, Watch([run], self.on_evaluation)
+            watch.note(step, {name: array[None] for name, array in metrics.items()}, [unrecorded])
+            self.on_progress(1)
+            history = {name: array[None, None] for name, array in metrics.items()}
+            snapshot = Snapshot([], history, np.array([has_diverged]))
+            yield Trained([run], step, snapshot, [versions()["ood_jax"]], "cpu", watch.observed)
 
     def _run_job(self, job: Job) -> Iterator[Trained]:
         own_structure = jax.tree.structure(job.family.divide(job.family.data_shapes)[1])

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ood_jax.digests import primitives
 from ood_jax.errors import InputError, require_count
 from ood_jax.progress import progress_bar
 from ood_jax.sweep.experiment import (
     Data,
     Experiment,
+    HostExperiment,
     RunData,
     State,
     initial_state,
@@ -20,7 +22,7 @@ from ood_jax.sweep.experiment import (
     shapes_of,
 )
 from ood_jax.sweep.groups import Family, IdentifiedTrial, Program, Source
-from ood_jax.sweep.identity import Describer, digest, jax_settings, trace
+from ood_jax.sweep.identity import Code, Describer, digest, jax_settings, trace
 from ood_jax.sweep.records import PlannedTrial
 from ood_jax.sweep.signature import flatten
 from ood_jax.sweep.trials import Experiments, Trial, as_seeds, as_trials
@@ -88,7 +90,7 @@ class _Identifier:
         if (key := (source.family, structure, bool(observer))) not in self._programs:
             self._programs[key] = self._program(experiment, source, bool(observer))
         program = self._programs[key]
-        if (program, source) not in self._checked:
+        if not program.on_host and (program, source) not in self._checked:
             self._check(experiment, source)
             self._checked.add((program, source))
         # No name enters the id: one name can hide different code, and a new name changes nothing.
@@ -139,7 +141,10 @@ class _Identifier:
     def _program(self, experiment: Experiment, source: Source, is_observed: bool) -> Program:
         _require_usable_length(experiment)
         with _SWEEP(self.trace_key):
-            code = trace(experiment, source.data, is_observed)
+            if isinstance(experiment, HostExperiment):
+                code = _host_code(experiment, source.family)
+            else:
+                code = trace(experiment, source.data, is_observed)
         if code.calls_host:
             # Programs that differ only inside their callbacks are still different programs.
             code = code._replace(digest=f"{code.digest}.{len(self.distinct)}")
@@ -160,6 +165,18 @@ class _Identifier:
 
         with _SWEEP(self.trace_key):
             jax.eval_shape(start, shapes_of(experiment), key_shape(), source.family.shapes)
+
+
+def _host_code(experiment: HostExperiment, family: Family) -> Code:
+    """What stands in for a trace: the static fields, and what the experiment says of its code."""
+    static = jax.tree.map(np.shape, experiment)
+    parts = Describer()([static, experiment.code(), experiment.libraries()])
+    shapes = experiment.metric_shapes(family.data_shapes)
+    return Code(
+        digest([parts, family.generation_digest]),
+        primitives(family.generation) if family.is_generated else {},
+        {name: [1, *shape] for name, shape in shapes.items()},
+    )
 
 
 def _require_usable_length(experiment: Experiment) -> None:

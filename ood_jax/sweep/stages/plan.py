@@ -25,7 +25,7 @@ class Planned(NamedTuple):
     identified: Identified
     folder: Workdir
     checkpoints: Checkpoints
-    work: dict[Family, Work]
+    work: dict[Family | None, Work]
     finished: int
     to_do: int
     until: Mapping[str, int] = {}
@@ -76,11 +76,12 @@ def share(identified: Identified, index: int, count: int) -> Iterator[Run]:
             yield Run(trials[trial_index], identified.seeds[seed])
 
 
-def group(runs: list[Run], saved_steps: Mapping[str, int]) -> dict[Family, Work]:
-    """The runs by family, and within it a row for each source and seed."""
-    work: dict[Family, Work] = {}
+def group(runs: list[Run], saved_steps: Mapping[str, int]) -> dict[Family | None, Work]:
+    """The runs by family, or None for those on the host, in a row for each source and seed."""
+    work: dict[Family | None, Work] = {}
     for run in runs:
         source = run.trial.source
-        row = work.setdefault(source.family, {}).setdefault((source, run.seed), {})
+        family = None if run.trial.program.on_host else source.family
+        row = work.setdefault(family, {}).setdefault((source, run.seed), {})
         row.setdefault((run.trial.program, saved_steps.get(run.id, 0)), []).append(run)
     return work

@@ -65,7 +65,8 @@ def gather(planned: Planned, manifest: Manifest) -> Results:
 
 def _to_records(trained: Trained) -> list[Record]:
     steps = trained.runs[0].trial.program.example.evaluation_steps
-    made_by = versions() | {"ood_jax": " ".join(trained.builds)}
+    libraries = trained.runs[0].trial.program.libraries
+    made_by = versions() | libraries | {"ood_jax": " ".join(trained.builds)}
     metrics = {name: _to_lists(values) for name, values in trained.snapshot.metrics.items()}
     records = [
         Record(

@@ -88,7 +88,9 @@ def size(planned: Planned, limits: Limits) -> Sized:
     """Lays out the largest chunks that are useful, or those of `limits.chunk_size`."""
     with planned.identified.tracing():
         layouts = {
-            family: _first_layout(family, work, limits) for family, work in planned.work.items()
+            family: _first_layout(family, work, limits)
+            for family, work in planned.work.items()
+            if family
         }
     return Sized(planned, limits, layouts)
 
