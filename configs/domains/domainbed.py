@@ -5,7 +5,7 @@ from ml_collections import ConfigDict
 
 def get_config() -> ConfigDict:
     config = ConfigDict()
-    config.algorithms = ("all",)
+    config.algorithms = ("networks",)
     config.allow_warm_up = True
     config.seeds = 3
     config.draws = 20

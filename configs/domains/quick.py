@@ -1,11 +1,11 @@
-"""Six common methods, with fewer draws and steps."""
+"""Six common methods and, for a table, the baselines, with fewer draws and steps."""
 
 from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
     config = ConfigDict()
-    config.algorithms = ("erm", "irm_v1", "vrex", "group_dro", "coral", "mixup")
+    config.algorithms = ("erm", "irm_v1", "vrex", "group_dro", "coral", "mixup", "baselines")
     config.seeds = 3
     config.draws = 3
     config.steps = 1000

@@ -13,7 +13,7 @@ from ood_jax.sweep import repeat
 
 KEY = jax.random.key(0)
 STEPS = 1500
-METHODS = {method.name: method for method in domains.Config().methods}
+METHODS = {method.name: method for method in domains.Config(algorithms="networks").methods}
 NEED_TWO = {"sand_mask", "eqrm", "mldg"}
 
 

@@ -18,7 +18,7 @@ EVERYTHING = {
         "algorithms": ",".join(linear.ALGORITHMS),
         "eval_every": "100",
     },
-    "domains": {"algorithms": "all", "test_envs": "a", "hidden": "8", "dropout": "0.1"},
+    "domains": {"algorithms": "networks", "test_envs": "a", "hidden": "8", "dropout": "0.1"},
     "vision": {"models": "relation_network_nfm", "settling_batches": "2"},
     "continual": {
         "learners": "gls,gls_block,threshold,random_features,replay",

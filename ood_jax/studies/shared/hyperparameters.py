@@ -65,17 +65,29 @@ def field_types(kind: type) -> dict[str, Any]:
 
 
 def assigned(
-    given: Any, types: Mapping[str, Mapping[str, Any]], built_in: Collection[str]
+    given: Any,
+    types: Mapping[str, Mapping[str, Any]],
+    built_in: Collection[str],
+    apart: Collection[str] = (),
 ) -> dict[str, dict[str, Any]]:
-    """By algorithm, what `hyperparameters` gives its fields. `types` is by algorithm too."""
+    """By algorithm, what `hyperparameters` gives its fields. `types` is by algorithm too.
+
+    The algorithms in `apart` take only the values that are given under their own names.
+    """
     general, own = _parse(given, list(dict.fromkeys([*types, *built_in])))
     # A config file's dict may serve more algorithms than one command runs.
     if isinstance(given, str) and (idle := sorted(own.keys() - types.keys())):
         raise InputError(f"hyperparameters names {idle[0]}, which is not among the algorithms.")
-    known = sorted({name for fields in types.values() for name in fields})
+    shared = {name: {} if name in apart else fields for name, fields in types.items()}
+    known = sorted({name for fields in shared.values() for name in fields})
+    for name in apart:
+        if unnamed := [field for field in general if field in types[name] and field not in known]:
+            raise unknown(unnamed[0], [*known, f"{name}.{unnamed[0]}"], "hyperparameter")
+        if own.get(name) and not types[name]:
+            raise InputError(f"{name} has no hyperparameters.")
     general = {choose(name, known, "hyperparameter"): value for name, value in general.items()}
     return {
-        name: {field: value for field, value in general.items() if field in fields}
+        name: {field: value for field, value in general.items() if field in shared[name]}
         | {choose(f, fields, f"hyperparameter of {name}"): v for f, v in own.get(name, {}).items()}
         for name, fields in types.items()
     }

@@ -10,11 +10,13 @@ from ood_jax.pytree import fields_of
 from ood_jax.studies.shared.loading import named_object
 
 
-def learner_class(given: Any) -> type[Learner]:
+def learner_class(given: Any, or_else: str = "") -> type[Learner]:
     """A user's algorithm, from its class, FILE.py:CLASS or MODULE:CLASS."""
     kind = named_object(given) if isinstance(given, str) else given
     if not (isinstance(kind, type) and issubclass(kind, Learner)):
-        raise InputError(f"An algorithm must be a name or a Learner class, not {kind!r:.80}.")
+        raise InputError(
+            f"An algorithm must be a name or a Learner class{or_else}, not {kind!r:.80}."
+        )
     if missing := sorted(kind.__abstractmethods__):
         raise InputError(f"{kind.__name__} must define {' and '.join(missing)}.")
     fields = [field.name for field in fields_of(kind)]

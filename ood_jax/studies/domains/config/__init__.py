@@ -11,7 +11,14 @@ from ood_jax.data.dataset import TASKS
 from ood_jax.data.floor import MIN_ROWS
 from ood_jax.data.samplers import SAMPLERS
 from ood_jax.errors import InputError, choose, require_count, require_number
-from ood_jax.studies.domains.config.methods import ALGORITHMS, Method, Setup, resolve_methods
+from ood_jax.studies.domains.config.baselines import BASELINES, Baseline, is_estimator
+from ood_jax.studies.domains.config.methods import (
+    ALGORITHMS,
+    GROUPS,
+    Method,
+    Setup,
+    resolve_methods,
+)
 from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP
 from ood_jax.studies.shared.config import StudyConfig, distinct_names, listed, option, settle
 from ood_jax.studies.shared.hyperparameters import HYPERPARAMETERS_HELP
@@ -53,8 +60,9 @@ class Config(TableFields, StudyConfig):
 
     In Python, `data` may also be a `Dataset`, a DataFrame or a tuple of arrays `(x, y, env)`.
     `model` may be a model, or a function from the number of outputs to one. An algorithm may be a
-    `Learner` subclass. `hyperparameters` may be a dict, with a dict inside for one algorithm, and a
-    distribution or a list for a value. `backbone` may be a `pretrained.Backbone`.
+    `Learner` subclass, a scikit-learn estimator, or a pair of a name and an estimator.
+    `hyperparameters` may be a dict, with a dict inside for one algorithm, and a distribution or a
+    list for a value. `backbone` may be a `pretrained.Backbone`.
     """
 
     seeds: int = option(3, "How many seeds, counting from 0. Each has its own split.")
@@ -105,7 +113,9 @@ class Config(TableFields, StudyConfig):
     feature_cache: str | None = option(None, CACHE_HELP)
 
     algorithms: tuple[Any, ...] = option(
-        ("all",), f"all, or any of {', '.join(ALGORITHMS)}, or FILE.py:CLASS."
+        ("all",),
+        f"Any of {', '.join([*GROUPS, *ALGORITHMS, *BASELINES])}; or FILE.py:NAME or MODULE:NAME "
+        "of a Learner or a scikit-learn estimator.",
     )
     hyperparameters: Any = option(None, HYPERPARAMETERS_HELP)
     sampler: str | None = option(None, f"One of {', '.join(SAMPLERS)}; by default, each method's.")
@@ -121,7 +131,9 @@ class Config(TableFields, StudyConfig):
                 settled[name] = choose(value, choices, name)
         rules = (choose(rule, RULES, "selection") for rule in listed("selection", self.selection))
         settled["selection"] = tuple(dict.fromkeys(rules))
-        settled["algorithms"] = tuple(listed("algorithms", self.algorithms))
+        # An ensemble can be iterated over, and is still one algorithm.
+        algorithms = [self.algorithms] if is_estimator(self.algorithms) else self.algorithms
+        settled["algorithms"] = tuple(listed("algorithms", algorithms))
         settled["hidden"] = tuple(listed("hidden", self.hidden, minimum=0))
         settled["data"] = as_source(self.data, settled["task"], white_level=self.white_level)
         if isinstance(self.backbone, str | os.PathLike):
@@ -162,7 +174,7 @@ class Config(TableFields, StudyConfig):
         return usual if self.image_size is None else self.image_size
 
     @property
-    def methods(self) -> list[Method]:
+    def methods(self) -> list[Method | Baseline]:
         """The algorithms, each with its settings."""
         setup = Setup(*(getattr(self, name) for name in Setup._fields))
         return resolve_methods(self.algorithms, self.hyperparameters, setup)

@@ -1,13 +1,20 @@
 """The algorithms by name, with the settings that a config gives them."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ood_jax import algorithms as alg
 from ood_jax.data.samplers import SAMPLERS
 from ood_jax.errors import InputError, choose, require_count
 from ood_jax.studies.domains.config import schedules
+from ood_jax.studies.domains.config.baselines import (
+    BASELINES,
+    Baseline,
+    is_estimator,
+    is_named_estimator,
+    own_baseline,
+)
 from ood_jax.studies.shared.hyperparameters import (
     Variant,
     assigned,
@@ -22,6 +29,7 @@ from ood_jax.studies.shared.learners import (
     require_warm_up_ends,
     schedule_of,
 )
+from ood_jax.studies.shared.loading import name_of, named_object
 
 # DomainBed's range for networks that are trained from scratch.
 _LEARNING_RATES = alg.LogUniform(-4.5, -2.5)
@@ -57,7 +65,11 @@ ALGORITHMS: dict[str, tuple[type[alg.Learner], dict[str, Any]]] = {
     "jtt": (alg.JTT, _POOLED),
     "dfr": (alg.DFR, _POOLED),
 }
-"""The methods that `Config.algorithms` can name."""
+"""The methods that `Config.algorithms` can name, and that train a network."""
+# The words for all of those, for the built-in baselines if the data is a table, and for both.
+GROUPS = ("networks", "baselines", "all")
+
+_Entry = tuple[type[alg.Learner], dict[str, Any]] | Baseline
 
 
 class Setup(NamedTuple):
@@ -160,19 +172,31 @@ class Method:
         return {name: getattr(learner, name) for name in names}
 
 
-def resolve_methods(given: Iterable[Any], overrides: Any, usual: Setup) -> list[Method]:
+def resolve_methods(given: Iterable[Any], overrides: Any, usual: Setup) -> list[Method | Baseline]:
     """The methods that a config's `algorithms` and `hyperparameters` ask for, one a variant."""
-    entries: dict[str, tuple[type[alg.Learner], dict[str, Any]]] = {}
+    entries: dict[str, _Entry] = {}
     for item in given:
         for name, entry in _entries(item).items():
             if entries.setdefault(name, entry) != entry:
                 raise InputError(f"Two different algorithms are named {name}. Rename one.")
-    types = {name: field_types(kind) | Setup.__annotations__ for name, (kind, _) in entries.items()}
-    return [
-        _method(variant, *entries[name], fixed, usual)
-        for name, values in assigned(overrides, types, ALGORITHMS).items()
-        for variant, fixed in variants_of(name, values, types[name], _checked)
-    ]
+            if isinstance(entry, Baseline) and entry.is_named:
+                entries[name] = entry
+    types = {
+        name: one.types
+        if isinstance(one, Baseline)
+        else field_types(one[0]) | Setup.__annotations__
+        for name, one in entries.items()
+    }
+    # Otherwise learning_rate, mistaken for the networks' lr, would quietly go to the trees.
+    apart = [name for name, entry in entries.items() if isinstance(entry, Baseline)]
+    methods: list[Method | Baseline] = []
+    for name, values in assigned(overrides, types, [*ALGORITHMS, *BASELINES], apart).items():
+        if isinstance(entry := entries[name], Baseline):
+            methods += entry.variants(values)
+        else:
+            variants = variants_of(name, values, types[name], _checked)
+            methods += [_method(variant, *entry, fixed, usual) for variant, fixed in variants]
+    return methods
 
 
 def _method(
@@ -194,11 +218,26 @@ def _method(
     return Method(variant.name, kind, defaults, fixed, setup, variant)
 
 
-def _entries(item: Any) -> dict[str, tuple[type[alg.Learner], dict[str, Any]]]:
+def _entries(item: Any) -> Mapping[str, _Entry]:
     if isinstance(item, str) and ":" not in item:
-        name = choose(item, [*ALGORITHMS, "all"], "algorithm")
-        return ALGORITHMS if name == "all" else {name: ALGORITHMS[name]}
-    kind = learner_class(item)
+        name = choose(item, [*ALGORITHMS, *BASELINES, *GROUPS], "algorithm")
+        if name in BASELINES:
+            return {name: Baseline(Variant(name, {}))}
+        if name in ALGORITHMS:
+            return {name: ALGORITHMS[name]}
+        usual = {one: Baseline(Variant(one, {}), is_named=False) for one in BASELINES}
+        return {
+            **(ALGORITHMS if name != "baselines" else {}),
+            **(usual if name != "networks" else {}),
+        }
+    if is_named_estimator(item):
+        name, given = item
+    else:
+        given = named_object(item) if isinstance(item, str) else item
+        name = name_of(item, type(item).__name__)
+    if is_estimator(given):
+        return {name: own_baseline(name, given, taken=[*ALGORITHMS, *BASELINES])}
+    kind = learner_class(given, " or a scikit-learn estimator")
     return {kind.__name__: (kind, {})}
 
 

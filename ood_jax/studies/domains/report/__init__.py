@@ -6,6 +6,7 @@ import pandas as pd
 
 from ood_jax.analysis import Report, Table
 from ood_jax.data.splits import TEST
+from ood_jax.studies.domains.config.baselines import NO_SAMPLER
 from ood_jax.studies.domains.config.methods import ALGORITHMS
 from ood_jax.studies.domains.experiment import OVERFLOW
 from ood_jax.studies.domains.report.page import Page
@@ -96,6 +97,10 @@ def _samplers(about: About) -> str:
     users = collections.defaultdict(list)
     for algorithm, sampler in about.samplers.items():
         users[sampler].append(algorithm)
+    fitted = ", ".join(users.pop(NO_SAMPLER, []))
+    fitted = fitted and f"Fitted to all training rows at once, with no sampler or steps: {fitted}."
+    if not users:
+        return fitted
     usual, *others = sorted(users, key=lambda sampler: -len(users[sampler]))
     exceptions = "".join(f"; {sampler} for {', '.join(users[sampler])}" for sampler in others)
-    return f"Sampler: {usual}{exceptions}."
+    return f"Sampler: {usual}{exceptions}. {fitted}".strip()

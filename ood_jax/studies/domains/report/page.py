@@ -126,9 +126,12 @@ class Page:
         for axes in figure.axes if not self._about.is_regression else []:
             axes.set_xlim(0, 1)
         plots = [Plot(f"test-{self._rule}", caption, figure)]
-        if 0 < self._config["eval_every"] < self._config["steps"]:
+        fitted = self._about.baselines
+        has_steps = len(fitted) < len(self._selected)
+        if has_steps and 0 < self._config["eval_every"] < self._config["steps"]:
             caption = f"The draws that {self._rule} selection chose, during training. {spread}"
-            figure = line_panels(self._frame(self._curves()), "step", label)
+            caption += " A dashed line is a baseline, which has no steps." * bool(fitted)
+            figure = line_panels(self._frame(self._curves()), "step", label, fitted)
             plots.append(Plot(f"curves-{self._rule}", caption, figure))
         return plots
 
@@ -149,7 +152,12 @@ class Page:
                 totals, rows = (setting.curve(name)[:, :, TEST] for name in ("total", "rows"))
                 for env in test.tested:
                     curves = Part(totals[:, :, [env]], rows[:, :, [env]]).mean()
-                    points += [(env, algorithm, *point) for point in setting.by_step(curves)]
+                    by_step = setting.by_step(curves)
+                    if algorithm in self._about.baselines:
+                        by_step = [
+                            (self._config[end], curves[:, 0]) for end in ("eval_every", "steps")
+                        ]
+                    points += [(env, algorithm, *point) for point in by_step]
         points.sort(key=lambda point: point[0])
         return [(self._about.environments[env], *point) for env, *point in points]
 

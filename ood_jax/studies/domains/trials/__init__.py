@@ -8,10 +8,12 @@ from ood_jax.data.floor import floor_of
 from ood_jax.data.splits import TRAIN, VALIDATION
 from ood_jax.errors import InputError
 from ood_jax.studies.domains.config import LEAVE_ONE_OUT, Config, schedules
+from ood_jax.studies.domains.config.baselines import NO_SAMPLER, Baseline
 from ood_jax.studies.domains.config.methods import Method, Setup
 from ood_jax.studies.domains.data import groups_of, load_data
 from ood_jax.studies.domains.experiment import DomainExperiment, FineTuningExperiment
 from ood_jax.studies.domains.trials.about import About
+from ood_jax.studies.domains.trials.baselines import baseline_trials, for_this_data
 from ood_jax.studies.domains.trials.held_out import HeldOut, Test, runs_needed, tests_of
 from ood_jax.studies.domains.trials.inputs import Inputs
 from ood_jax.studies.domains.trials.keeping import observed
@@ -31,6 +33,7 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
     """A trial for each method, set of held-out environments and draw."""
     floored, methods = load_data(config), config.methods
     dataset = floored.dataset
+    methods = for_this_data(methods, config, dataset)
     tests, test_notes = tests_of(config, floored)
     groups = groups_of(dataset, config.min_rows)
     runs = {run for rule in config.selection for test in tests for run in runs_needed(rule, test)}
@@ -45,9 +48,15 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
         )
     notes += groups.notes
 
-    trials, delays = [], {}
+    trials, delays, samplers = [], {}, {}
     for method in methods:
-        setup = method.setup
+        if isinstance(method, Baseline):
+            own, remarks = baseline_trials(method, config, inputs, sorted(runs))
+            trials += own
+            notes += remarks
+            samplers[method.name] = NO_SAMPLER
+            continue
+        setup, samplers[method.name] = method.setup, method.setup.sampler
         model = inputs.model(
             outputs, hidden=setup.hidden, dropout=setup.dropout, batch_norm=setup.batch_norm
         )
@@ -89,7 +98,7 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
         min_rows=floor_of(dataset, config.min_rows),
         small_environments=floored.small,
         group_rows=groups.sizes.tolist(),
-        samplers={method.name: method.setup.sampler for method in methods},
+        samplers=samplers,
         schedules=delays,
         tests=tests,
         notes=list(dict.fromkeys([*notes, *inputs.notes, *test_notes])),

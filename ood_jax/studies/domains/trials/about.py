@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ood_jax.studies.domains.config.baselines import NO_SAMPLER
 from ood_jax.studies.domains.data import small_groups
 from ood_jax.studies.domains.trials.held_out import Test
 from ood_jax.studies.shared.hyperparameters import Variant
@@ -60,6 +61,11 @@ class About:
             for group, rows in enumerate(sizes)
             if rows and self.is_small[env, group]
         }
+
+    @property
+    def baselines(self) -> list[str]:
+        """The algorithms that are fitted once, on the host, and so have no steps."""
+        return [name for name, sampler in self.samplers.items() if sampler == NO_SAMPLER]
 
     @property
     def unit(self) -> str:

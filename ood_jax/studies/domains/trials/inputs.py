@@ -74,6 +74,12 @@ class Inputs:
             return SharedData((self._rows, self.backbone), _SplitterBesideWeights(splitter))
         return SharedData(self._rows, splitter)
 
+    def rows_source(self, held_out: HeldOut) -> SharedData:
+        """The source without a backbone's weights, for what does not train them."""
+        if self._config.fine_tune:
+            return SharedData(self._rows, self.splitter(held_out))
+        return self.source(held_out, False)
+
     def _model(self, outputs: int, **options: Any) -> Any:
         """The model with that many outputs, and these options of a built-in one."""
         config = self._config

@@ -204,12 +204,15 @@ class Catalogue:
 
     def _best(self, entries: Sequence[Entry], rule: str) -> tuple[str, str]:
         """The method with the best mean score over the seeds, among those that can be loaded."""
-        entries = [one for one in entries if one.spec] or entries
+        unstored = ", ".join(dict.fromkeys(one.method for one in entries if not one.spec))
+        remark = unstored and f" Your own estimators are not kept, which leaves out {unstored}."
+        entries = [one for one in entries if one.spec]
         names = list(dict.fromkeys(one.method for one in entries))
         if not names:
-            raise InputError("There is no model, as no method applied or every run diverged.")
+            cause = f".{remark}" if remark else ", as no method applied or every run diverged."
+            raise InputError(f"There is no model{cause}")
         if len(names) == 1:
-            return names[0], f"Using {names[0]}, the only method that can be applied."
+            return names[0], f"Using {names[0]}, the only method that can be applied.{remark}"
         errors = np.full((len(names), len(self.seeds)), np.nan)
         for one in entries:
             if one.score is not None:
@@ -222,5 +225,5 @@ class Catalogue:
         others = ", ".join(name for name in names if name != names[best])
         return names[best], (
             f"Using {names[best]}, which was best on validation rows by {rule} selection. The "
-            f"other methods are {others}."
+            f"other methods are {others}.{remark}"
         )

@@ -1,11 +1,13 @@
 """The kinds of model that can be applied, each with its way to JSON and back."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ood_jax.studies.domains.experiment import DomainExperiment, FineTuningExperiment
+from ood_jax.studies.domains.experiment.baselines import BoostedTrees, Constant, kept_outputs
 from ood_jax.studies.domains.trials.fitted import network
 from ood_jax.studies.domains.trials.fitted.network import Setting
 from ood_jax.sweep.observers import Values
@@ -28,6 +30,11 @@ class Kind(NamedTuple):
 
 KINDS = {
     "network": Kind((DomainExperiment, FineTuningExperiment), network.describe, network.Network),
+    "baseline": Kind(
+        (Constant, BoostedTrees),
+        describe=lambda experiment: {},
+        restore=lambda spec, arrays, setting: functools.partial(kept_outputs, arrays),
+    ),
 }
 
 

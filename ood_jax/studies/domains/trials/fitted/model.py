@@ -198,7 +198,10 @@ def load_model(
     if said:
         _LOGGER.warning(said)
     if entry.spec is None:
-        raise InputError(f"{entry.method} cannot be stored without a pickle, so it was not kept.")
+        raise InputError(
+            f"{entry.method} is your own estimator, which cannot be stored without a pickle, so it "
+            "cannot be applied. Its test predictions are in predictions.parquet."
+        )
     if entry.spec["kind"] not in KINDS:
         raise InputError(f"{entry.method} is of a kind that needs a later ood_jax. Upgrade it.")
     given = {part: {"model": model, "algorithm": algorithm}[part] for part in own_parts(entry.spec)}
