@@ -27,8 +27,9 @@ def execute(arguments: list[str], imported_after: float | None = None) -> None:
     )
     if FLAGS.launch and command != "report":
         raise InputError("--launch is for `ood-jax report`.")
-    if FLAGS.reuse_stale and command not in STUDIES:
-        raise InputError(f"--reuse_stale is for running a study, not for `ood-jax {command}`.")
+    for flag in ("reuse_stale", "tensorboard"):
+        if FLAGS[flag].value and command not in STUDIES:
+            raise InputError(f"--{flag} is for running a study, not for `ood-jax {command}`.")
     if command != "predict" and (given := [n for n in predict.CHOICES if FLAGS[n].present]):
         near = {"test_env": "test_envs", "seed": "seeds", "selection": "selection"}.get(given[0])
         hint = f" Did you mean --config.{near}?" if near else ""
@@ -54,7 +55,9 @@ def _run(study: Study, overrides: dict[str, str], shard: tuple[int, int]) -> Non
     if FLAGS.dry_run:
         print(study.dry_run(config, workdir, shard=shard, reuse_stale=FLAGS.reuse_stale))
         return
-    report = study.run(config, workdir, shard=shard, reuse_stale=FLAGS.reuse_stale)
+    report = study.run(
+        config, workdir, shard=shard, reuse_stale=FLAGS.reuse_stale, tensorboard=FLAGS.tensorboard
+    )
     if jax.process_index() == 0:
         _show(report, workdir, is_written=Workdir(workdir).describes(report.results))
     effort = report.results.effort
@@ -63,6 +66,8 @@ def _run(study: Study, overrides: dict[str, str], shard: tuple[int, int]) -> Non
             f"Trained {effort.runs:,} runs here in {effort.train_seconds:.1f} s, after "
             f"{effort.compile_seconds:.1f} s of compiling."
         )
+    if effort.retrained:
+        print(f"Trained {effort.retrained:,} chosen runs again, for their models.")
 
 
 def _inspect(words: list[str], overrides: dict[str, str], study_fields: set[str]) -> None:

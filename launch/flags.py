@@ -21,6 +21,9 @@ flags.DEFINE_bool("dry_run", False, "Print the runs, compilations and memory, an
 flags.DEFINE_bool(
     "reuse_stale", False, "Accept runs that other code computed; every table says so.", **_OURS
 )
+flags.DEFINE_bool(
+    "tensorboard", False, "Write each evaluation to WORKDIR/tensorboard as it is made.", **_OURS
+)
 flags.DEFINE_integer("launch", None, "For report: an earlier launch, from 1.", 1, **_OURS)
 flags.DEFINE_string(
     "method", None, "For predict: by default the best on validation rows, or dro.", **_OURS

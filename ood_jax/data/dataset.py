@@ -61,7 +61,8 @@ class Dataset:
             quantity. A category is one of 0, 1, ...; any other value stands for none of them.
         notes: What the reader did that the user should know.
         encoder: For a table, what gives x for new rows.
-        positions: For a table, where its rows are in it, [N]. Those without a label are not here.
+        positions: Where its rows are in a table, or in other data that has lost some, [N]. A
+            table's rows without a label are not here.
         official: For a benchmark, how it is scored.
         columns: For a table, how each of its columns was read.
         white_level: The value that became white, if images were read from 16 bits.

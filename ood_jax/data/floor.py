@@ -73,6 +73,8 @@ def without_small(
         f"{sizes.sum():,} rows out of training and of every figure."
     )
     kept = _renumbered(dataset.take(rows), dataset)
+    if kept.positions is None:
+        kept = dataclasses.replace(kept, positions=rows)
     if kept.class_names != dataset.class_names:
         lost = [name for name in dataset.class_names or () if name not in (kept.class_names or ())]
         note += f" No other row has the label {some(lost)}."

@@ -11,6 +11,7 @@ from ood_jax.sweep.experiment import Experiment, HostExperiment, SharedData, gen
 from ood_jax.sweep.kept import Kept
 from ood_jax.sweep.observers import Contest, Evaluation, Observer, Unrecorded, filled, named_leaves
 from ood_jax.sweep.records import FORMAT_VERSION, Record, Results
+from ood_jax.sweep.tensorboard import TensorBoard
 from ood_jax.sweep.trials import Trial, grid
 from ood_jax.sweep.workdir import load
 
@@ -26,6 +27,7 @@ __all__ = [
     "Record",
     "Results",
     "SharedData",
+    "TensorBoard",
     "Trial",
     "Unrecorded",
     "dry_run",

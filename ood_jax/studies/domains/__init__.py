@@ -13,6 +13,7 @@ from ood_jax.studies.domains.config.methods import ALGORITHMS
 from ood_jax.studies.domains.data import load_data
 from ood_jax.studies.domains.experiment import DomainExperiment
 from ood_jax.studies.domains.report.models import Exporter
+from ood_jax.studies.domains.report.predictions import PREDICTIONS_FILE, predictions_exporter
 from ood_jax.studies.domains.report.selection import chosen_runs
 from ood_jax.studies.domains.trials.fitted.catalogue import MODEL_FILE
 from ood_jax.studies.domains.trials.fitted.model import FittedModel, load_model
@@ -22,9 +23,9 @@ STUDY = Study.from_plan(
     "domains",
     "Domain generalisation on your data and model.",
     Config,
-    functools.partial(trials.plan, exporters=[Exporter]),
+    functools.partial(trials.plan, exporters=[Exporter, predictions_exporter]),
     report.report,
-    files=("groups.csv", MODEL_FILE),
+    files=("groups.csv", MODEL_FILE, PREDICTIONS_FILE),
     chosen=chosen_runs,
 )
 """What `ood-jax domains` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""

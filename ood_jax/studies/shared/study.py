@@ -10,6 +10,7 @@ from etils import epath
 
 from ood_jax import sweep
 from ood_jax.analysis import Report, write_report
+from ood_jax.errors import InputError
 from ood_jax.studies.shared.config import SweepConfig
 from ood_jax.sweep.outputs import write_outputs
 from ood_jax.sweep.stages.keep import Choice
@@ -27,11 +28,13 @@ class Plan(NamedTuple):
         about: What the report needs to know of the data, as a record or a dict. If that is slow
             to work out, a function that gives it, which a dry run does not call.
         export: From the results, the contents of further files by name.
+        legible: An evaluation with the labels and metrics that TensorBoard should show.
     """
 
     trials: list[sweep.Trial]
     about: Any = None
     export: Callable[[sweep.Results], Mapping[str, str | bytes]] = lambda results: {}
+    legible: Callable[[sweep.Evaluation], sweep.Evaluation] = lambda evaluation: evaluation
 
     def describe(self) -> Any:
         """`about` as a workdir stores it: a dict as it is, and a record as nested dicts."""
@@ -96,15 +99,24 @@ class Study:
         progress: bool = True,
         reuse_stale: bool = False,
         on_evaluation: Callback | None = None,
+        tensorboard: bool | epath.PathLike = False,
     ) -> Report:
         """Trains the runs that the workdir lacks, and writes the report there.
 
-        The data is read anew in every call. The other arguments are those of `sweep.sweep`.
+        The data is read anew in every call. `tensorboard` is a folder to write events to during
+        training, or True for `tensorboard/` in the workdir. The other arguments are those of
+        `sweep.sweep`.
         """
+        if tensorboard is True and workdir is None:
+            raise InputError("Without a workdir, tensorboard must be the folder to write to.")
+        plan = self._plan(config)
+        if tensorboard:
+            folder = (
+                epath.Path(workdir or "", "tensorboard") if tensorboard is True else tensorboard
+            )
+            on_evaluation = _also_writing(sweep.TensorBoard(folder), plan, on_evaluation)
         options = {"shard": shard, "progress": progress, "reuse_stale": reuse_stale}
-        return launch(
-            self, config, self._plan(config), workdir, on_evaluation=on_evaluation, **options
-        )
+        return launch(self, config, plan, workdir, on_evaluation=on_evaluation, **options)
 
     def dry_run(
         self,
@@ -174,6 +186,15 @@ def launch(
     if exported := plan.export(report.results):
         write_outputs(folder.path, exported)
     return report
+
+
+def _also_writing(board: sweep.TensorBoard, plan: Plan, callback: Callback | None) -> Callback:
+    def both(evaluation: sweep.Evaluation) -> None:
+        board(plan.legible(evaluation))
+        if callback:
+            callback(evaluation)
+
+    return both
 
 
 def _about(study: Study, config: Any, data: Any) -> dict[str, Any]:

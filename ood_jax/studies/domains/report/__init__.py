@@ -13,6 +13,7 @@ from ood_jax.studies.domains.report.page import Page
 from ood_jax.studies.domains.report.scores import csv_files, figures_of
 from ood_jax.studies.domains.report.selection import Selected, selected
 from ood_jax.studies.domains.report.small import small_notes, small_tables
+from ood_jax.studies.domains.report.training import model_notes, training_plots
 from ood_jax.studies.domains.report.untested import UntestedPage, untested_figures
 from ood_jax.studies.domains.trials import About
 from ood_jax.studies.shared.inspection import overview_tables
@@ -41,13 +42,17 @@ def report(results: Results) -> Report:
             *_schedules(about),
             *overview_tables(about.overview),
         ],
-        plots=[plot for page in pages for plot in (*page.by_value(), *page.plots())],
+        plots=[
+            *(plot for page in pages for plot in (*page.by_value(), *page.plots())),
+            *training_plots(chosen, config["selection"][0], about),
+        ],
         notes=[
             _samplers(about),
             *about.notes,
             *small_notes(about),
             *_warm_ups(about, marks),
             *_overflows(chosen),
+            *model_notes(chosen, results),
         ],
         headlines=len(headlines),
     )

@@ -1,5 +1,6 @@
 """From a config to its trials: each method that applies, on each set of held-out environments."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from ood_jax import algorithms as alg
@@ -17,6 +18,7 @@ from ood_jax.studies.domains.trials.baselines import baseline_trials, for_this_d
 from ood_jax.studies.domains.trials.held_out import HeldOut, Test, runs_needed, tests_of
 from ood_jax.studies.domains.trials.inputs import Inputs
 from ood_jax.studies.domains.trials.keeping import observed
+from ood_jax.studies.domains.trials.legible import legible
 from ood_jax.studies.shared.config import evaluation_interval
 from ood_jax.studies.shared.inspection import overview
 from ood_jax.studies.shared.learners import schedule_of
@@ -110,7 +112,7 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
     def export(results: Results) -> dict[str, str | bytes]:
         return {name: content for one in exports for name, content in one(results).items()}
 
-    return Plan(observed(trials, config, about), about, export)
+    return Plan(observed(trials, config, about), about, export, functools.partial(legible, about))
 
 
 def _loss(config: Config, dataset: Dataset) -> tuple[str, int]:
