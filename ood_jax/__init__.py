@@ -9,6 +9,7 @@ __all__ = [
     "analysis",
     "data",
     "errors",
+    "estimators",
     "nets",
     "ops",
     "pretrained",

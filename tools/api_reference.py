@@ -23,7 +23,7 @@ ROOT = pathlib.Path(__file__).resolve().parents[1]
 FOLDER = ROOT / "docs" / "api"
 PACKAGES = (
     *("ops", "nets", "data", "pretrained", "algorithms"),
-    *("sweep", "analysis", "studies", "errors"),
+    *("sweep", "analysis", "studies", "estimators", "errors"),
 )
 
 _NOTICE = "<!-- Made from the docstrings by `make docs`. Edit those, not this page. -->"

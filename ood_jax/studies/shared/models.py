@@ -29,7 +29,7 @@ def reads_quantities(model: Any) -> bool:
 def build_model(given: Any, inputs: jax.ShapeDtypeStruct, outputs: int, **options: Any) -> Any:
     """A model from `inputs[N, ...]` to that many outputs. `options` are a built-in model's."""
     options = {name: value for name, value in options.items() if value}
-    if isinstance(given, str) and ":" not in given:
+    if is_built_in := isinstance(given, str) and ":" not in given:
         model = _built_in(choose(given, MODELS, "model"), inputs, outputs, options)
     elif options:
         raise InputError(f"{next(iter(options))} is for the built-in models, not for your own.")
@@ -39,7 +39,7 @@ def build_model(given: Any, inputs: jax.ShapeDtypeStruct, outputs: int, **option
         is_factory = isinstance(model, type) or (callable(model) and not hasattr(model, "apply"))
         wider = _output_shape(model(outputs + 1), inputs) if isinstance(model, type) else None
         model = model(outputs) if is_factory else model
-        shape = _output_shape(model, inputs)
+        shape = (_known_shape if is_built_in else _output_shape)(model, inputs)
     except InputError:
         raise
     except Exception as error:  # The model is the user's program, and may fail in any way.
@@ -67,6 +67,10 @@ def _output_shape(model: Any, inputs: jax.ShapeDtypeStruct) -> tuple[int, ...] |
         lambda x: network.apply(*network.init(jax.random.key(0), x), x), inputs
     )
     return getattr(forward.outputs, "shape", None)
+
+
+# An estimator builds its model in every fit. Only a user's code may change between them.
+_known_shape = functools.lru_cache(_output_shape)
 
 
 def _built_in(name: str, inputs: jax.ShapeDtypeStruct, outputs: int, options: dict) -> Any:
