@@ -39,6 +39,33 @@ def bar_panels(frame: pd.DataFrame, label: str) -> Figure:
     return figure
 
 
+def interval_panels(frame: pd.DataFrame, label: str) -> Figure:
+    """Each `difference` from `low` to `high`, for each `series` and `baseline` in each `panel`.
+
+    A point is filled if its interval leaves out 0.
+    """
+    series, baselines = _series(frame), list(dict.fromkeys(frame["baseline"]))
+    figure, panels = _panels(frame, height=1.3 + (0.12 + 0.1 * len(baselines)) * len(series))
+    lines = {}
+    for axes, rows in panels:
+        axes.axvline(0, color="0.3", lw=0.8)
+        for baseline, own in rows.groupby("baseline", sort=False):
+            place = baselines.index(baseline)
+            shade, offset = colour(place), 0.7 * ((place + 0.5) / len(baselines) - 0.5)
+            at = [series.index(name) + offset for name in own["series"]]
+            lines[f"less {baseline}"] = axes.hlines(at, own["low"], own["high"], color=shade)
+            is_clear = (own["low"] > 0) | (own["high"] < 0)
+            faces = [shade if clear else "white" for clear in is_clear]
+            axes.scatter(own["difference"], at, 22, faces, edgecolors=[shade], zorder=3)
+        axes.set_yticks(range(len(series)), map(literal, series))
+        axes.set(ylim=(len(series) - 0.4, -0.6), xlabel=literal(label))
+        axes.xaxis.set_major_locator(MaxNLocator(5))
+        axes.grid(axis="x", alpha=0.3)
+    legend = list(lines.values()), list(map(literal, lines))
+    figure.legend(*legend, loc="outside upper center", ncols=min(len(lines), 3), frameon=False)
+    return figure
+
+
 def paired_bars(frame: pd.DataFrame) -> Figure:
     """Bars of `mean` with whiskers of `std`: each `series` side by side at each name in `x`."""
     series, names = _series(frame), list(dict.fromkeys(frame["x"]))

@@ -112,6 +112,7 @@ class Scores:
         jump: Callable[[tuple[Any, ...]], float] = lambda key: 0.0,
         *,
         over_rows: bool = False,
+        spec: str = ".3f",
     ) -> pd.DataFrame:
         """Differences on the same seeds, between settings that differ in one key alone.
 
@@ -122,6 +123,7 @@ class Scores:
             over_rows: Whether the intervals cover the test rows as well as the seeds, and hold
                 together. Each of the m settings that are compared with one baseline then gets a
                 `seeds_and_rows_interval` at 1 - 0.05 / m (Bonferroni), or none without `effects`.
+            spec: The format of a number in `text`.
 
         Returns:
             The keys, `baseline` and `metric`, the fields of `Interval`, and the interval as `text`.
@@ -137,10 +139,10 @@ class Scores:
         compared, rows = collections.Counter(theirs[:2] for _, theirs in matched), []
         for own, theirs in matched:
             if over_rows:
-                figures = _over_rows(own, theirs, compared[theirs[:2]])
+                figures = _over_rows(own, theirs, compared[theirs[:2]], spec)
             else:
                 interval = paired_bootstrap(own.values, theirs.values, jump=jump(own.key))
-                figures = (*interval, format_interval(interval, len(self.seeds)))
+                figures = (*interval, format_interval(interval, len(self.seeds), spec=spec))
             rows.append((*own.key, theirs.key[at], own.metric, *figures))
         more = [*Errors._fields, "compared"] if over_rows else []
         columns = [*self.keys, "baseline", "metric", *Interval._fields, *more, "text"]
@@ -183,7 +185,7 @@ class Scores:
         return Scores(("dataset", "task", "algorithm", "selection"), self.seeds, rows).to_frame()
 
 
-def _over_rows(own: Score, theirs: Score, compared: int) -> tuple[Any, ...]:
+def _over_rows(own: Score, theirs: Score, compared: int, spec: str) -> tuple[Any, ...]:
     """A row of `Scores.compare` from `difference` on."""
     differences = np.subtract(own.values, theirs.values)
     effects, absent = RowEffects(np.full((len(differences), 1), np.nan)), "test rows not kept"
@@ -194,9 +196,9 @@ def _over_rows(own: Score, theirs: Score, compared: int) -> tuple[Any, ...]:
     if effects.step:  # Two shares differ by 1 at most.
         low, high = np.clip([interval.low, interval.high], -1, 1).tolist()
         interval = interval._replace(low=low, high=high)
-    text = format_interval(interval, len(differences), f"no interval: {absent}")
+    text = format_interval(interval, len(differences), f"no interval: {absent}", spec)
     if not interval.n:
-        text = own.absent or theirs.absent or text
+        text = (theirs if own.summary().n else own).absent or text
     return *interval, *errors, compared, text + own.mark
 
 

@@ -68,6 +68,16 @@ def summarise(values: ArrayLike) -> Summary:
     )
 
 
+def mean_of_defined(values: np.ndarray) -> np.ndarray:
+    """The mean over the last axis of the values that are not NaN, or NaN if all are.
+
+    >>> mean_of_defined(np.array([[1.0, np.nan, 2.0], [np.nan] * 3])).tolist()
+    [1.5, nan]
+    """
+    count = np.count_nonzero(~np.isnan(values), axis=-1)
+    return np.nansum(values, axis=-1) / np.where(count, count, np.nan)
+
+
 def paired_bootstrap(
     values: ArrayLike,
     baseline: ArrayLike,

@@ -44,7 +44,9 @@ def format_summary(summary: Summary, seeds: int, diverged: int = 0, spec: str = 
     return format_number(summary.mean, spec) + spread + remark
 
 
-def format_interval(interval: Interval, seeds: int, absent: str = "the same for every seed") -> str:
+def format_interval(
+    interval: Interval, seeds: int, absent: str = "the same for every seed", spec: str = ".3f"
+) -> str:
     """The difference, its interval or why it is `absent`, and its seeds if not all `seeds`.
 
     >>> format_interval(Interval(0.5, 0.25, 0.75, 2), seeds=3)
@@ -54,7 +56,7 @@ def format_interval(interval: Interval, seeds: int, absent: str = "the same for 
     """
     if interval.n == 0:
         return "missing"
-    difference, low, high = map(format_number, interval[:3])
+    difference, low, high = (format_number(value, spec) for value in interval[:3])
     is_absent = math.isnan(interval.low)
     text = difference if is_absent else f"{difference} [{low}, {high}]"
     remarks = [f"{interval.n} of {seeds} seeds"] * (interval.n != seeds)

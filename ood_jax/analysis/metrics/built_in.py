@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ood_jax.analysis.metrics.metric import Metric, Predictions
+from ood_jax.analysis.statistics import mean_of_defined
 
 CALIBRATION_BINS = 15
 
@@ -66,10 +67,6 @@ def _ratio(totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return totals / np.where(counts > 0, counts, np.nan)
 
 
-def _mean_of_defined(values: np.ndarray) -> np.ndarray:
-    return _ratio(np.nansum(values, axis=-1), (~np.isnan(values)).sum(axis=-1))
-
-
 def _mean_of(score: Callable[[Predictions], np.ndarray]) -> dict[str, Callable]:
     return {"tally": lambda p, bins: (bins.sum(score(p)), bins.sum()), "finish": _ratio}
 
@@ -123,7 +120,7 @@ def _confusion(p: Predictions, bins: _Bins, by_group: bool = False) -> Sums:
 
 
 def _f1(actual: np.ndarray, given: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return _mean_of_defined(_ratio(2 * right, actual + given))
+    return mean_of_defined(_ratio(2 * right, actual + given))
 
 
 def _widest_range(rates: np.ndarray) -> np.ndarray:
@@ -213,7 +210,7 @@ def _area_sums(terms: Callable[[_Ranked], Sums], p: Predictions, bins: _Bins) ->
 def _area(
     total: np.ndarray, effect: np.ndarray, positives: np.ndarray, negatives: np.ndarray
 ) -> np.ndarray:
-    return _mean_of_defined(_ratio(total, positives * (negatives > 0)) + effect)
+    return mean_of_defined(_ratio(total, positives * (negatives > 0)) + effect)
 
 
 _of_classes = functools.partial(_Summed, task="classification", is_share=True)

@@ -19,6 +19,7 @@ from ood_jax.studies.domains.config.methods import (
     Setup,
     resolve_methods,
 )
+from ood_jax.studies.domains.config.metrics import METRICS_HELP, resolve_metrics
 from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP
 from ood_jax.studies.shared.config import StudyConfig, distinct_names, listed, option, settle
 from ood_jax.studies.shared.hyperparameters import HYPERPARAMETERS_HELP
@@ -62,7 +63,8 @@ class Config(TableFields, StudyConfig):
     `model` may be a model, or a function from the number of outputs to one. An algorithm may be a
     `Learner` subclass, a scikit-learn estimator, or a pair of a name and an estimator.
     `hyperparameters` may be a dict, with a dict inside for one algorithm, and a distribution or a
-    list for a value. `backbone` may be a `pretrained.Backbone`.
+    list for a value. `backbone` may be a `pretrained.Backbone`. A metric may be a function, or
+    what `analysis.own_metric` makes of one.
     """
 
     seeds: int = option(3, "How many seeds, counting from 0. Each has its own split.")
@@ -100,6 +102,9 @@ class Config(TableFields, StudyConfig):
     allow_warm_up: bool = option(
         False, "DomainBed's rule: a checkpoint from before the penalty may win, and is marked."
     )
+    metrics: tuple[Any, ...] = option((), METRICS_HELP)
+    select_by: Any = option(None, "The metric that selection reads; by default, accuracy or mse.")
+    baseline: str | None = option(None, "The method to compare the others with; by default, erm.")
 
     model: Any = option("auto", f"One of {', '.join(MODELS)}, or FILE.py:NAME.")
     hidden: tuple[int, ...] = option((), "The built-in model's widths; by default, its own.")
@@ -134,6 +139,9 @@ class Config(TableFields, StudyConfig):
         # An ensemble can be iterated over, and is still one algorithm.
         algorithms = [self.algorithms] if is_estimator(self.algorithms) else self.algorithms
         settled["algorithms"] = tuple(listed("algorithms", algorithms))
+        settled["metrics"] = tuple(listed("metrics", self.metrics or (), minimum=0))
+        if isinstance(self.select_by, str) and self.select_by.strip().casefold() in ("", "none"):
+            settled["select_by"] = None
         settled["hidden"] = tuple(listed("hidden", self.hidden, minimum=0))
         settled["data"] = as_source(self.data, settled["task"], white_level=self.white_level)
         if isinstance(self.backbone, str | os.PathLike):
@@ -148,6 +156,7 @@ class Config(TableFields, StudyConfig):
         require_count("min_rows", self.min_rows, minimum=0)
         require_number("validation_fraction", self.validation_fraction, at_least=0, below=1)
         self.methods  # noqa: B018  # Checked now, before data that may take minutes to load.
+        resolve_metrics(self.metrics, self.select_by)
 
     def _check_backbone(self) -> None:
         if self.fine_tune and self.backbone is None:

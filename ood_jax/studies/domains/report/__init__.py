@@ -9,6 +9,8 @@ from ood_jax.data.splits import TEST
 from ood_jax.studies.domains.config.baselines import NO_SAMPLER
 from ood_jax.studies.domains.config.methods import ALGORITHMS
 from ood_jax.studies.domains.experiment import OVERFLOW
+from ood_jax.studies.domains.report.comparisons import comparisons_of
+from ood_jax.studies.domains.report.metrics import metric_table, undecided_notes, with_metrics
 from ood_jax.studies.domains.report.page import Page
 from ood_jax.studies.domains.report.scores import csv_files, figures_of
 from ood_jax.studies.domains.report.selection import Selected, selected
@@ -26,24 +28,33 @@ def report(results: Results) -> Report:
     about, config = About.of(results), results.about["config"]
     chosen = selected(results, about)
     score, kind = (figures_of, Page) if about.tests[0].tested else (untested_figures, UntestedPage)
-    figures = score(chosen, about, results.seeds)
+    figures = with_metrics(score(chosen, about, results.seeds), chosen, about)
+    compared = comparisons_of(chosen, figures, about, results)
     pages = [kind(rule, chosen, figures, about, config) for rule in config["selection"]]
     headlines = [table for page in pages for table in page.headlines()]
+    of_metrics = {
+        name: [metric_table(name, rule, figures, about) for rule in config["selection"]]
+        for name in about.metrics
+    }
+    headlines += of_metrics.pop(about.leading, [])
     is_early = any(seeds.any() for seeds in figures.in_warm_up.values())
     marks = is_early or config.get("allow_warm_up", False)
     whole = Report(
         title="Domain generalisation",
         results=results,
-        data=csv_files(chosen, figures, about, marks),
+        data=csv_files(chosen, figures, about, marks) | compared.files(figures, marks),
         tables=[
             *headlines,
             *(table for page in pages for table in page.details()),
+            *(table for tables in of_metrics.values() for table in tables),
+            *compared.tables(),
             *small_tables(about),
             *_schedules(about),
             *overview_tables(about.overview),
         ],
         plots=[
             *(plot for page in pages for plot in (*page.by_value(), *page.plots())),
+            *compared.plots(),
             *training_plots(chosen, config["selection"][0], about),
         ],
         notes=[
@@ -53,6 +64,8 @@ def report(results: Results) -> Report:
             *_warm_ups(about, marks),
             *_overflows(chosen),
             *model_notes(chosen, results),
+            *undecided_notes(chosen, about),
+            *compared.verdicts(),
         ],
         headlines=len(headlines),
     )

@@ -8,7 +8,6 @@ from ood_jax.analysis import Plot, Table
 from ood_jax.analysis.plots import bar_panels, line_panels
 from ood_jax.analysis.scores import summary_table
 from ood_jax.data.splits import TEST
-from ood_jax.studies.domains.config import RULES
 from ood_jax.studies.domains.report.scores import OFFICIAL_ACCURACY, Figures, is_in_warm_up
 from ood_jax.studies.domains.report.selection import Selected
 from ood_jax.studies.domains.trials import About
@@ -35,8 +34,7 @@ class Page:
         self._groups = figures.groups.where(selection=rule)
         self._unit = "mean squared error" if about.is_regression else "accuracy"
         self._spec = ".4g" if about.is_regression else ".3f"
-        # With one test environment, `all` would repeat it.
-        self._envs = list(about.tested) if len(about.tested) > 2 else list(about.tested)[:1]
+        self._envs = about.columns
         self._main = self._scores.where(metric=f"test_{about.unit}", test_env=self._envs)
 
     def headlines(self) -> list[Table]:
@@ -49,14 +47,14 @@ class Page:
             }
             if about.name == "waterbirds":
                 headings["test_train_weighted_accuracy"] = "average, weighted as in training"
-            caption = f"On the test split. Selected: {RULES[self._rule]}."
+            caption = f"On the test split. Selected: {about.rule_text(self._rule)}."
             tables.append(self._table(f"WILDS {about.name}", caption, self._overall(headings)))
         held = "held-out environments" if about.tests[0].held_out else "the data's own test rows"
         if about.tests[0].held_out and len(self._envs) > 1:
             held += ", held out in turn" if len(about.tests) > 1 else ", held out together"
         if "all" in self._envs:
             held += "; all is their mean"
-        caption = f"On {held}. {self._extent()} Selected: {RULES[self._rule]}."
+        caption = f"On {held}. {self._extent()} Selected: {about.rule_text(self._rule)}."
         cells = self._main.pivot(["algorithm"], "test_env", spec=self._spec)
         return [*tables, self._table(f"Test {self._unit}", caption, cells)]
 
@@ -73,7 +71,7 @@ class Page:
             "rows, and up to 1,000 training rows of each."
         )
         summaries = self._table(f"Summaries of {self._unit}", caption, self._overall(headings))
-        return [summaries, *self._by_group()]
+        return [summaries, *(t for name in self._about.every_metric for t in self._by_group(name))]
 
     def _extent(self) -> str:
         config, seeds = self._config, "One seed"
@@ -89,14 +87,15 @@ class Page:
         overall = self._scores.where(test_env="all")
         return overall.pivot(["algorithm"], "metric", headings, spec=self._spec)
 
-    def _by_group(self) -> list[Table]:
+    def _by_group(self, name: str) -> list[Table]:
+        metric, scores = self._about.every_metric[name], self._groups.where(metric=f"test_{name}")
         sizes, texts = {}, {}
-        for score in self._groups.rows:
+        for score in scores.rows:
             algorithm, _, env, group, rows = score.key
             if rows:
                 sizes[env, group] = f"{rows:,.4g}" if rows < 1000 else f"{rows:,.0f}"
-                texts[algorithm, env, group] = score.text(self._config["seeds"], self._spec)
-        if len(self._about.groups) < 2 or not sizes:
+                texts[algorithm, env, group] = score.text(self._config["seeds"], metric.spec)
+        if len(self._about.groups) < 2 or not any(score.summary().n for score in scores.rows):
             return []
         shown = list(sizes)[:_MAX_GROUP_COLUMNS]
         cells = [["(test rows)", *(sizes[key] for key in shown)]]
@@ -107,7 +106,7 @@ class Page:
         small = self._about.small_names
         names = [f"{e}: {g} (too small)" if (e, g) in small else f"{e}: {g}" for e, g in shown]
         frame = pd.DataFrame(cells, columns=["algorithm", *names])
-        return [self._table(f"Test {self._unit} of each group", caption, frame)]
+        return [self._table(f"Test {metric.title} of each group", caption, frame)]
 
     def plots(self) -> list[Plot]:
         """The scores by test environment, and the chosen runs' curves."""

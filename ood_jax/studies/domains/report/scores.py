@@ -151,6 +151,10 @@ def csv_files(
     frames["seeds"] = by_seed.assign(
         **{_MARK: np.ravel([in_warm_up[*k] for k in keys]).astype(int)}
     )
+    if about.metrics:  # No name shows the direction of a user's metric.
+        words = {True: "higher", False: "lower", None: "unknown"}
+        better = {f"test_{n}": words[one.higher_is_better] for n, one in about.metrics.items()}
+        frames["seeds"]["better"] = by_seed["metric"].map(lambda name: better.get(name, ""))
     return frames if marks else {name: frame.drop(columns=_MARK) for name, frame in frames.items()}
 
 

@@ -86,4 +86,4 @@ def _score(rule: str, test: Test, metrics: dict[HeldOut, Values], about: About) 
     if rule != LEAVE_ONE_OUT:
         return rule_score(rule, test, metrics[test.held_out], about)
     runs = {env: metrics[also_held_out(test.held_out, env)] for env in test.trained}
-    return np.mean([left_out_score(env, own, about) for env, own in runs.items()], axis=0)
+    return left_out_score(runs, about)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ood_jax.analysis import Plot, Score, Scores, Table
 from ood_jax.data.splits import TRAIN, VALIDATION
-from ood_jax.studies.domains.config import NO_TEST, RULES
+from ood_jax.studies.domains.config import NO_TEST
 from ood_jax.studies.domains.report.page import Page
 from ood_jax.studies.domains.report.scores import KEYS, Figures, is_in_warm_up
 from ood_jax.studies.domains.report.selection import Selected
@@ -39,11 +39,12 @@ class UntestedPage(Page):
 
     def headlines(self) -> list[Table]:
         """The means over the environments."""
-        headings = {name: name.replace("_", " ") for name in self._scores.metrics}
+        names = (f"{part}_{self._about.unit}" for part in ("validation", "train"))
+        headings = {name: name.replace("_", " ") for name in names}
         caption = (
             "Nothing was held out, so there is no test. Validation rows come from the environments "
             "that trained, and they chose the model, so their score says little of a new "
-            f"environment. {self._extent()} Selected: {RULES[self._rule]}."
+            f"environment. {self._extent()} Selected: {self._about.rule_text(self._rule)}."
         )
         cells = self._scores.pivot(["algorithm"], "metric", headings, spec=self._spec)
         return [self._table(f"Validation {self._unit}", caption, cells)]

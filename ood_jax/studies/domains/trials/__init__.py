@@ -13,12 +13,13 @@ from ood_jax.studies.domains.config.baselines import NO_SAMPLER, Baseline
 from ood_jax.studies.domains.config.methods import Method, Setup
 from ood_jax.studies.domains.data import groups_of, load_data
 from ood_jax.studies.domains.experiment import DomainExperiment, FineTuningExperiment
-from ood_jax.studies.domains.trials.about import About
+from ood_jax.studies.domains.trials.about import About, MetricFacts
 from ood_jax.studies.domains.trials.baselines import baseline_trials, for_this_data
 from ood_jax.studies.domains.trials.held_out import HeldOut, Test, runs_needed, tests_of
 from ood_jax.studies.domains.trials.inputs import Inputs
 from ood_jax.studies.domains.trials.keeping import observed
 from ood_jax.studies.domains.trials.legible import legible
+from ood_jax.studies.domains.trials.metrics import baseline_of, measuring
 from ood_jax.studies.shared.config import evaluation_interval
 from ood_jax.studies.shared.inspection import overview
 from ood_jax.studies.shared.learners import schedule_of
@@ -40,6 +41,7 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
     groups = groups_of(dataset, config.min_rows)
     runs = {run for rule in config.selection for test in tests for run in runs_needed(rule, test)}
     require_run_count(len(runs) * len(methods) * config.draws, config.seeds)
+    measured, baseline = measuring(config, dataset, groups, tests), baseline_of(config, methods)
     inputs = Inputs(config, dataset, groups)
     loss, outputs = _loss(config, dataset)
     notes = list(dataset.notes)
@@ -48,7 +50,7 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
             "The IRM recipe's published settings, which the colored_mnist and greyscale_mnist "
             "configs use, were tuned on test accuracy."
         )
-    notes += groups.notes
+    notes += groups.notes + measured.notes
 
     trials, delays, samplers = [], {}, {}
     for method in methods:
@@ -105,6 +107,9 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
         tests=tests,
         notes=list(dict.fromkeys([*notes, *inputs.notes, *test_notes])),
         overview=overview(dataset),
+        metrics={one.name: MetricFacts.of(one) for one in measured.measures.metrics},
+        select_by=measured.select_by,
+        baseline=baseline,
         variants={method.name: method.variant for method in methods if method.variant.values},
     )
     exports = [exporter(config, inputs, trials) for exporter in exporters]
@@ -112,7 +117,9 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
     def export(results: Results) -> dict[str, str | bytes]:
         return {name: content for one in exports for name, content in one(results).items()}
 
-    return Plan(observed(trials, config, about), about, export, functools.partial(legible, about))
+    return Plan(
+        observed(trials, config, about, measured), about, export, functools.partial(legible, about)
+    )
 
 
 def _loss(config: Config, dataset: Dataset) -> tuple[str, int]:

@@ -2,16 +2,44 @@
 
 import dataclasses
 import functools
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ood_jax.analysis import METRICS, Metric
+from ood_jax.studies.domains.config import OFFICIAL, RULES
 from ood_jax.studies.domains.config.baselines import NO_SAMPLER
 from ood_jax.studies.domains.data import small_groups
 from ood_jax.studies.domains.trials.held_out import Test
 from ood_jax.studies.shared.hyperparameters import Variant
 from ood_jax.studies.shared.variants import stored_variants
 from ood_jax.sweep import Results
+
+
+class MetricFacts(NamedTuple):
+    """The fields of a `Metric` that a report needs, which can be stored as its code cannot."""
+
+    title: str
+    higher_is_better: bool | None
+    task: str | None
+    is_share: bool
+    compares_groups: bool
+
+    @classmethod
+    def of(cls, metric: Metric) -> Self:
+        return cls._make(getattr(metric, name) for name in cls._fields)
+
+    @property
+    def spec(self) -> str:
+        """The format of its figures."""
+        return ".3f" if self.task == "classification" else ".4g"
+
+    @property
+    def direction(self) -> str:
+        """For a caption, if it is known."""
+        return {True: "Higher is better. ", False: "Lower is better. ", None: ""}[
+            self.higher_is_better
+        ]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +64,10 @@ class About:
     overview: dict[str, Any] | None = None
     # By name, the methods that stand for one value of a listed hyperparameter.
     variants: dict[str, Variant] = dataclasses.field(default_factory=dict)
+    # The metrics besides the main one, and the one of them that selects, if any does.
+    metrics: dict[str, MetricFacts] = dataclasses.field(default_factory=dict)
+    select_by: str | None = None
+    baseline: str = "erm"
 
     @classmethod
     def of(cls, results: Results) -> Self:
@@ -43,7 +75,8 @@ class About:
         stored = results.about["data"]
         tests = [Test(**{**t, "held_out": tuple(t["held_out"])}) for t in stored["tests"]]
         variants = stored_variants(stored.get("variants", {}))
-        return cls(**{**stored, "tests": tests, "variants": variants})
+        metrics = {name: MetricFacts(**facts) for name, facts in stored.get("metrics", {}).items()}
+        return cls(**{**stored, "tests": tests, "metrics": metrics, "variants": variants})
 
     @functools.cached_property
     def is_small(self) -> np.ndarray:
@@ -70,6 +103,27 @@ class About:
     @property
     def unit(self) -> str:
         return "mse" if self.is_regression else "accuracy"
+
+    @property
+    def every_metric(self) -> dict[str, MetricFacts]:
+        """The main metric, and then the others."""
+        return {self.unit: MetricFacts.of(METRICS[self.unit]), **self.metrics}
+
+    @property
+    def leading(self) -> str:
+        """The metric of the verdict: the one that selects, or else the first that was asked for."""
+        return self.select_by or next(iter(self.metrics), self.unit)
+
+    def rule_text(self, rule: str) -> str:
+        """What the rule chooses, for a caption."""
+        if self.select_by is None or rule == OFFICIAL:
+            return RULES[rule]
+        return f"by {self.metrics[self.select_by].title}, {RULES[rule]}"
+
+    @property
+    def columns(self) -> list[str]:
+        """The keys of `tested` that tables show. With one environment, `all` would repeat it."""
+        return list(self.tested) if len(self.tested) > 2 else list(self.tested)[:-1]
 
     @property
     def tested(self) -> dict[str, list[int]]:

@@ -7,18 +7,22 @@ from typing import Any
 from ood_jax.digests import source_digest
 from ood_jax.studies.domains.config import LEAVE_ONE_OUT, Config
 from ood_jax.studies.domains.experiment import scored
+from ood_jax.studies.domains.experiment.measures import BY_ENV
 from ood_jax.studies.domains.trials.about import About
+from ood_jax.studies.domains.trials.metrics import Measuring
 from ood_jax.studies.domains.trials.rules import rule_score, waits_until
 from ood_jax.sweep import Contest, Observer, Trial
 from ood_jax.sweep.observers import Values
 
 
-def observed(trials: list[Trial], config: Config, about: About) -> list[Trial]:
+def observed(
+    trials: list[Trial], config: Config, about: About, measuring: Measuring
+) -> list[Trial]:
     """The trials with their observer, and with a contest for each rule that may report them.
 
     leave_one_domain_out has none, since other runs make its choice.
     """
-    observer = _observer(config, about)
+    observer = _observer(measuring)
     scores = {
         (rule, test.held_out): functools.partial(rule_score, rule, test, about=about)
         for rule in config.selection
@@ -41,8 +45,14 @@ def observed(trials: list[Trial], config: Config, about: About) -> list[Trial]:
     return [dataclasses.replace(one, observer=observer, contests=contests(one)) for one in trials]
 
 
-def _observer(config: Config, about: About) -> Observer:
-    def measure(values: Values) -> dict[str, Any]:
-        return scored.training_metrics(values)
+def _observer(measuring: Measuring) -> Observer:
+    measures, select_by, version, _ = measuring
 
-    return Observer({"code": source_digest(scored.__name__)}, measure, scored.to_keep)
+    def measure(values: Values) -> dict[str, Any]:
+        return scored.training_metrics(values) | measures.recorded(values)
+
+    def keep(values: Values) -> Values:
+        return scored.to_keep(values) | measures.shifts(values)
+
+    required = (BY_ENV.format(select_by),) if select_by else ()
+    return Observer({"code": source_digest(scored.__name__), **version}, measure, keep, required)

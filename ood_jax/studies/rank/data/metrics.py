@@ -142,8 +142,15 @@ def is_lower_better(frame: pd.DataFrame, config: Config, notes: list[str]) -> bo
         example = f"{shown!r}, with {row.value:g} for {row.algorithm},"
         if arrows[-1]:
             sure[arrows[-1]] = f"{next(filter(words.arrow, names))!r} is marked so"
+        elif row.better == "unknown":
+            if config.lower_is_better is None:
+                raise InputError(
+                    f"{row.source} does not say which way {row.metric} is better. Set "
+                    "--config.lower_is_better=true or --config.lower_is_better=false."
+                )
         elif row.is_ours:
-            sure[words.leaning(row.metric) or 1] = f"the metric is {row.metric}"
+            stated = {"higher": 1, "lower": -1}.get(row.better)
+            sure[stated or words.leaning(row.metric) or 1] = f"the metric is {row.metric}"
         elif (row.is_declared or config.metrics) and words.is_plain_error(row.metric):
             sure[-1] = f"the metric is {row.metric}"
         elif name and not is_name:

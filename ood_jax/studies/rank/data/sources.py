@@ -32,10 +32,11 @@ _DEFAULTS = {
     "is_ours": False,  # Whether it is from a workdir or DomainBed, whose metrics are known.
     "is_declared": True,  # Whether its metric is a cell of a metric column, or ours.
     "in_warm_up": "0",
+    "better": "",  # For a metric that a domains config added: higher, lower or unknown.
 }
 _SEEDS = {"dataset", "task", "algorithm", "selection", "metric", "seed", "value"}
 _NAMES = ["algorithm", "dataset", "env"]
-# Their value for a whole dataset is the mean of its environments'.
+# Their value for a whole dataset is the mean of its environments', as is that of an added metric.
 _MEAN_METRICS = ("test_accuracy", "test_mse")
 
 
@@ -168,7 +169,13 @@ def _of_runs(
     if frame.empty:
         raise InputError(f"ignore leaves no result in {where}.")
     frame = metrics.narrowed(frame, config, notes)
-    return frame[(frame["env"] != "") | ~frame["metric"].isin(_MEAN_METRICS)]
+    has_none = frame["value"].isna().groupby(frame["env"]).transform("all")
+    if (is_undefined := has_none & (frame["better"] != "") & ~has_none.all()).any():
+        envs = some(frame["env"][is_undefined].unique())
+        notes.append(f"Left out {envs}, where no method of {where} has a value of the metric.")
+        frame = frame[~is_undefined]
+    is_mean = frame["metric"].isin(_MEAN_METRICS) | (frame["better"] != "")
+    return frame[(frame["env"] != "") | ~is_mean]
 
 
 def _of_table(source: Any, config: Config, seen: set[str], notes: list[str]) -> pd.DataFrame:

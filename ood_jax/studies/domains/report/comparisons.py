@@ -1,0 +1,166 @@
+"""Whether each method differs from the baseline, beyond the chance in seeds and test rows."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ood_jax.analysis import Chosen, Plot, Score, Table
+from ood_jax.analysis.plots import interval_panels
+from ood_jax.analysis.scores import pivot
+from ood_jax.analysis.statistics import RowEffects
+from ood_jax.data.splits import TEST
+from ood_jax.errors import some
+from ood_jax.studies.domains.experiment.measures import BY_ENV, SHIFTS
+from ood_jax.studies.domains.report.scores import Figures
+from ood_jax.studies.domains.report.selection import Selected
+from ood_jax.studies.domains.trials import About
+from ood_jax.studies.shared.variants import baseline_pairs
+from ood_jax.sweep import Results
+
+TREES = "boosted_trees"
+_INTERVALS = (
+    "The intervals cover the chance in the seeds and in the test rows, and those of one baseline "
+    "and test environment hold together with 95% confidence."
+)
+
+
+class Comparisons(NamedTuple):
+    """Each method less each baseline. `frame` is comparisons.csv, with each cell's `text`."""
+
+    frame: pd.DataFrame
+    about: About
+
+    def files(self, figures: Figures, marks: bool) -> dict[str, pd.DataFrame]:
+        """comparisons.csv, if any. `marks` adds `in_warm_up`, the seeds of either method."""
+        if self.frame.empty:
+            return {}
+        frame, early = self.frame.drop(columns="text"), figures.in_warm_up
+        if marks:
+            keys = frame[["algorithm", "baseline", "selection", "test_env"]].to_numpy()
+            counts = [(early[own, *rest] | early[other, *rest]).sum() for own, other, *rest in keys]
+            frame.insert(frame.columns.get_loc("metric"), "in_warm_up", counts)
+        return {"comparisons": frame[frame["n"] > 0].reset_index(drop=True)}
+
+    def tables(self) -> list[Table]:
+        """One for each rule and metric."""
+        tables, headings = [], {env: env for env in self.about.columns}
+        for (rule, name), rows in self.frame.groupby(["selection", "metric"], sort=False):
+            metric = self.about.every_metric[name.removeprefix("test_")]
+            cells = pivot(rows, ["algorithm", "baseline"], "test_env", headings)
+            title = f"Test {metric.title} less the baseline's, by {rule} selection"
+            caption = f"On the same seeds and test rows. {metric.direction}{_INTERVALS}"
+            tables.append(Table(title, caption, cells))
+        return tables
+
+    def plots(self) -> list[Plot]:
+        """The leading metric's intervals under each rule."""
+        plots, metric = [], self.about.every_metric[self.about.leading]
+        for rule, rows in self._leading(self.about.columns).groupby("selection", sort=False):
+            if rows["low"].notna().any():
+                names = {"test_env": "panel", "algorithm": "series"}
+                label = f"test {metric.title} less the baseline's\n({rule} selection)"
+                figure = interval_panels(rows.rename(columns=names), label)
+                plots.append(Plot(f"comparisons-{rule}", metric.direction + _INTERVALS, figure))
+        return plots
+
+    def verdicts(self) -> list[str]:
+        """A sentence for each rule, on the leading metric over all test environments."""
+        metric, sentences = self.about.every_metric[self.about.leading], []
+        for rule, rows in self._leading(["all"]).groupby("selection", sort=False):
+            start = f"In test {metric.title} over all environments, by {rule} selection,"
+            if len(self.about.columns) == 1:
+                start = f"In test {metric.title}, by {rule} selection,"
+            if rows["low"].isna().all():
+                why = "two seeds or more" if rows["n"].max() < 2 else "enough kept test rows"
+                sentences.append(f"{start} no difference can be judged without {why}.")
+                continue
+            by_baseline = rows.groupby("baseline", sort=False)
+            clauses = [_verdict(*pair, metric.higher_is_better) for pair in by_baseline]
+            sentences.append(f"{start} {'; '.join(clauses)}.")
+        return sentences
+
+    def _leading(self, envs: list[str]) -> pd.DataFrame:
+        frame = self.frame
+        return frame[
+            (frame["metric"] == f"test_{self.about.leading}") & frame["test_env"].isin(envs)
+        ]
+
+
+def comparisons_of(
+    selected: dict[tuple[str, str], list[Selected]],
+    figures: Figures,
+    about: About,
+    results: Results,
+) -> Comparisons:
+    """With the config's baseline, and with the trees if they ran."""
+    pairs = [
+        pair
+        for baseline in dict.fromkeys([about.baseline, TREES])
+        for pair in baseline_pairs(about.samplers, baseline, about.variants)
+    ]
+
+    @functools.cache
+    def shifts(method: tuple[str, str], place: int, seed: int) -> dict[str, np.ndarray]:
+        one = selected[method][place].setting.chosen[seed]
+        kept = results.kept(one.record, one.step, SHIFTS) if one else None
+        return kept.arrays if kept and kept.retrained != "different" else {}
+
+    def effects(score: Score, name: str) -> RowEffects | None:
+        """Those of the mean of the score's environments. None unless every seed has them."""
+        method, envs = score.key[:2], about.tested[score.key[2]]
+        by_seed, steps = {}, []
+        for seed in np.flatnonzero(~np.isnan(score.values)).tolist():
+            parts, sizes = [], []
+            for place, (test, setting, _) in enumerate(selected[method]):
+                for at, env in enumerate(test.tested):
+                    if env in envs and (rows := _rows(setting.chosen[seed], name, env, about)):
+                        if (found := shifts(method, place, seed).get(SHIFTS + name)) is None:
+                            return None
+                        parts.append(found[at])
+                        sizes.append(rows)
+            by_seed[seed] = np.mean(parts, axis=0)
+            steps.append(np.linalg.norm(1 / np.array(sizes)) / len(sizes))
+        if not by_seed:
+            return None
+        unknown = np.nan * next(iter(by_seed.values()))
+        every = np.array([by_seed.get(seed, unknown) for seed in range(len(score.values))])
+        return RowEffects(every, float(np.mean(steps)) * about.every_metric[name].is_share)
+
+    frames = []
+    for name, metric in about.every_metric.items():
+        scores = figures.scores.where(metric=f"test_{name}")
+        rows = [row for row in scores.rows if pairs and row.absent != "n/a"]
+        scores = dataclasses.replace(
+            scores, rows=[r._replace(effects=effects(r, name)) for r in rows]
+        )
+        frames.append(scores.compare("algorithm", pairs, over_rows=True, spec=metric.spec))
+    frame = pd.concat([one for one in frames if len(one)] or frames[:1], ignore_index=True)
+    by_baseline = frame["baseline"].map([other for _, other in pairs].index)
+    return Comparisons(frame.iloc[np.argsort(by_baseline.to_numpy(), kind="stable")], about)
+
+
+def _rows(chosen: Chosen | None, name: str, env: int, about: About) -> int:
+    """The run's test rows in that environment, or 0 if the metric is undefined on them."""
+    assert chosen
+    metrics, at = chosen.record.metrics, chosen.checkpoint
+    if name in about.metrics and metrics[BY_ENV.format(name)][at][TEST][env] is None:
+        return 0
+    return sum(metrics["rows"][at][TEST][env])
+
+
+def _verdict(baseline: str, rows: pd.DataFrame, higher_is_better: bool | None) -> str:
+    above, below = (list(rows["algorithm"][is_so]) for is_so in (rows["low"] > 0, rows["high"] < 0))
+    better, worse = (below, above) if higher_is_better is False else (above, below)
+    good, bad = ("higher", "lower") if higher_is_better is None else ("better", "worse")
+
+    def are(names: list[str]) -> str:
+        return f"{some(names)} {'is' if len(names) == 1 else 'are'}"
+
+    text = f"{are(better) if better else 'no method is'} clearly {good} than {baseline}"
+    remarks = [f"{are(worse)} clearly {bad}"] if worse else []
+    if unjudged := list(rows["algorithm"][rows["low"].isna()]):
+        remarks.append(f"{some(unjudged)} cannot be judged")
+    return f"{text} ({', and '.join(remarks)})" if remarks else text
