@@ -29,8 +29,8 @@ def lower(traced: jax.stages.Traced) -> jax.stages.Lowered:
     except _MOVED as error:
         lowered = traced.lower()  # An error in the program itself comes again here.
         warnings.warn(
-            f"ood_jax's CPU lowerings do not fit JAX {jax.__version__}, so convolutions may be "
-            f"much slower. The cause is {error!r}.",
+            f"ood_jax's CPU lowerings do not fit JAX {jax.__version__}, so convolutions and "
+            f"compiling may be much slower. The cause is {error!r}.",
             stacklevel=1,
         )
         return lowered
@@ -65,6 +65,6 @@ def cached(function: Callable, arguments: tuple, out_shardings: Any, key: Hashab
 
 
 def _rules() -> Any:
-    from ood_jax.sweep.cpu import convolutions, lapack
+    from ood_jax.sweep.cpu import convolutions, lapack, threefry
 
-    return (jax.lax.conv_general_dilated_p, convolutions.rule), *lapack.rules()
+    return (jax.lax.conv_general_dilated_p, convolutions.rule), *lapack.rules(), *threefry.rules()
