@@ -28,7 +28,7 @@ from ood_jax.sweep.trials import MAX_SEED
 _RULES = ("training_domain", "worst_group", "last_step")
 _CONFIG_FIELDS = (
     *("hyperparameters", "model", "hidden", "dropout", "batch_norm", "loss", "sampler"),
-    *("batch_size", "steps", "eval_every", "draws", "validation_fraction"),
+    *("batch_size", "steps", "eval_every", "draws", "validation_fraction", "select_by"),
 )
 _READING_FIELDS = ("categorical", "numeric", "missing", "decimal", "date_order")
 _ARRAYS: dict[str, Any] = {"allow_nd": True, "ensure_all_finite": "allow-nan"}
@@ -57,6 +57,7 @@ class DomainEstimator(BaseEstimator):
         draws: Hyperparameter draws to choose from; the first is the defaults.
         validation_fraction: The share of each environment that chooses, and does not train.
         selection: "training_domain", "worst_group" or "last_step".
+        select_by: The metric that selection reads, such as "auroc"; by default, accuracy or mse.
         categorical: A DataFrame's columns of codes or names, however they look.
         numeric: Its columns of quantities, however they look.
         ignore: Its columns that are no features.
@@ -97,6 +98,7 @@ class DomainEstimator(BaseEstimator):
         draws: int = 1,
         validation_fraction: float = 0.2,
         selection: str = "training_domain",
+        select_by: Any = None,
         categorical: Sequence[str] = (),
         numeric: Sequence[str] = (),
         ignore: Sequence[str] = (),
@@ -120,6 +122,7 @@ class DomainEstimator(BaseEstimator):
         self.draws = draws
         self.validation_fraction = validation_fraction
         self.selection = selection
+        self.select_by = select_by
         self.categorical = categorical
         self.numeric = numeric
         self.ignore = ignore

@@ -33,6 +33,7 @@ def classifier(**options):
 @pytest.mark.slow
 def test_a_fit_is_the_run_that_the_study_chooses(tmp_path):
     search = {"draws": 3, "hyperparameters": {"lr": 0.1}, "selection": "worst_group"}
+    search["select_by"] = "log_loss"
     table = X.assign(y=Y, site=ENV)[SEEN]
     roles = {"label": "y", "env": "site", "test_envs": "none", "min_rows": 0}
     config = domains.Config(data=table, algorithms="vrex", seeds=2, **roles, **search, **SMALL)

@@ -9,13 +9,8 @@ from ood_jax.studies.linear.config import ALGORITHMS, Config
 from ood_jax.studies.linear.experiment import LinearExperiment
 from ood_jax.studies.shared.study import Study
 
-STUDY = Study(
-    "linear",
-    "The six linear unit tests of invariance.",
-    Config,
-    trials.trials,
-    report.report,
-    trials.describe,
+STUDY = Study.from_plan(
+    "linear", "The six linear unit tests of invariance.", Config, trials.plan, report.report
 )
 """What `ood-jax linear` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""
 

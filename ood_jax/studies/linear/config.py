@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 from ood_jax import algorithms
 from ood_jax.data import LINEAR_PROBLEMS, LinearProblem, linear_problem
 from ood_jax.errors import InputError, choose
-from ood_jax.studies.shared.config import StudyConfig, listed, option, settle
+from ood_jax.studies.shared.config import TunableConfig, listed, option, settle
 from ood_jax.studies.shared.hyperparameters import (
     HYPERPARAMETERS_HELP,
     Variant,
@@ -150,7 +150,7 @@ class Cell(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(StudyConfig):
+class Config(TunableConfig):
     """The linear study's settings.
 
     The defaults are the published protocol. A size may be one number, or several to sweep.

@@ -1,6 +1,7 @@
 """The fields that studies' configs share, and what declares and checks a field."""
 
 import dataclasses
+import os
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -101,3 +102,19 @@ class StudyConfig(SweepConfig):
         require_count("draws", self.draws)
         require_count("steps", self.steps)
         require_count("eval_every", self.eval_every, minimum=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TunableConfig(StudyConfig):
+    """The fields of a study that can take its hyperparameters from an earlier launch."""
+
+    tuned_in: str | None = option(
+        None, "A workdir whose winning hyperparameters are the only draw."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.tuned_in, str | os.PathLike | None):
+            raise InputError(f"tuned_in must be a workdir's path, not {self.tuned_in!r:.80}.")
+        if self.tuned_in:
+            settle(self, tuned_in=os.fspath(self.tuned_in), draws=1)

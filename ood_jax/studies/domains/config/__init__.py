@@ -21,7 +21,7 @@ from ood_jax.studies.domains.config.methods import (
 )
 from ood_jax.studies.domains.config.metrics import METRICS_HELP, resolve_metrics
 from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP
-from ood_jax.studies.shared.config import StudyConfig, distinct_names, listed, option, settle
+from ood_jax.studies.shared.config import TunableConfig, distinct_names, listed, option, settle
 from ood_jax.studies.shared.hyperparameters import HYPERPARAMETERS_HELP
 from ood_jax.studies.shared.models import MODELS
 from ood_jax.studies.shared.sources import WHITE_LEVEL_HELP, TableFields, as_source
@@ -56,7 +56,7 @@ _CHOICES = {
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(TableFields, StudyConfig):
+class Config(TableFields, TunableConfig):
     """The domains study's settings. With `allow_warm_up`, the defaults are DomainBed's protocol.
 
     In Python, `data` may also be a `Dataset`, a DataFrame or a tuple of arrays `(x, y, env)`.

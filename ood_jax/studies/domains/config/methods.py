@@ -93,6 +93,7 @@ class Method:
         fixed: The fields that the user set: a value for all draws, or a distribution to search.
         setup: Its batches and its model's options.
         variant: The algorithm, and its value of each hyperparameter that has a list.
+        is_tuned: Whether `fixed` holds a draw of an earlier sweep.
     """
 
     name: str
@@ -101,6 +102,7 @@ class Method:
     fixed: dict[str, Any]
     setup: Setup
     variant: Variant
+    is_tuned: bool = False
 
     def draws(
         self,
@@ -142,7 +144,7 @@ class Method:
 
         learners = []
         for index in range(count):
-            may_be_late = list(space) if allow_warm_up and index else []
+            may_be_late = list(space) if allow_warm_up and (index or self.is_tuned) else []
             learners.append(schedules.timely_draw(draw, index, steps, may_be_late))
             self._require_on(learners[-1], index, steps, may_be_late)
         return learners

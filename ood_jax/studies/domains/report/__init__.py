@@ -19,6 +19,7 @@ from ood_jax.studies.domains.report.training import model_notes, training_plots
 from ood_jax.studies.domains.report.untested import UntestedPage, untested_figures
 from ood_jax.studies.domains.trials import About
 from ood_jax.studies.shared.inspection import overview_tables
+from ood_jax.studies.shared.tuning import with_tuning
 from ood_jax.studies.shared.variants import with_keys
 from ood_jax.sweep import Results
 
@@ -69,7 +70,7 @@ def report(results: Results) -> Report:
         ],
         headlines=len(headlines),
     )
-    return with_keys(whole, about.variants)
+    return with_keys(with_tuning(whole, results), about.variants)
 
 
 def _schedules(about: About) -> list[Table]:

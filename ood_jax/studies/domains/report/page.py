@@ -78,6 +78,7 @@ class Page:
         if config["seeds"] > 1:
             seeds = f"Mean ± standard deviation over {config['seeds']:,} seeds"
         draws = f"{config['draws']:,} draws" if config["draws"] > 1 else "1 draw"
+        draws += " that was tuned earlier" * bool(config.get("tuned_in"))
         return f"{seeds}; {self._about.rows:,} rows, {config['steps']:,} steps, {draws}."
 
     def _table(self, title: str, caption: str, cells: pd.DataFrame) -> Table:
@@ -135,13 +136,13 @@ class Page:
         return plots
 
     def by_value(self) -> list[Plot]:
-        """The score against each hyperparameter that has a list."""
-        scores, part, remark = self._main, "test", CHOOSING_BY_TEST
-        if not scores.rows:
-            scores = self._scores.where(metric=f"validation_{self._about.unit}")
-            part, remark = "validation", ""
+        """The metric that selects, against each hyperparameter that has a list."""
+        about, name = self._about, self._about.select_by or self._about.unit
+        part, remark = ("test", CHOOSING_BY_TEST) if about.tests[0].tested else ("validation", "")
+        scores = self._scores.where(metric=f"{part}_{name}")
+        scores = scores.where(test_env=self._envs) if part == "test" else scores
         frame = scores.summarise().rename(columns={"test_env": "panel"})
-        label = f"{part} {self._unit}\n({self._rule} selection)"
+        label = f"{part} {about.every_metric[name].title}\n({self._rule} selection)"
         return variant_plots(frame, self._about.variants, label, f"{part}-{self._rule}", remark)
 
     def _curves(self) -> list[tuple[Any, ...]]:

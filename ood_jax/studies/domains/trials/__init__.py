@@ -20,6 +20,7 @@ from ood_jax.studies.domains.trials.inputs import Inputs
 from ood_jax.studies.domains.trials.keeping import observed
 from ood_jax.studies.domains.trials.legible import legible
 from ood_jax.studies.domains.trials.metrics import baseline_of, measuring
+from ood_jax.studies.domains.trials.tuned import assignments
 from ood_jax.studies.shared.config import evaluation_interval
 from ood_jax.studies.shared.inspection import overview
 from ood_jax.studies.shared.learners import schedule_of
@@ -39,8 +40,7 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
     methods = for_this_data(methods, config, dataset)
     tests, test_notes = tests_of(config, floored)
     groups = groups_of(dataset, config.min_rows)
-    runs = {run for rule in config.selection for test in tests for run in runs_needed(rule, test)}
-    require_run_count(len(runs) * len(methods) * config.draws, config.seeds)
+    require_run_count(len(_runs(config, tests)) * len(methods) * config.draws, config.seeds)
     measured, baseline = measuring(config, dataset, groups, tests), baseline_of(config, methods)
     inputs = Inputs(config, dataset, groups)
     loss, outputs = _loss(config, dataset)
@@ -53,9 +53,10 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
     notes += groups.notes + measured.notes
 
     trials, delays, samplers = [], {}, {}
-    for method in methods:
+    assigned, tuning = assignments(config, methods, tests, dataset.env_names)
+    for method, own_tests in assigned:
         if isinstance(method, Baseline):
-            own, remarks = baseline_trials(method, config, inputs, sorted(runs))
+            own, remarks = baseline_trials(method, config, inputs, _runs(config, own_tests))
             trials += own
             notes += remarks
             samplers[method.name] = NO_SAMPLER
@@ -67,9 +68,9 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
         learners = method.draws(
             model, loss, config.draws, config.steps, config.fine_tune, config.allow_warm_up
         )
-        needed, remarks = _runs_of(config, inputs, method, learners[0], tests)
+        needed, remarks = _runs_of(config, inputs, method, learners[0], own_tests)
         notes += remarks
-        if needed and (names := schedule_of(learners[0])):
+        if needed and not tuning and (names := schedule_of(learners[0])):
             delays[method.name] = {n: [getattr(one, n) for one in learners] for n in names}
         # Other runs do not depend on min_rows, and so are kept when it changes.
         balances = setup.sampler == "group_balanced" or learners[0].fits_validation
@@ -106,6 +107,7 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
         schedules=delays,
         tests=tests,
         notes=list(dict.fromkeys([*notes, *inputs.notes, *test_notes])),
+        tuning=tuning._asdict() if tuning else None,
         overview=overview(dataset),
         metrics={one.name: MetricFacts.of(one) for one in measured.measures.metrics},
         select_by=measured.select_by,
@@ -120,6 +122,12 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
     return Plan(
         observed(trials, config, about, measured), about, export, functools.partial(legible, about)
     )
+
+
+def _runs(config: Config, tests: list[Test]) -> list[HeldOut]:
+    """The held-out environments of all runs that the rules read for these tests."""
+    needed = (runs_needed(rule, test) for rule in config.selection for test in tests)
+    return sorted({run for runs in needed for run in runs})
 
 
 def _loss(config: Config, dataset: Dataset) -> tuple[str, int]:

@@ -64,6 +64,7 @@ class About:
     overview: dict[str, Any] | None = None
     # By name, the methods that stand for one value of a listed hyperparameter.
     variants: dict[str, Variant] = dataclasses.field(default_factory=dict)
+    tuning: dict[str, Any] | None = None  # The fields of a `Tuning`, under `tuned_in`.
     # The metrics besides the main one, and the one of them that selects, if any does.
     metrics: dict[str, MetricFacts] = dataclasses.field(default_factory=dict)
     select_by: str | None = None

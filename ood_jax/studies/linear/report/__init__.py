@@ -11,10 +11,11 @@ from ood_jax.studies.linear.report.scores import (
     chosen_draws,
     compare_with_erm,
     csv_files,
-    never_on,
     scores_of,
     selected,
 )
+from ood_jax.studies.linear.trials import never_on
+from ood_jax.studies.shared.tuning import with_tuning
 from ood_jax.studies.shared.variants import CHOOSING_BY_TEST, variant_plots, with_keys
 from ood_jax.sweep import Results
 
@@ -35,7 +36,7 @@ def report(results: Results) -> Report:
         plots=_plots(config, settings, scores),
         notes=_notes(config, settings),
     )
-    return with_keys(whole, config.variants)
+    return with_keys(with_tuning(whole, results), config.variants)
 
 
 def _tables(
@@ -58,11 +59,12 @@ def _tables(
     chosen = (
         "The draw that most seeds chose." if config.selection == "per_seed" else "The chosen draw."
     )
+    chosen += " Draw 0 is the " + ("earlier launch's winner." if config.tuned_in else "defaults.")
     by_environment = by_problem(errors[errors["env"] != ALL], "env")
     return [
         *tables,
         Table("Spurious share", f"{_share(config)}.", shares),
-        Table("Hyperparameters", f"{chosen} Draw 0 is the defaults.", values),
+        Table("Hyperparameters", chosen, values),
         Table("Test error by environment", f"{_ERROR}. {scale}", by_environment),
     ]
 
@@ -97,7 +99,9 @@ def _scale(config: Config) -> str:
     rule = "for each seed" if config.selection == "per_seed" else "once for all seeds"
     choice = f"The best of {config.draws:,} draws is chosen {rule}, by validation error."
     if config.draws == 1:
-        choice = "Hyperparameters are not searched."
+        choice = (
+            f"Hyperparameters {'were tuned earlier' if config.tuned_in else 'are not searched'}."
+        )
     return f"{seeds}; {', '.join([f'{config.steps:,} steps', *fixed])}. {choice}"
 
 

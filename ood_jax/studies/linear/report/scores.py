@@ -3,35 +3,22 @@
 import numpy as np
 import pandas as pd
 
-from ood_jax.algorithms import EQRM, IBIRM, JTT
 from ood_jax.analysis import Interval, Score, Scores, Setting, Summary, select, settings_of
 from ood_jax.studies.linear.config import Cell, Config
+from ood_jax.studies.linear.trials import validation_scores
 from ood_jax.studies.shared.variants import baseline_pairs
 from ood_jax.sweep import Results
 
 ALL = "all"
-_DELAYS = {name for kind in (EQRM, IBIRM, JTT) for name in kind.schedule}
 
 
 def selected(results: Results, config: Config) -> dict[Cell, Setting]:
     """Chooses draws by validation error."""
     settings = {}
     for setting in settings_of(results, Cell._fields):
-        errors = setting.final("validation_error")
-        errors[never_on(setting, config.steps)] = np.nan
-        per_seed = config.selection == "per_seed"
-        settings[Cell(*setting.key)] = select(setting, -errors, per_seed=per_seed)
+        scores, per_seed = validation_scores(setting, config.steps), config.selection == "per_seed"
+        settings[Cell(*setting.key)] = select(setting, scores, per_seed=per_seed)
     return settings
-
-
-def never_on(setting: Setting, steps: int) -> np.ndarray:
-    """Whether each draw ended in its warm-up. `trials` plans none, but a workdir may hold some."""
-
-    def is_late(values: dict[str, object]) -> bool:
-        delays = (values.get(name) for name in _DELAYS)
-        return any(isinstance(delay, int | float) and delay >= steps for delay in delays)
-
-    return np.array([is_late(labels["hyperparameters"]) for labels in setting.draws])
 
 
 def scores_of(settings: dict[Cell, Setting], config: Config, seeds: list[int]) -> Scores:
