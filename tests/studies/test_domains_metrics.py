@@ -180,6 +180,20 @@ def test_another_baseline_trains_nothing_and_an_unknown_direction_is_not_judged(
     assert "clearly higher than constant" in other.notes[-1]
 
 
+@pytest.mark.slow
+def test_stale_runs_may_lack_a_metric_unless_it_selects(config, report, folder):
+    shutil.copytree(folder / "work", folder / "stale")
+    added = (*config.metrics, "sklearn.metrics:matthews_corrcoef:max")
+    changed = dataclasses.replace(config, algorithms="erm", metrics=added)
+    run = functools.partial(domains.STUDY.run, workdir=folder / "stale", reuse_stale=True)
+    stale = run(changed, progress=False)
+    assert stale.results.stale == 5
+    assert "| not recorded |" in stale.to_markdown()
+    assert "test_matthews_corrcoef" not in set(stale.data["summary"]["metric"])
+    selecting = dataclasses.replace(changed, select_by="matthews_corrcoef")
+    assert "0 finished, 5 to do" in domains.STUDY.dry_run(selecting, **run.keywords)
+
+
 @pytest.mark.parametrize(
     ("higher_is_better", "verdict"),
     [

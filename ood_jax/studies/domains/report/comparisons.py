@@ -78,7 +78,7 @@ class Comparisons(NamedTuple):
                 sentences.append(f"{start} no difference can be judged without {why}.")
                 continue
             by_baseline = rows.groupby("baseline", sort=False)
-            clauses = [_verdict(*pair, metric.higher_is_better) for pair in by_baseline]
+            clauses = [_verdict(name, own, metric.higher_is_better) for name, own in by_baseline]
             sentences.append(f"{start} {'; '.join(clauses)}.")
         return sentences
 

@@ -42,7 +42,7 @@ def with_metrics(figures: Figures, selected: Chosen, about: About) -> Figures:
     def counts(name: str, column: str) -> np.ndarray:
         """[seeds, environments]. A mean leaves out only what is undefined for every method."""
         every = [on_test(method, name, about.tested[column]) for method in selected]
-        return ~np.isnan(every).all(axis=0)
+        return np.asarray(~np.isnan(every).all(axis=0))
 
     validated = {env: list(test.validated) for test in about.tests for env in test.tested or [-1]}
     for key, rows in _by_key(figures.scores.rows).items():
@@ -62,8 +62,8 @@ def with_metrics(figures: Figures, selected: Chosen, about: About) -> Figures:
                 mean = values.sum(axis=1, where=is_counted) / np.where(count, count, np.nan)
                 least = min(count[~np.isnan(mean * is_whole)], default=len(tested))
                 mark = f" [{least} of {len(tested)} environments]" * int(least < len(tested))
-                test = {"metric": f"test_{name}", "mark": like.mark + mark}
-                scores.append(score._replace(values=mean * is_whole, **test))
+                test = score._replace(metric=f"test_{name}", mark=like.mark + mark)
+                scores.append(test._replace(values=mean * is_whole))
             runs = (recorded(method, name)[env][:, VALIDATION, validated[env]] for env in tested)
             mean = mean_of_defined(np.stack([*map(mean_of_defined, runs)], axis=1))
             scores.append(score._replace(metric=f"validation_{name}", values=mean * is_whole))
