@@ -14,6 +14,7 @@ from sklearn.ensemble import (
     RandomForestClassifier,
 )
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
+from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from threadpoolctl import threadpool_limits
@@ -88,6 +89,7 @@ def classified(tmp_path_factory):
         selection=["training_domain", "leave_one_domain_out", "last_step"],
         hyperparameters={"boosted_trees": {"max_iter": 5, "random_state": 0}},
         draws=3,
+        metrics="log_loss",
     )
     workdir = tmp_path_factory.mktemp("baselines")
     return settings, workdir, domains.STUDY.run(settings, workdir, progress=False)
@@ -150,9 +152,9 @@ def test_the_report_says_how_baselines_differ_and_a_second_launch_fits_nothing(c
     assert "warm-up" not in report.to_markdown()
     curves = next(plot for plot in report.plots if plot.name == "curves-training_domain")
     level = [line for line in curves.figure.axes[0].lines if line.get_linestyle() == "--"]
-    assert [list(line.get_xdata()) for line in level] == [[5, 10]] * 4
+    assert [list(line.get_xdata()) for line in level] == [[5, 10]] * 3
     assert level[0].get_ydata()[0] == pytest.approx(
-        value(report, "constant", "test_accuracy").mean()
+        value(report, "boosted_trees", "test_accuracy").mean()
     )
     assert domains.STUDY.run(settings, workdir, progress=False).results.effort.runs == 0
 
@@ -169,6 +171,14 @@ def test_loaded_baselines_give_the_scored_outputs_and_an_estimator_is_refused(cl
     trees = domains.load_model(workdir, "boosted_trees", seed=1)
     new = TABLE.iloc[test]
     np.testing.assert_allclose(trees.predict_proba(new), by_hand.predict_proba(dataset.x[test]))
+    expected = log_loss(dataset.y[test], by_hand.predict_proba(dataset.x[test]))
+    assert value(report, "boosted_trees", "test_log_loss")[1] == pytest.approx(expected)
+    written = pd.read_parquet(workdir / "predictions.parquet")
+    written = written.query("selection == 'training_domain' and seed == 1")
+    assert written.groupby("algorithm", observed=True).size().tolist() == [len(test)] * 5
+    own = written.query("algorithm == 'boosted_trees'")
+    assert own["prediction"].tolist() == trees.predict(new).tolist()
+    assert "logistic" in set(report.data["comparisons"]["algorithm"])
     accuracy = np.mean(trees.predict(new) == new["kind"])
     assert accuracy == value(report, "boosted_trees", "test_accuracy")[1]
     assert (trees.predictions(new)["unseen"].str.contains("spy") == (new["job"] == "spy")).all()
@@ -326,6 +336,26 @@ def test_on_images_only_a_named_constant_runs():
     for algorithm, message in (("baselines", "for tables"), ("boosted_trees", "Nothing to run")):
         with pytest.raises(InputError, match=message):
             names(domains.Config(**fields, algorithms=algorithm))
+
+
+@pytest.mark.slow
+def test_trees_read_frozen_features_and_only_the_constant_goes_with_fine_tuning(tmp_path):
+    rng, y = np.random.default_rng(0), np.arange(80) % 2
+    x = (rng.integers(0, 100, (80, 8, 8, 3)) + 150 * y[:, None, None, None]).astype(np.uint8)
+    fields = {"data": (x, y, np.arange(80) // 40), "backbone": "random", "image_size": 32}
+    fields |= {"algorithms": ["constant", "boosted_trees"], "draws": 1, "seeds": 1}
+    fields |= {"test_envs": "1", "feature_cache": str(tmp_path / "features")}
+    fields["hyperparameters"] = "boosted_trees.max_iter=2,boosted_trees.min_samples_leaf=5"
+    report = domains.STUDY.run(domains.Config(**fields), tmp_path / "run", progress=False)
+    written = pd.read_parquet(tmp_path / "run/predictions.parquet")
+    written = written.query("algorithm == 'boosted_trees'")
+    answers = domains.load_model(tmp_path / "run").predict(x[written["row"]])
+    assert answers.tolist() == written["prediction"].tolist()
+    assert np.mean(answers == y[written["row"]]) > 0.9
+    assert "steps," not in report.tables[0].caption
+
+    tuned = domains.STUDY.about(domains.Config(**fields, fine_tune=True))["data"]
+    assert any("boosted_trees does not apply, as it cannot fine-tune" in n for n in tuned["notes"])
 
 
 def test_hyperparameters_fix_search_and_list_values():

@@ -8,6 +8,7 @@ from ood_jax.analysis import Plot, Table
 from ood_jax.analysis.plots import bar_panels, line_panels
 from ood_jax.analysis.scores import summary_table
 from ood_jax.data.splits import TEST
+from ood_jax.studies.domains.config.baselines import CONSTANT
 from ood_jax.studies.domains.report.scores import OFFICIAL_ACCURACY, Figures, is_in_warm_up
 from ood_jax.studies.domains.report.selection import Selected
 from ood_jax.studies.domains.trials import About
@@ -79,7 +80,8 @@ class Page:
             seeds = f"Mean ± standard deviation over {config['seeds']:,} seeds"
         draws = f"{config['draws']:,} draws" if config["draws"] > 1 else "1 draw"
         draws += " that was tuned earlier" * bool(config.get("tuned_in"))
-        return f"{seeds}; {self._about.rows:,} rows, {config['steps']:,} steps, {draws}."
+        steps = f"{config['steps']:,} steps, " * self._about.has_networks
+        return f"{seeds}; {self._about.rows:,} rows, {steps}{draws}."
 
     def _table(self, title: str, caption: str, cells: pd.DataFrame) -> Table:
         return Table(f"{title}, by {self._rule} selection", caption, cells)
@@ -126,12 +128,12 @@ class Page:
         for axes in figure.axes if not self._about.is_regression else []:
             axes.set_xlim(0, 1)
         plots = [Plot(f"test-{self._rule}", caption, figure)]
-        fitted = self._about.baselines
-        has_steps = len(fitted) < len(self._selected)
-        if has_steps and 0 < self._config["eval_every"] < self._config["steps"]:
+        fitted = set(self._about.baselines) - {CONSTANT}
+        has_steps = 0 < self._config["eval_every"] < self._config["steps"]
+        if has_steps and self._about.has_networks and (curves := self._curves()):
             caption = f"The draws that {self._rule} selection chose, during training. {spread}"
             caption += " A dashed line is a baseline, which has no steps." * bool(fitted)
-            figure = line_panels(self._frame(self._curves()), "step", label, fitted)
+            figure = line_panels(self._frame(curves), "step", label, fitted)
             plots.append(Plot(f"curves-{self._rule}", caption, figure))
         return plots
 
@@ -148,6 +150,8 @@ class Page:
     def _curves(self) -> list[tuple[Any, ...]]:
         points = []
         for algorithm, tests in self._selected.items():
+            if algorithm == CONSTANT:  # So far from the others that it would flatten their curves.
+                continue
             for test, setting, _ in (one for one in tests if one.setting.finished):
                 totals, rows = (setting.curve(name)[:, :, TEST] for name in ("total", "rows"))
                 for env in test.tested:

@@ -102,6 +102,11 @@ class About:
         return [name for name, sampler in self.samplers.items() if sampler == NO_SAMPLER]
 
     @property
+    def has_networks(self) -> bool:
+        """Whether any algorithm is trained step by step."""
+        return len(self.baselines) < len(self.samplers)
+
+    @property
     def unit(self) -> str:
         return "mse" if self.is_regression else "accuracy"
 
