@@ -1,4 +1,8 @@
-"""Out-of-distribution generalisation research in functional JAX."""
+"""Out-of-distribution generalisation research in functional JAX.
+
+The packages hold the library, from the mathematics in `ops` to whole `studies`. The modules beside
+them hold what every package may need: errors, files, hashes and progress bars.
+"""
 
 import importlib
 from types import ModuleType

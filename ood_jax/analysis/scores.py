@@ -79,11 +79,11 @@ class Scores:
     rows: list[Score]
 
     def where(self, **wanted: Any) -> "Scores":
-        """The rows whose `metric`, or whose key of that name, has this value or one of these."""
+        """The rows whose `metric`, or whose key of that name, has this value or one in this list."""
         rows = self.rows
         for name, values in wanted.items():
             at = (*self.keys, "metric").index(name)
-            allowed = set(values) if isinstance(values, list | range) else {values}
+            allowed = set(values) if isinstance(values, list | tuple | set | range) else {values}
             rows = [row for row in rows if (*row.key, row.metric)[at] in allowed]
         return dataclasses.replace(self, rows=rows)
 
@@ -208,7 +208,9 @@ def pivot(
     """`Scores.pivot` for any frame with a column `text`. A cell that it lacks says n/a."""
     found: dict[tuple[Any, ...], dict[Any, str]] = {}
     for *key, name, text in texts[[*rows, column, "text"]].to_numpy(object):
-        found.setdefault(tuple(key), {})[name] = text
+        if name in (row := found.setdefault(tuple(key), {})):
+            raise ValueError(f"Two figures share the cell {(*key, name)}. Add a key to the rows.")
+        row[name] = text
     headings = {name: name for name in texts[column]} if headings is None else headings
     cells = [[*key, *(row.get(name, "n/a") for name in headings)] for key, row in found.items()]
     return pd.DataFrame(cells, columns=[*rows, *headings.values()])

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from ood_jax.analysis.scores import Score
 from ood_jax.analysis.statistics import Summary
+from ood_jax.errors import unknown
 from ood_jax.sweep import Record, Results
 from ood_jax.sweep.identity import run_id
 
@@ -78,11 +79,19 @@ class Setting:
         return bool(self.finished) and all(metric in one.record.metrics for one in self.finished)
 
     def final(self, metric: str) -> np.ndarray:
-        """Every run's mean of a metric at the last step, [draws, seeds]; 0 where a run lacks it."""
-        means = np.zeros(self.status.shape)
+        """Every run's mean of a metric at the last step, [draws, seeds]; NaN if a run lacks it.
+
+        A single draw needs no score to be chosen, so it gets 0 instead.
+        """
+        means = np.full(self.status.shape, np.nan if len(self.draws) > 1 else 0.0)
+        recorded: set[str] = set()
         for draw, seed in np.argwhere(self.status == "ok"):
-            if (run := self.runs[draw][seed]) and metric in run.metrics:
-                means[draw, seed] = np.mean(run.metrics[metric][-1])
+            if run := self.runs[draw][seed]:
+                recorded.update(run.metrics)
+                if metric in run.metrics:
+                    means[draw, seed] = np.mean(run.metrics[metric][-1])
+        if recorded and metric not in recorded and len(self.draws) > 1:
+            raise unknown(metric, sorted(recorded), "metric")
         return means
 
     def at(self, metric: str, shape: tuple[int, ...] = ()) -> np.ndarray:
@@ -122,6 +131,9 @@ class Setting:
 
 def settings_of(results: Results, keys: Sequence[str]) -> list[Setting]:
     """Groups a sweep's trials by these labels, in the sweep's order. Nothing is chosen yet."""
+    labels = dict.fromkeys(name for trial in results.trials for name in trial.labels)
+    if results.trials and (absent := [name for name in keys if name not in labels]):
+        raise unknown(absent[0], labels, "label")
     settings: dict[tuple[Any, ...], Setting] = {}
     for trial in results.trials:
         values = (trial.labels.get(name) for name in keys)
@@ -143,7 +155,9 @@ def select(setting: Setting, validation: ArrayLike, *, per_seed: bool = False) -
             [draws, seeds, checkpoints]. NaN rules a candidate out.
         per_seed: Choose a draw for each seed, instead of one for all.
     """
-    scores = np.asarray(validation, float).reshape(*setting.status.shape, -1)
+    scores, shape = np.atleast_3d(np.asarray(validation, float)), setting.status.shape
+    if scores.shape[:-1] != shape:
+        raise ValueError(f"Expected scores [draws, seeds] of {shape}, not {np.shape(validation)}.")
     is_candidate = (setting.status == "ok") & (setting.status != "missing").all(axis=0)
     scores = np.where(is_candidate[..., None] & np.isfinite(scores), scores, -np.inf)
     checkpoints = scores.argmax(axis=-1) - scores.shape[-1]

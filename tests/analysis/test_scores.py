@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ood_jax.analysis import Score, Scores, Summary, paired_bootstrap, select, settings_of
+from ood_jax.errors import InputError
 from ood_jax.sweep import Record, Results
 from ood_jax.sweep.identity import run_id
 from ood_jax.sweep.records import PlannedTrial
@@ -89,3 +90,17 @@ def test_a_comparison_pairs_settings_that_differ_in_one_key(scores):
     assert (row.method, row.site, row.baseline) == ("irm", "x", "erm")
     assert row[5:9] == paired_bootstrap([0.1, 0.1, 0.4], [0.2, 0.4, 0.6])
     assert row.difference == pytest.approx(-0.2)
+
+
+def test_a_slip_in_a_report_is_refused_instead_of_giving_a_wrong_figure(scores):
+    results = sweep_of({"a0": [0.5, 0.6, 0.7], "a1": [0.9, 0.9, 0.9]}, seeds=3)
+    (setting,) = settings_of(results, ["model"])
+    with pytest.raises(InputError, match="Did you mean 'model'"):
+        settings_of(results, ["models"])
+    with pytest.raises(InputError, match="Did you mean 'accuracy'"):
+        setting.final("acuracy")
+    with pytest.raises(ValueError, match="draws, seeds"):
+        select(setting, setting.final("accuracy").T)
+    with pytest.raises(ValueError, match="share the cell"):
+        scores.pivot(["method"], "metric")
+    assert len(scores.where(method=("erm", "irm")).rows) == 4

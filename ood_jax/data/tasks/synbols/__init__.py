@@ -1,6 +1,9 @@
 """Synbols: images of letters whose every attribute is known, so that any of them can be shifted.
 
 Lacoste et al., "Synbols: Probing Learning Algorithms with Synthetic Datasets", 2020.
+
+`drawing` makes the images from `fonts` and their `faces`, and `official` reads the authors' files.
+Both give the `record` that `splits` divides.
 """
 
 from ood_jax.data.tasks.synbols.drawing import draw_synbols

@@ -1,4 +1,7 @@
-"""The continual study's tables, figures and notes."""
+"""The continual study's tables, figures and notes.
+
+All of it comes from `Results` alone. `scores` works out the figures, and `plots` draws them.
+"""
 
 from typing import Any
 

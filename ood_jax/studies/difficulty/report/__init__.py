@@ -1,4 +1,7 @@
-"""The difficulty study's tables, plots and notes."""
+"""The difficulty study's tables, plots and notes.
+
+All of it comes from `Results` alone. `scores` works out the figures.
+"""
 
 import collections
 from collections.abc import Iterator, Sequence
@@ -88,7 +91,8 @@ def _cells(scores: Scores, intervals: pd.DataFrame) -> pd.DataFrame:
         format_interval(Interval(*ends), len(scores.seeds), "no interval")
         for _, _, *ends in intervals.itertuples(index=False)
     ]
-    texts = pd.concat([scores.texts(), intervals.assign(text=gaps)])
+    ratios = scores.where(metric=[name for name in scores.metrics if name.endswith("ratio")])
+    texts = pd.concat([ratios.texts(), intervals.assign(text=gaps)])
     return pivot(texts, ["task"], "metric", _HEADINGS)
 
 

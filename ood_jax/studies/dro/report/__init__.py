@@ -1,4 +1,7 @@
-"""The dro study's tables and notes."""
+"""The dro study's tables and notes.
+
+All of it comes from `Results` alone. `scores` works out the figures, and `plots` draws them.
+"""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""The linear study's tables, plots and notes."""
+"""The linear study's tables, plots and notes.
+
+All of it comes from `Results` alone. `scores` works out the figures.
+"""
 
 import pandas as pd
 

@@ -1,5 +1,7 @@
 """Each cell's chosen runs, their scores, and the CSV files of them."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 
@@ -77,11 +79,12 @@ def csv_files(
         for draw, seeds in chosen_draws(setting)
         for item in setting.draws[draw]["hyperparameters"].items()
     ]
+    ran = [row for row in scores.where(env=ALL).rows if row.key[:-1] in settings]
     keys, figures = ["problem", "algorithm"], ["metric", *Summary._fields]
     differences = ["baseline", "metric", *Interval._fields]
     return {
         "summary": scores.summarise().query("n > 0")[[*keys, "env", *swept, *figures]],
         "comparisons": comparisons.query("n > 0")[[*keys, *swept, *differences]],
         "selection": pd.DataFrame(selection, columns=[*Cell._fields, *drawn])[keys + swept + drawn],
-        "seeds": scores.where(env=ALL).for_ranking(["test_error"], ranked_as),
+        "seeds": dataclasses.replace(scores, rows=ran).for_ranking(["test_error"], ranked_as),
     }

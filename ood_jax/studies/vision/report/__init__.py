@@ -1,4 +1,7 @@
-"""The vision study's tables and notes."""
+"""The vision study's tables and notes.
+
+All of it comes from `Results` alone. `scores` works out the figures, and `plots` draws them.
+"""
 
 import dataclasses
 
