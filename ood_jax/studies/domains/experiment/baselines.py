@@ -105,7 +105,7 @@ class Constant(BaselineExperiment):
     """Predicts the training rows' class shares, or their mean."""
 
     def fit(self, seed: int, rows: Rows, split: Split, training: np.ndarray) -> Fitted:
-        return _constant(rows.y[training], self.classes)
+        return _constant(np.asarray(rows.y)[training], self.classes)
 
 
 class _ByScikitLearn(BaselineExperiment):
@@ -134,7 +134,8 @@ class BoostedTrees(_ByScikitLearn):
     def fit(self, seed: int, rows: Rows, split: Split, training: np.ndarray) -> Fitted:
         from threadpoolctl import threadpool_limits
 
-        estimator, x, y = _seeded(self.unfitted(), seed), rows.x[training], rows.y[training]
+        estimator, table = _seeded(self.unfitted(), seed), np.asarray(rows.x)
+        x, y = table[training], np.asarray(rows.y)[training]
         counts = self.categories or (0,) * x.shape[1]
         if self.classes and estimator.early_stopping == "auto" and 1 in np.bincount(y):
             # Early stopping sets aside a share of each class, and refuses a class of one row.
@@ -146,7 +147,7 @@ class BoostedTrees(_ByScikitLearn):
 
         def outputs(row: np.ndarray) -> np.ndarray:
             with threadpool_limits(threads, "openmp"):
-                return _as_outputs(trees.scores_by(estimator, rows.x[row]), is_present)
+                return _as_outputs(trees.scores_by(estimator, table[row]), is_present)
 
         return Fitted(estimator, trees._asdict() | {"is_present": is_present}, outputs)
 

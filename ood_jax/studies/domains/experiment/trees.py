@@ -49,7 +49,7 @@ class Trees(NamedTuple):
         }
         # scikit-learn cannot bin a column that has no value.
         known = {column: codes for column, codes in known.items() if len(codes)}
-        filled = np.flatnonzero(~np.isnan(x).all(axis=0))
+        filled = np.flatnonzero(~np.isnan(x).all(axis=0)).tolist()
         columns = np.array([*known, *(c for c in filled if not counts[c])], np.int32)
         categories = np.full((len(known), max(map(len, known.values()), default=0)), np.nan)
         for row, codes in zip(categories, known.values(), strict=True):
