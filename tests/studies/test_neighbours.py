@@ -8,6 +8,7 @@ import pytest
 from ood_jax.errors import InputError
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import linear
+from ood_jax.studies.shared.fingerprints import fingerprint
 from ood_jax.studies.shared.loading import named_object
 from ood_jax.studies.shared.neighbours import code_digest
 from ood_jax.sweep import sweep
@@ -40,11 +41,13 @@ def test_each_folder_has_its_own_neighbours_and_an_edit_shows(source, tmp_path):
     a, b = (write(tmp_path / n, mine=source, utils=f"VALUE = '{n}'", **files) for n in "ab")
     first, second = (named_object(f"{folder}/mine.py:f") for folder in (a, b))
     assert (first(), second()) == ("a", "b")
-    before = code_digest(a / "mine.py")
+    before, as_metric = code_digest(a / "mine.py"), fingerprint(first)
     write(a, utils="VALUE = 'a'  # A comment.", unused="1")
     assert code_digest(a / "mine.py") == before
     write(a, utils="VALUE = 'c'")
-    assert named_object(f"{a}/mine.py:f")() == "c"
+    edited = named_object(f"{a}/mine.py:f")
+    assert edited() == "c"
+    assert fingerprint(edited) != as_metric
     assert code_digest(a / "mine.py") != before
     assert (sys.path, "utils" in sys.modules) == (path, False)
 

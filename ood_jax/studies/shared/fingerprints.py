@@ -93,7 +93,9 @@ class _Walk:
             read = {name: value.__globals__[name] for name in names if name in value.__globals__}
             constants = [c for code in codes for c in code.co_consts if not inspect.iscode(c)]
             parts: list[Any] = [constants, read, value.__defaults__, value.__kwdefaults__]
-            if any(dis.opmap["IMPORT_NAME"] in code.co_code[::2] for code in codes):
+            # Only the file's imports show all that it can reach through a module of the user's.
+            reads_own = any(inspect.ismodule(one) and not _version_of(one) for one in read.values())
+            if reads_own or any(dis.opmap["IMPORT_NAME"] in c.co_code[::2] for c in codes):
                 parts.append(_file_code(value.__code__.co_filename))
             return [[code.co_code.hex() for code in codes], names, held, self.describe(parts)]
         if version := _version_of(value):
