@@ -128,6 +128,12 @@ def test_a_key_column_takes_no_other_columns_name():
     ]
 
 
+def test_a_key_columns_type_does_not_depend_on_the_frames_rows():
+    variants = {"a": Variant("a", {"rate": 0.5, "size": 1, "hidden": (8,)})}
+    own, other = (keyed(pd.DataFrame({"algorithm": [name]}), variants) for name in "ab")
+    assert own.dtypes.tolist() == other.dtypes.tolist()
+
+
 @pytest.mark.slow
 def test_each_value_gives_what_it_gives_alone_and_all_share_a_compilation(tmp_path):
     config = domains.Config(**SMALL, hyperparameters="sd_weight=0.01,10")

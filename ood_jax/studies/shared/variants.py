@@ -78,12 +78,13 @@ def keyed(
     rows = [variants.get(name, Variant(name, {})) for name in frame.iloc[:, at]]
     frame.isetitem(at, [row.algorithm for row in rows])
     for place, key in enumerate(keys, at + 1):
-        are_numbers = _are_numbers(_values(variants.values(), key)) and not as_texts
+        values = _values(variants.values(), key)
+        are_numbers = _are_numbers(values) and not as_texts
         cells = [
             row.values.get(key) if are_numbers else as_text(row.values.get(key, "")) for row in rows
         ]
         column = pd.Series(cells, frame.index, float if are_numbers else object)
-        if are_numbers and all(isinstance(cell, int | None) for cell in cells):
+        if are_numbers and all(type(value) is int for value in values):
             column = column.astype("Int64")
         heading = f"hyperparameter {key}" if key in {*taken, *frame} else key
         frame.insert(place, heading, column)
