@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from ood_jax.data import Dataset
 from ood_jax.data.tables.cells import Reading, Table
-from ood_jax.data.tables.encoder import fit_features
+from ood_jax.data.tables.encoder import TableEncoder, fit_features
 from ood_jax.errors import InputError, choose, require_count
 from ood_jax.estimators.training import best_of
 from ood_jax.studies.domains import Config, trials
@@ -80,6 +80,7 @@ class DomainEstimator(BaseEstimator):
 
     # With metadata routing on, a Pipeline or a search passes `env` without being asked to.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"env": True}
+    encoder_: TableEncoder | None
 
     def __init__(
         self,
@@ -141,7 +142,7 @@ class DomainEstimator(BaseEstimator):
             y: The labels or targets, [N].
             env: Each row's environment, as numbers or text, [N]. By default there is one.
         """
-        vars(self).pop("predictor_", None)  # So that a failed fit leaves no earlier model in use.
+        self.__dict__.pop("predictor_", None)  # A failed fit must leave no earlier model in use.
         config = self._config(self._dataset(X, y, env))
         try:
             planned = trials.plan(config).trials
@@ -189,7 +190,7 @@ class DomainEstimator(BaseEstimator):
         dataset = Dataset.from_arrays(x, y, env, task=task)
         return dataclasses.replace(
             dataset,
-            categories=self.encoder_ and self.encoder_.categories,
+            categories=self.encoder_.categories if self.encoder_ else None,
             # To the study, the names all and none mean something else.
             env_names=tuple(f"environment {name}" for name in dataset.env_names),
         )
@@ -197,7 +198,7 @@ class DomainEstimator(BaseEstimator):
     def _config(self, dataset: Dataset) -> Config:
         config = Config(
             data=dataset,
-            algorithms=[self.algorithm],
+            algorithms=(self.algorithm,),
             selection=(choose(self.selection, _RULES, "selection"),),
             test_envs=(NO_TEST,),
             min_rows=0,

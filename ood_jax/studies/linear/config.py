@@ -129,8 +129,8 @@ class Cell(NamedTuple):
     @property
     def family(self) -> str:
         """The algorithm, without the values that name a variant of it."""
-        is_method = isinstance(self.algorithm, Method)
-        return self.algorithm.variant.algorithm if is_method else self.algorithm
+        name = self.algorithm
+        return name.variant.algorithm if isinstance(name, Method) else name
 
     @property
     def fixed(self) -> dict[str, Any]:
@@ -198,7 +198,7 @@ class Config(TunableConfig):
                 name if isinstance(name, Method) else Method.of(Variant(name, {}), {})
                 for name in self.algorithms
             ]
-        makers = {name: _maker(name) for name in self.algorithms}
+        makers: dict[str, Any] = {name: _maker(name) for name in self.algorithms}
         types = {name: field_types(getattr(make, "func", make)) for name, make in makers.items()}
         return [
             Method.of(*pair)
@@ -231,4 +231,4 @@ def config_of(results: Results) -> Config:
         Method.of(Variant(name if name in ALGORITHMS else OwnAlgorithm(name), values), {})
         for name, values in variants or [Variant(name, {}) for name in stored["algorithms"]]
     ]
-    return Config(**{**stored, "algorithms": methods, "hyperparameters": None})
+    return Config(**stored | {"algorithms": methods, "hyperparameters": None})
