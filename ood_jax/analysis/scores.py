@@ -79,7 +79,7 @@ class Scores:
     rows: list[Score]
 
     def where(self, **wanted: Any) -> "Scores":
-        """The rows whose `metric`, or whose key of that name, has this value or one in this list."""
+        """The rows whose `metric`, or whose key of that name, has this value or one of these."""
         rows = self.rows
         for name, values in wanted.items():
             at = (*self.keys, "metric").index(name)
