@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from commands import TESTS, assert_same_summary
 
-from ood_jax import algorithms, ops, sweep
+from ood_jax import algorithms, ops, studies, sweep
 from ood_jax.errors import InputError
 from ood_jax.launch.main import main
 from ood_jax.launch.settings import resolve
@@ -45,9 +45,14 @@ def test_a_workdir_gives_its_summary_again(written, study):
 
 @pytest.mark.parametrize("study", ["linear", "domains", "vision", "games"])
 def test_no_finished_run_is_trained_again_if_stale_runs_are_accepted(written, study):
+    load_model = getattr(getattr(studies, study), "load_model", None)
+    if load_model:
+        with pytest.raises(InputError, match="holds no models"):
+            load_model(study)
     results = run_again(study)
     assert (results.effort.runs, results.missing) == (0, 0)
     assert results.stale == len(results.records)
+    assert not load_model or load_model(study)
 
 
 def test_a_ranking_of_stale_runs_says_so(written):

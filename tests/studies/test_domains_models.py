@@ -252,7 +252,7 @@ def test_own_code_is_named_again_and_checked(tmp_path, monkeypatch, capsys, capl
     file.write_text("raise SystemExit('It was run unasked.')")
     with pytest.raises(InputError, match=r"again with --config\.model=mine\.py:Net"):
         domains.load_model("w")
-    file.write_text(f"{OWN}\n# A remark.")
+    file.write_text(f"{OWN}\nUNUSED = 1")
     domains.load_model("w", **own)
     assert "mine.py has changed since training. Its outputs" in caplog.text
     for edit, cause in [(("tanh", "relu"), "other outputs"), (("(4)", "(5)"), "stored with shape")]:

@@ -111,7 +111,7 @@ def test_every_pairs_accuracy_is_that_of_played_rounds():
 
 
 @unoptimised()
-def test_reinforce_learns_a_users_objects_with_their_encoder():
+def test_reinforce_learns_a_users_objects_with_their_encoder(tmp_path):
     class Lookup(nn.Module):
         width: int
 
@@ -125,7 +125,11 @@ def test_reinforce_learns_a_users_objects_with_their_encoder():
         **{"distractors": 3, "message_length": 1, "learning_rate": 3e-3, "steps": 500},
         **{"hidden": 16, "seeds": 2},
     )
-    report = games.STUDY.run(config, progress=False)
+    report = games.STUDY.run(config, tmp_path, progress=False)
+    game, agents = games.load_model(tmp_path, seed=1, own=Lookup)
+    rows, said = (report.results.final(f"test/{name}")[0, 1] for name in ("objects", "messages"))
+    objects = {"id": rows.astype(int)}
+    np.testing.assert_array_equal(jax.jit(game.speak)(KEY, agents.speaker, objects), said[0])
     found = means(report, encoder="Lookup")
     assert found["accuracy"] > 0.7
     assert {"nmi", "nmi_null", "nmi_p_value"} <= found.keys()
@@ -139,6 +143,10 @@ def test_a_swept_field_is_a_key_column_and_a_diverged_run_is_reported(tmp_path):
     assert [*report.data["summary"]][:5] == ["game", "encoder", "split", "distractors", "metric"]
     assert report.data["summary"]["n"].tolist() == [0] * 4
     assert "2 runs diverged" in (tmp_path / "table.md").read_text()
+    with pytest.raises(InputError, match="Set distractors to one of: 2, 4"):
+        games.load_model(tmp_path)
+    with pytest.raises(InputError, match="its run diverged"):
+        games.load_model(tmp_path, distractors=4)
 
 
 def test_a_table_of_attributes_gives_the_same_trees_however_it_is_saved(tmp_path):

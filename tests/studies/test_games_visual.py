@@ -47,6 +47,10 @@ def test_populations_learn_from_frozen_features_and_the_report_has_their_languag
     assert set(report.results.final("ood/labels").ravel()) == {3, 8}
     assert (tmp_path / "work" / "plot-symbols.png").stat().st_size > 5000
     assert "/9j/" + "4AAQ" not in (tmp_path / "work" / "report.html").read_text()
+    pairs = [games.load_model(tmp_path / "work", population=2, speaker=n)[1] for n in range(2)]
+    differs = jax.tree.map(lambda one, other: bool((one != other).any()), *pairs)
+    assert any(jax.tree.leaves(differs.speaker))
+    assert not any(jax.tree.leaves(differs.listener))
 
     world, split = games.STUDY.trials(config)[0].data
     assert not np.isin(world.labels[split.train], [3, 8]).any()

@@ -13,7 +13,8 @@ from ood_jax.launch import main as launcher
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import vision
 from ood_jax.studies.vision.experiment import inputs
-from ood_jax.sweep import run
+from ood_jax.sweep import load, run
+from ood_jax.sweep.experiment import generate
 
 
 def smoke(**overrides):
@@ -91,6 +92,19 @@ def test_the_launcher_reports_nfm_on_digits_from_a_path_with_spaces(tmp_path, mo
     by_count = means[[f"test_accuracy_digits_{count}" for count in range(1, 6)]]
     np.testing.assert_allclose(by_count.mean(axis=1), means["test_accuracy"])
 
+    module, variables = vision.load_model(workdir, "cnn_nfm", "1+3", seed=1)
+    task = jax.jit(generate)(vision.STUDY.trials(smoke(**fields))[-1].data, jax.random.key(1))
+    apply = jax.jit(lambda: nets.with_attention(module, variables, *inputs(task, task.test), False))
+    (logits, maps), last = apply(), [*load(workdir).records.values()][-1].metrics
+    right = ((logits > 0) == task.answers[task.test, 0]).all(axis=1)
+    assert right.sum() == last["correct/all"][-1]
+    assert maps
+    for read, weights in maps.items():
+        means = weights.reshape(-1, weights.shape[-1]).mean(axis=0)
+        np.testing.assert_allclose(means, last[f"attention/{read}"][-1], atol=1e-5)
+    with pytest.raises(InputError, match="Set model to one of: cnn, cnn_nfm"):
+        vision.load_model(workdir)
+
     page = (workdir / "report.html").read_text()
     assert page.count("data:image/png") == 4
     assert "<b>" not in page
@@ -100,11 +114,11 @@ def test_the_launcher_reports_nfm_on_digits_from_a_path_with_spaces(tmp_path, mo
     assert (workdir / "report.html").read_text() == page
 
 
-def test_the_mean_of_twelve_variants_and_a_draw_chosen_without_test_accuracy():
+def test_the_mean_of_twelve_variants_and_a_draw_chosen_without_test_accuracy(tmp_path):
     config = dataclasses.replace(
         smoke(task="not_so_clevr", variants="all", image_size="28", draws="2"), models=linear
     )
-    report = vision.STUDY.run(config, progress=False)
+    report = vision.STUDY.run(config, tmp_path, progress=False)
     results = report.results
     validation = results.final("validation_accuracy").reshape(12, 2, 2)
     test = (results.final("correct/all") / results.final("asked/all")).reshape(12, 2, 2)
@@ -116,6 +130,13 @@ def test_the_mean_of_twelve_variants_and_a_draw_chosen_without_test_accuracy():
     ]
     rule = report.data["baselines"].set_index(["variant", "metric"])["mean"]
     assert rule["all", "test_accuracy_same"] == rule["all", "test_accuracy_other_colour"] == 1
+
+    trials = [results.trials[2 * variant + draw] for variant, draw in enumerate(chosen)]
+    kept = {file.name.rpartition("-")[0] for file in tmp_path.glob("models/*.safetensors")}
+    assert (kept, results.effort.retrained) == (set(results.subset(trials).records), 0)
+    assert vision.load_model(tmp_path, variant="red_square", own=linear)[1]["params"]
+    with pytest.raises(InputError, match="linear is your own"):
+        vision.load_model(tmp_path, variant="red_square")
 
     first = next(iter(results.records))
     for records in {}, {first: results.records[first]}:

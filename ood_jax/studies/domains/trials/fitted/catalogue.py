@@ -12,11 +12,11 @@ from flax import traverse_util
 
 from ood_jax import nets
 from ood_jax.analysis.selection import select_draws
-from ood_jax.digests import file_digest
 from ood_jax.errors import InputError, choose, require_count
 from ood_jax.pretrained import Backbone
 from ood_jax.studies.domains.config import NO_TEST
 from ood_jax.studies.domains.trials.fitted.new_rows import Layout
+from ood_jax.studies.shared.neighbours import code_digest
 from ood_jax.studies.shared.study import as_plain
 from ood_jax.sweep.kept import read_arrays
 from ood_jax.sweep.workdir import require_known_format
@@ -86,14 +86,14 @@ class OwnCode(NamedTuple):
     """The FILE.py:NAME or MODULE:NAME that a config gave, and a hash of any such file."""
 
     reference: str
-    sha256: str | None
+    digest: str | None
 
 
 def file_hash(reference: Any) -> str | None:
-    """That of the file in FILE.py:NAME, if it is there."""
+    """That of the file in FILE.py:NAME and of the neighbours that it imports, if it is there."""
     path = pathlib.Path(reference.rpartition(":")[0] if isinstance(reference, str) else "")
     is_file = path.suffix.casefold() == ".py" and path.expanduser().is_file()
-    return file_digest(path.expanduser()) if is_file else None
+    return code_digest(path) if is_file else None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -229,19 +229,21 @@ def _changed(catalogue: Catalogue, entry: Entry, part: str, given: Any) -> str |
     stored = catalogue.own_code.get(part if part == "model" else spec[part]["class"])
     if given is None:
         reference = stored.reference if stored else "FILE.py:NAME"
-        is_gone = stored and stored.sha256 and not file_hash(reference)
+        is_gone = stored and stored.digest and not file_hash(reference)
         raise InputError(
             f"{entry.method} needs your own {part}, {spec[part]['class']}, whose code is neither "
             f"stored nor run unasked. Name it again with {_FLAGS[part]}={reference}, or pass it "
             f"as `{part}` in Python."
             + (" That file is no longer at that path, so give its new one." if is_gone else "")
         )
-    is_changed = stored and stored.sha256 and file_hash(given) not in (None, stored.sha256)
+    is_changed = stored and stored.digest and file_hash(given) not in (None, stored.digest)
     return given.rpartition(":")[0] if is_changed else None
 
 
 def _require_same_code(fitted: FittedModel, entry: Entry, changed: list[str]) -> None:
-    edits = "".join(f"{file} has changed since training. " for file in dict.fromkeys(changed))
+    edits = "".join(
+        f"The code of {file} has changed since training. " for file in dict.fromkeys(changed)
+    )
     try:
         network: Any = fitted._function
         outputs, expected = network.check(fitted._arrays), np.array(entry.check, float)
