@@ -32,7 +32,10 @@ def predict(workdir: str, new: str, fields: dict[str, str]) -> None:
 def _domains(workdir: str, new: str, fields: dict[str, str]) -> Iterable[pd.DataFrame]:
     model = domains.load_model(
         workdir,
-        **{name: FLAGS[name].value for name in CHOICES},
+        FLAGS.method,
+        FLAGS.test_env,
+        FLAGS.seed,
+        selection=FLAGS.selection,
         model=fields.get("model"),
         algorithm=fields.get("algorithms"),
     )

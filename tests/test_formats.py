@@ -43,6 +43,7 @@ def test_a_workdir_gives_its_summary_again(written, study):
     assert_same_summary(pathlib.Path(study), written / study)
 
 
+@pytest.mark.slow  # The chosen runs are trained again for their models.
 @pytest.mark.parametrize("study", ["linear", "domains", "vision", "games"])
 def test_no_finished_run_is_trained_again_if_stale_runs_are_accepted(written, study):
     load_model = getattr(getattr(studies, study), "load_model", None)

@@ -110,5 +110,5 @@ class Exporter:
         network = {
             n: getattr(backbone.network, n) for n in ("depths", "bottleneck", "outputs", "width")
         }
-        colours = ([*map(float, values)] for values in (backbone.mean, backbone.std))
-        return StoredBackbone(file, network, *colours, self._config.is_frozen), {file: content}
+        mean, std = ([*map(float, values)] for values in (backbone.mean, backbone.std))
+        return StoredBackbone(file, network, mean, std, self._config.is_frozen), {file: content}

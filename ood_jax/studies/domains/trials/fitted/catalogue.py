@@ -78,8 +78,8 @@ class StoredBackbone(NamedTuple):
                 f"The backbone's weights, {folder / self.file}, are missing or damaged. Run the "
                 "study's command again to write them."
             ) from error
-        network = nets.ResNet(**self.network | {"depths": tuple(self.network["depths"])})
-        return Backbone(network, variables, tuple(self.mean), tuple(self.std))
+        fields: Any = self.network | {"depths": tuple(self.network["depths"])}
+        return Backbone(nets.ResNet(**fields), variables, tuple(self.mean), tuple(self.std))
 
 
 class OwnCode(NamedTuple):
@@ -138,7 +138,8 @@ class Catalogue:
             fields["backbone"] = content["backbone"] and StoredBackbone(**content["backbone"])
             fields["own_code"] = {k: OwnCode(**code) for k, code in content["own_code"].items()}
             fields["tests"] = [Environments(**test) for test in content["tests"]]
-            return cls(**fields | {"models": [Entry(**entry) for entry in content["models"]]})
+            fields["models"] = [Entry(**entry) for entry in content["models"]]
+            return cls(**fields)
         except InputError:
             raise
         except OSError as error:

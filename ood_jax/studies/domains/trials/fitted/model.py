@@ -124,7 +124,7 @@ class FittedModel:
                 if setting.is_frozen:
                     padded = np.asarray(_features(self._backbone, padded))
                 outputs = self._function(padded)[: len(x)]
-                failed += np.count_nonzero(np.isnan(outputs).any(axis=1))
+                failed += int(np.isnan(outputs).any(axis=1).sum())
                 bar.update(len(x))
                 yield part, outputs
         if failed:

@@ -118,7 +118,7 @@ class Network:
         if spec["model"]["own"]:
             model = build_model(setting.model, self._inputs, outputs)
         else:
-            weights = {"backbone": backbone} if backbone else {}
+            weights: Any = {"backbone": backbone} if backbone else {}
             model = _MODELS[spec["model"]["class"]](**_fields(spec["model"]), **weights)
         if reads_quantities(model):
             self._rows = self._rows.as_quantities()

@@ -106,7 +106,8 @@ def _from_path(path: pathlib.Path, layout: Layout, sheet: str | None) -> NewRows
     if is_image(path.name):
         return _from_files([path], layout)._replace(files=[path.name])
     if path.suffix.casefold() == ".npz":
-        x = read_npz_inputs(path, notes := [])
+        notes: list[str] = []
+        x = read_npz_inputs(path, notes)
         log_notes(notes)
         return _from_array(x, layout)
     if path.suffix.casefold() == ".npy":
