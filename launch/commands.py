@@ -1,6 +1,7 @@
 """What the `ood-jax` command does."""
 
 import dataclasses
+import logging
 import pathlib
 from contextlib import nullcontext
 
@@ -20,6 +21,8 @@ from ood_jax.sweep.workdir import Workdir
 
 def execute(arguments: list[str], imported_after: float | None = None) -> None:
     """Runs a study, a report or a prediction. With the time, a study caches its traces."""
+    # Before absl does so itself, with a module's name in front of every message.
+    logging.basicConfig(format="%(message)s")
     fields = {f.name for study in STUDIES.values() for f in dataclasses.fields(study.config_type)}
     words, overrides = parse(arguments, fields)
     command = choose(
