@@ -179,7 +179,7 @@ class Checkpoints:
 
 
 def _flattened(observed: Sequence[Observed]) -> dict[str, np.ndarray]:
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for row, (measured, values) in enumerate(observed):
         arrays |= {f"{row}/measured/{name}": np.array(rows) for name, rows in measured.items()}
         for step, named in values.items():

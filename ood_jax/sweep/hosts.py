@@ -71,7 +71,7 @@ def share_files(shelf: Shelf, wanted: list[Place]) -> list[Place]:
         content = _gather(shelf.content(place) if sender == jax.process_index() else b"")[sender]
         if not mine[index]:
             shelf.put(place, content)
-    return [place for place, is_held in zip(places, held.any(axis=0), strict=True) if not is_held]
+    return [places[index] for index in np.flatnonzero(~held.any(axis=0))]
 
 
 def _gather(message: bytes) -> list[bytes]:

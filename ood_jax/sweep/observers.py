@@ -125,7 +125,7 @@ def filled(like: Any, arrays: Values, prefix: str = "", any_shape: bool = False)
         name = prefix + _name(path)
         if name not in arrays:
             raise InputError(f"The stored arrays lack {name}, so they are of another model.")
-        array = arrays[name]
+        array: Any = arrays[name]
         array = jax.random.wrap_key_data(array, dtype=leaf.dtype) if _is_key(leaf) else array
         if array.shape != np.shape(leaf) and not any_shape:
             raise InputError(f"{name} is stored with shape {array.shape}, not {np.shape(leaf)}.")

@@ -85,7 +85,8 @@ class Keeper:
             if place.run_id in self._finished and (is_decided or not self._leads(place)):
                 self._shelf.discard(place)
 
-        lost, steps = hosts.share_files(self._shelf, wanted), {}
+        lost = hosts.share_files(self._shelf, wanted)
+        steps: dict[str, list[int]] = {}
         for place in [] if results.missing else lost:
             steps.setdefault(place.run_id, []).append(place.step)
         mine = dict([*steps.items()][jax.process_index() :: jax.process_count()])

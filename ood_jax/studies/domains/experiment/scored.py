@@ -41,7 +41,7 @@ class Scored(NamedTuple):
 
     def where(self, index: np.ndarray) -> Self:
         """The rows that a mask or an array of positions picks."""
-        return self._make(array[index] for array in self)
+        return type(self)(*(array[index] for array in self))
 
 
 def training_metrics(values: Values) -> dict[str, np.ndarray]:
