@@ -56,7 +56,7 @@ def interval_panels(frame: pd.DataFrame, label: str) -> Figure:
             lines[f"less {baseline}"] = axes.hlines(at, own["low"], own["high"], color=shade)
             is_clear = (own["low"] > 0) | (own["high"] < 0)
             faces = [shade if clear else "white" for clear in is_clear]
-            axes.scatter(own["difference"], at, 22, faces, edgecolors=[shade], zorder=3)
+            axes.scatter(own["difference"], at, 22, faces, edgecolor=shade, zorder=3)
         axes.set_yticks(range(len(series)), map(literal, series))
         axes.set(ylim=(len(series) - 0.4, -0.6), xlabel=literal(label))
         axes.xaxis.set_major_locator(MaxNLocator(5))

@@ -6,7 +6,7 @@ So one pass gives its value on every cell, and a subtraction gives its value wit
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,16 +21,16 @@ class _Bins(NamedTuple):
 
     cell: np.ndarray
     cells: int
-    index: np.ndarray
+    place: np.ndarray
     size: int
 
     def sum(self, weights: np.ndarray | None = None) -> np.ndarray:
         """[size]. Without weights, it counts the rows."""
-        return np.bincount(self.index, weights, self.size)
+        return np.bincount(self.place, weights, self.size)
 
     def sum_by(self, kind: np.ndarray, kinds: int, weights: np.ndarray | None = None) -> np.ndarray:
         """[size, kinds]."""
-        return np.bincount(self.index * kinds + kind, weights, self.size * kinds).reshape(-1, kinds)
+        return np.bincount(self.place * kinds + kind, weights, self.size * kinds).reshape(-1, kinds)
 
     def of_cell(self, weights: np.ndarray | None = None) -> np.ndarray:
         """For each row, the sum over its cell, [N]."""
@@ -67,7 +67,7 @@ def _ratio(totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return totals / np.where(counts > 0, counts, np.nan)
 
 
-def _mean_of(score: Callable[[Predictions], np.ndarray]) -> dict[str, Callable]:
+def _mean_of(score: Callable[[Predictions], np.ndarray]) -> dict[str, Any]:
     return {"tally": lambda p, bins: (bins.sum(score(p)), bins.sum()), "finish": _ratio}
 
 

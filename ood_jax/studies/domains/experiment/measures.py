@@ -39,7 +39,7 @@ class Measures(NamedTuple):
         predictions, (envs, groups) = self._predictions(scored), self.is_small.shape
         cell, found = scored.part * envs + scored.env, {}
         for metric in self.metrics:
-            levels = [(BY_ENV, cell, (3, envs))]
+            levels: list[tuple[str, np.ndarray, tuple[int, ...]]] = [(BY_ENV, cell, (3, envs))]
             if not metric.compares_groups:
                 levels.append((BY_GROUP, cell * groups + scored.group, (3, envs, groups)))
             for key, index, shape in levels:

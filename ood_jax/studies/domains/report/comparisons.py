@@ -62,7 +62,10 @@ class Comparisons(NamedTuple):
             if rows["low"].notna().any():
                 names = {"test_env": "panel", "algorithm": "series"}
                 label = f"test {metric.title} less the baseline's\n({rule} selection)"
-                figure = interval_panels(rows.rename(columns=names), label)
+                early = rows["algorithm"][rows["text"].str.contains("in warm-up")]
+                marked = {"algorithm": {name: f"{name} [some in warm-up]" for name in early}}
+                shown = rows[rows["n"] > 0].replace(marked).rename(columns=names)
+                figure = interval_panels(shown, label)
                 plots.append(Plot(f"comparisons-{rule}", metric.direction + _INTERVALS, figure))
         return plots
 
