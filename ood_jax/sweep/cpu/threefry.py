@@ -23,7 +23,7 @@ _PARITY = 0x1BD11BDA
 
 def rules() -> list[tuple[Any, Any]]:
     """A CPU lowering of the generator's primitive, where JAX has one of its own to replace."""
-    looped = mlir._platform_specific_lowerings["cpu"].get(threefry2x32_p)
+    looped: Any = mlir._platform_specific_lowerings["cpu"].get(threefry2x32_p)
 
     def lower(context: Any, *operands: Any) -> Any:
         if math.prod(shape := context.avals_out[0].shape) > _MOST_WRITTEN_OUT:
