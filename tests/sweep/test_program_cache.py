@@ -85,7 +85,11 @@ def test_a_second_launch_traces_no_program_and_gives_the_same_runs(launch, monke
             return sweep(TRIALS, 3, data=Points(), progress=False)
 
     assert_each_equals_the_run_alone(results())
-    for module, traced in ((batching, "_interval"), (batching, "generated"), (identity, "run")):
+    for module, traced in (
+        (batching, "_interval"),
+        (batching, "generated"),
+        (identity, "whole_run"),
+    ):
         monkeypatch.setattr(module, traced, lambda *_: pytest.fail("It was traced again."))
     assert_each_equals_the_run_alone(results())
 
