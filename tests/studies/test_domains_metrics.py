@@ -11,11 +11,12 @@ from numpy.testing import assert_allclose
 
 from ood_jax import sweep
 from ood_jax.analysis import own_metric
+from ood_jax.analysis.metrics import METRICS as BUILT_IN
 from ood_jax.data.splits import TEST, VALIDATION
 from ood_jax.errors import InputError
 from ood_jax.studies import domains, rank
 from ood_jax.studies.domains.experiment.scored import test_rows
-from ood_jax.studies.domains.report.comparisons import _verdict
+from ood_jax.studies.domains.report.comparisons import _doubt, _verdict
 from ood_jax.studies.shared.predictions import probabilities
 
 RULES = ("training_domain", "worst_group", "last_step", "oracle", "leave_one_domain_out")
@@ -321,3 +322,24 @@ named = functools.partial(own_metric, hits)
 def test_what_cannot_serve_is_refused_before_training(changes, message):
     with pytest.raises(InputError, match=message):
         domains.STUDY.trials(config_of(**changes))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_confident_models_rows_are_ranked_by_its_logits(classes):
+    rng = np.random.default_rng(0)
+    y, logits = rng.integers(classes, size=200), 60 * rng.normal(size=(200, classes))
+    logits = logits.astype(np.float32)
+    expected = []
+    for k in range(classes):
+        odds = logits[:, k] - np.logaddexp.reduce(np.delete(logits, k, 1).astype(float), axis=1)
+        expected.append(np.mean(odds[y == k][:, None] > odds[y != k]))
+    assert BUILT_IN["auroc"](y, probabilities(logits)) == pytest.approx(np.mean(expected))
+
+
+def test_a_verdict_gives_the_largest_lead_that_is_not_clear():
+    leads = {"clear": (0.3, 0.1, 0.5), "unclear": (0.2, -0.1, 0.5), "behind": (-0.25, -0.6, 0.1)}
+    rows = pd.DataFrame(leads.values(), leads, ["difference", "low", "high"]).assign(
+        algorithm=list(leads), baseline="erm", text="T", n=3, seed_error=0.1, row_error=0.1
+    )
+    assert "unclear less erm: T. More seeds" in _doubt(rows, BUILT_IN["auroc"])
+    assert "behind less erm" in _doubt(rows, BUILT_IN["brier"])

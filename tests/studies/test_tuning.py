@@ -8,6 +8,7 @@ import pytest
 
 from ood_jax import algorithms as alg
 from ood_jax import sweep
+from ood_jax.data import Dataset
 from ood_jax.data.splits import VALIDATION
 from ood_jax.errors import InputError
 from ood_jax.studies import domains, linear
@@ -130,3 +131,17 @@ def test_the_linear_study_reruns_the_draw_that_it_chose(tmp_path):
     assert "on seeds 0 to 1 with draws=5" in linear.STUDY.report(sweep.load(tmp_path)).notes[0]
     with pytest.raises(InputError, match="no usable run of irm_v1 on example2"):
         linear.STUDY.trials(dataclasses.replace(rerun, problems="example2"))
+
+
+def test_marked_test_rows_that_may_have_tuned_are_refused(tmp_path):
+    def marked(split):
+        dataset = Dataset.from_arrays(X, Y, ENV, split=split)
+        return domains.Config(data=dataset, algorithms="constant", seeds=1)
+
+    split = np.arange(200) % 2 * 2
+    config = marked(split)
+    trials, about = domains.STUDY.trials(config), domains.STUDY.about(config)
+    sweep.sweep(trials, 1, workdir=tmp_path, about=about, progress=False)
+    assert domains.STUDY.trials(dataclasses.replace(config, tuned_in=tmp_path))
+    with pytest.raises(InputError, match="may have chosen its winners"):
+        domains.STUDY.trials(dataclasses.replace(marked(2 - split), tuned_in=tmp_path))

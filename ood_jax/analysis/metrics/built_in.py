@@ -159,9 +159,9 @@ class _Ranked(NamedTuple):
 
 def _ranked(p: Predictions, bins: _Bins) -> Iterator[_Ranked]:
     narrow = bins.cell.astype(np.min_scalar_type(bins.cells))  # NumPy sorts these in linear time.
-    for k, order in p.rankings.items():
+    for k, (order, scores) in p.rankings.items():
         order = order[np.argsort(narrow[order], kind="stable")]
-        cell, score = narrow[order], p.values[order, k]
+        cell, score = narrow[order], scores[order]
         is_first = np.ones(len(order), bool)
         is_first[1:] = (cell[1:] != cell[:-1]) | (score[1:] != score[:-1])
         run = np.empty(len(order), int)

@@ -71,10 +71,20 @@ class Predictions:
         return (self.answers == self.y) & (self.confidence > 0)
 
     @functools.cached_property
-    def rankings(self) -> dict[int, np.ndarray]:
-        """By class, the rows from the most probable to the least. Two classes need only one."""
-        ranked = [1] if self.classes == 2 else np.unique(self.y).tolist()
-        return {k: np.argsort(-self.values[:, k]) for k in ranked}
+    def rankings(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """By class, the rows from the most probable to the least, and the score that orders them.
+
+        Two classes need only one. Probabilities near 1 round to ties, so there the score rises as
+        the other classes' probabilities fall.
+        """
+        rankings = {}
+        for k in [1] if self.classes == 2 else np.unique(self.y).tolist():
+            score = self.values[:, k].copy()
+            is_sure = score > 1 - 1e-9
+            with np.errstate(divide="ignore"):
+                score[is_sure] -= np.log(np.delete(self.values[is_sure], k, axis=1).sum(axis=1))
+            rankings[k] = np.argsort(-score), score
+        return rankings
 
 
 @dataclasses.dataclass(frozen=True)

@@ -54,7 +54,8 @@ def predicted(classes: Sequence[Any] | None, outputs: np.ndarray) -> np.ndarray:
 
 
 def probabilities(outputs: np.ndarray) -> np.ndarray:
-    """The softmax [N, C] of logits [N, C], or of 0 and one logit [N, 1]."""
+    """The softmax [N, C] of logits [N, C], or of 0 and one logit [N, 1], in float64."""
+    outputs = np.asarray(outputs, float)  # In float32, every lead above 17 would give exactly 1.
     logits = np.c_[np.zeros_like(outputs), outputs] if outputs.shape[1] == 1 else outputs
     with np.errstate(invalid="ignore"):
         shares = np.exp(logits - logits.max(axis=1, keepdims=True))

@@ -16,11 +16,12 @@ from ood_jax.errors import some
 from ood_jax.studies.domains.experiment.measures import BY_ENV, SHIFTS
 from ood_jax.studies.domains.report.scores import Figures
 from ood_jax.studies.domains.report.selection import Selected
-from ood_jax.studies.domains.trials import About
+from ood_jax.studies.domains.trials import About, MetricFacts
 from ood_jax.studies.shared.variants import baseline_pairs
 from ood_jax.sweep import Results
 
 TREES = "boosted_trees"
+_FEW_SEEDS = 5  # With fewer, Student's quantile alone widens an interval by over half.
 _INTERVALS = (
     "The intervals cover the chance in the seeds and in the test rows, and those of one baseline "
     "and test environment hold together with 95% confidence."
@@ -82,7 +83,7 @@ class Comparisons(NamedTuple):
                 continue
             by_baseline = rows.groupby("baseline", sort=False)
             clauses = [_verdict(name, own, metric.higher_is_better) for name, own in by_baseline]
-            sentences.append(f"{start} {'; '.join(clauses)}.")
+            sentences.append(f"{start} {'; '.join(clauses)}.{_doubt(rows, metric)}")
         return sentences
 
     def _leading(self, envs: list[str]) -> pd.DataFrame:
@@ -167,3 +168,15 @@ def _verdict(baseline: str, rows: pd.DataFrame, higher_is_better: bool | None) -
     if unjudged := list(rows["algorithm"][rows["low"].isna()]):
         remarks.append(f"{some(unjudged)} cannot be judged")
     return f"{text} ({', and '.join(remarks)})" if remarks else text
+
+
+def _doubt(rows: pd.DataFrame, metric: MetricFacts) -> str:
+    """The largest lead that is not clear, so that a wide interval does not read as a tie."""
+    rows = rows[(rows["low"] <= 0) & (rows["high"] >= 0)]
+    leads = rows["difference"] * (-1 if metric.higher_is_better is False else 1)
+    if not (leads > 0).any():
+        return ""
+    row = rows.loc[leads.idxmax()]
+    text = f" The largest unclear lead is {row['algorithm']} less {row['baseline']}: {row['text']}."
+    is_from_seeds = row["n"] < _FEW_SEEDS or row["seed_error"] > row["row_error"]
+    return f"{text} More seeds would narrow that interval." if is_from_seeds else text

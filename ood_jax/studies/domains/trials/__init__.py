@@ -27,6 +27,7 @@ from ood_jax.studies.shared.learners import schedule_of
 from ood_jax.studies.shared.sources import source_name
 from ood_jax.studies.shared.study import Plan
 from ood_jax.sweep import Experiment, Results, Trial
+from ood_jax.sweep.identity import Describer, digest
 from ood_jax.sweep.trials import require_run_count
 
 # Called before training. It gives what makes further files of the results.
@@ -53,7 +54,8 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
     notes += groups.notes + measured.notes
 
     trials, delays, samplers = [], {}, {}
-    assigned, tuning = assignments(config, methods, tests, dataset.env_names)
+    layout = digest(Describer()([dataset.y, dataset.env, dataset.split]))
+    assigned, tuning = assignments(config, methods, tests, dataset.env_names, layout)
     for method, own_tests in assigned:
         if isinstance(method, Baseline):
             own, remarks = baseline_trials(method, config, inputs, _runs(config, own_tests))
@@ -112,6 +114,7 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
         metrics={one.name: MetricFacts.of(one) for one in measured.measures.metrics},
         select_by=measured.select_by,
         baseline=baseline,
+        layout=layout,
         variants={method.name: method.variant for method in methods if method.variant.values},
     )
     exports = [exporter(config, inputs, trials) for exporter in exporters]

@@ -69,6 +69,7 @@ class About:
     metrics: dict[str, MetricFacts] = dataclasses.field(default_factory=dict)
     select_by: str | None = None
     baseline: str = "erm"
+    layout: str | None = None  # A hash of each row's label, environment and given split.
 
     @classmethod
     def of(cls, results: Results) -> Self:

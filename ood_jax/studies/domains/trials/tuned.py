@@ -20,7 +20,11 @@ Assignment = tuple[Method | Baseline, list[Test]]
 
 
 def assignments(
-    config: Config, methods: list[Method | Baseline], tests: list[Test], env_names: tuple[str, ...]
+    config: Config,
+    methods: list[Method | Baseline],
+    tests: list[Test],
+    env_names: tuple[str, ...],
+    layout: str,
 ) -> tuple[list[Assignment], tuning.Tuning | None]:
     """Each method with the tests that it runs. A tuned one comes once for each test."""
     if not config.tuned_in:
@@ -31,6 +35,12 @@ def assignments(
             "own. Set selection=training_domain: it then chooses the checkpoint alone."
         )
     earlier = _Earlier(config)
+    has_same_rows = About.of(earlier.results).layout == layout
+    if not has_same_rows and tests[0].tested and not tests[0].held_out:
+        raise InputError(
+            f"{config.tuned_in} does not show the same rows and split as this data, so rows that "
+            "test now may have chosen its winners. Tune again on this data."
+        )
     found: list[Assignment] = []
     winners = []
     for method in methods:
@@ -46,7 +56,10 @@ def assignments(
     if not any(own for _, own in found):
         raise InputError(f"No run of these algorithms in {config.tuned_in} can be chosen.")
     score = f"the mean over those seeds of the {earlier.rule} rule's score"
-    return found, tuning.Tuning.of(earlier.results, config, score, winners)
+    tuned_as = tuning.Tuning.of(earlier.results, config, score, winners)
+    if not has_same_rows:
+        tuned_as = tuned_as._replace(note=f"{tuned_as.note} Its rows may differ from these.")
+    return found, tuned_as
 
 
 class _Earlier:

@@ -223,6 +223,9 @@ class Catalogue:
                 f"There were no validation rows to compare methods on. Set method to one of: "
                 f"{', '.join(names)}."
             )
+        if names[best] == "constant":  # It has no gap between groups, and is of no use.
+            method, said = self._best([one for one in entries if one.method != "constant"], rule)
+            return method, f"{said}{remark} No method beat constant, which ignores the inputs."
         others = ", ".join(name for name in names if name != names[best])
         return names[best], (
             f"Using {names[best]}, which was best on validation rows by {rule} selection. The "

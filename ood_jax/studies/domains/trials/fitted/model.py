@@ -206,6 +206,8 @@ def load_model(
         raise InputError(f"{entry.method} is of a kind that needs a later ood_jax. Upgrade it.")
     given = {part: {"model": model, "algorithm": algorithm}[part] for part in own_parts(entry.spec)}
     changed = [c for part, code in given.items() if (c := _changed(catalogue, entry, part, code))]
+    if folder.parent.name == "launches" and not (folder / "models").exists():
+        folder = folder.parent.parent  # An earlier launch's weights stay in the workdir.
     arrays = kept_arrays(folder, Place(entry.run_id, entry.step))
     stored = catalogue.backbone
     setting = Setting(
