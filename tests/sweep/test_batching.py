@@ -202,7 +202,8 @@ def test_the_chunk_shrinks_to_the_budget():
 def test_the_stages_use_the_devices_that_they_are_given():
     second = jax.local_devices()[1]
     job = job_of(lambda key: 1.0, 4, devices=[second])
-    assert job.executables[0].result().output_shardings[-1].device_set == {second}
+    shardings = jax.tree.leaves(job.executables[0].result().output_shardings)
+    assert {device for sharding in shardings for device in sharding.device_set} == {second}
 
 
 @pytest.mark.parametrize(
