@@ -15,6 +15,8 @@ from ood_jax.launch.flags import FLAGS, parse
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import STUDIES
 
+pytestmark = pytest.mark.slow
+
 ROOT = TESTS.parent
 WRITTEN = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 GENERATED = sorted(ROOT.glob("docs/api/*.md"))

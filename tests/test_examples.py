@@ -5,6 +5,8 @@ from commands import TESTS, python
 
 from ood_jax.sweep import load
 
+pytestmark = pytest.mark.slow
+
 ROOT = TESTS.parent
 
 

@@ -17,6 +17,8 @@ from ood_jax.studies import STUDIES, dro, rank
 from ood_jax.sweep.checkpoints import Checkpoints
 from ood_jax.sweep.workdir import Workdir
 
+pytestmark = [pytest.mark.slow, pytest.mark.numbers]
+
 STUDIES_OF_FORMAT_1 = "linear domains dro vision games continual difficulty rank"
 
 

@@ -79,6 +79,7 @@ def solve(loss, update, x, y, is_calibrated):
     return alone, dro.fit(start, rows, is_calibrated * alone)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "update"),
     [
@@ -102,6 +103,7 @@ def test_the_worst_risk_is_within_a_thousandth_of_the_optimum(loss, update, seed
     assert alg.CalibratedDRO.STOPS[solution.stop] in ("gap", "spread")
 
 
+@pytest.mark.slow
 def test_algorithm_1_says_so_where_it_cannot_settle_on_the_hinge():
     x, y = made_up(1807, "hinge")
     _, solution = solve("hinge", "worst_group", x, y, False)
@@ -110,6 +112,7 @@ def test_algorithm_1_says_so_where_it_cannot_settle_on_the_hinge():
     assert (alg.CalibratedDRO.STOPS[solution.stop] == "rounds") == (solution.gap > 5e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["logistic", "squared"])
 def test_both_theorems_hold_and_erm_has_no_certificate(loss):
     x, y = made_up(1, loss)
@@ -137,6 +140,7 @@ def test_both_theorems_hold_and_erm_has_no_certificate(loss):
     assert theorem_1(problem, params, rows, calibration).norm < 1e-3
 
 
+@pytest.mark.numbers
 def test_the_rounds_follow_the_thesis_and_each_stop_is_named():
     # The groups want the biases 0, 2 and 1. The third is easy, so the risks can never be level.
     rows = stack_environments(
@@ -191,6 +195,7 @@ def row_losses(theta, x, y, loss):
     return np.logaddexp(0, -margins) if loss == "logistic" else np.maximum(1 - margins, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["logistic", "squared", "hinge"])
 def test_cross_fitted_coefficients_equal_a_loop_over_folds_in_scipy(loss):
     # A majority, a group with its rule, one with its own, two of one class, and a single row.
@@ -236,6 +241,7 @@ class Network(nn.Module):
         return nn.Dense(3)(nn.Dropout(0.5, deterministic=not train)(jnp.tanh(x)))
 
 
+@pytest.mark.slow
 def test_a_network_vmaps_over_seeds_and_reaches_a_stationary_mixture():
     x, y = made_up(2, "squared")
     y = np.digitize(y, [-0.4, 0.4])
@@ -278,6 +284,7 @@ def test_what_cannot_work_is_refused():
         GroupedRows.of(np.ones((3, 1)), np.ones(3), [0, 2, 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["logistic", "hinge"])
 def test_labels_outside_the_classes_are_refused_or_give_nan(loss):
     rows = Batch(np.ones((2, 2, 1), np.float32), np.array([[1, 2], [2, 1]]))

@@ -11,6 +11,8 @@ from ood_jax.errors import InputError
 from ood_jax.studies import domains
 from ood_jax.sweep import repeat
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 STEPS = 1500
 METHODS = {method.name: method for method in domains.Config(algorithms="networks").methods}

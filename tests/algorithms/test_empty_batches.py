@@ -13,6 +13,8 @@ from ood_jax.data import stack_environments
 from ood_jax.studies import linear
 from ood_jax.studies.domains import ALGORITHMS
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(3)
 RNG = np.random.default_rng(0)
 PAIRS = [(RNG.normal(size=(n, 3)) + n / 9, RNG.integers(0, 2, n)) for n in (6, 9, 4)]

@@ -26,6 +26,7 @@ def sharp_agents(game):
     return jax.tree.map(lambda x: 4 * x, quick_jit(ReferentialGame.init)(game, KEY, OBJECTS))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("length", "end_symbol"), [(1, False), (1, True), (3, False), (3, True)])
 def test_a_rollout_scores_each_message_where_it_ends(length, end_symbol):
     game = small_game(length, end_symbol=end_symbol, length_cost=0.25)
@@ -47,6 +48,7 @@ def test_a_rollout_scores_each_message_where_it_ends(length, end_symbol):
     np.testing.assert_allclose(quick_jit(game.hear)(agents.listener, messages), heard, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_evaluation_is_discrete_and_the_same_however_the_objects_are_shared():
     game = small_game(channel=GumbelSoftmax(5.0, hard=False))
     agents = sharp_agents(game)
@@ -61,6 +63,7 @@ def test_evaluation_is_discrete_and_the_same_however_the_objects_are_shared():
     np.testing.assert_allclose(shared.costs, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_seeds_and_temperatures_vmap():
     def loss(temperature, key):
         game = small_game(channel=GumbelSoftmax(temperature, hard=False))
@@ -72,6 +75,7 @@ def test_seeds_and_temperatures_vmap():
     assert losses[1, 2] == pytest.approx(float(quick_jit(loss)(3.0, keys[2])), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_temperature_decays_in_stairs_to_its_floor():
     channel = GumbelSoftmax(2.0, decay=0.5, every=10, floor=0.3)
     assert channel.temperature_at(np.array([0, 9, 10, 25, 30])) == pytest.approx(
@@ -124,6 +128,7 @@ class Trunk(nn.Module):
         return nn.BatchNorm(use_running_average=not train)(nn.Dense(4)(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimiser", ["adam", "lars"])
 def test_pairs_are_uniform_and_idle_agents_and_their_optimisers_stay_as_they_are(optimiser):
     game = ReferentialGame(nets.SymbolSpeaker(None, 5), nets.SymbolListener(None, 4), trunk=Trunk())
@@ -149,6 +154,7 @@ def test_pairs_are_uniform_and_idle_agents_and_their_optimisers_stay_as_they_are
     assert state.mean_cost == pytest.approx(np.mean(costs), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_each_side_gets_its_own_view_in_training_and_none_in_evaluation():
     class Echo(nn.Module):
         vocab_size = 2

@@ -39,6 +39,7 @@ def test_so_do_prepare_and_finish():
         jax.eval_shape(lambda: dfr.finish(dfr.init(KEY, data.Batch(X, Y)), data.Batch(X, Y + 1)))
 
 
+@pytest.mark.slow
 def test_fractions_are_probabilities_for_the_logistic_loss_only():
     alg.ERM(alg.LinearModel(), "logistic").init(KEY, data.Batch(X, Y / 2))
     with pytest.raises(InputError, match="integer labels"):
@@ -64,6 +65,7 @@ def test_traced_labels_give_nan_unless_they_are_padding(loss, is_prepared):
         learner.init(KEY, padded)
 
 
+@pytest.mark.slow
 def test_a_narrow_type_of_label_may_have_many_classes():
     outputs, y = np.zeros((1, 1, 300), np.float32), np.array([[255]], np.uint8)
     loss = optax.softmax_cross_entropy_with_integer_labels

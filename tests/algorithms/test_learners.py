@@ -57,6 +57,7 @@ def unequal_environments(loss, dim=3, seed=0):
     return pairs, batch._replace(x=jnp.where(batch.mask[..., None], batch.x, jnp.nan))
 
 
+@pytest.mark.numbers
 @pytest.mark.parametrize("tuned", [False, True], ids=["autodiff", "tuned"])
 @pytest.mark.parametrize("name", ["erm", "irm_v1", "iga", "and_mask"])
 @pytest.mark.parametrize(
@@ -82,6 +83,7 @@ def test_draws_are_the_published_ones(name, draws):
         assert {field: getattr(learner, field) for field in expected} == pytest.approx(expected)
 
 
+@pytest.mark.numbers
 @pytest.mark.parametrize(
     ("name", "loss"),
     [
@@ -101,6 +103,7 @@ def test_the_tuned_path_equals_autodiff_on_unequal_environments(name, loss):
         assert_allclose(ours, reference, rtol=1e-3, atol=1e-4 * (1 + abs(reference).max()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "dim", "copies"),
     [("squared", 3, 1), ("squared", 30, 1), ("logistic", 3, 1), ("logistic", 3, 6)],
@@ -136,6 +139,7 @@ def objective(learner, params, batch):
     return learner.objective(learner.risks(params, learner.prepare(batch)))
 
 
+@pytest.mark.slow
 @given(st.integers(0, 2**32 - 1))
 def test_penalties_on_outputs_equal_a_numpy_loop(seed):
     pairs, batch = unequal_environments("squared", seed=seed)
@@ -155,6 +159,7 @@ def test_penalties_on_outputs_equal_a_numpy_loop(seed):
         assert_allclose(objective(make(name, LINEAR, "squared"), params, batch), value, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 def test_clrg_equals_a_numpy_game_of_three(loss):
     pairs, batch = unequal_environments(loss)
@@ -172,6 +177,7 @@ def test_clrg_equals_a_numpy_game_of_three(loss):
     assert_allclose(learner.predict(state, x), x @ weights.sum(0) + biases.sum(), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["erm", "whitened_erm"])
 def test_erm_converges_to_weighted_least_squares(name):
     pairs, batch = unequal_environments("squared")
@@ -188,6 +194,7 @@ class MLP(nn.Module):
         return nn.Dense(2)(nn.tanh(nn.Dense(8)(x)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_trains_a_flax_model(name):
     _, batch = unequal_environments("logistic")
@@ -207,6 +214,7 @@ def test_isr_mean_refuses_regression():
         make("isr_mean", LINEAR, "squared").init(KEY, unequal_environments("squared")[1])
 
 
+@pytest.mark.slow
 def test_a_batch_prepared_for_another_loss_is_refused():
     _, batch = unequal_environments("logistic")
     learner = alg.ERM(LINEAR, "logistic")
@@ -227,6 +235,7 @@ def test_inputs_are_never_whitened_twice_or_not_at_all():
         learners[1].risks(LINEAR.init(KEY, batch.x[0]), batch)
 
 
+@pytest.mark.slow
 def test_the_tuned_squared_risk_survives_a_large_offset():
     pairs, batch = unequal_environments("squared")
     params = {"weight": np.array([1.0, 0, 0]), "bias": 1e4}

@@ -74,6 +74,7 @@ def model(request):
     return request.param
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__, indirect=True)
 def test_dropout_and_batch_norm_follow_the_mode_and_ignore_padding(model):
     network = as_stateful(model)
@@ -92,6 +93,7 @@ def test_dropout_and_batch_norm_follow_the_mode_and_ignore_padding(model):
     jax.tree.map(assert_allclose, evaluated.state, first.state)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [MODELS[0], MODELS[-1]], ids=["linen", "nnx"], indirect=True)
 def test_vmapped_steps_carry_their_own_statistics_and_masks(model):
     learner, batch = alg.CORAL(model, "softmax"), Batch(X.reshape(2, 6, 4), np.eye(2, 6, dtype=int))

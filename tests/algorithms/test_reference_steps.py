@@ -20,6 +20,8 @@ from scipy import optimize, special
 from ood_jax import algorithms as alg
 from ood_jax.data import Batch
 
+pytestmark = pytest.mark.numbers
+
 RECORD = json.loads((pathlib.Path(__file__).parents[1] / "fixtures/domainbed.json").read_text())
 CASES = RECORD["domainbed"] + RECORD["loops"]
 KEY = jax.random.key(0)

@@ -10,6 +10,8 @@ from ood_jax.algorithms import GLS, FineTuning, NearestMean, Samples, StreamingL
 from ood_jax.algorithms.continual.controls import PlainMean, StandardisedMean
 from ood_jax.errors import InputError
 
+pytestmark = pytest.mark.numbers
+
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)
 Y = RNG.choice([0, 2, 3], 60)

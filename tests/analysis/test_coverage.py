@@ -26,6 +26,7 @@ def assert_covers(holds):
     assert np.mean(holds) >= 0.95 - 3 * np.sqrt(0.95 * 0.05 / len(holds))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", NOISES)
 def test_a_paired_interval_covers_the_true_difference(noise):
     rng = np.random.default_rng(0)

@@ -26,6 +26,7 @@ def rows_and_split(dataset):
     return rows, jax.jit(data.Splitter.of(dataset, [], 0.0).__call__)(KEY, rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "x", [IDS, IDS.astype(np.uint8), IDS[..., None], IDS + 2**30], ids=["64", "8", "3d", "large"]
 )
@@ -37,6 +38,7 @@ def test_ids_pass_unchanged_from_an_npz_to_a_batch(x, tmp_path):
     assert_array_equal(batch.x.reshape(x.shape), x[split.order])
 
 
+@pytest.mark.slow
 def test_as_quantities_they_are_standardised():
     rows, split = rows_and_split(data.Dataset.from_arrays(1000 * IDS, Y, ENV))
     found = split.scaling.inputs(rows.as_quantities(), np.arange(40))
@@ -49,6 +51,7 @@ def test_integers_that_do_not_fit_are_floats_with_a_note():
     assert "32 bits" in dataset.notes[0]
 
 
+@pytest.mark.slow
 def test_an_embedding_learns_from_them_and_mixup_is_refused():
     batch = data.Batch(IDS.reshape(2, 20, 3), Y.reshape(2, 20))
     learner = alg.ERM(Embedded(), "softmax", lr=0.1)

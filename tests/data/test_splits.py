@@ -29,6 +29,7 @@ def split_of(dataset, held_out, seed=0):
     return rows, split, parts
 
 
+@pytest.mark.slow
 @given(st.integers(0, 2**32 - 1), st.integers(0, 3))
 def test_a_fifth_of_each_environment_validates_whatever_is_held_out(seed, env):
     _, split, parts = split_of(DATASET, [env], seed)
@@ -50,12 +51,14 @@ def test_the_datas_own_split_is_kept():
     assert_array_equal(split_of(dataset, [0])[2], np.where(ENV == 0, held_out, others))
 
 
+@pytest.mark.slow
 def test_only_a_sample_of_many_training_rows_is_scored():
     _, split, _ = split_of(spurious_table(), [3])
     scored = np.bincount(split.cells, minlength=32).reshape(4, 4, 2).sum(axis=-1)
     assert scored[:3].tolist() == [[1000, 1000, 800, 0], [600, 400, 200, 400], [0, 0, 0, 1600]]
 
 
+@pytest.mark.slow
 def test_scaling_is_fitted_on_training_rows_only():
     rng = np.random.default_rng(1)
     is_test = ENV == 3
@@ -81,6 +84,7 @@ def drawn(sampler):
     return batch, indices, parts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["balanced", "pooled", "group_balanced"])
 def test_a_sampler_draws_training_rows_at_its_rates(kind):
     batch, indices, parts = drawn(Sampler(kind, 20_000))

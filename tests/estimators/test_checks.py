@@ -5,6 +5,8 @@ import os
 import pytest
 from commands import python
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 import sys
 from sklearn.utils.estimator_checks import check_estimator

@@ -10,6 +10,8 @@ from commands import assert_same_summary, loopback_address, output_of, python, s
 
 from ood_jax.sweep import load
 
+pytestmark = pytest.mark.slow
+
 RUNS = 2 * 3 * 8
 STUDY = [
     *("linear", "--config=smoke", "--config.problems=example1", "--config.algorithms=erm,and_mask"),

@@ -31,6 +31,7 @@ def inspect(tmp_path, capsys):
     return printed
 
 
+@pytest.mark.slow
 def test_inspect_gives_the_columns_and_counts_that_the_report_has(inspect, tmp_path):
     text = inspect(PEOPLE, *FLAGS, "--config.seeds=3")
     assert "| pay | feature | number | 1 | $1,037; $1,074; $1,111 |" in text
@@ -51,6 +52,7 @@ def test_inspect_shows_an_unclear_table_with_what_would_settle_it(inspect):
     assert "| zip | feature | 3 categories |" in inspect(frame, *FLAGS, "--config.categorical=zip")
 
 
+@pytest.mark.slow
 def test_predict_marks_the_categories_that_training_never_saw(tmp_path, capsys, caplog):
     # The pilot is among the table's categories, but in a held-out row alone.
     frame = PEOPLE.assign(part=np.where(ROWS % 5 == 4, "test", "train"))

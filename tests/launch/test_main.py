@@ -116,6 +116,7 @@ def test_a_faulty_config_file(source, message, tmp_path, capsys):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_config_file_may_use_jax_and_return_a_config(tmp_path):
     (tmp_path / "mine.py").write_text(
         "import jax.numpy as jnp\n"
@@ -161,6 +162,7 @@ assert not {"jax", "numpy"} & set(sys.modules)
     assert "Study linear" not in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
 def test_every_config_resolves(study):
     assert {"smoke", "quick"} <= named_configs(study).keys()
@@ -183,6 +185,7 @@ def test_every_config_resolves(study):
         assert study.trials(config) or study.name == "rank"
 
 
+@pytest.mark.slow
 def test_the_script_runs_caches_and_reports_what_is_missing(tmp_path, capsys):
     script = [TESTS.parent / "launch" / "linear.py", "--config=smoke", "--config.problems=example1"]
     assert "Compilations: 3" in python(*script, "--dry_run")
@@ -200,6 +203,7 @@ def test_the_script_runs_caches_and_reports_what_is_missing(tmp_path, capsys):
         assert "(1 of 2 seeds)" in text
 
 
+@pytest.mark.slow
 def test_importing_changes_nothing_in_jax_or_absl():
     script = """
 import importlib, pkgutil

@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 from commands import python
 
 SCRIPT = """
@@ -16,6 +17,7 @@ exec(compile("absl.logging.error('from Orbax')", checkpoint_utils.__file__, "exe
 """
 
 
+@pytest.mark.slow
 def test_the_cache_is_trimmed_and_only_orbax_is_silenced(tmp_path):
     (folder := tmp_path / "ood_jax/compiled").mkdir(parents=True)
     for age, name in enumerate(["new-cache", "old-cache", "notes"]):

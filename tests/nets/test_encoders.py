@@ -40,6 +40,7 @@ def by_loop(kind, pooling, params, nodes, adjacency):
     return getattr(np, pooling)(h, axis=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "pooling"),
     [("kipf", "sum"), ("kipf", "max"), ("mean", "mean"), ("pool", "sum"), ("gcn", "max")],
@@ -60,6 +61,7 @@ def test_graph_encoders_equal_a_loop_in_both_layouts_and_ignore_the_order_of_nod
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_directed_graphs_survive_jraph_and_convolve_alike_in_both_layouts():
     directed = GRAPHS._replace(nodes=GRAPHS.nodes * MASK[..., None], adjacency=UPPER)
     jax.tree.map(
@@ -69,6 +71,7 @@ def test_directed_graphs_survive_jraph_and_convolve_alike_in_both_layouts():
     np.testing.assert_allclose(apply(directed), apply(directed.to_jraph()), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_only_the_summed_bag_ignores_order_and_the_shuffled_one_keeps_its_words():
     nodes = np.tile(GRAPHS.nodes[:1, :3], (200, 1, 1))
     streams = {"params": KEY, "shuffle": KEY}
@@ -86,6 +89,7 @@ def test_only_the_summed_bag_ignores_order_and_the_shuffled_one_keeps_its_words(
         np.testing.assert_allclose(encode(sequence, graphs)[1], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gru", "lstm", "rnn"])
 @pytest.mark.parametrize("steps", [1, 3, 7])
 def test_cells_follow_pytorchs_equations(kind, steps):
@@ -112,6 +116,7 @@ def test_cells_follow_pytorchs_equations(kind, steps):
         np.testing.assert_allclose(found[step, 0], h, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_weights_of_another_width_are_refused():
     sequences = np.ones((2, 3, 4))
     variables = nets.SequenceEncoder(width=8).init(jax.random.key(0), sequences)

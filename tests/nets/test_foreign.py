@@ -44,6 +44,7 @@ def test_so_are_nnx_parts_of_other_linen_models():
         alg.ERM(nn.Sequential([LAYER, nn.Dense(1)]), "squared").init(KEY, Batch(X[None], X[:1, :2]))
 
 
+@pytest.mark.slow
 def test_a_bridged_stage_trains():
     model = nets.NFM([nnx.bridge.to_linen(nnx.Linear, 3, 3)], head_size=2, batch_norm=False)
     gradient = quick_jit(lambda: jax.grad(lambda v: model.apply(v, X).sum())(model.init(KEY, X)))()

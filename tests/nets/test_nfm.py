@@ -36,6 +36,7 @@ def size(model, shape):
     return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "slots"),
     [
@@ -86,6 +87,7 @@ def test_shared_passes_have_one_set_of_weights_and_their_own_statistics():
     assert {"stage0", "pass1_stage0"} <= shapes["batch_stats"].keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share_weights", [False, True])
 def test_training_mode_reaches_every_kind_of_stage_in_a_setup_style_module(share_weights):
     class Own(nn.Module):
@@ -123,6 +125,7 @@ def test_a_window_of_one_mixes_no_tokens_and_a_batch_axis_is_required():
         filled(model, x[0, 0])
 
 
+@pytest.mark.slow
 def test_shared_weights_get_the_sum_of_the_passes_gradients():
     x = IMAGES[:, 0, 0]
     apart, shared = (nets.NFM([nn.Dense(3)], share_weights=flag) for flag in (False, True))
@@ -141,6 +144,7 @@ def test_shared_weights_get_the_sum_of_the_passes_gradients():
     np.testing.assert_allclose(second["stage0"]["kernel"], expected, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_inside_a_users_module_gradients_reach_the_first_pass_once_gamma_has_moved():
     class Own(nn.Module):
         @nn.compact
@@ -171,6 +175,7 @@ def test_a_dense_block_sees_the_expected_square(dilated, side):
     np.testing.assert_array_equal(seen != 0, np.outer(inside, inside))
 
 
+@pytest.mark.slow
 def test_backbones_have_their_published_sizes():
     small, large = (1, 32, 32, 3), (1, 75, 75, 3)
     assert size(nets.Stages(nets.resnet12_stages()), small) // 10**5 == 79

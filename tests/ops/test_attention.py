@@ -45,6 +45,7 @@ def test_attention_equals_a_loop(k):
         np.testing.assert_allclose(ours, expected, atol=2e-4)
 
 
+@pytest.mark.slow
 def test_the_gradient_equals_the_loops_finite_difference():
     point, direction = layers(1), layers(2)
 
@@ -59,6 +60,7 @@ def test_the_gradient_equals_the_loops_finite_difference():
     assert slope == pytest.approx((loop(1e-7) - loop(-1e-7)) / 2e-7, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_tie_gives_no_weight_and_a_finite_gradient_under_vmap():
     def total(query):
         read, weights = ops.layer_attention(query, [query] * 5, [query + 1] * 5, top_k=3)

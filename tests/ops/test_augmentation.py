@@ -2,6 +2,7 @@ import colorsys
 
 import jax
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -24,6 +25,7 @@ def test_hue_turns_as_in_colorsys(levels, turns):
     assert_allclose(jax.jit(ops.shift_hue)(colour[None, None], turns)[0, 0], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_crops_lie_inside_and_have_the_stated_areas_and_shapes():
     crops = many(ops.random_resized_crop, RAMPS, 0.7)
     # A ramp's slope is the box's share of the side.
@@ -37,6 +39,7 @@ def test_crops_lie_inside_and_have_the_stated_areas_and_shapes():
     assert_allclose(crops[:, 11:13, 11:13, :2].mean(axis=(0, 1, 2)), 11.5, atol=0.1)
 
 
+@pytest.mark.slow
 def test_jitter_scales_brightness_contrast_and_saturation_apart():
     image = np.float32([[[0.35, 0.3, 0.25], [0.45, 0.45, 0.45]]])
     luma = np.array([0.299, 0.587, 0.114])
@@ -49,6 +52,7 @@ def test_jitter_scales_brightness_contrast_and_saturation_apart():
     assert_allclose(np.corrcoef(factors), np.eye(3), atol=0.08)
 
 
+@pytest.mark.slow
 def test_half_are_flipped_and_a_tenth_grey():
     images = many(ops.augment_image, (RAMPS[:, :, 1:2] + 8) / 40 * np.float32([1, 0.8, 0.6]))
     brightness = images.max(axis=-1)

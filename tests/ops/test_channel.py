@@ -29,6 +29,7 @@ def test_two_soft_symbols_follow_the_logistic_law():
     assert stats.kstest(np.log(soft[:, 0] / soft[:, 1]), stats.logistic(0.5, 0.5).cdf).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_the_straight_through_gradient_is_the_soft_one_at_any_traced_temperature():
     logits, temperatures = jnp.log(SHARES), jnp.array([0.5, 2.0])
 
@@ -71,12 +72,14 @@ def test_reinforce_estimates_the_gradient_of_the_expected_cost(baseline):
     np.testing.assert_allclose(estimate, SHARES * (costs - SHARES @ costs), atol=0.01)
 
 
+@pytest.mark.slow
 def test_every_ordered_round_is_equally_likely():
     rounds, counts = np.unique(ops.draw_rounds(KEY, 5, 2, 30_000), axis=0, return_counts=True)
     assert [*map(tuple, rounds)] == [*itertools.permutations(range(5), 3)]
     assert stats.chisquare(counts).pvalue > 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("objects", "distractors"), [(2, 1), (50, 49), (10**9, 30)])
 def test_rounds_have_no_object_twice(objects, distractors):
     rounds = np.sort(ops.draw_rounds(KEY, objects, distractors, 100))
@@ -86,6 +89,7 @@ def test_rounds_have_no_object_twice(objects, distractors):
         ops.draw_rounds(KEY, distractors, distractors, 1)
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(0, 3), min_size=6, max_size=6), st.integers(1, 5))
 def test_expected_accuracy_is_the_mean_over_every_round(scores, distractors):
     def share(target, others):
@@ -100,11 +104,13 @@ def test_expected_accuracy_is_the_mean_over_every_round(scores, distractors):
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_nan_score_gives_no_accuracy():
     scores = jnp.array([[1.0, jnp.nan, 0.0], [0.0, 1.0, 0.0]])
     np.testing.assert_array_equal(ops.expected_accuracy(scores, jnp.arange(2), 1), [np.nan, 1])
 
 
+@pytest.mark.slow
 def test_the_blur_is_scipys_away_from_the_edges_and_keeps_a_flat_image():
     image = np.random.default_rng(0).random((24, 26, 3), np.float32)
     expected = ndimage.gaussian_filter(image, (1.5, 1.5, 0), truncate=6)
@@ -113,6 +119,7 @@ def test_the_blur_is_scipys_away_from_the_edges_and_keeps_a_flat_image():
     np.testing.assert_allclose(ops.gaussian_blur(np.ones((5, 4, 1)), 2.0), 1, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_fifth_of_the_contrastive_views_are_grey():
     image = np.random.default_rng(0).random((8, 8, 3), np.float32) * np.float32([1, 0.5, 0.2])
     views = jax.jit(jax.vmap(ops.contrastive_view, (0, None)))(jax.random.split(KEY, 2000), image)

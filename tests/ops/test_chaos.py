@@ -94,6 +94,7 @@ def test_sums_over_all_levels_on_the_host_and_under_vmap_without_x64(kind, times
         assert found[..., 0].sum(axis=1).tolist() == pytest.approx(rates, abs=1e-4)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.sampled_from(["binary", "tent"]))
 def test_real_stimuli_equal_a_plain_loop_even_on_either_side_of_each_break(seed, kind):
     rng = np.random.default_rng(seed)
@@ -152,6 +153,7 @@ def test_a_stimulus_without_features_is_refused_or_under_jit_is_nan(x, message):
     assert np.isnan(features(neuron, x, "rate")).tolist() == [False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "stride"), [(2, None), (3, 1)])
 def test_block_features_equal_a_loop_over_padded_series(size, stride):
     image = np.random.default_rng(0).integers(0, 256, (5, 4, 2), np.uint8)
@@ -183,6 +185,7 @@ def test_a_spot_moves_where_the_bakers_and_henons_maps_send_it(point):
         assert centres[np.argwhere(moved[..., 0])].mean(axis=0) == pytest.approx(place, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_step_function_refuses_to_give_a_gradient_of_zero():
     neuron, image = ops.gls_neuron(**MNIST), np.full((4, 4, 1), 0.5, np.float32)
     for function in (

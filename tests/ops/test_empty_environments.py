@@ -49,6 +49,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_value_and_gradient_equal_those_without_the_environment(name):
     def both(x, y, mask):
@@ -74,6 +75,7 @@ def test_one_environment_that_is_left_has_nothing_to_differ_from(name):
     assert not gradient.any()
 
 
+@pytest.mark.slow
 def test_an_absent_group_keeps_its_weight_and_the_others_divide_the_rest():
     q, risks = np.array([0.1, 0.6, 0.3]), np.array([0.2, np.nan, 1.1])
     present = ~np.isnan(risks)

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -20,6 +21,7 @@ def test_algorithm_1_gives_each_group_its_share_of_the_rounds_in_which_it_was_wo
     assert_allclose(weights, (1 + np.bincount(risks.argmax(axis=1), minlength=4)) / 24, rtol=1e-5)
 
 
+@pytest.mark.slow
 @given(SEEDS, st.sampled_from([2, 9]), st.sampled_from([1e-20, 1.0, 1e15]))
 def test_the_least_norm_equals_that_of_non_negative_least_squares(seed, dim, scale):
     rng = np.random.default_rng(seed)
@@ -37,6 +39,7 @@ def test_the_least_norm_equals_that_of_non_negative_least_squares(seed, dim, sca
     assert_allclose(weights.sum(), 1, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_zero_and_equal_vectors_give_finite_weights():
     for vectors, expected in [(np.zeros((3, 2)), 0), (np.ones((3, 4)), 2), (np.eye(3)[:, :1], 0)]:
         weights, norm = MIN_NORM(vectors)

@@ -23,11 +23,13 @@ def padded(rng, *shape):
     return values, mask, [rows[real] for rows, real in zip(values, mask, strict=True)]
 
 
+@pytest.mark.slow
 def test_irm_penalty_on_a_worked_example():
     outputs, targets = jnp.array([[2, -1, 0.5, -3]]), jnp.array([[1.0, 0, 0, 1]])
     assert ops.irm_penalty(logistic, outputs, targets) == pytest.approx(0.442759, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_irm_penalty_of_softmax_has_its_closed_form():
     rng = np.random.default_rng(0)
     logits, labels = rng.normal(size=(2, 7, 4)), rng.integers(4, size=(2, 7))
@@ -37,6 +39,7 @@ def test_irm_penalty_of_softmax_has_its_closed_form():
     assert ops.irm_penalty(loss, logits, labels) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 @given(seeds)
 def test_irm_penalty_and_its_gradient_ignore_padding(seed):
     outputs, mask, rows = padded(np.random.default_rng(seed))
@@ -59,6 +62,7 @@ def test_masked_statistics_are_those_of_the_real_rows(seed):
     assert_allclose(ops.masked_variance(values, mask), [r.var(0) for r in rows], rtol=1e-5)
 
 
+@pytest.mark.slow
 @given(seeds)
 def test_whitening_gives_identity_covariance_across_scales(seed):
     rng = np.random.default_rng(seed)
@@ -70,6 +74,7 @@ def test_whitening_gives_identity_covariance_across_scales(seed):
     assert_allclose(np.cov(white.T, ddof=0), np.eye(4), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_whitening_makes_no_feature_of_a_constant_or_repeated_column():
     column = np.random.default_rng(0).normal(size=(2, 100, 1)).astype(np.float32)
     x = np.concatenate([column, column, np.full_like(column, 0.1)], axis=-1)
@@ -87,12 +92,14 @@ def test_whitening_ignores_the_units_of_a_column():
     assert_allclose((x - mean) @ matrix, (rescaled - other_mean) @ other_matrix, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_isr_mean_basis_leaves_out_an_environment_without_class_1():
     x = np.random.default_rng(0).normal(size=(4, 5, 6))
     y = np.repeat([[1], [1], [1], [0]], 5, axis=1)
     assert_allclose(ops.isr_mean_basis(x, y, 2), ops.isr_mean_basis(x[:3], y[:3], 2), atol=1e-5)
 
 
+@pytest.mark.slow
 @given(seeds)
 def test_isr_mean_basis_spans_the_directions_whose_class_mean_is_fixed(seed):
     rng = np.random.default_rng(seed)

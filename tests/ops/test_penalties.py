@@ -13,12 +13,15 @@ from scipy import optimize, special, stats
 
 from ood_jax import ops
 
+pytestmark = pytest.mark.numbers
+
 SEEDS = st.integers(0, 2**32 - 1)
 LOSSES = jnp.array([1.0, 2.0, 3.0, 4.0, 10.0])
 RISKS = jnp.array([0.2, 0.5, 1.1])
 SOFTMAX = optax.softmax_cross_entropy_with_integer_labels
 
 
+@pytest.mark.slow
 def test_the_computed_values():
     f, y = jnp.array([[2, -1, 0.5, -3]]), jnp.array([[1.0, 0, 0, 1]])
     binary = optax.sigmoid_binary_cross_entropy
@@ -157,6 +160,7 @@ def test_one_row_or_one_environment_gives_no_nan(name, counts):
     assert value == 0 or len(counts) > 1 or name not in ("coral", "mmd")
 
 
+@pytest.mark.slow
 def test_a_one_row_environment_has_no_covariance_to_match():
     rows, padded, mask = ragged(2, (1, 3, 4))
     means = over_pairs(lambda a, b: np.mean((a.mean(0) - b.mean(0)) ** 2), rows)
@@ -167,6 +171,7 @@ def test_a_one_row_environment_has_no_covariance_to_match():
 CHI_SQUARE = quick_jit(jax.value_and_grad(ops.chi_square_risk))
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(0, 6), min_size=9, max_size=9), st.floats(0.01, 6))
 def test_chi_square_meets_its_dual_with_feasible_weights(values, rho):
     losses = np.array(values) / 3
@@ -196,6 +201,7 @@ def test_the_quantile_solves_its_equation(seed, alpha):
     assert_allclose(QUANTILE(risks, -8.0)[0], risks.mean() + 4 * width, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_equal_risks_and_losses_are_their_own_robust_risk():
     for function in (QUANTILE, CHI_SQUARE):
         value, gradient = function(jnp.full(3, 0.7), 0.75)
@@ -208,6 +214,7 @@ def test_a_nan_stays_visible(risk):
     assert np.isnan(risk(LOSSES.at[1].set(np.nan), 0.3))
 
 
+@pytest.mark.slow
 @given(SEEDS, st.sampled_from([0.2, 0.5, 1.0]))
 def test_gradient_masks_equal_their_formulas(seed, tau):
     g = np.random.default_rng(seed).normal(size=(4, 5, 2)).astype(np.float32)

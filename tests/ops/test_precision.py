@@ -48,6 +48,7 @@ MASKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("half", [jnp.bfloat16, jnp.float16])
 @pytest.mark.parametrize("name", CALLS | MASKS)
 def test_half_precision_adds_no_error_to_that_of_the_inputs(name, half):

@@ -3,6 +3,7 @@ import itertools
 import jax
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -34,6 +35,7 @@ def test_peer_means_stay_right_where_rows_times_bins_pass_32_bits():
     assert_allclose(PEERS(rows, rows, np.zeros_like(scores), 1, bins), expected, rtol=1e-6)
 
 
+@pytest.mark.slow
 @given(SEEDS)
 def test_the_slices_equal_those_of_a_loop_over_all_pairs(seed):
     rng = np.random.default_rng(seed)

@@ -35,6 +35,7 @@ def files(tmp_path):
     return paths
 
 
+@pytest.mark.slow
 def test_files_and_arrays_give_the_networks_features(backbone, extract, files):
     expected = jax.jit(lambda b: b.features(IMAGES))(backbone)
     for images in (files, IMAGES):
@@ -64,6 +65,7 @@ def test_only_what_changed_is_computed_again(backbone, extract, files):
     assert extract(files[:2], other).computed == 2
 
 
+@pytest.mark.slow
 def test_ten_bit_images_get_the_features_of_their_sets_scale(extract, tmp_path):
     dark = IMAGES[0, :, :, :1].astype(np.uint16) // 2
     deep, paths = np.stack([dark, 8 * dark]), [tmp_path / "dark.png", tmp_path / "bright.png"]
@@ -76,6 +78,7 @@ def test_ten_bit_images_get_the_features_of_their_sets_scale(extract, tmp_path):
     assert extract(paths[:1], white_level=1023).computed == 0
 
 
+@pytest.mark.slow
 def test_swapped_files_of_one_size_and_time_get_their_own_features(extract, tmp_path):
     paths = [tmp_path / "cat.bmp", tmp_path / "dog.bmp"]
     for images in (IMAGES[:2], IMAGES[1::-1], IMAGES[2:4]):
@@ -85,12 +88,14 @@ def test_swapped_files_of_one_size_and_time_get_their_own_features(extract, tmp_
         assert_allclose(extract(paths).read(), extract(images).read(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_features_follow_an_edit_to_the_network(extract, monkeypatch):
     before, usual = extract(IMAGES[:2]).read(), Backbone.features
     monkeypatch.setattr(Backbone, "features", lambda *given: [2 * f for f in usual(*given)])
     assert_allclose(extract(IMAGES[:2]).read(), 2 * before, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_file_that_changes_during_the_extraction_spoils_no_cache(extract, files, monkeypatch):
     original, missing = files[0].read_bytes(), Store.missing
 
@@ -106,6 +111,7 @@ def test_a_file_that_changes_during_the_extraction_spoils_no_cache(extract, file
     assert_allclose(extract(files[:1]).read(), extract(IMAGES[:1]).read(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_broken_image_is_named_and_costs_no_earlier_work(extract, files):
     good = files[17].read_bytes()
     files[17].write_bytes(good[:50])
@@ -120,6 +126,7 @@ def test_a_broken_image_is_named_and_costs_no_earlier_work(extract, files):
         extract(files)
 
 
+@pytest.mark.slow
 def test_a_damaged_part_is_computed_again(extract, tmp_path, monkeypatch):
     monkeypatch.setattr(features, "_PART_ROWS", 8)
     whole = extract(IMAGES).read()
@@ -131,6 +138,7 @@ def test_a_damaged_part_is_computed_again(extract, tmp_path, monkeypatch):
     assert_allclose(mended.read(), whole, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_full_cache_loses_the_oldest_parts_that_are_not_in_use(extract, tmp_path, monkeypatch):
     held = extract(IMAGES[:2])
     expected = held.read()
@@ -150,6 +158,7 @@ def test_a_full_cache_loses_the_oldest_parts_that_are_not_in_use(extract, tmp_pa
     assert extract(IMAGES[:8]).computed == 4
 
 
+@pytest.mark.slow
 def test_memory_holds_neither_all_images_nor_all_features(extract, tmp_path, monkeypatch):
     monkeypatch.setattr(features, "_PART_ROWS", 64)
     images = np.random.default_rng(1).integers(0, 256, (3300, 2, 2, 3), np.uint8)
@@ -163,6 +172,7 @@ def test_memory_holds_neither_all_images_nor_all_features(extract, tmp_path, mon
     assert (peaks[2] - peaks[1]) / 2750 < 200
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("images", "options", "message"),
     [

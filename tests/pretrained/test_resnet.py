@@ -78,6 +78,7 @@ def saved(folder, bottleneck=False, transformers=False, change=dict, **fields):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("bottleneck", "transformers"), [(True, True), (False, False)])
 def test_equals_a_numpy_pass_over_the_saved_tensors(bottleneck, transformers, tmp_path):
     expected = saved(tmp_path, bottleneck, transformers)
@@ -90,6 +91,7 @@ def test_equals_a_numpy_pass_over_the_saved_tensors(bottleneck, transformers, tm
 
 
 # torchvision's documentation gives these counts.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layers", "count"), [(18, 11_689_512), (50, 25_557_032), (101, 44_549_160), (152, 60_192_808)]
 )
@@ -158,6 +160,7 @@ def test_a_hub_name_brings_its_colours_and_may_lack_a_head(tmp_path, monkeypatch
     assert_allclose(backbone.normalise(np.full((1, 1, 1, 1), 255, np.uint8)), [[[[2, 2, 2]]]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch_norm", [False, True])
 def test_fine_tuning_starts_from_the_weights(batch_norm, tmp_path):
     expected = saved(tmp_path)

@@ -11,6 +11,8 @@ from ood_jax.sweep import run
 from ood_jax.sweep.signature import stack
 from ood_jax.sweep.stages.identify import identify
 
+pytestmark = pytest.mark.slow
+
 # What each study adds to its smoke config to reach all of its code.
 EVERYTHING = {
     "linear": {

@@ -25,6 +25,7 @@ class Embedded(nn.Module):
         return nn.Dense(self.outputs)(nn.Embed(9, 4)(x).reshape(len(x), -1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "x", "y"),
     [(Embedded, IDS, IDS[:, 0] % 2), ("linear", 10**6 + IDS, IDS[:, 0] > 4)],
@@ -38,6 +39,7 @@ def test_integers_are_ids_to_a_users_model_and_quantities_to_ours(model, x, y):
     assert ("gets them unchanged" in report.to_markdown()) == (model is Embedded)
 
 
+@pytest.mark.slow
 def test_a_sweep_refuses_labels_outside_the_classes():
     data = jax.jit(lambda: linear_problem("example2", n_samples=8)(jax.random.key(0)))()
     data = data._replace(train=data.train._replace(y=2 * data.train.y - 1))

@@ -46,6 +46,7 @@ def test_the_metrics_of_worked_examples():
     assert np.isnan(analysis.continual_metrics([[0.5]]).forgetting)
 
 
+@pytest.mark.numbers
 @pytest.mark.parametrize("scenario", ["class", "task"])
 @unoptimised()
 def test_the_accuracy_matrix_is_that_of_a_plain_loop(scenario):
@@ -67,6 +68,7 @@ def test_the_accuracy_matrix_is_that_of_a_plain_loop(scenario):
         assert metrics["asked"][stage].tolist() == np.bincount(y // 2).tolist()
 
 
+@pytest.mark.slow
 def test_the_command_shows_that_a_network_forgets_and_that_replay_and_means_do_not(tmp_path):
     digits = data.segment_digits()
     np.savez(tmp_path / "digits.npz", x=digits.x[:, ::3, ::3].reshape(500, -1) / 255, y=digits.y)
@@ -92,6 +94,7 @@ def test_the_command_shows_that_a_network_forgets_and_that_replay_and_means_do_n
     }
 
 
+@pytest.mark.slow
 def test_neurons_compile_once_and_are_chosen_on_validation_rows():
     settings = {"q": (0.336, 0.136), "epsilon": (0.01, 0.1), "seeds": 3, "tasks": 2}
     config = continual.Config(data=noisy(), learners="gls", **settings)
@@ -105,6 +108,7 @@ def test_neurons_compile_once_and_are_chosen_on_validation_rows():
     assert report.data["summary"]["mean"][0] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_each_epoch_has_the_means_of_its_own_mapped_images():
     options = {"learners": "nearest_mean", "epochs": "2", "samples_per_task": "0"}
     (trial,) = continual.STUDY.trials(smoke(augment="baker", **options))
@@ -115,6 +119,7 @@ def test_each_epoch_has_the_means_of_its_own_mapped_images():
     np.testing.assert_allclose(mapped[7], ops.baker_image(plain[7]), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_streams_deal_every_training_row_once_whether_ordered_or_shuffled():
     options = {"samples_per_task": "0", "tasks": "3", "shuffle_tasks": "true"}
     (rows, ordered), (_, mixed) = stream_of(**options), stream_of(**options, order="shuffled")
@@ -131,6 +136,7 @@ def test_streams_deal_every_training_row_once_whether_ordered_or_shuffled():
             assert all(y in classes[task] for y, task in zip(rows.y[own], tasks, strict=True))
 
 
+@pytest.mark.slow
 def test_domains_are_the_datas_or_permutations_or_pairs_of_classes(tmp_path):
     digits = data.tinted_digits()
     np.savez(tmp_path / "inks.npz", x=digits.x, y=digits.y, env=digits.env)
@@ -184,6 +190,7 @@ def test_bad_settings_are_refused_before_training(overrides, message):
         continual.STUDY.trials(smoke(**overrides))
 
 
+@pytest.mark.slow
 def test_a_covariance_that_cannot_be_solved_is_a_diverged_run_and_no_accuracy_of_zero():
     report = continual.STUDY.run(smoke(learners="slda", shrinkage="1e-12"), progress=False)
     assert set(report.results.status.ravel()) == {"diverged"}

@@ -73,6 +73,7 @@ def test_the_default_streams_every_row_and_the_thesis_96_a_task():
         assert continual.STUDY.trials(config)[0].data.generator.length == expected
 
 
+@pytest.mark.slow
 def test_by_default_a_network_learns_the_task_that_it_has_just_seen():
     # A task is two batches, after which the network is near chance.
     y = np.arange(160) % 32
@@ -83,6 +84,7 @@ def test_by_default_a_network_learns_the_task_that_it_has_just_seen():
     assert (np.diagonal(metrics["correct"] / metrics["asked"]) > 0.9).all()
 
 
+@pytest.mark.slow
 def test_the_report_of_rare_classes_is_that_of_plain_loops():
     options = {"learners": ("gls", "nearest_mean"), "seeds": 2, "shuffle_tasks": True}
     config = continual.Config(data=blobs([1000, 100, 10]), **options)
@@ -124,6 +126,7 @@ def test_the_report_of_rare_classes_is_that_of_plain_loops():
     assert found["nearest_mean", "average_accuracy"] == pytest.approx(np.mean(averages))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [2, 3, 5, 20])
 def test_the_interval_covers_the_gain_over_the_strongest_control(seeds):
     """A row is right if its own ease and its seed's luck pass a bar, so the truth is a Φ."""

@@ -28,6 +28,7 @@ def means(report, task):
     return dict(zip(rows["metric"], rows["mean"], strict=True))
 
 
+@pytest.mark.numbers
 def test_probes_equal_numpy_descent_and_see_only_their_own_rows():
     rng, parts = np.random.default_rng(0), np.array([1, 2, 0, 3, 2, 1, 0, 2, 1, 2])
     # An environment's rows are alike, so every draw is the same batch.
@@ -63,6 +64,7 @@ def test_random_environments_deal_the_training_rows_and_no_others():
     assert_allclose(dealt[:, :5].mean(axis=0), 3 / 5, atol=0.08)
 
 
+@pytest.mark.slow
 def test_an_environment_with_other_labels_shows_in_the_gap_and_weighs_a_ranking(tmp_path):
     env = np.tile(np.repeat(list("abcde"), 10), 10)
     y = np.where(env == "a", (DIGITS.y + 1) % 10, DIGITS.y)
@@ -91,6 +93,7 @@ def test_an_environment_with_other_labels_shows_in_the_gap_and_weighs_a_ranking(
     assert "missing" in difficulty.STUDY.report(unfinished).tables[0].cells["ratio"][0]
 
 
+@pytest.mark.slow
 def test_waterbirds_gives_the_class_shares_of_table_3_7(tmp_path):
     fields = {"data": str(made.waterbirds(tmp_path)), "backbone": "random", "image_size": "32"}
     report = difficulty.STUDY.run(resolve(difficulty.STUDY, "thesis", fields), tmp_path / "out")
@@ -111,6 +114,7 @@ def test_waterbirds_gives_the_class_shares_of_table_3_7(tmp_path):
     assert ranked.results.about["data"]["difficulty"] == [pytest.approx(2 / 3)]
 
 
+@pytest.mark.slow
 def test_camelyon_has_three_hospitals_and_reads_no_test_image(tmp_path):
     root = made.camelyon17(tmp_path)
     for image in root.glob("patches/*node_2/*"):
@@ -121,6 +125,7 @@ def test_camelyon_has_three_hospitals_and_reads_no_test_image(tmp_path):
     assert "With 3 training environments the ratio is always 2/3" in report.to_markdown()
 
 
+@pytest.mark.slow
 def test_held_out_images_change_no_scaling_and_max_images_thins_each_environment():
     def first(x):
         data = dataclasses.replace(DIGITS, x=x)

@@ -37,6 +37,7 @@ def means(report, metric):
     return dict(zip(rows["test_env"], rows["mean"], strict=True))
 
 
+@pytest.mark.slow
 def test_each_kind_of_method_learns_and_records_its_sampler():
     x, names = X + np.outer(6 * Y - 3, [1, 0, 0]), ["erm_pooled", "group_dro", "vrex", "dfr"]
     report = run(data=(x, Y, ENV), test_envs="d", algorithms=names, seeds=1, steps=600)
@@ -53,6 +54,7 @@ def test_each_kind_of_method_learns_and_records_its_sampler():
     assert np.sum(fitted.metrics["rows"][0][1], axis=1).tolist() == [15, 10, 6, 18]
 
 
+@pytest.mark.slow
 def test_scrambling_the_test_labels_changes_no_choice_but_the_oracles():
     def choices(y):
         settings = {"draws": 6, "seeds": 4, "steps": 60, "eval_every": 10}
@@ -68,6 +70,7 @@ def test_scrambling_the_test_labels_changes_no_choice_but_the_oracles():
     assert means(after, "test_accuracy")["d"] < means(before, "test_accuracy")["d"] - 0.1
 
 
+@pytest.mark.slow
 def test_no_fair_rule_reads_marked_test_rows_or_an_environment_that_only_tests():
     split = np.where(ENV == "d", np.resize([1, 2], 400), np.resize([0, 0, 1, 2], 400))
     rules = tuple(rule for rule in GENERAL if rule != "oracle")
@@ -86,6 +89,7 @@ def test_no_fair_rule_reads_marked_test_rows_or_an_environment_that_only_tests()
     assert "rows of d select nothing" in clean.to_markdown()
 
 
+@pytest.mark.slow
 def test_an_overflow_on_a_test_row_marks_no_run_as_diverged():
     y = np.where(ENV == "a", 1e30, X[:, 0])
     report = run(data=(X, y, ENV), test_envs="a", model="linear")
@@ -93,6 +97,7 @@ def test_an_overflow_on_a_test_row_marks_no_run_as_diverged():
     assert "test error of erm overflows" in report.to_markdown()
 
 
+@pytest.mark.slow
 def test_dfr_balances_the_groups_within_an_environment():
     # Without features the head is the balanced mean of the targets, 5, where the rows' mean is 1.
     group = np.arange(400) % 10 == 0
@@ -111,6 +116,7 @@ class Sowing(nn.Module):
         return nn.Dense(self.classes)(hidden), hidden.sum()
 
 
+@pytest.mark.slow
 def test_settings_that_change_what_a_row_means_are_noted():
     def notes(**fields):
         return " ".join(domains.STUDY.describe(config(**fields))["notes"])
@@ -185,6 +191,7 @@ def test_metrics_equal_a_count_by_hand_for_environments_held_out_together(tmp_pa
     assert domains.STUDY.report(load(tmp_path)).to_markdown() == report.to_markdown()
 
 
+@pytest.mark.slow
 def test_a_table_with_its_own_split_is_regressed_in_its_own_units(tmp_path):
     frame = pd.DataFrame({"size": 1e4 + X[:, 0], "Home Site": ENV, "kind": np.where(Y, "x", "?")})
     frame["price"] = 5e4 + 300 * X[:, 0] + 200 * Y + 10 * X[:, 1]
@@ -205,6 +212,7 @@ def test_a_table_with_its_own_split_is_regressed_in_its_own_units(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_network_learns_from_an_image_folder_and_the_same_files_in_a_table(tmp_path):
     listed = []
     for index in range(60):
@@ -243,6 +251,7 @@ def test_schedules_scale_with_the_run_unless_they_are_set():
     assert set(values("form", batch_size=0)) == {"plain"}
 
 
+@pytest.mark.slow
 def test_a_diverged_draw_is_counted_and_never_chosen():
     report = run(
         data=(X, X[:, 0], ENV), test_envs="a", draws=2, hyperparameters={"lr": alg.Choice((1e30,))}

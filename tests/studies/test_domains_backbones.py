@@ -23,6 +23,7 @@ def config(**fields):
     return domains.Config(**{"data": DIGITS, **SMALL, **BACKBONE, **fields})
 
 
+@pytest.mark.slow
 def test_a_frozen_backbone_feeds_its_last_stage_and_the_workdir_can_be_ranked(tmp_path):
     images = np.pad(DIGITS.x.max(axis=-1, keepdims=True), [(0, 0), (2, 2), (2, 2), (0, 0)])
     frozen = config(
@@ -43,6 +44,7 @@ def test_a_frozen_backbone_feeds_its_last_stage_and_the_workdir_can_be_ranked(tm
     assert_allclose(averages["mean"], summary.query("test_env == 'all'")["mean"])
 
 
+@pytest.mark.slow
 def test_fine_tuning_moves_the_published_weights_on_augmented_images():
     tuned = config(fine_tune=True, test_envs="red", draws=4, steps=2, batch_size=2)
     first, *others = domains.STUDY.trials(tuned)
@@ -69,6 +71,7 @@ def test_fine_tuning_moves_the_published_weights_on_augmented_images():
     assert (abs(augmented.x - batch.x).max(axis=(2, 3, 4)) > 0.05).all()
 
 
+@pytest.mark.slow
 def test_every_method_can_fine_tune():
     for trial in domains.STUDY.trials(config(fine_tune=True, test_envs="red", algorithms="all")):
         data = jax.eval_shape(trial.data, jax.random.key(0))
@@ -76,6 +79,7 @@ def test_every_method_can_fine_tune():
         assert "backbone" in state.params["params"]
 
 
+@pytest.mark.slow
 def test_fmow_is_scored_by_its_worst_region_over_all_years_without_other(tmp_path):
     def rows(split, year, country, category, count):
         return [(split, f"{year}-01-01T00:00:00Z", country, category)] * count

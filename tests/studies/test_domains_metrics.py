@@ -271,6 +271,7 @@ def test_a_regression_without_a_test_has_its_metrics_on_validation_rows():
     assert "Validation R2" in report.to_markdown(report.headlines)
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_metric_or_its_neighbour_changes_the_runs_id(tmp_path):
     def version(own, prices):
         (tmp_path / "mine.py").write_text(own)

@@ -43,6 +43,7 @@ def draws(algorithm, count=20, steps=1000, allow_warm_up=False, **hyperparameter
     return method.draws(MLP(2), "softmax", count, steps, allow_warm_up=allow_warm_up)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "field", "value"),
     [
@@ -122,6 +123,7 @@ def test_a_method_that_never_comes_on_is_refused(algorithm, settings, message):
         draws(algorithm, **settings)
 
 
+@pytest.mark.slow
 def test_a_users_own_schedule_is_recorded_and_waited_for():
     fields = {"test_envs": "c", "model": "linear", "seeds": 4, "draws": 2, "eval_every": 5}
     config = domains.Config(algorithms=[Late], steps=50, **fields)

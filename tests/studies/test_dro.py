@@ -67,6 +67,7 @@ def workdir(tmp_path_factory):
     return folder / "w"
 
 
+@pytest.mark.slow
 def test_the_summary_and_the_weights_equal_fits_by_scipy(workdir):
     rows = pd.read_csv(workdir / "sample_weights.csv")
     assert rows.loc[0, ["row", "split", "weight"]].tolist() == [0, "unused", 0]
@@ -104,6 +105,7 @@ def test_the_summary_and_the_weights_equal_fits_by_scipy(workdir):
         assert_allclose(predicted["probability 1"], special.expit(x @ theta), atol=2e-3)
 
 
+@pytest.mark.slow
 def test_seeds_csv_has_the_held_out_figures_and_leads_with_the_worst_group(workdir):
     summary, seeds = (pd.read_csv(workdir / name) for name in ("summary.csv", "seeds.csv"))
     assert seeds.loc[0, ["dataset", "metric"]].tolist() == ["t", "test_worst_group_accuracy"]
@@ -112,6 +114,7 @@ def test_seeds_csv_has_the_held_out_figures_and_leads_with_the_worst_group(workd
         assert value == means(summary, method, "test_" + metric.rpartition("_")[2])[group]
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_small_groups_are_named(workdir):
     assert "<b>" not in (workdir / "report.html").read_text()
     assert r"a\_b \& c" in (workdir / "table.tex").read_text()
@@ -125,6 +128,7 @@ def test_names_stay_text_and_small_groups_are_named(workdir):
     assert "a constant answer fits: missing, worst (group)." in text
 
 
+@pytest.mark.slow
 def test_the_command_predicts_for_a_new_table(workdir, tmp_path):
     (tmp_path / "new.csv").write_text("JOB,dose,age\nVet,1,70\nspy,,5\n")
     output = python(
@@ -161,6 +165,7 @@ def test_a_regression_with_own_coefficients_has_its_closed_form_in_its_own_units
     assert result.sample_weights["split"].tolist() == ["train"] * 5 + ["test", "unused"]
 
 
+@pytest.mark.slow
 def test_a_regression_with_little_noise_still_levels_its_groups():
     # Beside a slope that explains nearly all, the groups want biases 0.3 apart.
     table = pd.DataFrame({"x": np.resize([-1, 1], 80), "g": np.repeat(list("uvw"), [20, 20, 40])})
@@ -172,6 +177,7 @@ def test_a_regression_with_little_noise_still_levels_its_groups():
     assert result.model.problem.l2 == 1e-4
 
 
+@pytest.mark.slow
 def test_by_default_small_groups_with_the_same_rule_get_erm_and_one_with_its_own_is_lifted():
     # Fifty rows of 20 features are nearly separable, so each small group's own model fits noise.
     rng, group = np.random.default_rng(0), np.repeat(list("abcd"), [1000, 50, 50, 50])
@@ -187,6 +193,7 @@ def test_by_default_small_groups_with_the_same_rule_get_erm_and_one_with_its_own
     assert not np.allclose(lifted[:, 1], lifted[:, 0], atol=0.1)
 
 
+@pytest.mark.slow
 def test_a_changed_launch_removes_the_model_of_the_last_one(workdir, tmp_path):
     copy = shutil.copytree(workdir, tmp_path / "copy")
     sweep(lambda key: 1.0, 1, workdir=copy, progress=False)
@@ -204,6 +211,7 @@ class Own(nn.Module):
         return nn.Dense(self.outputs)(nn.tanh(nn.Dense(4)(x)))
 
 
+@pytest.mark.slow
 def test_one_group_is_erm_and_an_own_model_is_saved_for_three_classes(tmp_path):
     table = TABLE.assign(
         one="only", band=pd.cut(TABLE["age"], [-99, 35, 45, 199], labels=list("abc"))
@@ -226,6 +234,7 @@ def test_one_group_is_erm_and_an_own_model_is_saved_for_three_classes(tmp_path):
     assert accuracy > 0.9
 
 
+@pytest.mark.slow
 def test_the_made_up_table_behaves_as_figure_3_1():
     config = resolve(dro.STUDY, "thesis", {"seeds": "2", "eval_every": "0"})
     report = dro.STUDY.run(config, progress=False)
@@ -239,6 +248,7 @@ def test_the_made_up_table_behaves_as_figure_3_1():
     assert "boundaries" in [plot.name for plot in report.plots]
 
 
+@pytest.mark.slow
 def test_a_network_gains_nothing_from_longer_training_than_erms():
     rows = majority_and_minority()[::20].assign(group="only")
     settings = {"model": "mlp", "hidden": (4,), "calibration": "none", **BARE}

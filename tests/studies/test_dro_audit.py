@@ -43,6 +43,7 @@ def reports():
     return list(map(report, results.trials, configs))
 
 
+@pytest.mark.slow
 def test_a_planted_subgroup_is_found_on_every_seed(reports):
     report = reports[0]
     confirmed = report.data["audit"].query("confirmed")
@@ -53,6 +54,7 @@ def test_a_planted_subgroup_is_found_on_every_seed(reports):
     assert "Audit: 1 slice confirmed" in report.to_markdown()
 
 
+@pytest.mark.slow
 def test_none_is_found_where_the_known_groups_explain_everything(reports):
     report = reports[1]
     assert len(report.data["audit"]) >= 8
@@ -60,6 +62,7 @@ def test_none_is_found_where_the_known_groups_explain_everything(reports):
     assert "Audit: no slice confirmed" in report.to_markdown()
 
 
+@pytest.mark.slow
 def test_a_slice_is_chosen_on_one_half_and_measured_on_the_other():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"kind": rng.choice(list("pqr"), 600)})
@@ -96,6 +99,7 @@ def made_up_losses(rng, shape, kinds, case):
     return kind, losses, scores * (case == "overconfident")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "kinds"), [(48, 2), (600, 8)])
 def test_the_bounds_hold_together_in_95_of_100_audits(rows, kinds):
     table = pd.DataFrame({"kind": list("abcdefgh")[:kinds] * 5})
@@ -119,6 +123,7 @@ def test_the_bounds_hold_together_in_95_of_100_audits(rows, kinds):
         assert np.mean(held) >= 0.95, case
 
 
+@pytest.mark.slow
 def test_a_steep_rule_in_groups_of_very_different_sizes_gives_no_false_slice():
     search = jax.jit(audit.audit, static_argnums=5)
     group = np.sort(np.r_[np.zeros(3600, int), np.arange(2400) % 40 + 1])

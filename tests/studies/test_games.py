@@ -28,6 +28,7 @@ def means(report, **where):
     return dict(zip(rows["metric"], rows["mean"], strict=True))
 
 
+@pytest.mark.slow
 def test_one_symbol_on_64_trees_passes_80_percent_and_stays_below_the_ceiling(tmp_path, capsys):
     flags = {"properties": "4,4,4", "ood_fraction": 0, "message_length": 1, "vocab_size": 25}
     flags |= {"distractors": 4, "encoders": "GCN", "seeds": 2}
@@ -86,6 +87,7 @@ def test_no_held_out_object_is_seen_in_training_and_each_is_encoded_once_a_step(
     assert targets.sum() == 60 * min(batch_size, 48)
 
 
+@pytest.mark.slow
 @unoptimised()
 def test_every_pairs_accuracy_is_that_of_played_rounds():
     config = smoke(game="graph", nodes="7", objects="700", eval_objects="600", population="2")
@@ -135,6 +137,7 @@ def test_reinforce_learns_a_users_objects_with_their_encoder(tmp_path):
     assert {"nmi", "nmi_null", "nmi_p_value"} <= found.keys()
 
 
+@pytest.mark.slow
 @unoptimised()
 def test_a_swept_field_is_a_key_column_and_a_diverged_run_is_reported(tmp_path):
     small = {"encoders": "linear", "cell": "rnn", "message_length": "1", "eval_every": "0"}
@@ -182,6 +185,7 @@ def test_the_rate_follows_the_optimiser_and_long_visual_messages_take_adam():
     assert (longer.optimiser, longer.learning_rate) == ("adam", 1e-3)
 
 
+@pytest.mark.slow
 def test_graphs_come_from_an_npz_or_from_jraph(tmp_path):
     graphs = data.graph_world(KEY, 30, 6).objects
     np.savez(tmp_path / "g.npz", Adjacency=np.tile(graphs.adjacency, (2, 1, 1)).astype(float))
@@ -228,6 +232,7 @@ def test_bad_input_is_refused_before_training(overrides, message):
         games.STUDY.trials(smoke(**overrides))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [n for n in named_configs(games.STUDY) if n != "smoke"])
 def test_every_config_is_usable(name):
     config = resolve(games.STUDY, name, {})

@@ -57,6 +57,7 @@ def rho(distances):
     return pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distance", [None, "hamming"])
 def test_graphs_are_compared_by_sorted_degrees_and_have_no_posdis(distance):
     made = {"game": "graph", "objects": 40, "nodes": 7}
@@ -89,6 +90,7 @@ def test_a_tables_quantities_count_alike_whatever_their_units():
     assert "posdis" not in found
 
 
+@pytest.mark.slow
 def test_the_user_says_what_whole_numbers_are_and_a_distance_reads_values_and_not_codes():
     rows = [(a, b) for a in (1, 2, 5, 10, 50) for b in (0, 1, 3, 7, 9, 20, 21, 90)]
     frame = pd.DataFrame(rows, columns=["a", "b"])
@@ -133,6 +135,7 @@ def test_a_workdir_that_names_no_distance_keeps_its_topsim_under_its_true_name()
     assert "posdis" not in found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "game", [{"properties": (5, 8)}, {"game": "graph", "objects": 40, "nodes": 7}]
 )

@@ -32,6 +32,7 @@ def shades(**overrides):
     return {k: sorted(world.objects[rows, 0, 0, 0].tolist()) for k, rows in parts.items()}
 
 
+@pytest.mark.slow
 @unoptimised()
 def test_populations_learn_from_frozen_features_and_the_report_has_their_languages(tmp_path):
     config = smoke(population="1,2", steps="100", ood_classes="3,8", feature_cache=str(tmp_path))
@@ -60,6 +61,7 @@ def test_populations_learn_from_frozen_features_and_the_report_has_their_languag
     np.testing.assert_allclose(world.objects[split.evaluated["blobs"]], expected, 1e-3, 1e-3)
 
 
+@pytest.mark.slow
 def test_a_network_learns_from_scratch_with_its_own_views():
     digits = data.tinted_digits()
     config = games.Config(
@@ -74,6 +76,7 @@ def test_a_network_learns_from_scratch_with_its_own_views():
     assert "no ood split, as the images have no classes" in " ".join(report.notes)
 
 
+@pytest.mark.slow
 def test_a_shared_network_is_counted_once_and_frozen_features_are_never_augmented():
     def parameters(shared):
         return games.STUDY.describe(smoke(encoders="scratch_cnn", shared=shared))["parameters"]
@@ -85,6 +88,7 @@ def test_a_shared_network_is_counted_once_and_frozen_features_are_never_augmente
     assert (trials[0].labels["shared"], trials[0].labels["augment"]) == (True, False)
 
 
+@pytest.mark.slow
 def test_positions_past_the_images_are_gaussian_blobs():
     world = data.World(np.full((2, 30, 30, 3), 51, np.uint8))
     image, blob = _objects(world, np.array([1, 2]), jax.random.key(0))
@@ -92,6 +96,7 @@ def test_positions_past_the_images_are_gaussian_blobs():
     assert (blob.mean(), blob.std()) == pytest.approx((0, 1), abs=0.06)
 
 
+@pytest.mark.slow
 def test_every_layout_of_images_gives_splits_that_share_none(tmp_path):
     flat = shades(data=write_images(tmp_path / "flat", [f"{n}.png" for n in range(50)]))
     assert (len(flat["test"]), sorted(flat["test"] + flat["train"])) == (10, [*range(50)])

@@ -43,6 +43,7 @@ def summary_of(results, **changes):
     return report, report.data["summary"].set_index(["problem", "algorithm", "env", "metric"])
 
 
+@pytest.mark.slow
 def test_the_workdir_has_the_promised_files(workdir):
     names = {"config.json", "runs", "summary.csv", "table.md", "table.tex", "report.html"}
     assert names <= {path.name for path in workdir.iterdir()}
@@ -54,6 +55,7 @@ def test_the_workdir_has_the_promised_files(workdir):
     assert (workdir / "report.html").read_text().count("data:image/png") == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("selection", ["all_seeds", "per_seed"])
 def test_the_summary_equals_selection_by_hand(workdir, selection):
     results = load(workdir)
@@ -81,6 +83,7 @@ def test_the_summary_equals_selection_by_hand(workdir, selection):
             assert row.high - row.low >= 0.63
 
 
+@pytest.mark.slow
 def test_test_errors_do_not_sway_selection(workdir):
     results = load(workdir)
     records = {
@@ -95,6 +98,7 @@ def test_test_errors_do_not_sway_selection(workdir):
     )
 
 
+@pytest.mark.slow
 def test_a_diverged_run_is_counted_and_its_draw_is_dropped(workdir):
     results = load(workdir)
     best = summary_of(results)[0].data["selection"]["draw"][0]
@@ -106,6 +110,7 @@ def test_a_diverged_run_is_counted_and_its_draw_is_dropped(workdir):
     assert summary.loc["example1", "erm", "all", "diverged_share"]["mean"] == 1 / 12
 
 
+@pytest.mark.slow
 def test_every_output_says_what_it_rests_on(workdir, tmp_path):
     results = load(workdir)
     kept = [t for t in results.trials if t.labels["algorithm"] != "isr_mean"]
@@ -121,6 +126,7 @@ def test_every_output_says_what_it_rests_on(workdir, tmp_path):
     ] == [{"n/a"}, {"no result"}]
 
 
+@pytest.mark.slow
 def test_a_launch_leaves_the_report_to_one_that_took_over_its_workdir(tmp_path, caplog):
     def report_after_another_launch(results):
         sweep(lambda key: 1.0, 1, workdir=tmp_path)
@@ -133,12 +139,14 @@ def test_a_launch_leaves_the_report_to_one_that_took_over_its_workdir(tmp_path, 
     assert not (tmp_path / "summary.csv").exists()
 
 
+@pytest.mark.slow
 def test_a_workdir_with_no_runs_still_reports(workdir):
     report, summary = summary_of(dataclasses.replace(load(workdir), records={}))
     assert summary.empty
     assert "60 of 60 runs are missing" in report.to_markdown()
 
 
+@pytest.mark.slow
 def test_a_swept_size_is_a_key_column_and_one_seed_has_no_error_bar(tmp_path):
     changes = {
         "problems": "example2",
@@ -180,6 +188,7 @@ def test_metrics_equal_numpy(name):
     assert_allclose(metrics["spurious_share"], share, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "model", "loss", "threshold"),
     [
@@ -202,6 +211,7 @@ def test_the_error_follows_the_problem_whatever_the_loss(name, model, loss, thre
     assert_allclose(metrics["test_error"][0], errors.mean(axis=1), rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("problems", "algorithm", "n_envs", "bound"),
     [
@@ -219,6 +229,7 @@ def test_the_solvable_problems_are_solved(problems, algorithm, n_envs, bound):
     assert errors.max() <= bound
 
 
+@pytest.mark.slow
 def test_a_linear_run_in_a_chunk_equals_the_run_alone():
     config = dataclasses.replace(SMALL, problems="example2s", algorithms="irm_v1", eval_every=0)
     trials = linear.STUDY.trials(config)
@@ -228,6 +239,7 @@ def test_a_linear_run_in_a_chunk_equals_the_run_alone():
         assert_allclose(results.final(name)[2, 1], values[-1], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_ids_follow_what_decides_a_run_and_nothing_else():
     def first_id(**changes):
         config = dataclasses.replace(SMALL, **changes)
@@ -247,6 +259,7 @@ def test_ids_follow_what_decides_a_run_and_nothing_else():
     assert len({first_id(), *(first_id(**{k: v}) for k, v in other.items())}) == len(other) + 1
 
 
+@pytest.mark.slow
 def test_a_changed_config_leaves_no_stale_report(workdir, tmp_path):
     shutil.copytree(workdir, tmp_path, dirs_exist_ok=True)
     sweep(lambda key: 1.0, 1, workdir=tmp_path)
@@ -262,6 +275,7 @@ class Paired(algorithms.ERM):
         return "it needs two environments" if n_envs < 2 else None
 
 
+@pytest.mark.slow
 def test_a_users_algorithm_is_compared_with_erm_and_reported_without_its_file(tmp_path):
     file = tmp_path / "mine.py"
     file.write_text("from ood_jax.algorithms import ERM\nclass Same(ERM): pass\n")
@@ -276,6 +290,7 @@ def test_a_users_algorithm_is_compared_with_erm_and_reported_without_its_file(tm
     assert linear.STUDY.report(load(tmp_path / "work")).to_markdown() == report.to_markdown()
 
 
+@pytest.mark.slow
 def test_a_users_algorithm_may_search_words_and_leave_out_sizes():
     sizes = {"n_envs": (1, 2), "n_samples": 20, "seeds": 1, "draws": 1, "steps": 2}
     config = linear.Config(problems="example1", algorithms=(Paired,), **sizes)
@@ -318,6 +333,7 @@ def test_a_warm_up_that_no_schedule_can_shorten_is_refused():
         linear.STUDY.trials(linear.Config(algorithms=(slow,), steps=50))
 
 
+@pytest.mark.slow
 def test_a_workdirs_draw_that_ended_in_its_warm_up_is_never_chosen(workdir):
     def relabelled(trial):
         values = {"anneal_step": 299 if trial.labels["draw"] == 2 else 300}

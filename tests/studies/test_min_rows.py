@@ -155,6 +155,7 @@ def test_a_small_group_selects_no_checkpoint(min_rows, step):
     assert report.data["selection"]["step"].tolist() == [step]
 
 
+@pytest.mark.slow
 def test_a_small_group_keeps_its_share_of_the_rows_in_a_balanced_batch():
     fields = {"sampler": "group_balanced", "validation_fraction": 0, "selection": "last_step"}
     settings = domains.Config(data=CELLS, test_envs="2", algorithms="erm", draws=1, **fields)
@@ -164,6 +165,7 @@ def test_a_small_group_keeps_its_share_of_the_rows_in_a_balanced_batch():
     assert_allclose(shares, [[74 / 150, 2 / 150, 74 / 150], [0.6, 0.4, 0]], atol=0.01)
 
 
+@pytest.mark.slow
 def test_a_refit_leaves_out_a_small_group_unless_its_class_would_vanish():
     rows, is_small = Rows.of(CELLS, CELLS.y, 3), np.array([[1, 1, 0], [0, 1, 1], [1, 1, 1]], bool)
     splitter = SmallGroupsSplitter(Splitter.of(CELLS, [2], 0.99), is_small)

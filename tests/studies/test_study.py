@@ -28,6 +28,7 @@ class About:
     sizes: list[Size]
 
 
+@pytest.mark.slow
 def test_a_study_of_separate_functions_describes_and_exports(tmp_path):
     study = Study(
         "mine",
@@ -44,6 +45,7 @@ def test_a_study_of_separate_functions_describes_and_exports(tmp_path):
     assert (tmp_path / "count.txt").read_text() == "1 of 1"
 
 
+@pytest.mark.slow
 def test_each_launch_makes_one_plan_and_stores_its_record_as_dicts(tmp_path):
     plans = []
 
@@ -60,6 +62,7 @@ def test_each_launch_makes_one_plan_and_stores_its_record_as_dicts(tmp_path):
     assert len(plans) == 2
 
 
+@pytest.mark.slow
 def test_a_planned_study_with_other_trials_runs_those():
     study = Study.from_plan("mine", "Mine.", StudyConfig, lambda config: Plan([]), sweep_report)
     changed = dataclasses.replace(study, trials=lambda config: [TRIAL])

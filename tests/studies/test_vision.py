@@ -63,6 +63,7 @@ def test_epochs_see_each_training_image_once_and_evaluation_counts_all_without_d
     assert metrics["train_accuracy"].mean() < 0.6
 
 
+@pytest.mark.slow
 def test_batch_statistics_are_those_of_the_last_weights():
     images = np.random.default_rng(0).integers(0, 256, (8, 4, 4, 1), np.uint8)
     rows = np.arange(8)
@@ -77,6 +78,7 @@ def test_batch_statistics_are_those_of_the_last_weights():
     assert metrics["correct/all"] == ((trained > 0) == task.answers[:, 0]).all(axis=1).sum()
 
 
+@pytest.mark.slow
 @unoptimised()
 def test_the_launcher_reports_nfm_on_digits_from_a_path_with_spaces(tmp_path, monkeypatch):
     monkeypatch.setattr("ood_jax.launch.runtime.configure", lambda: None)
@@ -114,6 +116,7 @@ def test_the_launcher_reports_nfm_on_digits_from_a_path_with_spaces(tmp_path, mo
     assert (workdir / "report.html").read_text() == page
 
 
+@pytest.mark.slow
 def test_the_mean_of_twelve_variants_and_a_draw_chosen_without_test_accuracy(tmp_path):
     config = dataclasses.replace(
         smoke(task="not_so_clevr", variants="all", image_size="28", draws="2"), models=linear
@@ -149,6 +152,7 @@ def test_the_mean_of_twelve_variants_and_a_draw_chosen_without_test_accuracy(tmp
     assert table["all"][0] == table["red_square"][0] == "1 run diverged"
 
 
+@pytest.mark.slow
 def test_synbols_splits_share_their_images():
     letters = data.draw_synbols(300, image_size=8)
     config = vision.Config(task="synbols", data=letters, variants=("iid", "Scale"), models="wrn28")

@@ -22,6 +22,7 @@ def drawn_by_numpy(path, leaf):
     return np.full(leaf.shape, name in ("scale", "var"), "f4")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", vision.MODELS)
 def test_every_model_fits_a_small_batch(name):
     factor = 1 / 2 if "densenet" in name else 1 / 16
@@ -42,6 +43,7 @@ def test_every_model_fits_a_small_batch(name):
     assert (loss < 0.05, accuracy) == (True, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"widths": (24,) * 4, "head_size": 4, "hidden": 128}])
 def test_the_control_has_the_parameters_of_nfm(settings):
     shapes = jax.ShapeDtypeStruct((1, 75, 75, 3), "f4"), jax.ShapeDtypeStruct((1, 20, 11), "f4")

@@ -20,6 +20,8 @@ from ood_jax.sweep.stages.plan import group, share
 from ood_jax.sweep.stages.size import lay_out
 
 
+@pytest.mark.numbers
+@pytest.mark.slow
 @pytest.mark.parametrize("chunk_size", [None, 1, 4, 7])
 def test_chunk_size(chunk_size):
     assert_each_equals_the_run_alone(sweep(TRIALS, 5, data=points, chunk_size=chunk_size))
@@ -60,11 +62,13 @@ def test_data_and_constants_may_be_empty(is_generated):
     assert results.final("total").tolist() == [[6, 6], [12, 12]]
 
 
+@pytest.mark.slow
 def test_order():
     results = sweep(TRIALS[::-1], [2**32 - 1, 0, 3], data=points)
     assert_each_equals_the_run_alone(results, TRIALS[::-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("devices", [1, 2, 3, 8])
 def test_device_count(devices, tmp_path):
     script = f"""
@@ -79,6 +83,7 @@ sweep(TRIALS, 11, data=points, workdir={str(tmp_path)!r})
     assert_each_equals_the_run_alone(results)
 
 
+@pytest.mark.slow
 def test_batched_linear_algebra_on_every_core_neither_hangs_nor_mixes_runs():
     script = """
 import jax, jax.numpy as jnp, numpy as np
@@ -128,6 +133,7 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(listen)
 
 
+@pytest.mark.slow
 def test_a_grid_of_traced_values_compiles_once(compilations):
     trials = grid(NoisyDescent(steps=25, eval_every=10), lr=np.linspace(0, 1, 13))
     assert sweep(trials, 7, data=np.ones((2, 3)), chunk_size=10).effort.runs == 91
@@ -140,6 +146,7 @@ def test_each_static_value_compiles_once(compilations):
     assert len(compilations) == 2
 
 
+@pytest.mark.slow
 def test_a_diverged_run_is_recorded_and_leaves_its_neighbours_alone(tmp_path):
     wild = grid(TRIALS[0].experiment, lr=[1e9])
     sweep([*wild, *TRIALS], 3, data=points, workdir=tmp_path)
@@ -149,6 +156,7 @@ def test_a_diverged_run_is_recorded_and_leaves_its_neighbours_alone(tmp_path):
     assert_each_equals_the_run_alone(results.subset(results.trials[1:]))
 
 
+@pytest.mark.slow
 def test_nan_in_the_state_is_divergence_even_if_the_metrics_hide_it():
     class Hidden(NoisyDescent):
         def evaluate(self, key, state, data):
@@ -163,6 +171,7 @@ IDENTIFIED = identify(MIXED, 7, points)
 RUN_IDS = [f"{trial.id}-{seed}" for trial in IDENTIFIED.trials for seed in range(7)]
 
 
+@pytest.mark.slow
 @given(
     st.sets(st.sampled_from(RUN_IDS)),
     st.sets(st.sampled_from(RUN_IDS)),
@@ -192,6 +201,7 @@ def hungry(key, scale):
     return jnp.sort(scale * jax.random.uniform(key, (250_000,)))[1000]
 
 
+@pytest.mark.slow
 def test_the_chunk_shrinks_to_the_budget():
     trials = grid(hungry, scale=np.linspace(1, 2, 10))
     roomy, tight = (job_of(trials, 10, memory_gb=gb) for gb in (2, 0.03))
@@ -206,6 +216,7 @@ def test_the_stages_use_the_devices_that_they_are_given():
     assert {device for sharding in shardings for device in sharding.device_set} == {second}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -224,6 +235,7 @@ def test_data_that_cannot_fit_is_refused_before_compiling(compilations):
     assert not compilations
 
 
+@pytest.mark.slow
 def test_a_dry_run_counts_and_writes_nothing(tmp_path):
     text = dry_run(MIXED, 4, data=points, workdir=tmp_path / "new")
     assert "Runs: 32 (8 settings by 4 seeds); 0 finished, 32 to do" in text

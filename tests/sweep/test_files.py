@@ -26,6 +26,7 @@ def texts(folder):
     return {path.name: path.read_bytes().decode(errors="replace") for path in files}
 
 
+@pytest.mark.slow
 def test_a_changed_launch_deletes_our_files_and_no_others(tmp_path):
     mine = dict.fromkeys(["plot-mine.png", "groups.csv", "notes.md"], "mine")
     for name, text in mine.items():
@@ -46,6 +47,7 @@ def test_a_changed_launch_deletes_our_files_and_no_others(tmp_path):
     assert not (tmp_path / "launches/2").exists()
 
 
+@pytest.mark.slow
 def test_a_file_in_the_way_of_ours_is_set_aside(tmp_path, caplog):
     launch(tmp_path, 1.0)
     launch(tmp_path, 1.0)
@@ -79,6 +81,7 @@ def test_a_users_own_runs_checkpoints_and_config_survive(tmp_path):
         assert (tmp_path / name).read_text() == "{}"
 
 
+@pytest.mark.slow
 def test_a_workdir_that_vanishes_during_training_is_written_again(tmp_path, monkeypatch, caplog):
     workdir, timed = tmp_path / "work", Execution._timed
     sweep(TRIALS, 1, data=points, workdir=workdir)
@@ -95,6 +98,7 @@ def test_a_workdir_that_vanishes_during_training_is_written_again(tmp_path, monk
     assert_each_equals_the_run_alone(load(workdir))
 
 
+@pytest.mark.slow
 def test_a_report_that_is_gone_at_the_end_is_an_error(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("ood_jax.launch.runtime.configure", lambda: None)
     monkeypatch.setattr(study, "write_report", lambda report, workdir: shutil.rmtree(workdir))

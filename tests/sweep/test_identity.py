@@ -29,6 +29,7 @@ def test_one_changed_value_in_the_data_is_another_run(tmp_path):
     assert value() == (0, 0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "wrap"), [(1, None), (100_000, None), (100_000, jax.jit)])
 @pytest.mark.parametrize("where", ["experiment", "data"])
 def test_what_a_function_closes_over_is_part_of_its_id(size, wrap, where, tmp_path):
@@ -49,6 +50,7 @@ def test_what_a_function_closes_over_is_part_of_its_id(size, wrap, where, tmp_pa
     assert value() == (1, 1)
 
 
+@pytest.mark.slow
 def test_constants_count_where_jax_keeps_them_out_of_the_program():
     script = """
 import jax, numpy as np
@@ -68,6 +70,7 @@ def closure_with_our_name(problem):
     return functools.wraps(linear_problem)(lambda key: problem(key))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrap",
     [
@@ -138,6 +141,7 @@ def test_custom_calls_are_told_apart_by_their_targets():
     assert len(identify([calling("first"), calling("second")], 1).distinct) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "data",
     [
@@ -177,6 +181,7 @@ def test_a_global_that_a_loop_or_a_jitted_helper_reads_is_seen_afresh(tmp_path):
     assert results.effort.runs == 0
 
 
+@pytest.mark.slow
 def test_static_values_that_python_calls_equal_are_told_apart():
     class Divide(NoisyDescent):
         by: object = struct.field(pytree_node=False, default=1)
@@ -213,6 +218,7 @@ def test_host_callbacks_are_told_apart_and_never_stored(tmp_path):
         sweep(returning(1), 1, workdir=tmp_path)
 
 
+@pytest.mark.slow
 def test_where_the_data_lies_is_no_part_of_the_id():
     data = np.ones((8, 3), np.float32)
     mesh = jax.sharding.Mesh(jax.devices(), ("rows",))

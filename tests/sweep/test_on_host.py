@@ -106,6 +106,7 @@ def test_shards_divide_the_runs_and_nothing_is_repeated(tmp_path):
     np.testing.assert_array_equal(sweep.load(tmp_path).final("value"), run().final("value"))
 
 
+@pytest.mark.slow
 def test_a_signal_stops_after_the_run_that_is_under_way(tmp_path):
     STATE["signal_at"] = 1
     with pytest.raises(sweep.Interrupted) as stopped:
@@ -114,6 +115,7 @@ def test_a_signal_stops_after_the_run_that_is_under_way(tmp_path):
     assert run(tmp_path).effort.runs == 3
 
 
+@pytest.mark.slow
 def test_runs_of_another_version_are_stale(tmp_path, caplog):
     (record, *_) = run(tmp_path, seeds=1).records.values()
     assert (record.versions["numbers"], record.device) == ("1", "cpu")

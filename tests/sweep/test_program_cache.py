@@ -18,6 +18,8 @@ from toys import TRIALS, NoisyDescent, assert_each_equals_the_run_alone, points
 from ood_jax.studies.shared.loading import named_object
 from ood_jax.sweep import Experiment, batching, grid, identity, program_cache, sweep
 
+pytestmark = pytest.mark.slow
+
 
 class Scaled(Experiment):
     """Its result shows which value of a static field was traced."""

@@ -22,6 +22,7 @@ from ood_jax.sweep import Interrupted, grid, load, records, sweep
 from ood_jax.sweep.stages.execute import Execution
 
 
+@pytest.mark.slow
 def test_more_seeds_and_trials_reuse_finished_runs(tmp_path, capsys):
     workdir = tmp_path / "a [b]"
     assert sweep(TRIALS[:2], 2, data=points, workdir=workdir).effort.runs == 4
@@ -37,6 +38,7 @@ def test_shards_add_up(tmp_path):
     assert_each_equals_the_run_alone(load(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_record_has_what_the_format_promises(tmp_path):
     sweep(TRIALS[:1], [7], data=points, workdir=tmp_path)
     (record,) = (json.loads(path.read_text()) for path in tmp_path.glob("runs/*.jsonl"))
@@ -46,6 +48,7 @@ def test_a_record_has_what_the_format_promises(tmp_path):
     assert (record["versions"]["jax"], record["device"]) == (jax.__version__, "cpu")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("eval_every", [0, 10])
 def test_conclusions_are_recorded_at_the_last_step_alone(eval_every, tmp_path):
     trials = grid(Concluding(steps=25, eval_every=eval_every), lr=[0.1, 1.0, -0.1])
@@ -58,6 +61,7 @@ def test_conclusions_are_recorded_at_the_last_step_alone(eval_every, tmp_path):
     assert_each_equals_the_run_alone(results.subset(results.trials[:2]), trials[:2])
 
 
+@pytest.mark.slow
 def test_half_written_files_cost_only_their_runs(tmp_path):
     sweep(TRIALS, 2, data=points, workdir=tmp_path)
     (path,) = tmp_path.glob("runs/*.jsonl")
@@ -68,6 +72,7 @@ def test_half_written_files_cost_only_their_runs(tmp_path):
     assert_each_equals_the_run_alone(load(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_reported_and_loses_no_earlier_run(tmp_path, monkeypatch):
     sweep(TRIALS, 1, data=points, workdir=tmp_path)
     write = epath.Path.write_bytes
@@ -113,6 +118,7 @@ def stopped(intervals, tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes_under_other_chunks_and_more_seeds(stopped, intervals):
     results = sweep(TRIALS, 3, data=points, workdir=stopped, chunk_size=2, checkpoint_seconds=0)
     assert_each_equals_the_run_alone(results)
@@ -121,6 +127,7 @@ def test_a_checkpoint_resumes_under_other_chunks_and_more_seeds(stopped, interva
     assert not list((stopped / "checkpoints").iterdir())
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_other_code_resumes_only_if_accepted_and_stays_stale(
     stopped, intervals, monkeypatch
 ):
@@ -139,6 +146,7 @@ def test_a_checkpoint_of_other_code_resumes_only_if_accepted_and_stays_stale(
     assert all(record.metrics["coin"] == [2, 2, 2] for record in fresh.records.values())
 
 
+@pytest.mark.slow
 def test_a_later_checkpoint_replaces_the_one_that_it_resumed(stopped, intervals):
     intervals.clear()
     with pytest.raises(Interrupted):
@@ -148,6 +156,7 @@ def test_a_later_checkpoint_replaces_the_one_that_it_resumed(stopped, intervals)
     assert len(list((stopped / "checkpoints").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_a_run_resumed_under_another_version_names_both(stopped):
     (index,) = stopped.glob("checkpoints/*.json")
     index.write_text(json.dumps(json.loads(index.read_text()) | {"builds": ["0.0.1"]}))
@@ -157,6 +166,7 @@ def test_a_run_resumed_under_another_version_names_both(stopped):
         assert record.builds == ["0.0.1", records.versions()["ood_jax"]]
 
 
+@pytest.mark.slow
 def test_the_version_hashes_the_source_in_a_folder_or_a_zip(tmp_path):
     package = pathlib.Path(records.__file__).parents[1]
     paths = sorted(package.rglob("*.py"))
@@ -171,6 +181,7 @@ def test_the_version_hashes_the_source_in_a_folder_or_a_zip(tmp_path):
     assert records.versions()["ood_jax"] in output
 
 
+@pytest.mark.slow
 def test_a_second_signal_ends_a_chunk_that_never_would(tmp_path):
     script = f"""
 import jax
@@ -188,6 +199,7 @@ sweep(forever, 1, workdir={str(tmp_path)!r})
         assert process.poll() == -signal.SIGINT
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_restarts_its_runs(stopped, intervals, caplog):
     for path in stopped.glob("checkpoints/*/**/*"):
         if path.is_file() and path.parent.name == "d":
@@ -218,6 +230,7 @@ class Bucket(MemoryFileSystem):
         return super()._strip_protocol(str(path).removeprefix("gs://"))
 
 
+@pytest.mark.slow
 def test_a_bucket_is_a_workdir(monkeypatch):
     monkeypatch.setattr(epath.gpath, "_is_tf_installed", lambda: False)
     monkeypatch.setattr(epath.backend.fsspec_backend, "_get_filesystem", lambda name: Bucket())

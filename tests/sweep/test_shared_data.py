@@ -25,6 +25,7 @@ def total(key, data, scale):
     return scale * table[indices].sum()
 
 
+@pytest.mark.slow
 def test_each_source_and_seed_gets_its_own_part_beside_one_copy_of_the_arrays():
     sources = [SharedData(table, Partial(pick, offset)) for table in TABLES for offset in (0, 7)]
     trials = [Trial(t.experiment, s) for s in sources for t in grid(total, scale=[1.0, 2.0])]
@@ -77,6 +78,7 @@ def descend(key, x, rate):
     return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(params)])
 
 
+@pytest.mark.slow
 def test_convolutions_run_one_at_a_time_on_the_fast_kernels_with_the_same_result():
     x = TABLES[0, :504].reshape(3, 2, 7, 6, 2)
     trials = [Trial(trial.experiment, x) for trial in grid(descend, rate=[0.1, 0.3])]
@@ -90,6 +92,7 @@ def test_convolutions_run_one_at_a_time_on_the_fast_kernels_with_the_same_result
     assert_allclose(sweep(trials, 2).final("value")[1, 1], plain, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_generated", [False, True])
 def test_an_accelerators_path_batches_the_gradient_of_a_grouped_layer(is_generated, monkeypatch):
     def made(key):
@@ -117,6 +120,7 @@ def test_depthwise_layers_take_odd_batches_and_channels():
     assert_allclose(sweep(slopes, 1, data=x).final("value"), 2 * 9 * 3 * 2 * 2)
 
 
+@pytest.mark.slow
 def test_a_kernels_gradient_in_parts_equals_that_of_flax_layers():
     x = np.random.default_rng(0).normal(size=(19, 18, 16, 3)).astype(np.float32)
     ours = nets.CNN(3, (4, 16, 8, 16, 16), (1, 2, 1, 5, 1))  # The last layer sees 2x2.

@@ -43,6 +43,7 @@ def edit_optax(patch):
     patch.setattr(optax, "adam", functools.partial(optax.adam, eps_root=1e6))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edit", [edit_our_method, edit_optax])
 def test_an_edit_to_us_or_a_library_gives_what_a_new_workdir_does(
     edit, tmp_path, monkeypatch, caplog
@@ -81,6 +82,7 @@ def test_the_notice_counts_each_reason(tmp_path):
     assert "reuse_stale" not in text
 
 
+@pytest.mark.slow
 def test_stale_runs_stay_readable_after_the_new_ones_are_trained(edited, capsys):
     assert load(edited).final("value")[:, 0].tolist() == [1, 2]
     sweep(TRIALS, 2, workdir=edited)
@@ -94,6 +96,7 @@ def test_stale_runs_stay_readable_after_the_new_ones_are_trained(edited, capsys)
         load(edited, launch=2)
 
 
+@pytest.mark.slow
 def test_accepted_runs_are_marked_in_every_table_and_never_become_current(edited):
     results = sweep(TRIALS, 3, workdir=edited, reuse_stale=True)
     for found in (results, load(edited)):
@@ -116,6 +119,7 @@ def test_the_last_launchs_code_is_the_one_accepted(edited, monkeypatch):
             assert sweep(TRIALS, 2, workdir=edited, reuse_stale=True).final("value")[0, 0] == factor
 
 
+@pytest.mark.slow
 def test_nothing_is_accepted_for_other_data_other_metrics_or_a_shared_name(tmp_path):
     def accepted(functions, data=1.0):
         return sweep(functions, 1, data=data, workdir=tmp_path, reuse_stale=True).stale

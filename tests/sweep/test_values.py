@@ -29,6 +29,7 @@ class HalfPrecision(Experiment):
         return {"w": state["w"].astype(float), "total": state["total"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("eval_every", [0, 2])
 @pytest.mark.parametrize("data", [{"offset": 0.7}, lambda key: {"offset": 0.7}])
 def test_python_numbers_promote_as_they_do_in_a_run_alone(data, eval_every):

@@ -427,6 +427,7 @@ def relabel_format(folder, file_format):
     (folder / "dataset_info.json").write_text(json.dumps(info | {"fileFormat": file_format}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stated", ["tfrecord", ""])  # Early versions of TFDS state no format.
 def test_tfrecord_gives_the_same_rows_and_is_verified(root, stated):
     folder = flat_images(root)
@@ -496,6 +497,7 @@ def test_the_least_recently_used_set_leaves_a_full_cache(mirror, tmp_path, monke
             read_tfds("mnist")
 
 
+@pytest.mark.slow
 def test_heavy_libraries_wait_until_they_are_needed(root):
     put(root / "downloads/manual/mnist", STAND_INS["mnist"])
     script = """

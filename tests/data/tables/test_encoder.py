@@ -188,6 +188,7 @@ def test_what_a_column_and_the_settings_say(values, settings, expected):
         assert_array_equal(saved.encode(pd.DataFrame({"a": [value]}))[0], x[row])
 
 
+@pytest.mark.slow
 @given(
     cents=st.lists(st.integers(-(10**9), 10**9), min_size=1, max_size=20),
     marks=st.sampled_from([",.", ".,", " ,", "\xa0,", "'."]),
@@ -203,6 +204,7 @@ def test_formatted_amounts_equal_the_plain_ones(cents, marks, form, negative):
     assert_array_equal(encoded([*map(written, cents)])[1], plain)
 
 
+@pytest.mark.slow
 @given(seed=st.integers(0, 2**32 - 1), rows=st.integers(5, 3000))
 def test_ordinary_quantities_are_read_as_they_are(seed, rows):
     rng = np.random.default_rng(seed)
@@ -251,6 +253,7 @@ def test_limits_on_width():
         TableEncoder.fit(pd.DataFrame(dict.fromkeys(range(40), values)))
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.integers(-99, 99), st.sampled_from("abAB?")), max_size=30), st.data())
 def test_the_order_of_rows_does_not_matter(rows, data):
     rows = [(0, "a"), *rows]

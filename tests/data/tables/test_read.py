@@ -91,6 +91,7 @@ def test_parquet_keeps_its_types_and_drops_a_saved_index(tmp_path):
     assert list(read_table(tmp_path / "c.parquet")) == list(values)
 
 
+@pytest.mark.slow
 @given(
     word=st.text("aé€£üñ°–’ ", min_size=1, max_size=5),  # noqa: RUF001
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),

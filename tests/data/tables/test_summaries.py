@@ -66,6 +66,7 @@ def test_a_total_without_a_label_is_dropped_like_any_such_row():
     assert table_dataset(frame, label="sales").y == pytest.approx(SALES["sales"].to_numpy())
 
 
+@pytest.mark.slow
 @given(seed=st.integers(0, 2**32 - 1), rows=st.integers(20, 300))
 def test_counts_outliers_and_a_category_with_the_word_are_data(seed, rows):
     rng = np.random.default_rng(seed)
@@ -77,6 +78,7 @@ def test_counts_outliers_and_a_category_with_the_word_are_data(seed, rows):
     assert len(table_dataset(frame, label="y").y) == rows
 
 
+@pytest.mark.slow
 @given(seed=st.integers(0, 2**32 - 1), rows=st.integers(20, 300))
 def test_gaps_rare_names_and_imputed_means_are_data(seed, rows):
     rng = np.random.default_rng(seed)
@@ -87,6 +89,7 @@ def test_gaps_rare_names_and_imputed_means_are_data(seed, rows):
     assert len(table_dataset(frame.assign(y=np.arange(rows) % 2), label="y").y) == rows
 
 
+@pytest.mark.slow
 @given(seed=st.integers(0, 2**32 - 1), kind=st.sampled_from(["mean", "describe", "sites"]))
 def test_statistics_never_turn_classes_into_a_quantity(seed, kind):
     rng = np.random.default_rng(seed)

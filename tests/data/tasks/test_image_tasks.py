@@ -48,6 +48,7 @@ def answer_in_words(question, centres, shapes):
     return SHAPES[shapes[pick(others, key=far.get) if pick else me]]
 
 
+@pytest.mark.slow
 def test_every_sort_of_clevr_answer_follows_from_its_scene():
     task, scenes = drawn(data.SortOfClevr(2, SIZES))
     assert task.images.dtype == np.uint8
@@ -67,6 +68,7 @@ def test_every_sort_of_clevr_answer_follows_from_its_scene():
     assert (task.questions[:, 10:, 7] == 1).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "relational"), [*enumerate([100, 77.9, 65.1, 61.4, 53.1, 45.6, 37.8])]
 )
@@ -93,6 +95,7 @@ def test_held_out_combinations_and_the_shortcuts_published_accuracy(count, relat
         assert right["commonest_answer"][:, 10:].mean() == pytest.approx(0.4375, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_second_object_is_uniform_on_the_free_pixels():
     keys = jax.random.split(jax.random.key(0), 20_000)
     first, second = np.swapaxes(
@@ -106,6 +109,7 @@ def test_the_second_object_is_uniform_on_the_free_pixels():
     assert stats.chisquare(seen, expected).pvalue > 1e-3
 
 
+@pytest.mark.slow
 @given(st.integers(0, 11), st.booleans(), st.integers(0, 100))
 def test_not_so_clevr_answers_and_hold_out(held_out, strict, seed):
     task, scenes = drawn(data.NotSoClevr(held_out, strict, SIZES), seed)
@@ -125,6 +129,7 @@ def test_not_so_clevr_answers_and_hold_out(held_out, strict, seed):
     assert by_colour == pytest.approx(0.75 if strict else 21 / 22, abs=0.035)
 
 
+@pytest.mark.slow
 def test_multi_mnist_labels_counts_and_separate_digits():
     # Every digit is a corner pixel whose brightness tells its part and class.
     labels, split = np.arange(60) % 10, np.arange(60) // 10 % 3
@@ -176,6 +181,7 @@ def test_refusals(make, message):
         make()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("background", "frame"), [(255, 255), (90, 90), (255, 0)])
 def test_multi_mnist_erases_no_object_on_a_bright_background(background, frame):
     # Each object is a dark square, whose level tells its class.

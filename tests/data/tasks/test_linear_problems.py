@@ -20,6 +20,7 @@ def regress(inputs, targets):
     return weights, (targets - inputs @ weights).var(axis=0)
 
 
+@pytest.mark.slow
 def test_example1_has_one_mechanism_and_the_published_noise():
     x, y, *_ = draw("example1").train
     fits = [regress(x[env, :, :5], y[env]) for env in range(3)]
@@ -29,6 +30,7 @@ def test_example1_has_one_mechanism_and_the_published_noise():
     assert_allclose(x[0, :, 5:].var(axis=0), 1, rtol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("effects_per_env", [False, True])
 def test_example1_shares_its_effects_unless_asked(effects_per_env):
     x, y, *_ = draw("example1", dim_inv=1, dim_spu=2, effects_per_env=effects_per_env).train
@@ -37,6 +39,7 @@ def test_example1_shares_its_effects_unless_asked(effects_per_env):
     assert np.allclose(second, third, atol=0.03) != effects_per_env
 
 
+@pytest.mark.slow
 def test_example2_has_the_published_shares_and_scales():
     x, y, *_ = draw("example2").train
     assert_array_equal(y, x[..., :5].sum(-1) > 0)
@@ -46,6 +49,7 @@ def test_example2_has_the_published_shares_and_scales():
     assert_allclose(x[y == 1][:, :5].var(0), 0.1 * 0.01**2, rtol=0.05)
 
 
+@pytest.mark.slow
 def test_example3_is_balanced_and_has_its_bayes_error():
     data = draw("example3")
     x, y, *_ = data.train
@@ -82,6 +86,7 @@ def test_scrambling_is_one_rotation_of_every_split():
     assert_allclose(scrambled.test.x @ scrambled.spurious_basis.T, plain.test.x[..., 5:], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["example1s", "example2s", "example3s"])
 @pytest.mark.parametrize(("n_envs", "dim_inv", "dim_spu"), [(1, 2, 0), (5, 1, 4)])
 def test_any_size(name, n_envs, dim_inv, dim_spu):

@@ -37,6 +37,7 @@ def test_the_hash_ignores_the_order_of_nodes_but_not_an_edge_or_a_colour(seed):
     assert graph_hash(graph, colours).tolist() != own
 
 
+@pytest.mark.slow
 def test_the_34_graphs_of_five_nodes_are_found_once_each_and_a_35th_is_refused():
     world = data.graph_world(KEY, 34, 5)
     assert len({canonical(graph) for graph in world.objects.adjacency}) == 34

@@ -182,6 +182,7 @@ def test_errors_rank_from_the_lowest(metric):
     assert data(ranked(text))["rankings"]["average"]["ranks"] == [1, 2]
 
 
+@pytest.mark.slow
 def test_workdirs_of_one_dataset_join_only_on_the_same_environments():
     def launch(workdir, algorithm, *envs):
         fields = {"model": "linear", "seeds": 2, "draws": 1, "steps": 5, "in_turn": True}
@@ -200,6 +201,7 @@ def test_workdirs_of_one_dataset_join_only_on_the_same_environments():
     assert data(ranked(results=["erm", table]))["means"] == [[pytest.approx(erm)], [0.5]]
 
 
+@pytest.mark.slow
 def test_a_linear_workdir_ranks_by_low_error_and_is_never_overwritten():
     fields = {"problems": "example1,example1s", "algorithms": "erm,oracle"}
     summary = linear.STUDY.run(resolve(linear.STUDY, "smoke", fields), "sweep").data["summary"]

@@ -133,6 +133,7 @@ def test_a_doubtful_column_is_refused_with_the_flag_that_settles_it(column):
     assert read(text, ignore=column[0])["means"] == read(text, tasks="PACS,VLCS")["means"] == MEANS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("one", "other"),
     [("accuracy", "worst_group_accuracy"), ("Acc (%)", "F1"), ("avg", "worst"), ("foo", "bar")],
@@ -255,6 +256,7 @@ def test_the_report_says_what_was_read():
         assert words in page
 
 
+@pytest.mark.slow
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.integers(0, 2**32 - 1))
 def test_summaries_and_facts_in_any_order_never_change_the_averages(seed):

@@ -9,11 +9,14 @@ from numpy.testing import assert_allclose
 
 from ood_jax.sweep import cpu
 
+pytestmark = pytest.mark.numbers
+
 
 def axes(least, most):
     return st.tuples(st.integers(least, most), st.integers(least, most))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error:ood_jax's CPU lowerings")
 @example(size=(4, 4), window=(1, 2), spread=(1, 1), before=(-1, -1), after=(1, 1))
 @example(size=(5, 5), window=(3, 3), spread=(2, 2), before=(0, 0), after=(2, 2))

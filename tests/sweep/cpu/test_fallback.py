@@ -67,6 +67,7 @@ def test_an_error_of_the_program_itself_is_raised_without_a_warning(recwarn):
     assert not recwarn.list
 
 
+@pytest.mark.slow
 def test_importing_the_engine_imports_no_cpu_lowering():
     script = "import sys, ood_jax.sweep; print('ood_jax.sweep.cpu' in sys.modules)"
     assert python("-c", script).strip() == "False"

@@ -7,6 +7,8 @@ from jax.extend.random import threefry_2x32
 
 from ood_jax.sweep import grid, sweep
 
+pytestmark = pytest.mark.numbers
+
 # Random123's known answers for Threefry-2x32 with 20 rounds: key, counter, result.
 KNOWN = [
     ((0, 0), (0, 0), (0x6B200159, 0x99BA4EFE)),
@@ -25,6 +27,7 @@ def test_published_vectors():
     np.testing.assert_array_equal(found[0, 0], expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [1, 6])
 def test_draws_of_every_shape_have_jaxs_bits(seeds):
     shapes = [(), (1,), (5,), (2, 1, 3), (0, 2), (2**16 + 1,)]
