@@ -5,7 +5,7 @@ import logging
 import math
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -47,6 +47,7 @@ def sweep(
     workdir: epath.PathLike | None = None,
     chunk_size: int | None = None,
     memory_gb: float | None = None,
+    devices: Sequence[Any] | None = None,
     shard: tuple[int, int] = (0, 1),
     checkpoint_seconds: float = 60.0,
     progress: bool = True,
@@ -66,6 +67,7 @@ def sweep(
         workdir: Where to keep records and checkpoints. Runs finished there are not repeated.
         chunk_size: The most runs to train at once on this host. By default, chosen to fit.
         memory_gb: What a chunk may use of each accelerator's memory, or of the host's on CPU.
+        devices: The devices of this host to train on. By default, all of them.
         shard: (I, N) does the I-th of N shares of the runs, counting from 0.
         checkpoint_seconds: The least time between checkpoints of a chunk.
         progress: Whether to show a bar on standard error.
@@ -91,7 +93,8 @@ def sweep(
         raise InputError(f"checkpoint_seconds must be at least 0, not {checkpoint_seconds!r}.")
     if on_evaluation is not None and not callable(on_evaluation):
         raise InputError(f"on_evaluation must be a function, not {on_evaluation!r}.")
-    limits, shard = Limits(jax.local_devices(), chunk_size, memory_gb), hosts.own_shard(shard)
+    limits = Limits(devices or jax.local_devices(), chunk_size, memory_gb)
+    shard = hosts.own_shard(shard)
     description = Describer()(about or {})
     with opened(workdir) as folder:
         folder.check(description)
@@ -142,6 +145,7 @@ def dry_run(
     workdir: epath.PathLike | None = None,
     chunk_size: int | None = None,
     memory_gb: float | None = None,
+    devices: Sequence[Any] | None = None,
     shard: tuple[int, int] = (0, 1),
     reuse_stale: bool = False,
 ) -> str:
@@ -149,7 +153,8 @@ def dry_run(
 
     It compiles, to learn the memory, but trains nothing and writes nothing to the workdir.
     """
-    limits, shard = Limits(jax.local_devices(), chunk_size, memory_gb), hosts.own_shard(shard)
+    limits = Limits(devices or jax.local_devices(), chunk_size, memory_gb)
+    shard = hosts.own_shard(shard)
     with opened(workdir) as folder:
         folder.check()
         identified = identify(experiments, seeds, data, progress=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -98,6 +98,7 @@ class Study:
         shard: tuple[int, int] = (0, 1),
         progress: bool = True,
         reuse_stale: bool = False,
+        devices: Sequence[Any] | None = None,
         on_evaluation: Callback | None = None,
         tensorboard: bool | epath.PathLike = False,
     ) -> Report:
@@ -115,8 +116,9 @@ class Study:
                 epath.Path(workdir or "", "tensorboard") if tensorboard is True else tensorboard
             )
             on_evaluation = _also_writing(sweep.TensorBoard(folder), plan, on_evaluation)
-        options = {"shard": shard, "progress": progress, "reuse_stale": reuse_stale}
-        return launch(self, config, plan, workdir, on_evaluation=on_evaluation, **options)
+        options: dict[str, Any] = {"shard": shard, "progress": progress, "reuse_stale": reuse_stale}
+        options |= {"devices": devices, "on_evaluation": on_evaluation}
+        return launch(self, config, plan, workdir, **options)
 
     def dry_run(
         self,
@@ -125,6 +127,7 @@ class Study:
         *,
         shard: tuple[int, int] = (0, 1),
         reuse_stale: bool = False,
+        devices: Sequence[Any] | None = None,
     ) -> str:
         """Says what `run` would train and compile, and the memory that it would need."""
         return sweep.dry_run(
@@ -135,6 +138,7 @@ class Study:
             workdir=workdir,
             shard=shard,
             reuse_stale=reuse_stale,
+            devices=devices,
         )
 
     def about(self, config: Any) -> dict[str, Any]:

@@ -1,0 +1,46 @@
+"""An array that is read a few rows at a time, so that it need not fit in memory."""
+
+import abc
+import math
+
+import numpy as np
+
+
+class OnDisk(abc.ABC):
+    """Stands in for an array [N, ...] in a sweep's data, which loads it or streams it.
+
+    A run has the same id and the same result either way.
+    """
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """That of the whole array."""
+
+    @property
+    @abc.abstractmethod
+    def dtype(self) -> np.dtype:
+        """That of the rows that `read` gives."""
+
+    @abc.abstractmethod
+    def read(self, rows: np.ndarray | slice = slice(None), progress: bool = False) -> np.ndarray:
+        """The rows at these positions, in their order. Any thread may call it."""
+
+    @abc.abstractmethod
+    def checksum(self, may_read: bool = True) -> str | None:
+        """The SHA-256 of the whole array's bytes in row order, in hexadecimal.
+
+        The first call reads every row, and so finds any that cannot be read. Without `may_read` the
+        answer is None, unless it is known from an earlier reading.
+        """
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return self.shape[0]
