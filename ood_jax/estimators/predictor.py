@@ -15,6 +15,7 @@ from ood_jax.algorithms import Learner, LearnerState
 from ood_jax.data import Rows
 from ood_jax.data.rows import Scaling
 from ood_jax.errors import InputError
+from ood_jax.ops.precision import full_precision
 from ood_jax.pytree import fields_of
 from ood_jax.studies.shared.learners import learner_class
 from ood_jax.studies.shared.models import build_model
@@ -108,6 +109,7 @@ class Predictor:
         self.learner = learner_class(parts.pop("algorithm"))(**parts)
 
 
+@full_precision()
 def _outputs(learner: Learner, state: LearnerState, scaling: Scaling, rows: Rows) -> Array:
     count = len(rows.x)
     outputs = learner.predict(state, scaling.inputs(rows, jnp.arange(count))).reshape(count, -1)

@@ -1,5 +1,9 @@
 """Guards against too little precision, in the inputs' type or in a device's products."""
 
+import contextlib
+from collections.abc import Iterator
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -13,3 +17,15 @@ def widened(values: Array) -> Array:
 def product(a: Array, b: Array) -> Array:
     """a @ b at full precision. By default, GPUs and TPUs multiply with fewer bits."""
     return jnp.matmul(a, b, precision="highest")
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """A context, or with `@full_precision()` a decorator, in which float32 products are float32.
+
+    Outside it, a GPU rounds their operands to TF32 and a TPU to bfloat16. A product keeps the
+    precision that it was traced with, and passes it to its derivatives. One that names its own is
+    left alone, and so is a `jax_default_matmul_precision` that the user has set.
+    """
+    with jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest"):
+        yield

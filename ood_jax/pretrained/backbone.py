@@ -11,6 +11,7 @@ from jax import Array
 
 from ood_jax.nets import ResNet
 from ood_jax.nets.layers import FAN_IN_UNIFORM
+from ood_jax.ops.precision import full_precision
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -38,10 +39,12 @@ class Backbone(struct.PyTreeNode):
         x = x / np.float32(255) if x.dtype == np.uint8 else x
         return (x - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
 
+    @full_precision()
     def logits(self, images: Array) -> Array:
         """[N, classes], for the classes that it was trained on."""
         return jnp.asarray(self.network.apply(self.variables, self.normalise(images)))
 
+    @full_precision()
     def features(self, images: Array) -> list[Array]:
         """Each stage's mean over the positions, [N, network.widths[stage]]."""
         maps: Any = self.network.apply(self.variables, self.normalise(images), method="stages")

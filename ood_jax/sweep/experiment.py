@@ -1,4 +1,8 @@
-"""One run, as a pure function of a key."""
+"""One run, as a pure function of a key.
+
+Every call of an experiment's or a generator's code is made in `full_precision`, so that float32
+means the same on every platform.
+"""
 
 import abc
 import dataclasses
@@ -12,6 +16,7 @@ from flax import struct
 from jax import Array, lax
 
 from ood_jax.errors import InputError
+from ood_jax.ops.precision import full_precision
 from ood_jax.pytree import Node
 from ood_jax.sweep.observers import Unrecorded, named_leaves
 
@@ -124,7 +129,7 @@ class RunData:
 
     def __call__(self, key: Array) -> Data:
         key = key if _IN_GENERATOR.value else _stream(key, "data")
-        with _IN_GENERATOR(True):
+        with _IN_GENERATOR(True), full_precision():
             return self.source(key)
 
     def __getattr__(self, name: str) -> Any:
@@ -197,11 +202,13 @@ def generate(data: Data, key: Array) -> Data:
     return (data if isinstance(data, RunData) else RunData(data))(key)
 
 
+@full_precision()
 def initial_state(experiment: Experiment, key: Array, data: Data) -> State:
     """A run's state at step 0."""
     return experiment.init(_stream(key, "init"), data)
 
 
+@full_precision()
 def run_interval(
     experiment: Experiment,
     key: Array,
@@ -223,6 +230,7 @@ def run_interval(
     return state, _checked(metrics), named_leaves(unrecorded) if is_observed else {}
 
 
+@full_precision()
 def conclusions(
     experiment: Experiment, key: Array, state: State, data: Data, evaluated: Metrics
 ) -> Metrics:

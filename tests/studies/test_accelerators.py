@@ -29,8 +29,6 @@ EVERYTHING = {
     "games": {"encoders": "sage_pool,bow", "population": "2", "end_symbol": "true"},
 }
 TRAINING = {name: study for name, study in STUDIES.items() if name != "rank"}
-# Networks multiply at JAX's default precision, which users can raise.
-EXACT_PRODUCTS = {"linear", "dro"}
 
 
 @pytest.mark.parametrize("study", TRAINING.values(), ids=TRAINING)
@@ -51,5 +49,4 @@ def test_lowers_without_callbacks_float64_or_rounded_products(study):
         assert not re.search(r"custom_call @\w*callback|[<x]f64>", text)
         products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)
         assert products
-        if study.name in EXACT_PRODUCTS:
-            assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)
+        assert all(product.count("HIGHEST") == 2 for product in products)

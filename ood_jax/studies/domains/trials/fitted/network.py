@@ -15,6 +15,7 @@ from ood_jax.algorithms.core.stateful import as_stateful
 from ood_jax.data import Batch, Dataset, Rows
 from ood_jax.data.rows import Scaling
 from ood_jax.errors import InputError
+from ood_jax.ops.precision import full_precision
 from ood_jax.pretrained import Backbone, FineTuned
 from ood_jax.pytree import fields_of
 from ood_jax.studies.domains.experiment import (
@@ -134,6 +135,7 @@ class Network:
             own = learner.replace(model=model.clone(backbone=backbone)) if backbone else learner
             return own.predict(state, inputs).reshape(len(inputs), -1)
 
+        @full_precision()
         def apply(weights: Any, scaling: Scaling, rows: Rows) -> Array:
             outputs = forward(weights, scaling.inputs(rows, jnp.arange(len(rows.x))))
             return outputs if scaling.y is None else scaling.y[0] + scaling.y[1] * outputs
