@@ -2,6 +2,7 @@
 
 import abc
 import math
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,13 @@ class OnDisk(abc.ABC):
         The first call reads every row, and so finds any that cannot be read. Without `may_read` the
         answer is None, unless it is known from an earlier reading.
         """
+
+    def load(self, progress: bool = False) -> np.ndarray:
+        """The whole array, after which `checksum` need not read it again."""
+        return self.read(progress=progress)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self.read(progress=True), dtype)
 
     @property
     def ndim(self) -> int:

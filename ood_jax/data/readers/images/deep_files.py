@@ -28,7 +28,7 @@ def may_be_deep(file: IO[bytes]) -> bool:
     """False if the header shows at most 8 bits. Opening it with Pillow takes far longer."""
     head = file.read(32)
     if head[:4] not in (b"II*\0", b"MM\0*"):
-        return not _SHALLOW.match(head)
+        return bool(head) and not _SHALLOW.match(head)
     order = "<" if head.startswith(b"II") else ">"
     try:
         file.seek(struct.unpack_from(f"{order}I", head, 4)[0])

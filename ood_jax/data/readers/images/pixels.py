@@ -1,7 +1,8 @@
 """From encoded images to one uint8 array."""
 
 import base64
-import concurrent.futures
+import contextlib
+import functools
 import importlib.metadata
 import io
 import math
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 MAX_THREADS = 8  # Pillow parses headers in Python, so more threads only wait for each other.
-ROWS_PER_TASK = 32
+ROWS_PER_TASK = 8
 SLOW_ROW_SECONDS = 1e-3  # Quicker rows are mostly Python, which threads slow down.
 MAX_CHANNELS = 4
 
@@ -73,6 +74,7 @@ def decode(
     return np.asarray(image).reshape(image.height, image.width, -1)
 
 
+@functools.cache
 def decoder_digest(caller: str) -> str:
     """Changes with Pillow, with the code that decodes images, and with the module that calls it."""
     code = source_digest(caller, __name__, deep_files.__name__, depth.__name__)
@@ -112,7 +114,7 @@ def fill(
     read: Callable[..., np.ndarray],
     advance: Callable[[int], object],
 ) -> dict[int, str]:
-    """Sets `out[i] = read(sources[i])`, in threads if slow. Returns why each failed row failed."""
+    """Sets `out[i] = read(sources[i])`, in Grain's threads if slow. Returns why any rows failed."""
 
     def work(start: int) -> dict[int, str]:
         failed = {}
@@ -160,8 +162,13 @@ def _map_in_threads_once_slow(
         yield work(starts[done])
         is_slow = time.perf_counter() - began > SLOW_ROW_SECONDS * ROWS_PER_TASK
         slow_in_a_row, done = slow_in_a_row + 1 if is_slow else 0, done + 1
-    with concurrent.futures.ThreadPoolExecutor(_threads()) as pool:
-        yield from pool.map(work, starts[done:])
+    if rest := starts[done:]:
+        import grain
+
+        options = grain.ReadOptions(num_threads=_threads(), prefetch_buffer_size=4 * _threads())
+        tasks = grain.MapDataset.range(rest.start, rest.stop, rest.step).map(work)
+        with contextlib.closing(iter(tasks.to_iter_dataset(options))) as results:
+            yield from results
 
 
 def _opaque(image: "Image") -> "Image":

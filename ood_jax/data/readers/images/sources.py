@@ -5,13 +5,14 @@ import hashlib
 import logging
 import os
 import pathlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ood_jax.data import depth
 from ood_jax.data.readers.images import deep_files, pixels
+from ood_jax.data.readers.stored import Stored, blocks, stamp
 from ood_jax.digests import file_digest
 from ood_jax.errors import InputError, require_count, some
 from ood_jax.progress import progress_bar
@@ -21,7 +22,7 @@ _SAMPLE = 256  # So many images can show that a set uses all 16 bits.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class ImageFiles:
+class ImageFiles(Stored):
     """Stands in for uint8 [N, S, S, 3]. `np.asarray` decodes it, and indexing selects files.
 
     Attributes:
@@ -39,9 +40,6 @@ class ImageFiles:
     crop: tuple[float, float] = (1.0, 1.0)
     white_level: int | None = None
     notes: tuple[str, ...] = ()
-
-    dtype: ClassVar[np.dtype] = np.dtype(np.uint8)
-    ndim: ClassVar[int] = 4
 
     def __post_init__(self) -> None:
         require_count("image_size", self.image_size)
@@ -77,39 +75,58 @@ class ImageFiles:
     @property
     def shape(self) -> tuple[int, ...]:
         """That of the decoded images."""
-        return len(self), self.image_size, self.image_size, 3
+        return len(self.paths), self.image_size, self.image_size, 3
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.uint8)
 
     @property
     def reading(self) -> dict[str, Any]:
         """The fields of a `Dataset` that say how they are read. Only a scale in use has notes."""
         return {"white_level": self.white_level if self.notes else None, "crop": self.crop}
 
-    def __len__(self) -> int:
-        return len(self.paths)
-
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         return dataclasses.replace(self, paths=self.paths[rows])
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.asarray(self.read(progress=True), dtype)
-
     def read(self, rows: np.ndarray | slice = slice(None), progress: bool = False) -> np.ndarray:
         """Decodes these rows. See `read_images`."""
-        chosen = self[rows]
-        images = pixels.allocate(chosen.shape, "Lower image_size.")
+        paths = self.paths[rows]
+        with progress_bar("Reading images", len(paths), "images", progress) as bar:
+            images, failures = self._decode(paths, bar.update)
+        self._refuse(failures, is_whole=len(paths) >= len(self))
+        return images
+
+    def checked_blocks(self) -> Iterator[np.ndarray]:
+        """Goes on past a broken file, so that one pass finds them all."""
+        failures = []
+        with progress_bar("Checking images", len(self), "images", shown=True) as bar:
+            for rows in blocks(self):
+                images, failed = self._decode(self.paths[rows], bar.update)
+                failures += failed
+                yield images
+        self._refuse(failures, is_whole=True)
+
+    def key(self) -> str:
+        settings = self.image_size, self.crop, self.white_level, pixels.decoder_digest(__name__)
+        return stamp(self.paths.tolist(), *settings)
+
+    def _decode(
+        self, paths: np.ndarray, advance: Callable[[int], object]
+    ) -> tuple[np.ndarray, list[str]]:
+        images = pixels.allocate((len(paths), *self.shape[1:]), "Lower image_size.")
 
         def decode(path: str) -> np.ndarray:
             file, white = pathlib.Path(path), self.white_level or depth.FULL
             return pixels.decode(file, self.image_size, crop=self.crop, white_level=white)
 
-        with progress_bar("Reading images", len(chosen), "images", progress) as bar:
-            failures = pixels.fill(images, chosen.paths.tolist(), decode, bar.update)
+        failures = pixels.fill(images, paths.tolist(), decode, advance)
+        return images, [f"{paths[row]} ({reason})" for row, reason in failures.items()]
+
+    def _refuse(self, failures: list[str], is_whole: bool) -> None:
         if failures:
-            named = some(f"{chosen.paths[row]} ({reason})" for row, reason in failures.items())
-            count = f"{len(failures):,} of {len(self):,}"
-            count = f"at least {count}" if len(chosen) < len(self) else count
-            raise InputError(f"Cannot read {count} images. Replace or remove: {named}.")
-        return images
+            count = f"{'' if is_whole else 'at least '}{len(failures):,} of {len(self):,}"
+            raise InputError(f"Cannot read {count} images. Replace or remove: {some(failures)}.")
 
     def fingerprints(self, progress: bool = False) -> np.ndarray:
         """Hashes of each file's contents and of how it is read, [N]."""
