@@ -11,7 +11,7 @@ from ood_jax import sweep
 from ood_jax.analysis import Report, sweep_report, write_report
 from ood_jax.errors import InputError, choose
 from ood_jax.launch import predict, runtime
-from ood_jax.launch.flags import FLAGS, parse, parse_shard
+from ood_jax.launch.flags import FLAGS, parse, parse_devices, parse_shard
 from ood_jax.launch.settings import configured, resolve
 from ood_jax.studies import STUDIES, Study
 from ood_jax.studies.shared import inspection
@@ -30,6 +30,11 @@ def execute(arguments: list[str], imported_after: float | None = None) -> None:
     )
     if FLAGS.launch and command != "report":
         raise InputError("--launch is for `ood-jax report`.")
+    if FLAGS.devices is not None and not (FLAGS.dry_run and command in STUDIES):
+        raise InputError(
+            "--devices is for a study's --dry_run. Training uses every device that JAX finds; "
+            "CUDA_VISIBLE_DEVICES hides GPUs from it."
+        )
     for flag in ("reuse_stale", "tensorboard"):
         if FLAGS[flag].value and command not in STUDIES:
             raise InputError(f"--{flag} is for running a study, not for `ood-jax {command}`.")
@@ -47,6 +52,9 @@ def execute(arguments: list[str], imported_after: float | None = None) -> None:
         raise InputError(f"Unexpected {words[1]!r}. Flags look like --config.algorithms=erm,iga.")
     else:
         shard = parse_shard(FLAGS.shard)
+        if FLAGS.devices is not None:
+            jax.config.update("jax_platforms", "cpu")  # Or the plugin would look for a real GPU.
+            jax.config.update("jax_enable_compilation_cache", False)  # Only a real one can read it.
         runtime.configure()  # First, as a config file may start JAX.
         with program_cache.turned_on(imported_after) if imported_after else nullcontext():
             _run(STUDIES[command], overrides, shard)
@@ -56,7 +64,10 @@ def _run(study: Study, overrides: dict[str, str], shard: tuple[int, int]) -> Non
     workdir = FLAGS.workdir or f"results/{study.name}-{pathlib.Path(FLAGS.config).stem.casefold()}"
     config = resolve(study, FLAGS.config, overrides)
     if FLAGS.dry_run:
-        print(study.dry_run(config, workdir, shard=shard, reuse_stale=FLAGS.reuse_stale))
+        cards = FLAGS.devices
+        devices = None if cards is None else sweep.described_devices(*parse_devices(cards))
+        reuse_stale = FLAGS.reuse_stale
+        print(study.dry_run(config, workdir, shard=shard, reuse_stale=reuse_stale, devices=devices))
         return
     report = study.run(
         config, workdir, shard=shard, reuse_stale=FLAGS.reuse_stale, tensorboard=FLAGS.tensorboard

@@ -18,6 +18,9 @@ flags.DEFINE_string(
     "workdir", None, "A folder or bucket; results/STUDY-CONFIG by default.", **_OURS
 )
 flags.DEFINE_bool("dry_run", False, "Print the runs, compilations and memory, and stop.", **_OURS)
+flags.DEFINE_string(
+    "devices", None, "With --dry_run: compile for cards that are not here, as h100x8.", **_OURS
+)
 flags.DEFINE_bool(
     "reuse_stale", False, "Accept runs that other code computed; every table says so.", **_OURS
 )
@@ -78,3 +81,10 @@ def parse_shard(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)):
         raise InputError(f"--shard must look like 0/4, not {text!r}.")
     return int(match[1]), int(match[2])
+
+
+def parse_devices(text: str) -> tuple[str, int]:
+    """The card and the count in CARDxN. A card alone means one."""
+    if not (match := re.fullmatch(r"\s*(\w+?)(?:x(\d+))?\s*", text, re.IGNORECASE)):
+        raise InputError(f"--devices must look like h100x8, not {text!r}.")
+    return match[1], int(match[2] or 1)

@@ -6,6 +6,7 @@ functions, and the workdir with its records, checkpoints and kept models. `cpu/`
 name of JAX.
 """
 
+from ood_jax.sweep.cards import described_devices
 from ood_jax.sweep.driver import Interrupted, dry_run, sweep
 from ood_jax.sweep.experiment import Experiment, HostExperiment, SharedData, generate, repeat, run
 from ood_jax.sweep.kept import Kept
@@ -30,6 +31,7 @@ __all__ = [
     "TensorBoard",
     "Trial",
     "Unrecorded",
+    "described_devices",
     "dry_run",
     "filled",
     "generate",

@@ -13,7 +13,9 @@ from etils import epath
 
 from ood_jax.errors import InputError
 from ood_jax.sweep import hosts, stale
+from ood_jax.sweep.cards import is_described
 from ood_jax.sweep.experiment import Data
+from ood_jax.sweep.forecast import forecast
 from ood_jax.sweep.identity import Describer
 from ood_jax.sweep.records import Results
 from ood_jax.sweep.stages.compile import compile_jobs
@@ -23,7 +25,7 @@ from ood_jax.sweep.stages.keep import Choice, Keeper
 from ood_jax.sweep.stages.observe import Callback
 from ood_jax.sweep.stages.plan import Planned, plan
 from ood_jax.sweep.stages.record import gather, record
-from ood_jax.sweep.stages.size import Limits, format_bytes, size
+from ood_jax.sweep.stages.size import Limits, size
 from ood_jax.sweep.trials import Experiments
 from ood_jax.sweep.workdir import opened
 
@@ -93,6 +95,8 @@ def sweep(
         raise InputError(f"checkpoint_seconds must be at least 0, not {checkpoint_seconds!r}.")
     if on_evaluation is not None and not callable(on_evaluation):
         raise InputError(f"on_evaluation must be a function, not {on_evaluation!r}.")
+    if devices and is_described(devices[0]):
+        raise InputError("Nothing can train on described devices. They are for `dry_run`.")
     limits = Limits(devices or jax.local_devices(), chunk_size, memory_gb)
     shard = hosts.own_shard(shard)
     description = Describer()(about or {})
@@ -151,7 +155,8 @@ def dry_run(
 ) -> str:
     """Says what `sweep` would do with these arguments: its runs, compilations and memory.
 
-    It compiles, to learn the memory, but trains nothing and writes nothing to the workdir.
+    It compiles, to learn the memory, but trains nothing and writes nothing to the workdir. With
+    `described_devices`, it does so for accelerators that this machine lacks.
     """
     limits = Limits(devices or jax.local_devices(), chunk_size, memory_gb)
     shard = hosts.own_shard(shard)
@@ -159,23 +164,5 @@ def dry_run(
         folder.check()
         identified = identify(experiments, seeds, data, progress=True)
         planned = plan(identified, folder, shard, reuse_stale)
-    jobs = compile_jobs(size(planned, limits), progress=True).jobs
-    memory = max((job.bytes_needed for job in jobs), default=0)
-    lines = [
-        f"Runs: {identified.run_count:,} ({len(identified.distinct):,} settings by "
-        f"{len(identified.seeds):,} seeds); {planned.finished:,} finished, "
-        f"{planned.to_do:,} to do here",
-        f"Compilations: {len({executable for job in jobs for executable in job.executables})}",
-        f"Memory: {format_bytes(memory)} at most, of a budget of {format_bytes(limits.budget)}",
-    ]
-    rows = planned.work.get(None, {}).values()
-    if on_host := sum(len(runs) for row in rows for runs in row.values()):
-        lines.append(f"  On the host, one at a time: {on_host:,} runs, which need no compilation")
-    for job in jobs:
-        layout = job.layout
-        lines.append(
-            f"  Chunks: {sum(len(block[0]) for block in layout.blocks):,}; runs in each: up to "
-            f"{layout.devices * layout.runs_per_device:,}; {limits.devices[0].device_kind} "
-            f"devices: {layout.devices}; memory: {format_bytes(job.bytes_needed)}"
-        )
-    return "\n".join([*lines, stale.not_reused(identified, folder)]).rstrip()
+    compiled = compile_jobs(size(planned, limits), progress=True)
+    return "\n".join([*forecast(compiled, limits), stale.not_reused(identified, folder)]).rstrip()

@@ -15,6 +15,7 @@ import jax
 
 from ood_jax.errors import InputError, require_count
 from ood_jax.host_memory import available_memory
+from ood_jax.sweep.cards import free_memory
 from ood_jax.sweep.groups import Family, Program
 from ood_jax.sweep.stages.plan import Planned, Row, Work
 
@@ -48,8 +49,8 @@ class Limits:
         """In bytes. By default 3/4 of an accelerator's free memory, or half of the host's."""
         if self.memory_gb is not None:
             return int(self.memory_gb * 1e9)
-        if stats := self.devices[0].memory_stats():
-            return (stats["bytes_limit"] - stats["bytes_in_use"]) * 3 // 4
+        if (free := free_memory(self.devices[0])) is not None:
+            return free * 3 // 4
         return available_memory() // 2
 
     def refusal(self, need: str, remedy: str = "the size of the data or the model") -> InputError:
