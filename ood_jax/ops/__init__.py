@@ -57,6 +57,7 @@ from ood_jax.ops.robust import (
     worst_group_update,
 )
 from ood_jax.ops.rounds import draw_rounds, expected_accuracy
+from ood_jax.ops.sharding import split_batch
 from ood_jax.ops.slices import Conditions, peer_means, worst_slices
 from ood_jax.ops.subspaces import isr_mean_basis, whitening
 
@@ -110,6 +111,7 @@ __all__ = [
     "skew_binary",
     "skew_tent",
     "sparsify_top_k",
+    "split_batch",
     "split_irm_penalty",
     "stop_weights",
     "vrex_penalty",

@@ -6,15 +6,18 @@ functions, and the workdir with its records, checkpoints and kept models. `cpu/`
 name of JAX.
 """
 
+from ood_jax.on_disk import OnDisk
 from ood_jax.sweep.cards import described_devices
 from ood_jax.sweep.driver import Interrupted, dry_run, sweep
 from ood_jax.sweep.experiment import Experiment, HostExperiment, SharedData, generate, repeat, run
 from ood_jax.sweep.kept import Kept
 from ood_jax.sweep.observers import Contest, Evaluation, Observer, Unrecorded, filled, named_leaves
 from ood_jax.sweep.records import FORMAT_VERSION, Record, Results
+from ood_jax.sweep.streaming import Opened, StreamingExperiment
 from ood_jax.sweep.tensorboard import TensorBoard
 from ood_jax.sweep.trials import Trial, grid
 from ood_jax.sweep.workdir import load
+from ood_jax.window import take_rows
 
 __all__ = [
     "FORMAT_VERSION",
@@ -25,9 +28,12 @@ __all__ = [
     "Interrupted",
     "Kept",
     "Observer",
+    "OnDisk",
+    "Opened",
     "Record",
     "Results",
     "SharedData",
+    "StreamingExperiment",
     "TensorBoard",
     "Trial",
     "Unrecorded",
@@ -41,4 +47,5 @@ __all__ = [
     "repeat",
     "run",
     "sweep",
+    "take_rows",
 ]

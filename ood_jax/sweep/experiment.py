@@ -219,15 +219,29 @@ def run_interval(
     is_observed: bool,
 ) -> tuple[State, Metrics, Metrics]:
     """Advances a run to `stop`, and gives its state, metrics and any unrecorded values there."""
-    state = experiment.advance(_stream(key, "train"), state, data, start, stop)
-    metrics = experiment.evaluate(jax.random.fold_in(_stream(key, "evaluate"), stop), state, data)
+    state = experiment.advance(training_key(key), state, data, start, stop)
+    return state, *divided(experiment.evaluate(evaluation_key(key, stop), state, data), is_observed)
+
+
+def training_key(key: Array) -> Array:
+    """What `advance` gets of a run's key."""
+    return _stream(key, "train")
+
+
+def evaluation_key(key: Array, step: Step) -> Array:
+    """What the evaluation at this step gets of a run's key."""
+    return jax.random.fold_in(_stream(key, "evaluate"), step)
+
+
+def divided(metrics: Any, is_observed: bool) -> tuple[Metrics, Metrics]:
+    """What `evaluate` gave, as the metrics, and the unrecorded values if the run `is_observed`."""
     unrecorded = {}
     if isinstance(metrics, Mapping):
         unrecorded = {
             k: value.tree for k, value in metrics.items() if isinstance(value, Unrecorded)
         }
         metrics = {name: value for name, value in metrics.items() if name not in unrecorded}
-    return state, _checked(metrics), named_leaves(unrecorded) if is_observed else {}
+    return _checked(metrics), named_leaves(unrecorded) if is_observed else {}
 
 
 @full_precision()
@@ -254,12 +268,12 @@ def shapes_of(tree: Any) -> Any:
     )
 
 
-def state_shapes(experiment: Experiment, data: Data) -> State:
+def state_shapes(experiment: Experiment, data: Data, is_carried: bool = False) -> State:
     """The shapes of one run's state, given those of its data."""
     arguments = shapes_of(experiment), key_shape(), data
     # A new function each time, so that JAX keeps no trace of code whose globals may change.
     shapes = jax.eval_shape(lambda *given: initial_state(*given), *arguments)
-    is_carried = len(experiment.evaluation_steps) > 1
+    is_carried |= len(experiment.evaluation_steps) > 1
     if is_carried and any(leaf.weak_type for leaf in jax.tree.leaves(shapes)):
         # A Python number takes the type that training gives it: 0 may become a float.
         return jax.eval_shape(lambda *given: run(*given)[0], *arguments)

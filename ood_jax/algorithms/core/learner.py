@@ -14,6 +14,7 @@ from ood_jax.algorithms.core.search import SearchSpace, generator_of
 from ood_jax.algorithms.core.stateful import Forward, StatefulModel, as_stateful
 from ood_jax.data import Batch
 from ood_jax.errors import InputError, choose
+from ood_jax.ops import split_batch
 from ood_jax.pytree import Node
 
 Metrics = dict[str, Array]
@@ -68,7 +69,7 @@ class Learner(Node, abc.ABC):
 
     def forward(self, state: LearnerState, x: Array) -> Forward:
         """The model's evaluation pass on x[N, ...], with its features."""
-        return as_stateful(self.model).apply(state.params, state.model_state, x)
+        return as_stateful(self.model).apply(state.params, state.model_state, split_batch(x))
 
     def prepare(self, batch: Batch) -> PreparedBatch:
         """For full-batch training: a stand-in for the batch given to `init` that steps faster.

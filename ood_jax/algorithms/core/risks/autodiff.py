@@ -96,7 +96,9 @@ class Risks:
     def _forward(self) -> Forward:
         x, mask = ops.zero_padding(self.batch.x, self.batch.mask), self.batch.mask
         rows, is_real = x.reshape(-1, *x.shape[2:]), None if mask is None else mask.reshape(-1)
-        return self.model.apply(self.params, self._model_state, rows, self.key, is_real)
+        return self.model.apply(
+            self.params, self._model_state, ops.split_batch(rows), self.key, is_real
+        )
 
     @property
     def model_state(self) -> ModelState:

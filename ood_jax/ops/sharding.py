@@ -1,0 +1,20 @@
+"""The hint by which one run's batch is split over several devices."""
+
+from typing import Any
+
+import jax
+from jax.sharding import PartitionSpec
+
+RUN_AXIS = "within_run"
+
+
+def split_batch(tree: Any) -> Any:
+    """The same arrays [N, ...], with their rows spread over the devices of one run.
+
+    It acts under a mesh with an automatic axis named "within_run", which `devices_per_run` makes,
+    and otherwise adds nothing to a program. No value changes: the compiler gathers or sums over
+    devices wherever a later operation reads the whole batch.
+    """
+    if RUN_AXIS not in jax.sharding.get_abstract_mesh().auto_axes:
+        return tree
+    return jax.lax.with_sharding_constraint(tree, PartitionSpec(RUN_AXIS))
