@@ -9,8 +9,6 @@ from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from ood_jax.errors import InputError, choose
 from ood_jax.studies import Study, SweepConfig
 from ood_jax.studies.shared.loading import run_file
@@ -56,6 +54,8 @@ def _read(study: Study, name: str) -> Mapping[str, Any]:
     config = run_file(path, lambda names: names.get("get_config", lambda: None)())
     if isinstance(config, study.config_type):
         return {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    from ml_collections import ConfigDict
+
     if not isinstance(config, ConfigDict | Mapping):
         raise InputError(f"{path} must define get_config(), returning a ConfigDict or a dict.")
     return config

@@ -3,17 +3,19 @@
 Słowik, "Out-of-distribution generalisation in machine learning", 2022, section 5.1.2.3.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import jraph
 from jax import Array
 
 from ood_jax.errors import choose
 from ood_jax.nets.graphs import Graphs, neighbourhoods
 from ood_jax.nets.recurrent import Cell
+
+if TYPE_CHECKING:
+    import jraph
 
 AGGREGATORS = ("mean", "pool", "gcn")
 
@@ -30,7 +32,7 @@ class GCN(nn.Module):
     pooling: str = "sum"
 
     @nn.compact
-    def __call__(self, graphs: Graphs | jraph.GraphsTuple, train: bool = False) -> Array:
+    def __call__(self, graphs: "Graphs | jraph.GraphsTuple", train: bool = False) -> Array:
         graph = neighbourhoods(graphs)
         h = graph.nodes
         for _ in range(self.layers):
@@ -54,7 +56,7 @@ class GraphSAGE(nn.Module):
     aggregator: str = "mean"
 
     @nn.compact
-    def __call__(self, graphs: Graphs | jraph.GraphsTuple, train: bool = False) -> Array:
+    def __call__(self, graphs: "Graphs | jraph.GraphsTuple", train: bool = False) -> Array:
         graph = neighbourhoods(graphs)
         aggregator = choose(self.aggregator, AGGREGATORS, "aggregator")
         h = graph.nodes

@@ -1,14 +1,16 @@
 """Batches of graphs, as jraph's lists of edges or as adjacency matrices, behind one interface."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
-import jraph
 import numpy as np
 from jax import Array
 
 from ood_jax.errors import InputError, choose
+
+if TYPE_CHECKING:
+    import jraph
 
 POOLINGS = ("sum", "mean", "max")
 
@@ -28,8 +30,10 @@ class Graphs(NamedTuple):
     mask: Array | None = None
 
     @classmethod
-    def from_jraph(cls, graphs: jraph.GraphsTuple | Sequence[jraph.GraphsTuple]) -> "Graphs":
+    def from_jraph(cls, graphs: "jraph.GraphsTuple | Sequence[jraph.GraphsTuple]") -> "Graphs":
         """On the host, padded to the largest. Self-loops, repeated edges and edge features go."""
+        import jraph
+
         whole = graphs if isinstance(graphs, jraph.GraphsTuple) else jraph.batch_np(graphs)
         if np.ndim(whole.nodes) != 2:
             raise InputError("The graphs need node features, as one array [nodes, features].")
@@ -43,8 +47,10 @@ class Graphs(NamedTuple):
         adjacency &= ~np.eye(mask.shape[1], dtype=bool)
         return cls(nodes, adjacency, None if mask.all() else mask)  # type: ignore[arg-type]
 
-    def to_jraph(self) -> jraph.GraphsTuple:
+    def to_jraph(self) -> "jraph.GraphsTuple":
         """One batch of them, on the host."""
+        import jraph
+
         adjacency = np.asarray(self.adjacency, bool)
         mask = np.ones(adjacency.shape[:2], bool) if self.mask is None else np.asarray(self.mask)
         mask = mask.astype(bool)
@@ -65,25 +71,33 @@ class Graphs(NamedTuple):
 class EdgeLists:
     """Message passing by jraph. Node values h are [nodes, D]."""
 
-    def __init__(self, graphs: jraph.GraphsTuple) -> None:
+    def __init__(self, graphs: "jraph.GraphsTuple") -> None:
         self.graphs = graphs
         self.nodes = jnp.asarray(graphs.nodes, float)
         self.degrees = self.neighbour_sum(jnp.ones((len(self.nodes), 1)))
 
     def convolve(self, h: Array) -> Array:
         """D^-1/2 (A + I) D^-1/2 h, where D counts the self-loop."""
+        import jraph
+
         layer = jraph.GraphConvolution(lambda same: same, add_self_edges=True)
         return layer(self.graphs._replace(nodes=h)).nodes
 
     def neighbour_sum(self, h: Array) -> Array:
+        import jraph
+
         return jraph.segment_sum(h[self.graphs.senders], self.graphs.receivers, len(h))
 
     def neighbour_max(self, h: Array) -> Array:
         """0 for a node without neighbours."""
+        import jraph
+
         return jraph.segment_max_or_constant(h[self.graphs.senders], self.graphs.receivers, len(h))
 
     def pool(self, h: Array, pooling: str) -> Array:
         """[graphs, D]."""
+        import jraph
+
         sizes = jnp.asarray(self.graphs.n_node)
         graph = jnp.repeat(jnp.arange(len(sizes)), sizes, total_repeat_length=len(h))
         reducers: dict[str, Callable[..., Array]] = {
@@ -123,11 +137,15 @@ class Matrices:
         return getattr(h, pooling)(axis=-2, where=self.is_real)
 
 
-def neighbourhoods(graphs: Graphs | jraph.GraphsTuple) -> EdgeLists | Matrices:
+def neighbourhoods(graphs: "Graphs | jraph.GraphsTuple") -> EdgeLists | Matrices:
     """The message passing that suits how the graphs are stored."""
-    if not isinstance(graphs, Graphs | jraph.GraphsTuple):
+    if isinstance(graphs, Graphs):
+        return Matrices(graphs)
+    import jraph
+
+    if not isinstance(graphs, jraph.GraphsTuple):
         raise InputError(
             "A graph encoder needs Graphs or jraph's graphs as its objects. For arrays, use the "
             "encoders linear, sequence, bow or bow_sum, or your own."
         )
-    return EdgeLists(graphs) if isinstance(graphs, jraph.GraphsTuple) else Matrices(graphs)
+    return EdgeLists(graphs)

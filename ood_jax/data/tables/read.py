@@ -15,7 +15,6 @@ import charset_normalizer
 import numpy as np
 import pandas as pd
 import pyarrow.parquet
-import python_calamine as calamine
 
 from ood_jax.data.tables.cells import CODES, SAVED_INDEX, Reading, Table, as_text
 from ood_jax.data.tables.columns import read_quantity
@@ -26,7 +25,7 @@ _TEXT = (".csv", ".tsv", ".txt", ".data")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 SUFFIXES = (*_TEXT, *(f"{suffix}.gz" for suffix in _TEXT), *WORKBOOKS, ".parquet")
 _MAX_CELL = 2**21
-_DAMAGE = (OSError, EOFError, zlib.error, pyarrow.ArrowException, calamine.CalamineError)
+_DAMAGE = (OSError, EOFError, zlib.error, pyarrow.ArrowException)
 
 
 def is_table(path: str | os.PathLike[str]) -> bool:
@@ -103,12 +102,17 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 
 
 def _sheet_rows(path: Path, wanted: str | None) -> Iterator[Row]:
-    with calamine.CalamineWorkbook.from_path(path) as book:
-        names = book.sheet_names
-        if wanted:
-            by_number = {str(n): name for n, name in enumerate(names, 1) if str(n) not in names}
-            names = [choose(by_number.get(str(wanted), wanted), names, "sheet")]
-        sheets = [book.get_sheet_by_name(name) for name in names]
+    import python_calamine as calamine
+
+    try:
+        with calamine.CalamineWorkbook.from_path(path) as book:
+            names = book.sheet_names
+            if wanted:
+                by_number = {str(n): name for n, name in enumerate(names, 1) if str(n) not in names}
+                names = [choose(by_number.get(str(wanted), wanted), names, "sheet")]
+            sheets = [book.get_sheet_by_name(name) for name in names]
+    except calamine.CalamineError as error:
+        raise InputError(str(error)) from error
     tables = [sheet for sheet in sheets if min(sheet.height, sheet.width) > 1] or sheets[:1]
     if len(tables) > 1:
         listed = ", ".join(sheet.name for sheet in tables)

@@ -4,7 +4,6 @@ import pathlib
 from typing import Any
 
 import jax
-import jraph
 import numpy as np
 import pandas as pd
 from flax import struct
@@ -90,6 +89,8 @@ def _world(config: Config) -> Symbolic:
 def _graphs(given: Any) -> Any:
     if isinstance(given, Graphs | np.ndarray | jax.Array):
         return given
+    import jraph
+
     parts = given if isinstance(given, list) else [given]
     if parts and all(isinstance(part, jraph.GraphsTuple) for part in parts):
         return Graphs.from_jraph(parts)
