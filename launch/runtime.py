@@ -9,6 +9,7 @@ import jax
 from ood_jax.data.readers import caches
 from ood_jax.errors import InputError
 from ood_jax.files import cache_home
+from ood_jax.host_memory import usable_cores
 from ood_jax.launch.flags import FLAGS
 
 
@@ -25,17 +26,13 @@ def configure() -> None:
     is_set = jax.config.values["jax_num_cpu_devices"] > 0
     is_set |= "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if FLAGS.cpu_devices or not is_set:
-        jax.config.update("jax_num_cpu_devices", FLAGS.cpu_devices or _usable_cores())
+        jax.config.update("jax_num_cpu_devices", FLAGS.cpu_devices or usable_cores())
     _join_hosts()
 
 
 def _is_not_from_orbax(record: logging.LogRecord) -> bool:
     """Orbax logs a traceback from each of its threads for an error that it also raises."""
     return f"{os.sep}orbax{os.sep}checkpoint{os.sep}" not in record.pathname
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _join_hosts() -> None:
