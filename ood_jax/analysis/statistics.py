@@ -41,10 +41,13 @@ class RowEffects(NamedTuple):
         shifts: How far the value moves when each of B blocks of rows is left out, [seeds, B]. A
             row is in the same block for every seed and method. NaN where it is not known.
         step: For a share of the rows, such as accuracy, what one row counts for. Otherwise 0.
+            If the rows come in clusters, it is what one cluster counts for.
+        clusters: If they do, the fewest that a test environment has.
     """
 
     shifts: np.ndarray
     step: float = 0.0
+    clusters: float = math.inf
 
 
 class Errors(NamedTuple):
@@ -133,7 +136,8 @@ def seeds_and_rows_interval(
     - e_r^2 = sum_b (mean_s shifts[s, b])^2 + 4 step^2 is the jackknife's variance. Seeds share
       their rows, so they are averaged first, and do not pass for more rows. The last term stands
       for four more rows that differ, as two methods may agree on all these rows and not on others.
-      t_r has Satterthwaite's degrees of freedom, which are few if a few blocks make up the sum.
+      t_r has Satterthwaite's degrees of freedom, which are few if a few blocks make up the sum,
+      and fewer than the clusters.
 
     Args:
         differences: A method's values less its baseline's, [seeds]. A NaN seed is left out.
@@ -158,7 +162,7 @@ def seeds_and_rows_interval(
     if np.isnan(errors).any():
         return Interval(mean, math.nan, math.nan, n), errors
     unevenness = blocks * (squares / (variance or 1)).var()
-    freedom = min(2 / max(unevenness, 1e-9), blocks - 1)
+    freedom = min(2 / max(unevenness, 1e-9), blocks - 1, effects.clusters - 1)
     of_seeds = reaches((differences - mean) / math.sqrt(n * (n - 1)), n, confidence)
     of_rows = student_quantile(freedom + 1, confidence) * errors.row_error
     below, above = np.hypot(of_seeds, of_rows).tolist()

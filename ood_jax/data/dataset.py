@@ -17,8 +17,14 @@ if TYPE_CHECKING:
 TASKS = ("auto", "classification", "regression")
 MAX_CLASSES = 10_000
 MAX_WHOLE_CLASSES = 20
-_BY_ROW = ("x", "y", "env", "split", "group", "positions")
-_WHAT = {"y": "label", "env": "environment", "split": "split", "group": "group"}
+_BY_ROW = ("x", "y", "env", "split", "group", "positions", "cluster")
+_WHAT = {
+    "y": "label",
+    "env": "environment",
+    "split": "split",
+    "group": "group",
+    "cluster": "cluster",
+}
 _MISSING_AS_TEXT = ("", "nan", "NaN", "<NA>", "NaT")
 
 
@@ -67,6 +73,7 @@ class Dataset:
         columns: For a table, how each of its columns was read.
         white_level: The value that became white, if images were read from 16 bits.
         crop: The share of each image file's height and width that was kept.
+        cluster: A number that the rows which belong together share, such as one patient's, [N].
     """
 
     x: np.ndarray
@@ -85,6 +92,7 @@ class Dataset:
     columns: tuple[ColumnSummary, ...] = ()
     white_level: int | None = None
     crop: tuple[float, float] = (1.0, 1.0)
+    cluster: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         numbered = {"y": self.class_names, "env": self.env_names, "group": self.group_names}
@@ -104,6 +112,7 @@ class Dataset:
         *,
         split: ArrayLike | None = None,
         group: ArrayLike | None = None,
+        cluster: ArrayLike | None = None,
         task: str = "auto",
         white_level: int | None = None,
     ) -> Self:
@@ -121,6 +130,7 @@ class Dataset:
             env: Each row's environment [N], as numbers or text. By default there is one.
             split: Each row's split [N]: 0, 1, 2, or train, validation, test.
             group: Each row's group [N].
+            cluster: What each row belongs to [N], such as its patient, if rows are not independent.
             task: "classification" or "regression". With "auto", floats are regression targets
                 unless all are 0 or 1.
             white_level: The value that is white in uint16 images. By default it is the largest
@@ -130,7 +140,7 @@ class Dataset:
         Dataset(3 rows of (3,), 2 environments, 2 classes)
         """
         notes: list[str] = []
-        given = {"y": y, "env": env, "split": split, "group": group}
+        given = {"y": y, "env": env, "split": split, "group": group, "cluster": cluster}
         _require_one_index({"x": x} | given)
         x, white_level = _in_eight_bits(np.asarray(x), white_level, notes)
         x = as_inputs(x, notes)
@@ -150,7 +160,8 @@ class Dataset:
         )
         split = None if split is None else name_splits(columns["split"])
         fields = x, y, env, env_names, class_names, split, group, names
-        return cls(*fields, notes=tuple(notes), white_level=white_level)
+        cluster = None if cluster is None else name_values(columns["cluster"], "cluster", notes)[0]
+        return cls(*fields, notes=tuple(notes), white_level=white_level, cluster=cluster)
 
     def take(self, rows: np.ndarray) -> Self:
         """The dataset of the rows at these positions, with the same names and numbering."""

@@ -129,7 +129,7 @@ class Metric(abc.ABC):
 
         These are a jackknife's terms, so their squares sum to the value's variance over test sets.
         A row's block follows from its number in the data, rows[N], and so is the same for every
-        method and seed.
+        method and seed. Rows that are not independent are given one number, and so leave together.
         """
 
     def blocks_of(self, rows: np.ndarray) -> np.ndarray:

@@ -40,7 +40,9 @@ class OwnMetric(Metric):
 
     def _shifts(self, predictions: Predictions, block: np.ndarray) -> np.ndarray:
         rarest = np.bincount(predictions.y, minlength=1).min() if predictions.classes else math.inf
-        if len(block) >= _MANY_ROWS and rarest >= _ROWS_OF_A_CLASS * self.BLOCKS:
+        sizes = np.bincount(block, minlength=self.BLOCKS)  # Large clusters make them uneven.
+        are_alike = len(block) >= _MANY_ROWS and sizes.max() < 2 * sizes.min()
+        if are_alike and rarest >= _ROWS_OF_A_CLASS * self.BLOCKS:
             alone = self.by_cell(predictions, block, self.BLOCKS)
             if not np.isnan(alone).any():
                 return (alone.mean() - alone) / (self.BLOCKS - 1)

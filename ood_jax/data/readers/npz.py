@@ -23,6 +23,7 @@ NAMES = {
     "env": ("env", "envs", "domain", "domains"),
     "group": ("group", "groups"),
     "split": ("split", "splits"),
+    "cluster": (),
 }
 
 Keys = dict[int | None, str]  # From a split, or None for all rows, to a key of the file.
@@ -33,6 +34,7 @@ def read_npz(
     *,
     label: str | None = None,
     env: str | None = None,
+    cluster: str | None = None,
     task: str = "auto",
     white_level: int | None = None,
 ) -> Dataset:
@@ -46,6 +48,7 @@ def read_npz(
         path: The file.
         label: The key of the labels [N], without the split, if it is not `labels` or `y`.
         env: The key of the environments [N], if it is not `env`, `envs`, `domain` or `domains`.
+        cluster: The key of an array [N] that says which rows belong together, if any does.
         task: As in `Dataset.from_arrays`, but whole numbers under `labels` are always classes
             with "auto".
         white_level: As in `Dataset.from_arrays`. Under `images`, any integers that go above 255
@@ -54,7 +57,7 @@ def read_npz(
     task = choose(task, TASKS, "task")
     depth.require_white_level(white_level)
     with _opened(path) as archive:
-        return _read(archive, label, env, task, white_level)
+        return _read(archive, {"label": label, "env": env, "cluster": cluster}, task, white_level)
 
 
 def read_npz_inputs(path: str | os.PathLike, notes: list[str]) -> np.ndarray:
@@ -90,13 +93,9 @@ def _opened(path: str | os.PathLike) -> Iterator[np.lib.npyio.NpzFile]:
 
 
 def _read(
-    archive: np.lib.npyio.NpzFile,
-    label: str | None,
-    env: str | None,
-    task: str,
-    white_level: int | None,
+    archive: np.lib.npyio.NpzFile, chosen: dict[str, str | None], task: str, white_level: int | None
 ) -> Dataset:
-    keys = _assign(archive.files, {"label": label, "env": env})
+    keys = _assign(archive.files, chosen)
     parts = {
         role: {split: _load(archive, key) for split, key in found.items()}
         for role, found in keys.items()
@@ -121,6 +120,7 @@ def _read(
         arrays.get("env"),
         split=arrays.get("split"),
         group=arrays.get("group"),
+        cluster=arrays.get("cluster"),
         task=task,
         white_level=white_level,
     )

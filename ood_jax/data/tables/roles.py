@@ -29,6 +29,7 @@ def table_dataset(
     env: Sequence[str] = (),
     groups: Sequence[str] = (),
     split: str | None = None,
+    cluster: str | None = None,
     ignore: Sequence[str] = (),
     task: str = "auto",
     images: Images | None = None,
@@ -36,8 +37,8 @@ def table_dataset(
 ) -> Dataset:
     """The N rows that have a label, with x as float32 [N, D] from a `TableEncoder`.
 
-    Names of columns match whatever their letter case. The label, env, split and ignored columns
-    are no features; group columns are. What the table leaves unclear is refused.
+    Names of columns match whatever their letter case. The label, env, split, cluster and ignored
+    columns are no features; group columns are. What the table leaves unclear is refused.
 
     Args:
         frame: The table, from `read_table` or with any dtypes.
@@ -45,6 +46,7 @@ def table_dataset(
         env: Columns whose combinations, such as `White/Male`, are the environments.
         groups: Columns whose combinations are the groups. Both may include the label.
         split: A column of train, validation, test, or of 0, 1, 2.
+        cluster: A column that says which rows belong together, such as a patient's number.
         ignore: Columns to leave out.
         task: "classification" or "regression". With "auto", text, booleans and up to 20 different
             whole numbers (with images, any number) are classes.
@@ -61,7 +63,7 @@ def table_dataset(
     """
     task, image = choose(task, TASKS, "task"), images[0] if images else None
     given = {"label": label, "environment": env, "group": groups, "split": split, "image": image}
-    table = Table(frame, Reading(**settings), **given, ignored=ignore)
+    table = Table(frame, Reading(**settings), **given, cluster=cluster, ignored=ignore)
     y, classes = _read_label(table, _keep_labelled(table, task), task)
     if classes and len(classes) == 1:
         raise InputError(f"Every row has the label {classes[0]!r}, so there is nothing to learn.")
@@ -75,6 +77,8 @@ def table_dataset(
     if table.roles["split"]:
         codes, words = _name_cells(_complete(table, "split"), "split", [])
         fields["split"] = name_splits(np.array(words, object))[codes]
+    if table.roles["cluster"]:
+        fields["cluster"] = _name_cells(_complete(table, "cluster"), "cluster", table.notes)[0]
     if images:
         paths = _complete(table, "image")
         x = images[1](paths.words(paths.codes))
@@ -90,7 +94,7 @@ def table_dataset(
 
 
 def _complete(table: Table, role: str) -> Cells:
-    """The column of splits or of paths, which must have no empty cell."""
+    """The column of splits, clusters or paths, which must have no empty cell."""
     if (cells := table.cells[table.roles[role][0]]).gaps:
         raise InputError(
             f"The {role} column {cells.name!r} has no value in {cells.gaps:,} of "

@@ -30,6 +30,7 @@ class Config(TableFields):
     env: tuple[str, ...] = option((), "Columns that name the environments.")
     groups: tuple[str, ...] = option((), "Columns that name the groups.")
     split: str | None = option(None, "The column that marks training, validation and test rows.")
+    cluster: str | None = option(None, "The column that says which rows belong together.")
     ignore: tuple[str, ...] = option((), "Columns that are no features.")
     image_column: str | None = option(None, "The column of image paths.")
     task: str = option("auto", "classification, regression or auto.")
@@ -72,7 +73,8 @@ def overview_tables(found: dict[str, Any] | None) -> list[Table]:
 def inspect(path: str, config: Config) -> str:
     """The tables of a file's `overview`, with its notes or the reason to refuse it."""
     frame, reading = read_cells(path, config.sheet), reading_of(config)
-    roles = {name: getattr(config, name) for name in ("label", "env", "groups", "split", "ignore")}
+    names = "label", "env", "groups", "split", "cluster", "ignore"
+    roles = {name: getattr(config, name) for name in names}
     image = config.image_column
     images = (image, lambda paths: np.zeros((len(paths), 1, 1, 1), np.uint8)) if image else None
     try:
@@ -80,7 +82,8 @@ def inspect(path: str, config: Config) -> str:
     except InputError as error:
         # The columns are still worth seeing, and each unclear one says what would settle it.
         named = {"label": config.label, "environment": config.env, "group": config.groups}
-        named |= {"split": config.split, "image": image, "ignored": config.ignore}
+        named |= {"split": config.split, "cluster": config.cluster}
+        named |= {"image": image, "ignored": config.ignore}
         table = ParsedTable(frame, Reading(**reading), **named)
         for name in table.roles["label"]:
             table.cells[name].read_as = "not read"

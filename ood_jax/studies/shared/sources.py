@@ -20,7 +20,7 @@ from ood_jax.studies.shared.config import option
 from ood_jax.studies.shared.values import convert
 
 WHITE_LEVEL_HELP = "White in 16-bit images, such as 4095; by default, found from the data."
-_ROLES = ("label", "env", "split", "groups", "ignore")
+_ROLES = ("label", "env", "split", "groups", "cluster", "ignore")
 _TFDS_NAME = re.compile(r"[A-Za-z]\w*(/[\w.-]+)?(:[\d.*]+)?")
 
 
@@ -59,6 +59,7 @@ class Columns(NamedTuple):
     date_order: str | None = None
     summary_rows: str | None = None
     white_level: int | None = None  # Of images from any source.
+    cluster: str | None = None
 
     @classmethod
     def of(cls, config: Any) -> "Columns":
@@ -146,8 +147,8 @@ def read_source(
     white = columns.white_level
     keys: dict[str, Any] = {"label": columns.label, "env": ",".join(columns.env) or None}
     if path.suffix.casefold() == ".npz":
-        columns.refuse("an .npz", but=("label", "env"))
-        return data.read_npz(path, **keys, task=task, white_level=white)
+        columns.refuse("an .npz", but=("label", "env", "cluster"))
+        return data.read_npz(path, **keys, cluster=columns.cluster, task=task, white_level=white)
     if is_table(path) or path.is_file():
         return from_table(read_cells(path, columns.sheet), path.parent)
     if wilds_name(path):

@@ -80,6 +80,9 @@ class Config(TableFields, TunableConfig):
         None, "A column of train, validation, test. In WILDS: id_val, id_test."
     )
     groups: tuple[str, ...] = option((), "Columns to group metrics by; by default, the class.")
+    cluster: str | None = option(
+        None, "The column or key that says which rows belong together, such as one patient's."
+    )
     ignore: tuple[str, ...] = option((), "Columns that are no features.")
     image_column: str | None = option(None, "A column of image paths, relative to the table.")
     image_size: int | None = option(
@@ -152,6 +155,8 @@ class Config(TableFields, TunableConfig):
         settle(self, **settled)
         require_count("image_size", self.side)
         self._check_backbone()
+        if self.cluster and self.recipe:
+            raise InputError("A recipe makes rows of its own, so cluster must be unset.")
         require_count("data_seed", self.data_seed, minimum=0)
         require_count("min_rows", self.min_rows, minimum=0)
         require_number("validation_fraction", self.validation_fraction, at_least=0, below=1)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ood_jax.analysis.metrics import Metric, Predictions
+from ood_jax.data.clusters import count_clusters
 from ood_jax.data.splits import TEST, TRAIN
 from ood_jax.studies.domains.experiment.scored import Scored
 from ood_jax.studies.shared.predictions import probabilities
@@ -12,6 +13,7 @@ from ood_jax.sweep.observers import Values
 
 # Where a record has a metric, and a model's file has its `Metric.shifts`.
 BY_ENV, BY_GROUP, SHIFTS = "{}_by_env", "{}_by_group", "shifts/"
+CLUSTERS = "test_clusters"  # In a model's file, how many each tested environment has.
 
 
 class Measures(NamedTuple):
@@ -21,11 +23,13 @@ class Measures(NamedTuple):
         main: Accuracy or mean squared error, which the experiment records itself.
         metrics: The others.
         is_small: The groups that are too small to be compared with others, [D, G].
+        cluster: That of each row of the data, [N]; or None if the rows are independent.
     """
 
     main: Metric
     metrics: list[Metric]
     is_small: np.ndarray
+    cluster: np.ndarray | None = None
 
     def recorded(self, values: Values) -> dict[str, np.ndarray]:
         """Each metric by part and environment, [3, D], and by group too, [3, D, G]."""
@@ -59,8 +63,10 @@ class Measures(NamedTuple):
         is_tested = np.bincount(tested.env) > 0
         cells = (np.cumsum(is_tested) - 1)[tested.env], int(is_tested.sum())
         predictions = self._predictions(tested)
-        return {
-            SHIFTS + metric.name: metric.shifts(predictions, *cells, tested.row)
+        units = tested.row if self.cluster is None else self.cluster[tested.row]
+        counts = {} if self.cluster is None else {CLUSTERS: count_clusters(units, *cells)}
+        return counts | {
+            SHIFTS + metric.name: metric.shifts(predictions, *cells, units)
             for metric in (self.main, *self.metrics)
         }
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from ood_jax.analysis.scores import pivot
 from ood_jax.analysis.statistics import RowEffects
 from ood_jax.data.splits import TEST
 from ood_jax.errors import some
-from ood_jax.studies.domains.experiment.measures import BY_ENV, SHIFTS
+from ood_jax.studies.domains.experiment.measures import BY_ENV, CLUSTERS, SHIFTS
 from ood_jax.studies.domains.report.scores import Figures
 from ood_jax.studies.domains.report.selection import Selected
 from ood_jax.studies.domains.trials import About, MetricFacts
@@ -109,29 +110,31 @@ def comparisons_of(
     @functools.cache
     def shifts(method: tuple[str, str], place: int, seed: int) -> dict[str, np.ndarray]:
         one = selected[method][place].setting.chosen[seed]
-        kept = results.kept(one.record, one.step, SHIFTS) if one else None
+        kept = results.kept(one.record, one.step, (SHIFTS, CLUSTERS)) if one else None
         return kept.arrays if kept and kept.retrained != "different" else {}
 
     def effects(score: Score, name: str) -> RowEffects | None:
         """Those of the mean of the score's environments. None unless every seed has them."""
         method, envs = score.key[:2], about.tested[score.key[2]]
-        by_seed, steps = {}, []
+        by_seed, steps, fewest = {}, [], math.inf
         for seed in np.flatnonzero(~np.isnan(score.values)).tolist():
             parts, sizes = [], []
             for place, (test, setting, _) in enumerate(selected[method]):
                 for at, env in enumerate(test.tested):
                     if env in envs and (rows := _rows(setting.chosen[seed], name, env, about)):
-                        if (found := shifts(method, place, seed).get(SHIFTS + name)) is None:
+                        if SHIFTS + name not in (found := shifts(method, place, seed)):
                             return None
-                        parts.append(found[at])
-                        sizes.append(rows)
+                        clusters = found[CLUSTERS][at] if CLUSTERS in found else math.inf
+                        parts.append(found[SHIFTS + name][at])
+                        sizes.append(min(rows, clusters))
+                        fewest = min(fewest, clusters)
             by_seed[seed] = np.mean(parts, axis=0)
             steps.append(np.linalg.norm(1 / np.array(sizes)) / len(sizes))
         if not by_seed:
             return None
         unknown = np.nan * next(iter(by_seed.values()))
         every = np.array([by_seed.get(seed, unknown) for seed in range(len(score.values))])
-        return RowEffects(every, float(np.mean(steps)) * about.every_metric[name].is_share)
+        return RowEffects(every, float(np.mean(steps)) * about.every_metric[name].is_share, fewest)
 
     frames = []
     for name, metric in about.every_metric.items():

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from ood_jax import algorithms as alg
 from ood_jax.data import AugmentingSampler, Dataset, Sampler, Splitter
+from ood_jax.data.clusters import cluster_notes
 from ood_jax.data.floor import floor_of
 from ood_jax.data.splits import TRAIN, VALIDATION
 from ood_jax.errors import InputError
@@ -51,7 +52,7 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
             "The IRM recipe's published settings, which the colored_mnist and greyscale_mnist "
             "configs use, were tuned on test accuracy."
         )
-    notes += groups.notes + measured.notes
+    notes += cluster_notes(dataset) + groups.notes + measured.notes
 
     trials, delays, samplers = [], {}, {}
     layout = digest(Describer()([dataset.y, dataset.env, dataset.split]))
@@ -150,8 +151,11 @@ def _sampler(config: Config, setup: Setup, dataset: Dataset, splitter: Splitter)
     if setup.batch_size:
         return make(setup.sampler, setup.batch_size)
     sizes = splitter.sizes(dataset)[TRAIN, splitter.train_envs]
+    if dataset.cluster is not None:  # How many rows validate then depends on the seed.
+        sizes = sizes + splitter.to_validation[splitter.train_envs]
     sizes = sizes.sum(keepdims=True) if setup.sampler == "pooled" else sizes
-    return make(setup.sampler, int(sizes.max()), whole=True, padded=bool(sizes.min() < sizes.max()))
+    is_padded = bool(sizes.min() < sizes.max()) or dataset.cluster is not None
+    return make(setup.sampler, int(sizes.max()), whole=True, padded=is_padded)
 
 
 def _experiment(config: Config, learner: alg.Learner, sampler: Sampler) -> Experiment:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ood_jax.data import Dataset, Splitter
+from ood_jax.data.clusters import ClusterSplitter
 from ood_jax.data.floor import Floored, refuse_small
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.errors import InputError, choose
@@ -42,7 +43,8 @@ def splitter_of(config: Config, dataset: Dataset, held_out: HeldOut) -> Splitter
     """The splitter of the runs that hold out these environments."""
     # A run that only selects must not score the marked rows that the table reports.
     hides_test = bool(held_out) and _tests_marked_rows(config, dataset)
-    return Splitter.of(dataset, held_out, config.validation_fraction, hides_test)
+    kind = Splitter if dataset.cluster is None else ClusterSplitter
+    return kind.of(dataset, held_out, config.validation_fraction, hides_test)
 
 
 def tests_of(config: Config, floored: Floored) -> tuple[list[Test], list[str]]:

@@ -9,6 +9,7 @@ import pandas as pd
 from ood_jax.analysis import METRICS, Metric
 from ood_jax.analysis.metrics import built_in, metric, own
 from ood_jax.data import Dataset
+from ood_jax.data.clusters import clusters_of
 from ood_jax.data.splits import VALIDATION
 from ood_jax.digests import source_digest
 from ood_jax.errors import InputError, choose
@@ -51,7 +52,8 @@ def measuring(config: Config, dataset: Dataset, groups: Groups, tests: list[Test
     named, selecting = resolve_metrics(config.metrics, config.select_by)
     for one in named:
         _require_suitable(one, main, dataset)
-    found = Measures(main, [one for one in named if one.name != main.name], groups.is_small)
+    others = [one for one in named if one.name != main.name]
+    found = Measures(main, others, groups.is_small, clusters_of(dataset))
     select_by = selecting.name if selecting and selecting.name != main.name else None
     modules = measures, predictions, metric, built_in, own
     version: dict[str, Any] = {"measures": source_digest(*(m.__name__ for m in modules))}
