@@ -1,6 +1,7 @@
 import importlib.metadata
 import os
 
+import gcs
 import hypothesis
 import pytest
 
@@ -9,6 +10,7 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 # A download that a test starts by mistake stays on this machine.
 os.environ["OOD_JAX_MIRROR"] = "http://127.0.0.1:9"
+os.environ.update(gcs.variables("127.0.0.1:9"))
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25
