@@ -23,6 +23,7 @@ class Window:
         positions: Where the rows that it holds are in the source, in ascending order, [W].
         rows: [W, ...].
         stand_in: Answers in place of the rows, while the engine finds out which are read. Static.
+        read_as: The type of the rows that it gives, if not the source's. Static.
     """
 
     source: OnDisk = dataclasses.field(metadata={"static": True})
@@ -31,6 +32,7 @@ class Window:
     stand_in: Callable[[Array], Array] | None = dataclasses.field(
         default=None, metadata={"static": True}
     )
+    read_as: np.dtype | None = dataclasses.field(default=None, metadata={"static": True})
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -42,7 +44,13 @@ class Window:
 
     @property
     def dtype(self) -> np.dtype:
-        return jax.dtypes.canonicalize_dtype(self.source.dtype)
+        return jax.dtypes.canonicalize_dtype(
+            self.source.dtype if self.read_as is None else self.read_as
+        )
+
+    def astype(self, dtype: Any) -> "Window":
+        """The window whose rows are read as this type."""
+        return dataclasses.replace(self, read_as=np.dtype(dtype))
 
     def __len__(self) -> int:
         return len(self.source)
@@ -58,10 +66,10 @@ def take_rows(x: Any, indices: Array) -> Array:
         return jnp.asarray(x).at[indices].get(mode="clip")
     indices = jnp.clip(jnp.where(indices < 0, indices + len(x), indices), 0, len(x) - 1)
     if x.stand_in:
-        return x.stand_in(indices)
+        return x.stand_in(indices).astype(x.dtype)
     if x.rows is None or x.positions is None:
         raise InputError(
             "Streamed rows can be read only in init, step, open_evaluation and evaluate_block."
         )
     places = jnp.searchsorted(x.positions, indices, method="scan_unrolled")
-    return x.rows.at[places].get(mode="clip")
+    return x.rows.at[places].get(mode="clip").astype(x.dtype)

@@ -1,20 +1,26 @@
 """A dataset on the device, and the scaling that turns its rows into a model's inputs."""
 
-from typing import Self
+import functools
+from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
 
 from ood_jax.data.dataset import Dataset, as_positions
+from ood_jax.on_disk import OnDisk
+from ood_jax.window import Window, take_rows
+
+_VALUES_AT_ONCE = 2**22
 
 
 class Rows(struct.PyTreeNode):
     """A `Dataset`'s arrays. Images stay uint8, and categories stay codes, until they are batched.
 
     Attributes:
-        x: [N, ...].
+        x: [N, ...]. It may be `OnDisk`, and is then a `Window` inside a streamed run.
         y: [N].
         env: [N].
         group: Below `n_groups`, [N].
@@ -83,8 +89,7 @@ class Scaling(struct.PyTreeNode):
         """From the rows where `is_training[N]`."""
         x = y = seen = None
         if rows.x.ndim == 2 and rows.standardise:
-            values = jnp.asarray(rows.x, jnp.result_type(rows.x, 1.0))
-            mean, deviation = _moments(values, is_training[:, None] & ~jnp.isnan(values))
+            mean, deviation = _column_moments(rows.x, is_training)
             # A column that never varies in training can say nothing, whatever it holds later.
             x = mean, jnp.where(deviation > 0, 1 / deviation, 0)
         if jnp.issubdtype(rows.y.dtype, jnp.floating):
@@ -100,7 +105,7 @@ class Scaling(struct.PyTreeNode):
         Images are divided by 255. A table's quantities are standardised, with the mean where one is
         missing, and its categories are one-hot. Other integers stay as they are.
         """
-        x = jnp.asarray(rows.x).at[indices].get(mode="clip")
+        x = take_rows(rows.x, indices)
         if rows.keeps_integers:
             return x
         if self.x is None:
@@ -116,6 +121,35 @@ class Scaling(struct.PyTreeNode):
         """Their classes, or their standardised targets."""
         y = jnp.asarray(rows.y).at[indices].get(mode="clip")
         return y if self.y is None else (y - self.y[0]) / self.y[1]
+
+
+def _column_moments(x: Any, is_training: Array) -> tuple[Array, Array]:
+    """Those of each column's values in training rows. The host reads an array that is streamed."""
+    dtype = jnp.result_type(x.dtype, 1.0)
+    if isinstance(x, Window):
+        shapes = (jax.ShapeDtypeStruct(x.shape[1:], dtype),) * 2
+        on_host = functools.partial(_moments_on_disk, x.source, dtype)
+        return jax.pure_callback(on_host, shapes, is_training, vmap_method="sequential")
+    values = jnp.asarray(x, dtype)
+    return _moments(values, is_training[:, None] & ~jnp.isnan(values))
+
+
+def _moments_on_disk(x: OnDisk, dtype: Any, is_training: Any) -> tuple[np.ndarray, np.ndarray]:
+    """In one pass, with sums about each column's first value, so that a constant gives 0."""
+    training = np.flatnonzero(np.asarray(is_training))
+    origin, (count, total, squares) = np.full(x.shape[1], np.nan), np.zeros((3, x.shape[1]))
+    for rows in np.array_split(training, len(training) * x.shape[1] // _VALUES_AT_ONCE + 1):
+        values = x.read(rows).astype(np.float64)
+        is_given = ~np.isnan(values)
+        first = values[is_given.argmax(axis=0), np.arange(x.shape[1])]
+        origin = np.where(np.isnan(origin), first, origin)
+        values = np.where(is_given, values - origin, 0)
+        count += is_given.sum(axis=0)
+        total += values.sum(axis=0)
+        squares += np.square(values).sum(axis=0)
+    mean, square = total / np.maximum(count, 1), squares / np.maximum(count, 1)
+    deviation = np.sqrt(np.maximum(square - mean**2, 0))
+    return (np.nan_to_num(origin) + mean).astype(dtype), deviation.astype(dtype)
 
 
 def _moments(values: Array, counted: Array) -> tuple[Array, Array]:

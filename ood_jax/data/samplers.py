@@ -74,7 +74,9 @@ class AugmentingSampler(Sampler):
         batch = super().__call__(key, rows, split)
         # Past the keys that the rows are drawn with.
         keys = jax.random.split(jax.random.fold_in(key, 2**16), batch.x.shape[:2])
-        return batch._replace(x=jax.vmap(jax.vmap(ops.augment_image))(keys, batch.x))
+        images = ops.split_batch(batch.x.reshape(-1, *batch.x.shape[2:]))
+        augmented = jax.vmap(ops.augment_image)(keys.reshape(-1), images)
+        return batch._replace(x=augmented.reshape(*keys.shape, *augmented.shape[1:]))
 
 
 class Epochs(NamedTuple):

@@ -1,15 +1,17 @@
-"""The functions that a sweep compiles: a run, vmapped over the trials and rows of one device."""
+"""The functions that a sweep compiles: a run, mapped over the trials and rows of one device."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ood_jax.on_disk import OnDisk
 from ood_jax.sweep.experiment import (
+    Data,
     Experiment,
     Metrics,
     SharedData,
@@ -21,65 +23,81 @@ from ood_jax.sweep.experiment import (
     shapes_of,
 )
 from ood_jax.sweep.groups import Family, Program
+from ood_jax.window import Window
 
 # What training up to an evaluation gives: the packed state, the metrics, the conclusions (zeros
 # before the last step), whether the run diverged, and its unrecorded values. A run with one
 # evaluation carries no state.
 Interval = tuple[list[Array], Metrics, Metrics, Array, Metrics]
+# One run's part in a call. From (experiment, seed, carried, (shared, own), start, stop) it gives
+# what is carried anew, and then any other results.
+Lane = Callable[..., tuple[Any, ...]]
 
 
-def sharing_data(program: Program, width: int) -> Callable[..., Interval]:
-    """One interval of a chunk. The trials of a row share its seed and its data."""
+def over_chunk(program: Program, lane: Lane, width: int) -> Lane:
+    """The lane for every run of a chunk. The trials of a row share its seed and its data."""
 
-    def chunk(experiments: Any, seeds: Array, *others: Any) -> Interval:
-        row = _mapped(functools.partial(_interval, program), (0, None, 0, None, None, None), width)
+    def at_once(experiments: Any, seeds: Array, *others: Any) -> Any:
+        row = _mapped(functools.partial(lane, program), (0, None, 0, None, None, None), width)
         rows = _mapped(row, (0, 0, 0, (None, 0), None, None), len(seeds))
         return rows(experiments, seeds, *others)
 
-    return chunk
+    def in_turn(experiments: Any, seeds: Array, carried: Any, parts: Any, *span: Array) -> Any:
+        if len(seeds) * width == 1:
+            return at_once(experiments, seeds, carried, parts, *span)
 
+        def turn(carried: Any, place: tuple[Array, Array]) -> tuple[Any, Any]:
+            experiment, old = jax.tree.map(lambda leaf: leaf[place], (experiments, carried))
+            seed, own = jax.tree.map(lambda leaf: leaf[place[0]], (seeds, parts[1]))
+            new, *results = lane(program, experiment, seed, old, (parts[0], own), *span)
+            return jax.tree.map(lambda leaf, one: leaf.at[place].set(one), carried, new), results
 
-def copying_data(program: Program, width: int) -> Callable[..., Interval]:
-    """The same as `sharing_data`, but each run gets a copy of its seed and its data."""
-    is_generated = program.family.is_generated
+        carried, results = jax.lax.scan(
+            turn, carried, divmod(jnp.arange(len(seeds) * width), width)
+        )
+        shape = len(seeds), width
+        return carried, *jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), results)
 
-    def chunk(experiments: Any, seeds: Array, saved: Any, parts: Any, *span: Array) -> Interval:
-        shared, own = parts
-        if not is_generated:
-            shared, own = None, jax.tree.map(lambda a: jax.lax.broadcast(a, seeds.shape), shared)
-        seeds, own = jax.tree.map(lambda a: jnp.repeat(a[:, None], width, axis=1), (seeds, own))
-
-        def lane(experiment: Experiment, seed: Array, state: Any, data: Any) -> Interval:
-            parts = (shared, data) if is_generated else (data, None)
-            return _interval(program, experiment, seed, state, parts, *span)
-
-        return jax.vmap(jax.vmap(lane))(experiments, seeds, saved, own)
-
-    return chunk
+    # Under vmap, each run's kernels would be a group of one large convolution. On a GPU its
+    # gradients then lose cuDNN's backward kernels, and all runs' activations are held at once.
+    return in_turn if program.convolves else at_once
 
 
 def generated(family: Family, shared: Any, generator: Any, seed: Array) -> list[Array]:
     """The leaves of a row's own part of the data."""
-    source = SharedData(shared, generator) if isinstance(family.example, SharedData) else generator
-    data = generate(_retyped(source, family.shapes), jax.random.key(seed))
-    return [_strongly_typed(leaf) for leaf in jax.tree.leaves(family.divide(data)[1])]
+    source = retyped(generator, family.divide(family.shapes)[1])
+    if isinstance(family.example, SharedData):
+        source = SharedData(with_windows(family, shared, Window), source)
+    data = generate(source, jax.random.key(seed))
+    return [strongly_typed(leaf) for leaf in jax.tree.leaves(family.divide(data)[1])]
 
 
-def carried_shapes(program: Program) -> list[jax.ShapeDtypeStruct]:
-    """The arrays that one run carries from an interval to the next."""
-    is_carried = len(program.example.evaluation_steps) > 1
-    return jax.eval_shape(_pack, program.state_shapes) if is_carried else []
+def with_windows(family: Family, shared: Any, window: Callable[[OnDisk], Window]) -> Any:
+    """The shared part of the data, with a window wherever a streamed array has left None."""
+    return jax.tree.map(
+        lambda leaf, shape, given: window(leaf) if given is None else retyped(given, shape),
+        family.divide(family.example)[0],
+        family.divide(family.shapes)[0],
+        shared,
+    )
 
 
-def _pack(state: State) -> list[Array]:
+def packed_shapes(program: Program) -> list[jax.ShapeDtypeStruct]:
+    """The arrays in which one run carries its state from a call to the next."""
+    return jax.eval_shape(pack, program.state_shapes)
+
+
+def pack(state: State) -> list[Array]:
     """A state as plain arrays, which NumPy and a checkpoint can hold."""
     return [
-        jax.random.key_data(leaf) if _is_key(leaf) else _strongly_typed(leaf)
+        jax.random.key_data(leaf) if _is_key(leaf) else strongly_typed(leaf)
         for leaf in map(jnp.asarray, jax.tree.leaves(state))
     ]
 
 
-def _unpack(arrays: list[Array], like: State) -> State:
+def unpack(arrays: list[Array], like: State) -> State:
+    """The state that `pack` made these arrays of."""
+
     def restore(array: Array, leaf: Any) -> Array:
         is_key = _is_key(jnp.asarray(leaf))
         return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf)) if is_key else array
@@ -91,12 +109,13 @@ def _is_key(leaf: Array | jax.ShapeDtypeStruct) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _strongly_typed(leaf: Any) -> Array:
+def strongly_typed(leaf: Any) -> Array:
+    """An array of the type that a compiled program expects, even from a Python number."""
     leaf = jnp.asarray(leaf)
     return leaf if _is_key(leaf) else jax.lax.convert_element_type(leaf, leaf.dtype)
 
 
-def _retyped(tree: Any, shapes: Any) -> Any:
+def retyped(tree: Any, shapes: Any) -> Any:
     """The tree with these types. Stacking made arrays of its Python numbers, which promote less."""
 
     def retype(leaf: Any, shape: jax.ShapeDtypeStruct) -> Array:
@@ -112,7 +131,7 @@ def _retyped(tree: Any, shapes: Any) -> Any:
     return jax.tree.unflatten(jax.tree.structure(tree), leaves)
 
 
-def _interval(
+def interval(
     program: Program,
     experiment: Experiment,
     seed: Array,
@@ -121,35 +140,53 @@ def _interval(
     start: Any,
     stop: Any,
 ) -> Interval:
-    """One interval of one run, whose data is in a shared part and its row's own."""
-    key, shapes = jax.random.key(seed), program.state_shapes
-    experiment = _retyped(experiment, shapes_of(program.example))
-    data = _retyped(program.family.join(*parts), program.family.data_shapes)
-    is_whole_run = len(experiment.evaluation_steps) == 1
-    fresh = initial_state(experiment, key, data)
-    if is_whole_run:
+    """The `Lane` of one interval, whose data is all in memory."""
+    key = jax.random.key(seed)
+    experiment = retyped(experiment, shapes_of(program.example))
+    data = retyped(program.family.join(*parts), program.family.data_shapes)
+    if program.is_whole_run:
         # What all trials share, such as a step count, then stays one value under vmap.
-        state, start, stop = fresh, 0, experiment.steps
+        state, start, stop = initial_state(experiment, key, data), 0, experiment.steps
     else:
-        # `fresh` lends only its structure, so XLA drops it. That of `shapes` is from an ended
-        # trace, and a static field, such as a TrainState's optimiser, may hold a traced value.
-        packed = jax.lax.cond(
-            start == 0,
-            lambda: _pack(_retyped(initial_state(experiment, key, data), shapes)),
-            lambda: saved,
-        )
-        state = _retyped(_unpack(packed, like=fresh), shapes)
-    state, metrics, unrecorded = run_interval(
-        experiment, key, state, data, start, stop, program.is_observed
+        state = resumed(program, experiment, key, data, saved, start)
+    state, *evaluated = run_interval(experiment, key, state, data, start, stop, program.is_observed)
+    arrays, *results = outcome(experiment, key, state, data, stop, *evaluated)
+    return cast(Interval, ([] if program.is_whole_run else arrays, *results))
+
+
+def resumed(
+    program: Program, experiment: Experiment, key: Array, data: Data, saved: Any, start: Any
+) -> State:
+    """The state that was saved, or at step 0 the first."""
+    # `fresh` lends only its structure, so XLA drops it. That of `shapes` is from an ended
+    # trace, and a static field, such as a TrainState's optimiser, may hold a traced value.
+    fresh, shapes = initial_state(experiment, key, data), program.state_shapes
+    packed = jax.lax.cond(
+        start == 0,
+        lambda: pack(retyped(initial_state(experiment, key, data), shapes)),
+        lambda: saved,
     )
-    arrays = _pack(state)
+    return retyped(unpack(packed, like=fresh), shapes)
+
+
+def outcome(
+    experiment: Experiment,
+    key: Array,
+    state: State,
+    data: Data,
+    stop: Any,
+    metrics: Metrics,
+    unrecorded: Metrics,
+) -> Interval:
+    """What an interval gives that ended with this state and this evaluation."""
+    arrays = pack(state)
     last = _if_last(
         stop == experiment.steps, lambda: conclusions(experiment, key, state, data, metrics)
     )
     # An infinity in the state may be meant, as in a best loss so far.
     faults = [jnp.isnan(array).any() for array in arrays]
     faults += [~jnp.isfinite(metric).all() for metric in (metrics | last).values()]
-    return [] if is_whole_run else arrays, metrics, last, jnp.array(faults, bool).any(), unrecorded
+    return arrays, metrics, last, jnp.array(faults, bool).any(), unrecorded
 
 
 def _if_last(is_last: Any, compute: Callable[[], Metrics]) -> Metrics:

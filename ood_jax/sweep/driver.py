@@ -17,6 +17,7 @@ from ood_jax.sweep.cards import is_described
 from ood_jax.sweep.experiment import Data
 from ood_jax.sweep.forecast import forecast
 from ood_jax.sweep.identity import Describer
+from ood_jax.sweep.loader import Loader
 from ood_jax.sweep.records import Results
 from ood_jax.sweep.stages.compile import compile_jobs
 from ood_jax.sweep.stages.execute import Trained, execute
@@ -50,6 +51,8 @@ def sweep(
     chunk_size: int | None = None,
     memory_gb: float | None = None,
     devices: Sequence[Any] | None = None,
+    devices_per_run: int = 1,
+    stream: bool | None = None,
     shard: tuple[int, int] = (0, 1),
     checkpoint_seconds: float = 60.0,
     progress: bool = True,
@@ -70,6 +73,9 @@ def sweep(
         chunk_size: The most runs to train at once on this host. By default, chosen to fit.
         memory_gb: What a chunk may use of each accelerator's memory, or of the host's on CPU.
         devices: The devices of this host to train on. By default, all of them.
+        devices_per_run: How many of them share each run's batch, where it calls `ops.split_batch`.
+        stream: Whether a `StreamingExperiment` leaves arrays that are `OnDisk` there, and reads
+            their rows as it needs them. By default it does if they do not fit the budget.
         shard: (I, N) does the I-th of N shares of the runs, counting from 0.
         checkpoint_seconds: The least time between checkpoints of a chunk.
         progress: Whether to show a bar on standard error.
@@ -97,12 +103,14 @@ def sweep(
         raise InputError(f"on_evaluation must be a function, not {on_evaluation!r}.")
     if devices and is_described(devices[0]):
         raise InputError("Nothing can train on described devices. They are for `dry_run`.")
-    limits = Limits(devices or jax.local_devices(), chunk_size, memory_gb)
+    limits = Limits(devices or jax.local_devices(), chunk_size, memory_gb, devices_per_run, stream)
     shard = hosts.own_shard(shard)
     description = Describer()(about or {})
     with opened(workdir) as folder:
         folder.check(description)
-        identified = identify(experiments, seeds, data, progress)
+        identified = identify(
+            experiments, seeds, data, progress, Loader(limits.held_bytes, progress)
+        )
         planned = plan(identified, folder, shard, reuse_stale, with_hosts=True)
         if progress and planned.finished:
             counts = f"{planned.finished:,} of {identified.run_count:,}"
@@ -150,6 +158,8 @@ def dry_run(
     chunk_size: int | None = None,
     memory_gb: float | None = None,
     devices: Sequence[Any] | None = None,
+    devices_per_run: int = 1,
+    stream: bool | None = None,
     shard: tuple[int, int] = (0, 1),
     reuse_stale: bool = False,
 ) -> str:
@@ -158,11 +168,11 @@ def dry_run(
     It compiles, to learn the memory, but trains nothing and writes nothing to the workdir. With
     `described_devices`, it does so for accelerators that this machine lacks.
     """
-    limits = Limits(devices or jax.local_devices(), chunk_size, memory_gb)
+    limits = Limits(devices or jax.local_devices(), chunk_size, memory_gb, devices_per_run, stream)
     shard = hosts.own_shard(shard)
     with opened(workdir) as folder:
         folder.check()
-        identified = identify(experiments, seeds, data, progress=True)
+        identified = identify(experiments, seeds, data, True, Loader(may_read=False))
         planned = plan(identified, folder, shard, reuse_stale)
     compiled = compile_jobs(size(planned, limits), progress=True)
     return "\n".join([*forecast(compiled, limits), stale.not_reused(identified, folder)]).rstrip()

@@ -24,6 +24,11 @@ def forecast(compiled: Compiled, limits: Limits) -> list[str]:
         lines.append(
             f"  Chunks: {sum(len(block[0]) for block in layout.blocks):,}; runs in each: up to "
             f"{layout.devices * layout.runs_per_device:,}; {limits.devices[0].device_kind} "
-            f"devices: {layout.devices}; memory: {format_bytes(job.bytes_needed)}"
+            f"devices: {job.mesh.size}; memory: {format_bytes(job.bytes_needed)}"
         )
+        if layout.streams:
+            on_disk = format_bytes(sum(source.nbytes for source in job.family.on_disk))
+            lines[-1] += f"; {on_disk} of data is streamed"
+    if identified.is_unread:
+        lines.append("The data on disk was not read, so any finished runs on it are not counted.")
     return lines

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 
 from ood_jax.digests import primitives, program_digest
+from ood_jax.on_disk import OnDisk
 from ood_jax.sweep.experiment import (
     Data,
     Experiment,
@@ -21,6 +22,7 @@ from ood_jax.sweep.experiment import (
 )
 from ood_jax.sweep.identity import Code, run_id
 from ood_jax.sweep.observers import Contest, Observer
+from ood_jax.sweep.streaming import StreamingExperiment
 
 
 @dataclasses.dataclass(eq=False)
@@ -51,6 +53,20 @@ class Family:
     def generation_digest(self) -> str:
         """A hash of the code that makes a run's data, for an experiment that has no trace."""
         return program_digest(self.generation) if self.is_generated else ""
+
+    @functools.cached_property
+    def on_disk(self) -> list[OnDisk]:
+        """The distinct arrays of the shared part that are on disk. All its sources have these."""
+        leaves = jax.tree.leaves(self.divide(self.example)[0])
+        return [*{id(leaf): leaf for leaf in leaves if isinstance(leaf, OnDisk)}.values()]
+
+    def without_disk(self, shared: Any) -> Any:
+        """A shared part or its shapes, with None for each array that is on disk."""
+        return jax.tree.map(
+            lambda leaf, given: None if isinstance(leaf, OnDisk) else given,
+            self.divide(self.example)[0],
+            shared,
+        )
 
     def divide(self, data: Data) -> tuple[Any, Any]:
         """A source or a run's data, as the part that a chunk's rows share and each row's own."""
@@ -98,9 +114,20 @@ class Program:
     @functools.cached_property
     def state_shapes(self) -> State:
         """The shapes of one run's state."""
-        return state_shapes(self.example, self.family.data_shapes)
+        return state_shapes(self.example, self.family.data_shapes, self.can_stream)
 
     @property
+    def is_whole_run(self) -> bool:
+        """Whether it has one evaluation, and so carries no state unless it streams."""
+        return len(self.example.evaluation_steps) == 1
+
+    @property
+    def can_stream(self) -> bool:
+        """Whether it has data on disk, and can leave it there."""
+        is_able = isinstance(self.example, StreamingExperiment) and self.example.can_stream
+        return is_able and bool(self.family.on_disk)
+
+    @functools.cached_property
     def convolves(self) -> bool:
         """Whether the experiment has convolutions, besides any that generate its data."""
         name = jax.lax.conv_general_dilated_p.name

@@ -13,6 +13,7 @@ import numpy as np
 
 from ood_jax.digests import array_bytes, primitives, program_digest, trace_afresh
 from ood_jax.errors import InputError
+from ood_jax.on_disk import OnDisk
 from ood_jax.pytree import fields_of
 from ood_jax.sweep import program_cache
 from ood_jax.sweep.experiment import Data, Experiment, key_shape, shapes_of, whole_run
@@ -36,11 +37,13 @@ _CODE = ("code", "observer")
 class Describer:
     """Turns settings and data into JSON values, and notes whether any code from outside came up.
 
-    Describers that are given the same `checksums` read each array once between them.
+    Describers that are given the same `checksums` read each array once between them. Without
+    `may_read`, an array on disk has no checksum unless it is known already.
     """
 
-    def __init__(self, checksums: dict[int, Any] | None = None) -> None:
-        self.met_foreign_code = False
+    def __init__(self, checksums: dict[int, Any] | None = None, may_read: bool = True) -> None:
+        self.met_foreign_code = self.met_unread_data = False
+        self._may_read = may_read
         self._checksums = {} if checksums is None else checksums
 
     def __call__(self, value: Any) -> Any:
@@ -48,7 +51,7 @@ class Describer:
             return value
         if isinstance(value, float):
             return float(value) if math.isfinite(value) else str(value)
-        if isinstance(value, np.ndarray | np.generic | jax.Array) or _is_constant(value):
+        if isinstance(value, np.ndarray | np.generic | jax.Array | OnDisk) or _is_constant(value):
             if id(value) not in self._checksums:
                 # The array is kept, so that its id is not reused.
                 self._checksums[id(value)] = value, self._array(value)
@@ -60,6 +63,10 @@ class Describer:
         return self._object(value)
 
     def _array(self, array: Any) -> Any:
+        if isinstance(array, OnDisk) and math.prod(array.shape) > _MAX_LISTED_VALUES:
+            known = array.checksum(self._may_read)
+            self.met_unread_data |= known is None
+            return {"shape": list(array.shape), "dtype": array.dtype.name, "sha256": known}
         if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
             array = jax.random.key_data(array)
         array = np.asarray(array, order="C")

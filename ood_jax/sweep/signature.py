@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from ood_jax.errors import InputError
+from ood_jax.on_disk import OnDisk
 
 _ARRAYS = np.ndarray | np.generic | jax.Array
 
@@ -61,6 +62,8 @@ def _exact(value: Any) -> Any:
 
 
 def _kind(leaf: Any, what: str) -> Any:
+    if isinstance(leaf, OnDisk):
+        return _Address(id(leaf))  # A streamed program is bound to the array that it reads.
     if isinstance(leaf, _ARRAYS) and _is_numeric(leaf.dtype):
         _require_no_overflow(leaf, leaf.dtype, what)
         return leaf.dtype, leaf.shape, getattr(leaf, "weak_type", False)

@@ -88,7 +88,7 @@ def test_a_second_launch_traces_no_program_and_gives_the_same_runs(launch, monke
 
     assert_each_equals_the_run_alone(results())
     for module, traced in (
-        (batching, "_interval"),
+        (batching, "interval"),
         (batching, "generated"),
         (identity, "whole_run"),
     ):

@@ -41,7 +41,7 @@ def test_each_source_and_seed_gets_its_own_part_beside_one_copy_of_the_arrays():
 
 
 def test_three_seeds_leave_neither_of_two_devices_idle():
-    (layout,) = sized(grid(lambda key, rate: rate, rate=np.linspace(0, 1, 20)), 3).layouts.values()
+    (layout,) = sized(grid(lambda key, rate: rate, rate=np.linspace(0, 1, 20)), 3).layouts
     assert (layout.rows, *layout.widths.values()) == (6, 10)
 
 
@@ -50,7 +50,7 @@ def test_convolutions_in_a_generator_leave_the_runs_batched():
         return jnp.convolve(jax.random.normal(key, (9,)), jnp.ones(3))
 
     def runs_per_device(function):
-        (layout,) = sized(Trial(grid(function)[0].experiment, smooth), 8).layouts.values()
+        (layout,) = sized(Trial(grid(function)[0].experiment, smooth), 8).layouts
         return layout.runs_per_device
 
     assert runs_per_device(lambda key, x: x.sum()) == 4

@@ -11,7 +11,10 @@ from etils import epath
 from ood_jax import sweep
 from ood_jax.analysis import Report, write_report
 from ood_jax.errors import InputError
+from ood_jax.host_memory import available_memory
 from ood_jax.studies.shared.config import SweepConfig
+from ood_jax.sweep.experiment import RunData
+from ood_jax.sweep.loader import Loader
 from ood_jax.sweep.outputs import write_outputs
 from ood_jax.sweep.stages.keep import Choice
 from ood_jax.sweep.stages.observe import Callback
@@ -80,7 +83,7 @@ class Study:
             name,
             description,
             config_type,
-            trials=lambda config: plan(config).trials,
+            trials=lambda config: _loaded(plan(config).trials),
             report=report,
             describe=lambda config: plan(config).describe(),
             export=lambda config, results: plan(config).export(results),
@@ -131,10 +134,9 @@ class Study:
     ) -> str:
         """Says what `run` would train and compile, and the memory that it would need."""
         return sweep.dry_run(
-            self.trials(config),
+            self._planner(config).trials if self._planner else self.trials(config),
             seeds=config.seeds,
-            chunk_size=config.chunk_size,
-            memory_gb=config.memory_gb,
+            **_limits(config),
             workdir=workdir,
             shard=shard,
             reuse_stale=reuse_stale,
@@ -162,8 +164,7 @@ def launch(
     results = sweep.sweep(
         plan.trials,
         seeds=config.seeds,
-        chunk_size=config.chunk_size,
-        memory_gb=config.memory_gb,
+        **_limits(config),
         checkpoint_seconds=config.checkpoint_seconds,
         workdir=workdir,
         about=_about(study, config, plan.describe()),
@@ -190,6 +191,25 @@ def launch(
     if exported := plan.export(report.results):
         write_outputs(folder.path, exported)
     return report
+
+
+def _limits(config: SweepConfig) -> dict[str, Any]:
+    """The fields that say how the engine may lay the runs out. Only some studies have them all."""
+    names = "chunk_size", "memory_gb", "devices_per_run", "stream"
+    return {name: getattr(config, name) for name in names if hasattr(config, name)}
+
+
+def _loaded(trials: list[sweep.Trial]) -> list[sweep.Trial]:
+    """The trials with their data in memory if it fits, so that a user can pass it to `jit`."""
+    load, loaded = Loader(available_memory() / 2, progress=True), {}
+    for index, trial in enumerate(trials):
+        given = trial.data.source if isinstance(trial.data, RunData) else trial.data
+        if id(given) not in loaded:
+            on_disk = [leaf for leaf in jax.tree.leaves(given) if isinstance(leaf, sweep.OnDisk)]
+            loaded[id(given)] = given, load(given) if on_disk and load.holds(on_disk) else given
+        if (data := loaded[id(given)][1]) is not given:
+            trials[index] = dataclasses.replace(trial, data=data)
+    return trials
 
 
 def _also_writing(board: sweep.TensorBoard, plan: Plan, callback: Callback | None) -> Callback:

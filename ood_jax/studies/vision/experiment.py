@@ -12,6 +12,7 @@ from jax import Array, lax
 from ood_jax import nets
 from ood_jax.data import ImageTask
 from ood_jax.data.samplers import Epochs
+from ood_jax.ops import split_batch
 from ood_jax.ops.labels import Labels, is_concrete, nan_unless_labels, require_labels
 from ood_jax.studies.shared.blocks import map_blocks
 from ood_jax.sweep import Experiment, Unrecorded
@@ -166,6 +167,7 @@ class VisionExperiment(Experiment):
 
 def inputs(data: ImageTask, rows: Array) -> tuple[Array, Array | None]:
     """The images at these positions, from 0 to 1, and their questions."""
+    rows = split_batch(rows)
     images = jnp.asarray(data.images)[rows].astype(jnp.float32) / 255
     if data.questions is None:
         return images, None

@@ -1,59 +1,34 @@
-"""Stage 4: compiles each layout for its devices, and shrinks it until it fits in memory."""
+"""Stage 4: compiles each layout for its devices, and gives less room to any program too large."""
 
 import functools
-import os
+import re
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding
 
+from ood_jax.host_memory import usable_cores
+from ood_jax.ops.sharding import RUN_AXIS
 from ood_jax.progress import progress_bar
-from ood_jax.sweep import batching
+from ood_jax.sweep import batching, streamed
 from ood_jax.sweep.experiment import shapes_of
 from ood_jax.sweep.groups import Family, Program
 from ood_jax.sweep.signature import shapes_key
+from ood_jax.sweep.stages.jobs import BY_ROW, EVERYWHERE, Executable, Job, Streamed
 from ood_jax.sweep.stages.plan import Planned, Work
-from ood_jax.sweep.stages.size import Layout, Limits, Sized, shrink, size_in_bytes
+from ood_jax.sweep.stages.size import Layout, Limits, Sized, arrange, shrink
 
-BY_ROW, EVERYWHERE = PartitionSpec("rows"), PartitionSpec()
-
-Executable = Future[jax.stages.Compiled]
-
-
-class Job(NamedTuple):
-    """A family's remaining work, with what generates its data and what trains on that."""
-
-    family: Family
-    layout: Layout
-    mesh: Mesh
-    generator: Executable | None
-    programs: dict[Program, Executable]
-
-    @property
-    def executables(self) -> list[Executable]:
-        return [*self.programs.values(), *([self.generator] if self.generator else [])]
-
-    @property
-    def bytes_needed(self) -> int:
-        """What the largest program needs of one memory. CPU devices share theirs."""
-        per_device = max(_bytes_used(executable.result()) for executable in self.executables)
-        # Each run's best unrecorded values wait on the host, whose memory this bounds too.
-        held = (executable.result().out_info[-1] for executable in self.programs.values())
-        per_device += max(map(size_in_bytes, held)) // self.mesh.size
-        return per_device * (self.mesh.size if self.mesh.devices[0].platform == "cpu" else 1)
-
-    def put(self, tree: Any, spec: PartitionSpec = BY_ROW) -> Any:
-        """Moves arrays to the devices."""
-        return jax.device_put(tree, NamedSharding(self.mesh, spec))
+# How a TPU's compiler says what a program that it refuses would need.
+_USED = re.compile(r"Used ([\d.]+)G of")
 
 
 class Compiled(NamedTuple):
-    """A job for each family, ready to run."""
+    """The jobs, ready to run."""
 
     planned: Planned
     jobs: list[Job]
@@ -62,16 +37,17 @@ class Compiled(NamedTuple):
 def compile_jobs(sized: Sized, progress: bool = False) -> Compiled:
     """Compiles every job, so that whatever cannot fit is refused before anything trains."""
     planned, limits, layouts = sized
-    count = sum(len(layout.widths) for layout in layouts.values())
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+    count = sum(len(layout.widths) for layout in layouts)
+    pool = ThreadPoolExecutor(min(usable_cores(), 8))
     try:
         with (
             planned.identified.tracing(),
             progress_bar("Compiling", count, "programs", progress) as bar,
         ):
             compiler = _Compiler(limits, pool, lambda: bar.update(min(1, count - bar.n)))
-            jobs = [compiler.start(family, layout) for family, layout in layouts.items()]
-            return Compiled(planned, [compiler.fit(job, planned.work[job.family]) for job in jobs])
+            jobs = [compiler.start(layout) for layout in layouts]
+            fitted = (compiler.fit(job, planned.work[job.family]) for job in jobs)
+            return Compiled(planned, [job for parts in fitted for job in parts])
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
@@ -85,70 +61,135 @@ class _Compiler:
         self._on_traced = on_traced
         self._programs: dict[Hashable, Executable] = {}
 
-    def start(self, family: Family, layout: Layout) -> Job:
+    def start(self, layout: Layout) -> Job:
         """Starts compiling what the layout needs."""
-        mesh = Mesh(np.array(self._limits.devices[: layout.devices]), ("rows",))
+        family, mesh = layout.family, self._mesh(layout.devices)
         seeds, step = _placed(np.uint32(0), mesh, layout.rows), _placed(np.int32(0), mesh)
         shared, own = family.divide(family.data_shapes)
+        shared = family.without_disk(shared) if layout.streams else shared
         data = _placed(shared, mesh), _placed(own, mesh, layout.rows)
-        generator = None
-        if family.is_generated:
-            sources = _placed(family.divide(family.example)[1], mesh, layout.rows)
-            rows = jax.vmap(functools.partial(batching.generated, family), (None, 0, 0))
-            key: Hashable = mesh.size, shapes_key(seeds, family.shapes)
-            generator = self._submit((data[0], sources, seeds), mesh, key, rows)
+        generator = self._generator(family, layout, mesh, seeds, data[0])
 
-        programs = {}
+        programs, streams = {}, {}
         # The most intricate first, so that it compiles while the others are traced.
         for program in sorted(layout.widths, key=lambda p: -len(jax.tree.leaves(p.state_shapes))):
             width = layout.widths[program]
-            one_run = shapes_of(program.example), family.data_shapes
-            # Families whose data has the same shapes share their programs.
-            key = mesh.size, width, shapes_key(seeds, data, one_run), program.is_observed
-            if key not in self._programs:
-                experiments = _placed(program.example, mesh, layout.rows, width)
-                states = _placed(batching.carried_shapes(program), mesh, layout.rows, width)
-                arguments = experiments, seeds, states, data, step, step
-                submit = functools.partial(self._submit, arguments, mesh, key, donated=2)
-                try:
-                    self._programs[key] = submit(batching.sharing_data(program, width))
-                except NotImplementedError:
-                    # Inside shard_map, JAX cannot vmap the gradient of a grouped convolution over
-                    # one operand alone. Any other error comes again.
-                    self._programs[key] = submit(batching.copying_data(program, width))
-            programs[program] = self._programs[key]
+            is_carried = layout.streams or not program.is_whole_run
+            one_run = program.example, batching.packed_shapes(program) if is_carried else []
+            experiments, states = _placed(one_run, mesh, layout.rows, width)
+            arguments = experiments, seeds, states, data, step, step
+            if layout.streams:
+                streams[program] = self._streamed(program, layout, mesh, arguments)
+                programs[program] = streams[program].train
+            else:
+                # Families whose data has the same shapes share their programs.
+                shapes = shapes_key(seeds, data, (shapes_of(program.example), family.data_shapes))
+                key = mesh.devices.shape, width, shapes, program.is_observed
+                if key not in self._programs:
+                    chunk = batching.over_chunk(program, batching.interval, width)
+                    self._programs[key] = self._submit(self._lower(chunk, arguments, mesh, key, 2))
+                programs[program] = self._programs[key]
             self._on_traced()
-        return Job(family, layout, mesh, generator, programs)
+        return Job(family, layout, mesh, generator, programs, streams)
 
-    def fit(self, job: Job, work: Work) -> Job:
-        """The job, or a smaller one if the compiler finds it over the budget."""
-        while (needed := self._measure(job)) > self._limits.budget:
-            job = self.start(job.family, shrink(job.layout, work, self._limits, needed))
-        return job
+    def fit(self, job: Job, work: Work) -> list[Job]:
+        """The job, with each program that the compiler finds over the budget in a smaller one."""
+        rooms = {
+            program: shrink(program, job.layout, self._limits, needed, job.copies)
+            for program in job.programs
+            if (needed := self._measure(job, program)) > self._limits.budget
+        }
+        smaller = [self.start(layout) for layout in arrange(work, rooms)]
+        fitting = [program for program in job.programs if program not in rooms]
+        others = (part for one in smaller for part in self.fit(one, work))
+        return [*([job.of(fitting)] if fitting else []), *others]
 
-    def _measure(self, job: Job) -> int:
+    def _measure(self, job: Job, program: Program) -> int:
         try:
-            return job.bytes_needed
+            return job.bytes_of(program)
         except jax.errors.JaxRuntimeError as error:
             # An accelerator's compiler may refuse a program that is too large instead of sizing it.
-            if "RESOURCE_EXHAUSTED" not in str(error) or job.layout.runs_per_device == 1:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            if (used := _USED.search(str(error))) and float(used[1]) * 2**30 > self._limits.budget:
+                return int(float(used[1]) * 2**30)
+            if job.layout.rows_per_device * job.layout.widths[program] == 1:
                 raise
             return 4 * self._limits.budget
 
-    def _submit(
-        self, arguments: tuple, mesh: Mesh, key: Hashable, function: Callable, donated: Any = ()
-    ) -> Executable:
-        """Compiles a function of one device's rows for all devices. Its outputs are by row."""
+    def _mesh(self, teams: int) -> Mesh:
+        each = self._limits.devices_per_run
+        devices = np.array(self._limits.devices[: teams * each])
+        if each == 1:
+            return Mesh(devices, ("rows",))
+        return Mesh(devices.reshape(teams, each), ("rows", RUN_AXIS))
+
+    def _generator(
+        self, family: Family, layout: Layout, mesh: Mesh, seeds: Any, shared: Any
+    ) -> Executable | None:
+        if not family.is_generated:
+            return None
+        sources = _placed(family.divide(family.example)[1], mesh, layout.rows)
+        rows = jax.vmap(functools.partial(batching.generated, family), (None, 0, 0))
+        key = None if layout.streams else (mesh.size, shapes_key(seeds, family.shapes))
+        return self._submit(self._lower(rows, (shared, sources, seeds), mesh, key))
+
+    def _streamed(self, program: Program, layout: Layout, mesh: Mesh, arguments: tuple) -> Streamed:
+        experiments, seeds, states, (shared, own), step, _ = arguments
+        room = self._limits.window_bytes // layout.rows_per_device
+        of_rows = jax.vmap(
+            functools.partial(streamed.reads, program, room), (0, (None, 0), None, None)
+        )
+        reads = self._lower(of_rows, (seeds, (shared, own), step, step), mesh)
+        sizes: dict[Executable, list[int]] = {}
+
+        def submit(lane: batching.Lane, carried: Any, *positions: list[Any]) -> tuple[Any, Any]:
+            """A lane whose window holds these positions, and the shapes of its results."""
+            counts = [
+                max(sum(p.size for p in of) // layout.rows, 1)
+                for of in zip(*positions, strict=True)
+            ]
+            windows = _placed(
+                [*map(_window_shapes, program.family.on_disk, counts)], mesh, layout.rows
+            )
+            given = experiments, seeds, carried, (shared, (own, windows)), step, step
+            chunk = batching.over_chunk(program, lane, layout.widths[program])
+            lowered = self._lower(chunk, given, mesh, donated=2)
+            sizes[executable := self._submit(lowered)] = counts
+            return executable, _by_row(lowered.out_info, mesh)
+
+        finder, read = self._submit(reads), reads.out_info
+        train, _ = submit(streamed.train, states, read.init, read.steps)
+        opening, (_, opened) = submit(streamed.open_evaluation, states, read.opening)
+        blocks, _ = submit(streamed.evaluate_blocks, opened, read.blocks)
+        closing, _ = submit(streamed.close_evaluation, (states, opened))
+        return Streamed(finder, train, opening, blocks, closing, sizes)
+
+    def _lower(
+        self, function: Callable, arguments: tuple, mesh: Mesh, key: Any = None, donated: Any = ()
+    ) -> jax.stages.Lowered:
+        """A function of one device's rows, for all devices. Its outputs are by row.
+
+        On a CPU, a program with a `key` is kept on disk.
+        """
         # Left to XLA, an empty output comes back unsplit, and the next call refuses it.
         by_row = NamedSharding(mesh, BY_ROW)
         split = _split(function, arguments, mesh)
         jit = functools.partial(jax.jit, out_shardings=by_row, donate_argnums=donated)
         if not self._limits.on_cpu:
-            return self._pool.submit(jit(split).lower(*arguments).compile)
+            return jit(split).lower(*arguments)
         from ood_jax.sweep import cpu  # An accelerator never depends on JAX's private names.
 
-        traced = jit(cpu.cached(split, arguments, by_row, key)).trace(*arguments)
-        return self._pool.submit(cpu.lower(traced).compile, cpu.COMPILER_OPTIONS)
+        if key is not None and RUN_AXIS not in mesh.axis_names:
+            split = cpu.cached(split, arguments, by_row, key)
+        return cpu.lower(jit(split).trace(*arguments))
+
+    def _submit(self, lowered: jax.stages.Lowered) -> Executable:
+        if not self._limits.on_cpu:
+            return self._pool.submit(lowered.compile)
+        from ood_jax.sweep import cpu
+
+        return self._pool.submit(lowered.compile, cpu.COMPILER_OPTIONS)
 
 
 def _split(function: Callable[..., Any], arguments: tuple[Any, ...], mesh: Mesh) -> Any:
@@ -160,7 +201,10 @@ def _split(function: Callable[..., Any], arguments: tuple[Any, ...], mesh: Mesh)
         own_shape = shape.sharding.shard_shape(shape.shape)
         return jnp.zeros(own_shape, shape.dtype) if array is None else array
 
-    @functools.partial(jax.shard_map, mesh=mesh, in_specs=specs, out_specs=BY_ROW, check_vma=False)
+    # The devices of one run are left to the compiler, so that a penalty sees the whole batch.
+    @jax.shard_map(
+        mesh=mesh, in_specs=specs, out_specs=BY_ROW, axis_names={"rows"}, check_vma=False
+    )
     def on_device(*given: Any) -> Any:
         return jax.jit(function)(*jax.tree.map(or_empty, arguments, given))
 
@@ -179,8 +223,11 @@ def _placed(tree: Any, mesh: Mesh, *leading: int) -> Any:
     )
 
 
-def _bytes_used(executable: jax.stages.Compiled) -> int:
-    if (use := executable.memory_analysis()) is None:
-        return 0
-    kept = use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
-    return kept + use.temp_size_in_bytes
+def _by_row(shapes: Any, mesh: Mesh) -> Any:
+    sharding = NamedSharding(mesh, BY_ROW)
+    return jax.tree.map(lambda s: jax.ShapeDtypeStruct(s.shape, s.dtype, sharding=sharding), shapes)
+
+
+def _window_shapes(source: Any, rows: int) -> tuple[jax.ShapeDtypeStruct, ...]:
+    shape = jax.ShapeDtypeStruct
+    return shape((rows,), np.int32), shape((rows, *source.shape[1:]), source.dtype)

@@ -22,7 +22,9 @@ from ood_jax.sweep.identity import mixed_id
 from ood_jax.sweep.observers import Lazy, Values
 from ood_jax.sweep.records import versions
 from ood_jax.sweep.signature import stack
-from ood_jax.sweep.stages.compile import EVERYWHERE, Compiled, Job
+from ood_jax.sweep.stages.compile import Compiled
+from ood_jax.sweep.stages.feed import Feed
+from ood_jax.sweep.stages.jobs import EVERYWHERE, Job
 from ood_jax.sweep.stages.observe import Callback, Watch
 from ood_jax.sweep.stages.on_host import host_jobs
 from ood_jax.sweep.stages.plan import Row
@@ -98,7 +100,7 @@ class _Chunk:
 
         @functools.cache
         def parts(name: str) -> list[jax.Array]:
-            shards = unrecorded[name].addressable_shards
+            shards = [one for one in unrecorded[name].addressable_shards if one.replica_id == 0]
             return [shard.data for shard in sorted(shards, key=lambda s: s.index[0].start or 0)]
 
         def fetch(row: int, column: int, name: str) -> np.ndarray:
@@ -175,6 +177,8 @@ class Execution:
             if (source := firsts[0].trial.source).shared_id != shared_id:
                 shared, shared_id = None, source.shared_id
                 arrays, _ = job.family.divide(source.data)
+                load = self.compiled.planned.identified.loader
+                arrays = job.family.without_disk(arrays) if job.streams else load(arrays)
                 shared = job.put(jax.tree.map(_as_array, arrays), EVERYWHERE)
             if job.generator:
                 own = None  # Frees the last block's data before the next is made.
@@ -188,7 +192,7 @@ class Execution:
         self, job: Job, block: list[Row], program: Program, start: int, seeds: Any, data: Data
     ) -> Iterator[Trained]:
         planned, executable = self.compiled.planned, job.programs[program].result()
-        steps, device = program.example.steps, job.mesh.devices[0].device_kind
+        steps, device = program.example.steps, job.mesh.devices.flat[0].device_kind
         rows = [row[program, start] for row in block]
         chunk = _Chunk(rows, job.layout.rows, job.layout.widths[program], self.on_evaluation)
         last_step = max(planned.until[run.id] for run in chunk.runs) if planned.until else steps
@@ -199,11 +203,13 @@ class Execution:
         self.on_progress(len(chunk.runs) * chunk.step / last_step)
 
         saved_at = time.monotonic()
-        for stop in [step for step in program.example.evaluation_steps if step > chunk.step]:
-            span = job.put((np.int32(chunk.step), np.int32(stop)), EVERYWHERE)
-            state, metrics, conclusions, diverged, unrecorded = self._timed(
-                executable, trials, seeds, state, data, *span
-            )
+        stops = [
+            step for step in program.example.evaluation_steps if chunk.step < step <= last_step
+        ]
+        feed = Feed(job, program, trials, seeds, *data, self._timed)
+        intervals = feed.intervals(state, [chunk.step, *stops])
+        for stop in stops:
+            state, metrics, conclusions, diverged, unrecorded = next(intervals)
             self.on_progress(len(chunk.runs) * (stop - chunk.step) / last_step)
             chunk.note(
                 stop, metrics | conclusions if stop == steps else metrics, diverged, unrecorded
@@ -217,6 +223,7 @@ class Execution:
                 yield chunk.trained(state, device)
                 saved_at = time.monotonic()
             if must_stop:
+                intervals.close()
                 return
         yield chunk.trained([], device)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ood_jax.digests import primitives
 from ood_jax.errors import InputError, require_count
+from ood_jax.on_disk import OnDisk
 from ood_jax.progress import progress_bar
 from ood_jax.sweep.experiment import (
     Data,
@@ -23,6 +24,7 @@ from ood_jax.sweep.experiment import (
 )
 from ood_jax.sweep.groups import Family, IdentifiedTrial, Program, Source
 from ood_jax.sweep.identity import Code, Describer, digest, jax_settings, trace
+from ood_jax.sweep.loader import Loader
 from ood_jax.sweep.records import PlannedTrial
 from ood_jax.sweep.signature import flatten
 from ood_jax.sweep.trials import Experiments, Trial, as_seeds, as_trials
@@ -40,6 +42,8 @@ class Identified(NamedTuple):
     seeds: list[int]
     distinct: dict[str, IdentifiedTrial]
     trace_key: int | None  # Unique to this sweep, if it has code from outside ood_jax.
+    loader: Loader
+    is_unread: bool  # Whether a dry run lacks a checksum, so that its ids are not the real ones.
 
     @property
     def run_count(self) -> int:
@@ -51,12 +55,17 @@ class Identified(NamedTuple):
 
 
 def identify(
-    experiments: Experiments, seeds: int | Iterable[int], data: Data = None, progress: bool = False
+    experiments: Experiments,
+    seeds: int | Iterable[int],
+    data: Data = None,
+    progress: bool = False,
+    loader: Loader | None = None,
 ) -> Identified:
     """Checks and traces what `sweep` was given. Trials that share a program are traced once."""
+    loader = loader or Loader(progress=progress)
     trials = as_trials(experiments)
     seeds = as_seeds(seeds, len(trials))
-    identifier, planned = _Identifier(), []
+    identifier, planned = _Identifier(loader), []
     with progress_bar("Planning", len(trials), "settings", progress) as bar:
         for position, trial in enumerate(trials):
             trial_id = identifier.add(trial, data if trial.data is None else trial.data)
@@ -64,13 +73,17 @@ def identify(
                 identifier.distinct[trial_id].contests.setdefault(contest, position)
             planned.append(PlannedTrial(trial_id, Describer()(trial.labels)))
             bar.update()
-    return Identified(planned, seeds, identifier.distinct, identifier.trace_key)
+    return Identified(
+        planned, seeds, identifier.distinct, identifier.trace_key, loader, identifier.is_unread
+    )
 
 
 class _Identifier:
     """Remembers what trials share, so that it is hashed, traced and checked once."""
 
-    def __init__(self) -> None:
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self.is_unread = False
         self.distinct: dict[str, IdentifiedTrial] = {}
         self.trace_key: int | None = None
         self._settings = jax_settings()
@@ -115,8 +128,9 @@ class _Identifier:
 
     def _describe(self, value: Any, leaves: list[Any]) -> tuple[Any, Any, bool]:
         """A value and its leaves as JSON, and whether they hold code from outside ood_jax."""
-        describe = Describer(self._checksums)
+        describe = Describer(self._checksums, self._loader.may_read)
         description, values = describe(value), describe(leaves)
+        self.is_unread |= describe.met_unread_data
         if describe.met_foreign_code and self.trace_key is None:
             self.trace_key = next(_SWEEP_NUMBERS)
         return description, values, describe.met_foreign_code
@@ -127,7 +141,10 @@ class _Identifier:
             is_function = callable(given) and jax.tree_util.all_leaves([given])
             data = jax.tree_util.Partial(given) if is_function else given
             leaves, structure = flatten(data, "data")
-            family = self._families.setdefault(structure, Family(data))
+            if structure not in self._families:
+                self._families[structure] = Family(data)
+                self._loader.anticipate(self._families[structure].on_disk)
+            family = self._families[structure]
             description, values, is_foreign = self._describe(given, leaves)
             values_id = digest(values)
             if is_foreign and leaves:
@@ -156,7 +173,7 @@ class _Identifier:
             return
         leaves, structure = jax.tree.flatten(source.data)
         # JAX arrays, since `init` may index them with a tracer. Large inputs are not worth a copy.
-        small = [jax.device_put(leaf) if np.size(leaf) <= _MAX_CHECKED else None for leaf in leaves]
+        small = [jax.device_put(leaf) if _is_small(leaf) else None for leaf in leaves]
 
         def start(given: Experiment, key: jax.Array, traced: Data) -> State:
             pairs = zip(small, jax.tree.leaves(traced), strict=True)
@@ -165,6 +182,10 @@ class _Identifier:
 
         with _SWEEP(self.trace_key):
             jax.eval_shape(start, shapes_of(experiment), key_shape(), source.family.shapes)
+
+
+def _is_small(leaf: Any) -> bool:
+    return not isinstance(leaf, OnDisk) and np.size(leaf) <= _MAX_CHECKED
 
 
 def _host_code(experiment: HostExperiment, family: Family) -> Code:

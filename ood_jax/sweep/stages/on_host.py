@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from ood_jax.errors import InputError
+from ood_jax.on_disk import OnDisk
+from ood_jax.sweep import batching
 from ood_jax.sweep.experiment import (
     Data,
     conclusions,
-    generate,
     initial_state,
-    key_shape,
     run_interval,
 )
 from ood_jax.sweep.groups import Family, Run, Source
@@ -33,21 +33,35 @@ class Outcome(NamedTuple):
 def host_jobs(planned: Planned) -> Iterator[Callable[[], Outcome]]:
     """A function that makes each run. Those of one source and seed share their generated data."""
 
+    loader = planned.identified.loader
+
     @functools.cache
     def generator(family: Family) -> Callable[..., Any]:
-        own_part = jax.jit(lambda *given: family.divide(generate(*given))[1])
-        with planned.identified.tracing():
-            return own_part.lower(family.shapes, key_shape()).compile()
+        def own_part(shared: Any, own: Any, seed: jax.Array) -> Any:
+            return batching.generated(family, shared, own, seed)
 
-    def data_of(source: Source, key: jax.Array) -> Data:
+        shared, own = family.divide(family.shapes)
+        shared = shared if loader.holds(family.on_disk) else family.without_disk(shared)
+        with planned.identified.tracing():
+            return jax.jit(own_part).lower(shared, own, np.uint32(0)).compile()
+
+    def data_of(source: Source, seed: int) -> Data:
+        """Arrays on disk that do not fit in memory stay `OnDisk`."""
         family = source.family
-        own = generator(family)(source.data, key) if family.is_generated else None
-        return jax.device_get(family.join(family.divide(source.data)[0], own))
+        shared, own = family.divide(source.data)
+        if is_held := loader.holds(family.on_disk):
+            shared = loader(shared)
+        if family.is_generated:
+            given = shared if is_held else family.without_disk(shared)
+            leaves = generator(family)(given, own, np.uint32(seed))
+            own = jax.tree.structure(family.divide(family.data_shapes)[1]).unflatten(leaves)
+        data = family.join(shared, own)
+        return jax.tree.map(lambda x: x if isinstance(x, OnDisk) else jax.device_get(x), data)
 
     for (source, seed), row in planned.work.get(None, {}).items():
-        data = data_of(source, key := jax.random.key(seed))
+        data = data_of(source, seed)
         for runs in row.values():
-            yield from (functools.partial(_make, run, key, data) for run in runs)
+            yield from (functools.partial(_make, run, jax.random.key(seed), data) for run in runs)
 
 
 def _make(run: Run, key: jax.Array, data: Data) -> Outcome:

@@ -2,20 +2,22 @@
 
 A chunk is rows by width. A row is one seed's copy of the data and some trials that train on it, and
 the rows are split over the devices. A block of rows is generated once, and each program of its
-family takes a turn on it.
+layout takes a turn on it. Programs that have room for the same chunks share a layout.
+
+With `devices_per_run`, a "device" of a layout is a team of that many.
 """
 
+import collections
 import dataclasses
 import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
-
 from ood_jax.errors import InputError, require_count
 from ood_jax.host_memory import available_memory
-from ood_jax.sweep.cards import free_memory
+from ood_jax.sweep.cards import free_memory, is_described
+from ood_jax.sweep.footprint import footprint, size_in_bytes
 from ood_jax.sweep.groups import Family, Program
 from ood_jax.sweep.stages.plan import Planned, Row, Work
 
@@ -24,6 +26,12 @@ _CPU_DATA_BYTES = 4 * 2**20
 _CPU_RUN_BYTES = 128 * 2**20
 _CPU_RUNS = (32, 4096)
 _ACCELERATOR_RUNS = 16_384
+# Runs that take turns gain little from a larger chunk, and each checkpoint holds all of them.
+_IN_TURN_BYTES = 256 * 2**20
+_SHARING_RUNS = 10  # They decode each streamed batch once between them.
+# What one device's windows of streamed rows should hold, and the rows that each may need at least.
+_WINDOW_BYTES = 64 * 2**20
+_WINDOW_ROWS = 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,12 +41,23 @@ class Limits:
     devices: Sequence[Any]
     chunk_size: int | None = None
     memory_gb: float | None = None
+    devices_per_run: int = 1
+    stream: bool | None = None
 
     def __post_init__(self) -> None:
         if self.chunk_size is not None:
             require_count("chunk_size", self.chunk_size)
         if self.memory_gb is not None and not 0 < self.memory_gb < math.inf:
             raise InputError(f"memory_gb must be a positive number, not {self.memory_gb!r}.")
+        require_count("devices_per_run", self.devices_per_run)
+        if len(self.devices) % self.devices_per_run:
+            hint = " Set their number with --cpu_devices." if self.on_cpu else ""
+            raise InputError(
+                f"devices_per_run is {self.devices_per_run}, which does not divide this host's "
+                f"{len(self.devices)} devices.{hint}"
+            )
+        if self.stream not in (None, False, True):
+            raise InputError(f"stream must be True, False or None, not {self.stream!r}.")
 
     @property
     def on_cpu(self) -> bool:
@@ -53,6 +72,21 @@ class Limits:
             return free * 3 // 4
         return available_memory() // 2
 
+    @functools.cached_property
+    def held_bytes(self) -> float:
+        """The most data on disk to load, which leaves half of the budget for the runs."""
+        if self.stream is not None:
+            return 0 if self.stream else math.inf
+        if self.on_cpu:
+            return self.budget // (2 * len(self.devices))
+        return (
+            min(self.budget, math.inf if is_described(self.devices[0]) else available_memory()) / 2
+        )
+
+    @property
+    def window_bytes(self) -> int:
+        return min(_WINDOW_BYTES, self.budget // 32)
+
     def refusal(self, need: str, remedy: str = "the size of the data or the model") -> InputError:
         budget = format_bytes(self.budget)
         return InputError(
@@ -60,13 +94,23 @@ class Limits:
         )
 
 
+class Room(NamedTuple):
+    """The most that a program's chunks may have. The runs and rows are those of each device."""
+
+    devices: int
+    runs: int
+    rows: int
+    streams: bool = False
+
+
 class Layout(NamedTuple):
-    """The shape of a family's chunks, and its blocks. A block may have too few rows to fill one."""
+    """The shape of some programs' chunks, and the blocks, which may have too few rows for one."""
 
     devices: int
     rows_per_device: int
     widths: dict[Program, int]
     blocks: list[list[Row]]
+    streams: bool = False
 
     @property
     def rows(self) -> int:
@@ -76,64 +120,133 @@ class Layout(NamedTuple):
     def runs_per_device(self) -> int:
         return self.rows_per_device * max(self.widths.values())
 
+    @property
+    def family(self) -> Family:
+        return next(iter(self.widths)).family
+
+    def of(self, programs: list[Program]) -> "Layout":
+        """The layout with only these of its programs, whose chunks keep their shapes."""
+        blocks = [[_only(row, programs) for row in block] for block in self.blocks]
+        widths = {program: self.widths[program] for program in programs}
+        return self._replace(widths=widths, blocks=[block for block in blocks if block[0]])
+
 
 class Sized(NamedTuple):
-    """Each family's layout, by the sizes of its data and states. Compiling may yet shrink it."""
+    """The layouts, by what the traces show of the runs' sizes. Compiling may yet shrink them."""
 
     planned: Planned
     limits: Limits
-    layouts: dict[Family, Layout]
+    layouts: list[Layout]
 
 
 def size(planned: Planned, limits: Limits) -> Sized:
     """Lays out the largest chunks that are useful, or those of `limits.chunk_size`."""
+    layouts = []
     with planned.identified.tracing():
-        layouts = {
-            family: _first_layout(family, work, limits)
-            for family, work in planned.work.items()
-            if family
-        }
+        for family, work in planned.work.items():
+            if family:
+                layouts += arrange(work, _first_rooms(work, limits))
     return Sized(planned, limits, layouts)
 
 
-def _first_layout(family: Family, work: Work, limits: Limits) -> Layout:
-    programs = {program for row in work.values() for program, _ in row}
-    state = max(size_in_bytes(program.state_shapes) for program in programs)
-    data = size_in_bytes(family.data_shapes)
-    if data + state > limits.budget:
-        sizes = f"{format_bytes(data)} for its data and {format_bytes(state)} for its state"
+def arrange(work: Work, rooms: dict[Program, Room]) -> list[Layout]:
+    """A layout for each set of these programs that have the same room."""
+    layouts = []
+    for room in dict.fromkeys(rooms.values()):
+        programs = [program for program in rooms if rooms[program] == room]
+        rows = {name: _only(row, programs) for name, row in work.items()}
+        layouts.append(lay_out({name: row for name, row in rows.items() if row}, *room))
+    return layouts
+
+
+def _only(row: Row, programs: list[Program]) -> Row:
+    return {turn: runs for turn, runs in row.items() if turn[0] in programs}
+
+
+def _first_rooms(work: Work, limits: Limits) -> dict[Program, Room]:
+    counts: collections.Counter[Program] = collections.Counter()
+    for row in work.values():
+        for (program, _), runs in row.items():
+            counts[program] += len(runs)
+    rooms = {}
+    for program, count in counts.items():
+        on_disk = sum(source.nbytes for source in program.family.on_disk)
+        streams = program.can_stream and on_disk > limits.held_bytes
+        rooms[program] = _first_room(program, count, limits, streams)
+    if limits.on_cpu:
+        # Its caches set these sizes, and generating the data once gains more than finer ones.
+        least = min((room.runs for p, room in rooms.items() if not p.convolves), default=1)
+        rooms |= {p: room._replace(runs=least) for p, room in rooms.items() if not p.convolves}
+    return rooms
+
+
+def _first_room(program: Program, count: int, limits: Limits, streams: bool) -> Room:
+    """For a program with this many runs to do."""
+    shared, own = _data_bytes(program.family, streams)
+    state = size_in_bytes(program.state_shapes) + 1
+    if shared + own + state > limits.budget:
+        sizes = f"{format_bytes(shared + own)} for its data and {format_bytes(state)} for its state"
         raise limits.refusal(f"One run needs at least {sizes}")
-    devices = min(len(limits.devices), limits.chunk_size or len(limits.devices))
-    data_per_row = size_in_bytes(family.divide(family.data_shapes)[1])
-    if limits.on_cpu and any(program.convolves for program in programs):
-        runs, rows = 1, 1  # Convolutions are fastest there with one run per device at a time.
+    teams = len(limits.devices) // limits.devices_per_run
+    devices, left = min(teams, limits.chunk_size or teams), limits.budget - shared
+    rows = _CPU_DATA_BYTES // (own + 1) if limits.on_cpu else left // (2 * own + 1)
+    if streams:
+        each = sum(source.nbytes // len(source) for source in program.family.on_disk)
+        rows = 1 if program.convolves else min(rows, limits.window_bytes // (_WINDOW_ROWS * each))
+    if limits.on_cpu and program.convolves and not streams:
+        runs = rows = 1  # A CPU loses nothing by a call for each run.
     elif limits.chunk_size:
         runs, rows = limits.chunk_size // devices, limits.chunk_size
+    elif program.convolves:
+        runs = max(_IN_TURN_BYTES // state, _SHARING_RUNS * streams)
+        runs = min(runs, left // (8 * state * (len(limits.devices) if limits.on_cpu else 1)))
     elif limits.on_cpu:
-        runs = min(max(_CPU_RUN_BYTES // (data + state + 1), _CPU_RUNS[0]), _CPU_RUNS[1])
-        rows = max(_CPU_DATA_BYTES // (data_per_row + 1), 1)
+        runs = min(max(_CPU_RUN_BYTES // (shared + own + state), _CPU_RUNS[0]), _CPU_RUNS[1])
     else:
-        runs = min(max(limits.budget // (2 * state + 1), 1), _ACCELERATOR_RUNS)
-        rows = max(limits.budget // (2 * data_per_row + 1), 1)
-    return lay_out(work, devices, runs, rows)
+        runs = left // (2 * state + footprint(program))
+        # Programs whose runs all fit then have the same room, and share their data.
+        runs = _ACCELERATOR_RUNS if runs * devices >= count else runs
+    return Room(
+        devices, min(max(runs, 1), limits.chunk_size or _ACCELERATOR_RUNS), max(rows, 1), streams
+    )
 
 
-def shrink(layout: Layout, work: Work, limits: Limits, needed: int) -> Layout:
-    """A smaller layout in place of one that needs too many bytes, or else a refusal."""
-    devices, runs, need = layout.devices, layout.runs_per_device, format_bytes(needed)
-    if limits.chunk_size and devices * runs > 1:
-        raise limits.refusal(f"A chunk of {devices * runs:,} runs needs {need}", "chunk_size")
-    share = 0.9 * limits.budget / needed
+def shrink(program: Program, layout: Layout, limits: Limits, needed: int, copies: int) -> Room:
+    """Room that should fit a program which needs too many bytes in this layout, or a refusal.
+
+    `copies` is the number of the layout's devices that share the memory.
+    """
+    runs, need = layout.rows_per_device * layout.widths[program], format_bytes(needed)
+    room = Room(layout.devices, runs, layout.rows_per_device, layout.streams)
+    if limits.chunk_size and room.devices * runs > 1:
+        raise limits.refusal(f"A chunk of {room.devices * runs:,} runs needs {need}", "chunk_size")
+    fixed = sum(_data_bytes(program.family, layout.streams)) * copies
+    if program.convolves:
+        # Runs that take turns share their activations' memory, and each has its state at least.
+        each = size_in_bytes(program.state_shapes) * copies + 1
+        fewer = runs - math.ceil((needed - limits.budget) / each)
+    else:
+        fewer = min(int(0.9 * runs * (limits.budget - fixed) / max(needed - fixed, 1)), runs - 1)
+    on_disk = sum(source.nbytes for source in program.family.on_disk) * copies
+    may_stream = program.can_stream and not layout.streams and limits.stream is None
+    if may_stream and fewer < 1 and on_disk >= min(needed - limits.budget, needed / 10):
+        return _first_room(program, runs, limits, streams=True)._replace(runs=1)
     if runs > 1:
-        runs = max(int(runs * share), 1)
-    elif devices > 1 and limits.on_cpu:
-        devices = max(int(devices * share), 1)
-    else:
-        raise limits.refusal(f"One run needs {need}")
-    return lay_out(work, devices, runs, layout.rows_per_device)
+        return room._replace(runs=max(fewer, 1))
+    if room.devices > 1 and copies > 1:
+        return room._replace(devices=max(room.devices * limits.budget // needed, 1))
+    raise limits.refusal(f"One run needs {need}")
 
 
-def lay_out(work: Work, devices: int, runs_per_device: int, max_rows: int) -> Layout:
+def _data_bytes(family: Family, streams: bool) -> tuple[int, int]:
+    """What a device holds of the data for all rows, and for each."""
+    shared, own = family.divide(family.data_shapes)
+    return size_in_bytes(family.without_disk(shared) if streams else shared), size_in_bytes(own)
+
+
+def lay_out(
+    work: Work, devices: int, runs_per_device: int, max_rows: int, streams: bool = False
+) -> Layout:
     """The layout with the least padding among those near the limits, which are per device."""
     longest: dict[Program, int] = {}
     for row in work.values():
@@ -154,7 +267,7 @@ def lay_out(work: Work, devices: int, runs_per_device: int, max_rows: int) -> La
     per_device = min(range(most, most // 2, -1), key=padded_rows)
     rows = devices * per_device
     blocks = [group[at : at + rows] for group in groups for at in range(0, len(group), rows)]
-    return Layout(devices, per_device, widths, blocks)
+    return Layout(devices, per_device, widths, blocks, streams)
 
 
 def _width(trials: int, seeds: int, devices: int, runs_per_device: int) -> int:
@@ -186,8 +299,3 @@ def format_bytes(count: float) -> str:
     ('2.5 MB', '3,200.0 GB')
     """
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"
-
-
-def size_in_bytes(shapes: Any) -> int:
-    """That of all the arrays with these shapes."""
-    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))

@@ -1,6 +1,6 @@
 """One learner on one split of a dataset."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from ood_jax.data.splits import TRAIN, UNUSED, VALIDATION
 from ood_jax.ops.penalties import row_losses
 from ood_jax.pretrained import Backbone
 from ood_jax.studies.shared.models import reads_quantities
-from ood_jax.sweep import Experiment, Unrecorded, repeat
+from ood_jax.sweep import Opened, StreamingExperiment, Unrecorded, repeat
 from ood_jax.sweep.experiment import Step
 
 Data = tuple[Rows, Split]
@@ -28,7 +28,24 @@ _REFIT_ROWS = 1024, 256
 OVERFLOW = 2.0**127
 
 
-class DomainExperiment(Experiment):
+class _Scoring(NamedTuple):
+    """What an evaluation's blocks read. `indices` and `cells` have a block of filler at the end."""
+
+    state: LearnerState
+    penalty: Array | float
+    indices: Array
+    cells: Array
+
+
+class _Sums(NamedTuple):
+    """The scores and the losses by cell, and each scored row's outputs."""
+
+    totals: Array
+    losses: Array
+    outputs: Array
+
+
+class DomainExperiment(StreamingExperiment):
     """Trains on a sampler's batches. Its data is `SharedData(Rows, Splitter)`.
 
     The metrics are by part (training, validation, test), environment and group:
@@ -55,52 +72,73 @@ class DomainExperiment(Experiment):
         data = self._as_read(data)
         return self.learner.init(key, self.sampler(jax.random.fold_in(key, 0), *data))
 
+    def step(self, key: Array, state: LearnerState, data: Data) -> LearnerState:
+        batch_key, step_key = jax.random.split(key)
+        return self.learner.step(step_key, state, self.sampler(batch_key, *self._as_read(data)))[0]
+
     def advance(
         self, key: Array, state: LearnerState, data: Data, start: Step, stop: Step
     ) -> LearnerState:
-        data = self._as_read(data)
-        whole = self.learner.prepare(self.sampler(key, *data)) if self.sampler.whole else None
+        data = self._as_read(data)  # Once, and not in every step.
+        if not self.sampler.whole:
+            return super().advance(key, state, data, start, stop)
+        whole = self.learner.prepare(self.sampler(key, *data))
 
         def step(key: Array, old: LearnerState) -> LearnerState:
-            batch_key, step_key = jax.random.split(key)
-            return self.learner.step(step_key, old, whole or self.sampler(batch_key, *data))[0]
+            return self.learner.step(jax.random.split(key)[1], old, whole)[0]
 
         return repeat(step, key, state, start, stop)
 
     def evaluate(self, key: Array, state: LearnerState, data: Data) -> dict[str, Any]:
+        return super().evaluate(key, state, self._as_read(data))
+
+    @property
+    def can_stream(self) -> bool:
+        kind, base = type(self), DomainExperiment
+        is_plain = kind.advance is base.advance and kind.evaluate is base.evaluate
+        return is_plain and not self.sampler.whole
+
+    def open_evaluation(self, key: Array, state: LearnerState, data: Data) -> Opened:
         rows, split = self._as_read(data)
         penalty = self._penalty(key, state, rows, split)
         cells, filler = split.cells, split.counts.size - 1
-        length = jnp.count_nonzero(cells != filler)
+        length, size = jnp.count_nonzero(cells != filler), _block_size(rows)
         if self.learner.fits_validation:
             validation, is_fitted = _half_of_validation(rows, split)
             state = self.learner.finish(state, validation)
             cells = jnp.where(is_fitted[split.scored], filler, cells)
-        size = min(_EVALUATED_ROWS[rows.x.ndim > 2], len(cells))
         indices = jnp.pad(split.scored, (0, size))
         padded = jnp.pad(cells, (0, size), constant_values=filler)
-        score = jax.jit(lambda chosen: self._scores(state, rows, split, chosen))
+        if predicts_as_usual(self.learner):
+            state = for_prediction(self.learner, state)
 
-        def add(number: Array, sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            chosen, where = (
-                jax.lax.dynamic_slice_in_dim(array, number * size, size)
-                for array in (indices, padded)
-            )
-            (totals, losses, outputs), (scores, own_losses, own) = sums, score(chosen)
-            return (
-                totals + jnp.zeros_like(totals).at[where].add(scores),
-                losses + jnp.zeros_like(losses).at[where].add(own_losses),
-                jax.lax.dynamic_update_slice_in_dim(outputs, own, number * size, 0),
-            )
+        no_rows = split.scaling.inputs(rows, indices[:0])
+        x = jax.ShapeDtypeStruct((size, *no_rows.shape[1:]), no_rows.dtype)
+        block = jax.eval_shape(lambda x: self.learner.predict(state, x), x)
+        zeros, wide = jnp.zeros(split.counts.size, rows.y.dtype), _wide(block.dtype)
+        blank = jnp.zeros((len(indices), block.size // size), wide)
+        sums = _Sums(zeros, zeros.astype(wide), blank)
+        return Opened(_Scoring(state, penalty, indices, padded), sums, (length + size - 1) // size)
 
-        block = score.eval_shape(indices[:size])[2]
-        zeros = jnp.zeros(split.counts.size, rows.y.dtype)
-        blank = jnp.zeros((len(indices), block.shape[1]), block.dtype)
-        totals, losses, outputs = jax.lax.fori_loop(
-            0, _most((length + size - 1) // size), add, (zeros, zeros.astype(block.dtype), blank)
+    def evaluate_block(self, fixed: _Scoring, sums: _Sums, data: Data, number: Array) -> _Sums:
+        rows, split = self._as_read(data)
+        first = number * (size := _block_size(rows))
+        chosen, where = (
+            jax.lax.dynamic_slice_in_dim(array, first, size)
+            for array in (fixed.indices, fixed.cells)
         )
+        scores, losses, outputs = self._scores(fixed.state, rows, split, chosen)
+        return _Sums(
+            sums.totals + jnp.zeros_like(sums.totals).at[where].add(scores),
+            sums.losses + jnp.zeros_like(sums.losses).at[where].add(losses),
+            jax.lax.dynamic_update_slice_in_dim(sums.outputs, outputs, first, 0),
+        )
+
+    def close_evaluation(self, fixed: _Scoring, sums: _Sums, data: Data) -> dict[str, Any]:
+        (rows, split), (state, penalty, _, padded), (totals, losses, outputs) = data, fixed, sums
+        cells = padded[: len(split.cells)]
         totals, losses = totals.reshape(split.counts.shape), losses.reshape(split.counts.shape)
-        counts = jnp.bincount(padded, length=len(zeros)).reshape(split.counts.shape)
+        counts = jnp.bincount(padded, length=split.counts.size).reshape(split.counts.shape)
         risks = losses[TRAIN].sum(axis=1) / counts[TRAIN].sum(axis=1)
         if split.scaling.y is not None:
             # An overflow on test rows must not mark the run as diverged, and so steer selection.
@@ -139,7 +177,7 @@ class DomainExperiment(Experiment):
         else:
             answers = outputs[:, 0] > 0 if outputs.shape[1] == 1 else outputs.argmax(axis=1)
             scores = (answers == y) & ~jnp.isnan(outputs).any(axis=1)
-        wide = jnp.promote_types(outputs.dtype, jnp.float32)
+        wide = _wide(outputs.dtype)
         return scores.astype(y.dtype), losses[0].astype(wide), outputs.astype(wide)
 
     def _penalty(self, key: Array, state: LearnerState, rows: Rows, split: Split) -> Array | float:
@@ -158,7 +196,7 @@ class DomainExperiment(Experiment):
         return metrics["objective"] * divisor - jnp.average(metrics["risks"], weights=sizes)
 
 
-class FineTuningExperiment(Experiment):
+class FineTuningExperiment(StreamingExperiment):
     """A `DomainExperiment` on a `FineTuned` model whose weights come with the data.
 
     In the model itself they would be compiled into every program.
@@ -170,15 +208,25 @@ class FineTuningExperiment(Experiment):
         experiment, rest = self._with_weights(data)
         return experiment.init(key, rest)
 
-    def advance(
-        self, key: Array, state: LearnerState, data: FineTuningData, start: Step, stop: Step
-    ) -> LearnerState:
+    def step(self, key: Array, state: LearnerState, data: FineTuningData) -> LearnerState:
         experiment, rest = self._with_weights(data)
-        return experiment.advance(key, state, rest, start, stop)
+        return experiment.step(key, state, rest)
 
-    def evaluate(self, key: Array, state: LearnerState, data: FineTuningData) -> dict[str, Any]:
+    def open_evaluation(self, key: Array, state: LearnerState, data: FineTuningData) -> Opened:
         experiment, rest = self._with_weights(data)
-        return experiment.evaluate(key, state, rest)
+        return experiment.open_evaluation(key, state, rest)
+
+    def evaluate_block(self, fixed: Any, sums: Any, data: FineTuningData, number: Array) -> Any:
+        experiment, rest = self._with_weights(data)
+        return experiment.evaluate_block(fixed, sums, rest, number)
+
+    def close_evaluation(self, fixed: Any, sums: Any, data: FineTuningData) -> dict[str, Any]:
+        experiment, rest = self._with_weights(data)
+        return experiment.close_evaluation(fixed, sums, rest)
+
+    @property
+    def can_stream(self) -> bool:
+        return super().can_stream and self.inner.can_stream
 
     def _with_weights(self, data: FineTuningData) -> tuple[DomainExperiment, Data]:
         ((rows, backbone), split), learner = data, self.inner.learner
@@ -198,15 +246,12 @@ def predicts_as_usual(learner: Learner) -> bool:
     return kind.predict is Learner.predict and kind.forward is Learner.forward
 
 
-@jax.custom_batching.custom_vmap
-def _most(count: Array) -> Array:
-    """Under vmap, the largest count of all runs. A loop whose length differed between them would
-    copy all of its outputs at every turn.
-    """
-    return count
+def _block_size(rows: Rows) -> int:
+    return min(_EVALUATED_ROWS[rows.x.ndim > 2], len(rows.y))
 
 
-_most.def_vmap(lambda size, is_batched, counts: (_most(counts.max(axis=0)), False))
+def _wide(dtype: Any) -> Any:
+    return jnp.promote_types(dtype, jnp.float32)
 
 
 def _half_of_validation(rows: Rows, split: Split) -> tuple[Batch, Array]:

@@ -19,7 +19,7 @@ from ood_jax.studies.domains.experiment import OVERFLOW, Data
 from ood_jax.studies.domains.experiment.trees import Trees
 from ood_jax.studies.shared.fingerprints import fingerprint
 from ood_jax.studies.shared.loading import users_code
-from ood_jax.sweep import HostExperiment, Unrecorded
+from ood_jax.sweep import HostExperiment, OnDisk, Unrecorded
 
 _LOGGER = logging.getLogger(__name__)
 # The logarithm of a probability of 0 would be infinite.
@@ -64,7 +64,7 @@ class BaselineExperiment(HostExperiment):
         return {"total": (UNUSED, *cells), "rows": (UNUSED, *cells), "training_rows": cells}
 
     def init(self, key: Array, data: Data) -> Fitted:
-        rows, split = jax.tree.map(np.asarray, data)
+        rows, split = _on_host(data)
         training = np.sort(split.order[: split.counts[TRAIN].sum()])
         if self.classes and np.ptp(rows.y[training]) == 0:
             # Most classifiers refuse one class, and there is only one answer to give.
@@ -72,7 +72,7 @@ class BaselineExperiment(HostExperiment):
         return self.fit(int(jax.random.bits(key, dtype=np.uint32)), rows, split, training)
 
     def evaluate(self, key: Array, state: Fitted, data: Data) -> dict[str, Any]:
-        rows, split = jax.tree.map(np.asarray, data)
+        rows, split = _on_host(data)
         is_scored = split.cells != split.counts.size - 1
         row, cells = split.scored[is_scored], split.cells[is_scored]
         outputs, y = state.outputs(row), rows.y[row]
@@ -169,7 +169,7 @@ class OwnEstimator(_ByScikitLearn):
     def fit(self, seed: int, rows: Rows, split: Split, training: np.ndarray) -> Fitted:
         from sklearn.base import clone
 
-        everyone = np.arange(len(rows.y))
+        everyone, rows = np.arange(len(rows.y)), rows.replace(x=np.asarray(rows.x))
         x = np.asarray(jax.jit(Scaling.inputs)(split.scaling, rows.as_quantities(), everyone))
         name, y = type(self.estimator).__name__, rows.y[training]
         with users_code(f"{name} failed"):
@@ -197,6 +197,11 @@ def kept_outputs(arrays: Mapping[str, np.ndarray], x: np.ndarray) -> np.ndarray:
         return np.tile(arrays["baseline/constant"], (len(x), 1))
     trees = Trees(*(arrays[f"baseline/{name}"] for name in Trees._fields))
     return _as_outputs(trees.scores(x), arrays["baseline/is_present"])
+
+
+def _on_host(data: Data) -> Data:
+    """Inputs that are on disk stay there, since the constant never reads them."""
+    return jax.tree.map(lambda leaf: leaf if isinstance(leaf, OnDisk) else np.asarray(leaf), data)
 
 
 def _constant(y: np.ndarray, classes: int) -> Fitted:
