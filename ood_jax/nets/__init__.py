@@ -10,6 +10,7 @@ from ood_jax.nets.backbones import cnn_stages, densenet_stages, resnet12_stages,
 from ood_jax.nets.encoders import GCN, BagOfWords, GraphSAGE, SequenceEncoder
 from ood_jax.nets.graphs import Graphs
 from ood_jax.nets.heads import ImageClassifier, RelationNetwork
+from ood_jax.nets.mixed import MixedPrecision
 from ood_jax.nets.nfm import NFM, Stages, with_attention
 from ood_jax.nets.plain import CNN, MLP, StreamCNN
 from ood_jax.nets.resnet import ResNet
@@ -24,6 +25,7 @@ __all__ = [
     "Graphs",
     "ImageClassifier",
     "Listener",
+    "MixedPrecision",
     "RelationNetwork",
     "ResNet",
     "SequenceEncoder",

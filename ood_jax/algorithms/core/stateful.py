@@ -17,6 +17,7 @@ from jax import Array
 from ood_jax.algorithms.core.models import Model, Params
 from ood_jax.errors import InputError
 from ood_jax.nets.foreign import mode_flags, refuse_nnx
+from ood_jax.nets.mixed import MixedPrecision, in_bfloat16
 
 ModelState = Any
 
@@ -52,6 +53,8 @@ def as_stateful(model: Model | StatefulModel) -> StatefulModel:
     """The model itself, or its adapter."""
     if isinstance(model, StatefulModel):
         return model
+    if isinstance(model, MixedPrecision):
+        return _Mixed(as_stateful(model.model))
     if isinstance(model, nn.Module):
         return _Linen(model)
     if not hasattr(model, "apply") or isinstance(model, type):
@@ -78,6 +81,19 @@ class _Plain(StatefulModel):
         self, params: Params, state: ModelState, x: Array, key: Any = None, mask: Any = None
     ) -> Forward:
         return _forward(self.model.apply(params, x), None)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Mixed(StatefulModel):
+    model: StatefulModel
+
+    def init(self, key: Array, x: Array) -> tuple[Params, ModelState]:
+        return self.model.init(key, x)
+
+    def apply(
+        self, params: Params, state: ModelState, x: Array, key: Any = None, mask: Any = None
+    ) -> Forward:
+        return in_bfloat16(lambda: self.model.apply(params, state, x, key, mask))
 
 
 @dataclasses.dataclass(frozen=True)
