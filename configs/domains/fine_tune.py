@@ -1,4 +1,4 @@
-"""DomainBed's protocol for images: ResNet-50, fine-tuned. It needs an accelerator."""
+"""DomainBed's protocol for images: ResNet-50, fine-tuned in bfloat16 on an accelerator."""
 
 from ml_collections import ConfigDict
 
@@ -9,6 +9,7 @@ def get_config() -> ConfigDict:
     config = domainbed.get_config()
     config.backbone = "microsoft/resnet-50"
     config.fine_tune = True
+    config.precision = "bfloat16"
     config.batch_size = 32
     config.eval_every = 300
     return config

@@ -1,6 +1,7 @@
 """What a report says of the arithmetic behind its figures."""
 
 from ood_jax.sweep import Results
+from ood_jax.sweep.records import has_rounded_products
 
 _STATED = {
     "float32": "Precision: float32.",
@@ -17,7 +18,7 @@ def precision_notes(results: Results) -> list[str]:
     settings = {record.config.get("jax", {}).get(_SETTING) for record in records}
     for setting in sorted(settings - {None, "highest", "float32"}):
         notes.append(f"{_SETTING} was {setting}, which lets an accelerator round float32 products.")
-    if devices := sorted({record.device for record in records if record.has_rounded_products}):
+    if devices := sorted({r.device for r in records if has_rounded_products(r.config, r.device)}):
         notes.append(
             f"An earlier ood_jax made runs on {' and '.join(devices)}, where its networks "
             "multiplied with fewer bits than float32 has."

@@ -15,6 +15,7 @@ import pandas as pd
 from etils import epath
 from matplotlib.figure import Figure
 
+from ood_jax.analysis.precision import precision_notes
 from ood_jax.analysis.text import escape_latex, escape_markdown, to_csv, to_latex, to_markdown
 from ood_jax.sweep import Results
 from ood_jax.sweep.outputs import write_outputs
@@ -92,21 +93,26 @@ class Report:
         mixed = [f"{name} {version}" for name, version in sorted(names) if counts[name] > 1]
         return [f"The runs come from several versions: {', '.join(mixed)}."] if mixed else []
 
+    @functools.cached_property
+    def all_notes(self) -> list[str]:
+        """The study's `notes`, and then the precision of the runs."""
+        return [*self.notes, *precision_notes(self.results)]
+
     def to_markdown(self, tables: int | None = None) -> str:
         """The warnings, the first `tables` tables (or all), and the notes."""
         parts = [f"**{escape_markdown(warning)}**" for warning in self.warnings]
         for title, caption, cells in self.tables[:tables]:
             text = escape_markdown(" ".join([caption, *self.code_warnings]))
             parts += [f"## {escape_markdown(title)}", text, to_markdown(cells)]
-        if self.notes:
-            parts.append("\n".join(f"- {escape_markdown(note)}" for note in self.notes))
+        if self.all_notes:
+            parts.append("\n".join(f"- {escape_markdown(note)}" for note in self.all_notes))
         return "\n\n".join(parts) + "\n"
 
     def to_latex(self) -> str:
         """A `table` environment for each table. Every caption repeats the warnings and notes."""
         parts = [r"% Needs \usepackage{booktabs} and \usepackage{adjustbox}."]
         for title, caption, cells in self.tables:
-            text = escape_latex(" ".join([f"{title}.", caption, *self.warnings, *self.notes]))
+            text = escape_latex(" ".join([f"{title}.", caption, *self.warnings, *self.all_notes]))
             box = r"\begin{adjustbox}{max width=\linewidth, max totalheight=0.85\textheight}"
             lines = [r"\begin{table}", r"\centering", rf"\caption{{{text}}}", box, to_latex(cells)]
             parts.append("\n".join([*lines, r"\end{adjustbox}", r"\end{table}"]))

@@ -48,6 +48,7 @@ from ood_jax.ops.penalties import (
     split_irm_penalty,
     vrex_penalty,
 )
+from ood_jax.ops.precision import full_precision
 from ood_jax.ops.robust import (
     chi_square_risk,
     cvar,
@@ -79,6 +80,7 @@ __all__ = [
     "exact_orbit",
     "expected_accuracy",
     "fishr_penalty",
+    "full_precision",
     "gaussian_blur",
     "gls_features",
     "gls_neuron",

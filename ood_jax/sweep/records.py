@@ -56,6 +56,15 @@ class Record(NamedTuple):
         return self.versions["ood_jax"].split()
 
 
+def has_rounded_products(config: dict[str, Any], device: str) -> bool:
+    """Whether a record's float32 products ran at an accelerator's own, lower precision.
+
+    They did in the release that kept no hash of its program, unless the user had set another.
+    """
+    is_set = "jax_default_matmul_precision" in config.get("jax", {})
+    return device != "cpu" and "code" not in config and not is_set
+
+
 class PlannedTrial(NamedTuple):
     """The hash that a trial's run ids start with, and its labels."""
 

@@ -1,16 +1,19 @@
 """Runs in a workdir that a sweep does not reuse: why not, and which could stand in for its own.
 
-A run is stale if it has the settings and data of a planned run, and other code computed it.
+A run is stale if it has the settings and data of a planned run, and other code computed it. A
+run of another precision has other settings, so it is never stale.
 """
 
 import collections
 from collections.abc import Mapping
 from typing import Any
 
+import jax
+
 from ood_jax.sweep.checkpoints import Checkpoints
 from ood_jax.sweep.groups import IdentifiedTrial
 from ood_jax.sweep.identity import mixed_id, run_id, settings_id
-from ood_jax.sweep.records import versions
+from ood_jax.sweep.records import has_rounded_products, versions
 from ood_jax.sweep.stages.identify import Identified
 from ood_jax.sweep.workdir import OtherTrial, Workdir
 
@@ -25,8 +28,12 @@ def accept(sweep: Identified, folder: Workdir, checkpoints: Checkpoints) -> dict
         last = [trial.id for trial in manifest.trials]
         last += [stale for listed in manifest.accepted.values() for stale in listed]
     places = {trial_id: place for place, trial_id in enumerate(last)}
-    finished = _by_settings({key: settings_id(o.config) for key, o in folder.others.items()})
-    saved = _by_settings(checkpoints.settings)
+    exact = {key: other for key, other in folder.others.items() if not _is_rounded(other)}
+    finished = _by_settings({key: settings_id(other.config) for key, other in exact.items()})
+    # A checkpoint names no device. One whose id is its settings is from before float32 was
+    # enforced, so it serves only where nothing suggests that an accelerator made it.
+    is_cpu = len(exact) == len(folder.others) and jax.default_backend() == "cpu"
+    saved = _by_settings({k: own for k, own in checkpoints.settings.items() if is_cpu or k != own})
     accepted = {}
     for trial_id, settings in _unambiguous(sweep).items():
         trial = sweep.distinct[trial_id]
@@ -61,7 +68,11 @@ def not_reused(sweep: Identified, folder: Workdir) -> str:
     counts: collections.Counter[str] = collections.Counter()
     can_accept = False
     for other in others:
-        if trial := trials.get(settings_id(other.config)):
+        trial = trials.get(settings_id(other.config))
+        if trial and _is_rounded(other):
+            reason = "by an earlier ood_jax on an accelerator, with products coarser than float32"
+            counts[reason] += len(other.versions)
+        elif trial:
             has_our_metrics = _has_metrics(other, trial)
             can_accept |= has_our_metrics and trial.id in unambiguous
             remark = "" if has_our_metrics else ", and with other metrics"
@@ -82,6 +93,10 @@ def not_reused(sweep: Identified, folder: Workdir) -> str:
     if can_accept:
         lines.append("  --reuse_stale, or reuse_stale=True, accepts the runs of other code.")
     return "\n".join(lines)
+
+
+def _is_rounded(other: OtherTrial) -> bool:
+    return any(has_rounded_products(other.config, device) for device in other.devices)
 
 
 def _has_metrics(other: OtherTrial, trial: IdentifiedTrial) -> bool:

@@ -80,6 +80,7 @@ class OtherTrial(NamedTuple):
     config: dict[str, Any]
     metrics: dict[str, list[int]]  # Their shapes.
     versions: dict[int, dict[str, str]]  # Those of each finished seed.
+    devices: set[str]  # The kinds that ran them.
 
 
 class Workdir:
@@ -230,8 +231,9 @@ class Workdir:
         seed, versions = content["seed"], content["versions"]
         if trial_id not in self.others:
             shapes = {name: [*np.shape(values)] for name, values in content["metrics"].items()}
-            self.others[trial_id] = OtherTrial(content["config"], shapes, {})
+            self.others[trial_id] = OtherTrial(content["config"], shapes, {}, set())
         self.others[trial_id].versions[seed] = versions
+        self.others[trial_id].devices.add(content["device"])
 
     def add(self, records: list[Record]) -> None:
         """Writes the records as one new file."""

@@ -6,6 +6,7 @@ from typing import Any
 from ood_jax.data.floor import MIN_ROWS
 from ood_jax.data.tasks.streams import PERMUTATIONS, SCENARIOS
 from ood_jax.errors import InputError, require_number
+from ood_jax.nets.mixed import PRECISIONS
 from ood_jax.ops.neurons import FEATURES
 from ood_jax.studies.continual.experiment import AUGMENTATIONS
 from ood_jax.studies.shared.config import (
@@ -33,6 +34,7 @@ _CHOICES = {
     "augment": AUGMENTATIONS,
     "learners": LEARNERS,
     "features": FEATURES,
+    "precision": PRECISIONS,
 }
 # The least and the most of each whole number.
 _COUNTS = {
@@ -110,6 +112,7 @@ class Config(TableFields, SweepConfig):
     shrinkage: float | None = option(None, "Of both LDAs' covariance; by default, estimated.")
     batch_size: int = option(32, "Samples per step of cnn and replay.")
     learning_rate: float = option(1e-3, "Adam's learning rate, in cnn and replay.")
+    precision: str = option("float32", "Of cnn and replay: float32, or bfloat16 for mixed.")
     buffer: int = option(500, "The samples that replay keeps.")
 
     def __post_init__(self) -> None:

@@ -11,6 +11,7 @@ from ood_jax import algorithms, nets, ops
 from ood_jax.algorithms.continual.controls import PlainMean, StandardisedMean
 from ood_jax.data import Labelled, Streamer
 from ood_jax.errors import InputError
+from ood_jax.nets.mixed import with_precision
 from ood_jax.ops.firing import reaches_all, require_stimuli
 from ood_jax.studies.continual.config import CONTROLS, SWEPT, Config
 from ood_jax.studies.continual.data import load
@@ -172,7 +173,8 @@ def _experiment(
         learner = algorithms.StreamingLDA(classes, config.shrinkage, features)
     else:
         rate, buffer = float(config.learning_rate), config.buffer if name == "replay" else 0
-        learner = algorithms.FineTuning(classes, nets.StreamCNN(classes), rate, buffer)
+        model = with_precision(nets.StreamCNN(classes), config.precision)
+        learner = algorithms.FineTuning(classes, model, rate, buffer)
     return ContinualExperiment(
         learner, config.batch_size, epochs, augment, steps=streamer.tasks, eval_every=1
     )

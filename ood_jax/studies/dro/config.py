@@ -8,6 +8,7 @@ from ood_jax.algorithms.calibrated.rounds import UPDATES
 from ood_jax.data.dataset import TASKS
 from ood_jax.data.floor import MIN_ROWS
 from ood_jax.errors import InputError, choose, require_count, require_number
+from ood_jax.nets.mixed import PRECISIONS
 from ood_jax.studies.shared.config import SweepConfig, distinct_names, listed, option, settle
 from ood_jax.studies.shared.sources import TableFields, as_path
 from ood_jax.studies.shared.values import convert
@@ -45,6 +46,7 @@ class Config(TableFields, SweepConfig):
     model: Any = option("linear", "linear, mlp or FILE.py:NAME. A loss's name means linear.")
     hidden: tuple[int, ...] = option((), "The widths of mlp; by default, 64 and 64.")
     loss: str | None = option(None, f"One of {', '.join(LOSSES)}; by default, by the task.")
+    precision: str = option("float32", "float32 on every platform. The solver needs it.")
     l2: float = option(0.005, "The weight of |parameters|^2 in every training risk.")
 
     calibration: Any = option("cross_fitted", "cross_fitted, alone, none, or as in a=0.2,b=0.35.")
@@ -60,6 +62,12 @@ class Config(TableFields, SweepConfig):
         settled = distinct_names(self, "groups", "ignore")
         for name, choices in {"task": TASKS, "update": UPDATES, "audit": AUDITS}.items():
             settled[name] = choose(getattr(self, name), choices, name)
+        settled["precision"] = choose(self.precision, PRECISIONS, "precision")
+        if settled["precision"] != "float32":
+            raise InputError(
+                "dro needs precision=float32: its line search and its duality gap compare risks "
+                "that differ by less than bfloat16 can tell."
+            )
         settled["hidden"] = tuple(listed("hidden", self.hidden, minimum=0))
         settled["loss"] = self.loss and choose(self.loss, LOSSES, "loss")
         if isinstance(self.model, str) and ":" not in self.model:

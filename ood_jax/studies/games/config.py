@@ -8,6 +8,7 @@ from ood_jax.algorithms.games.population import OPTIMISERS
 from ood_jax.analysis.meanings import DISTANCES
 from ood_jax.errors import InputError, choose, require_number
 from ood_jax.nets.graphs import POOLINGS
+from ood_jax.nets.mixed import PRECISIONS
 from ood_jax.nets.recurrent import CELLS
 from ood_jax.ops.rounds import require_enough
 from ood_jax.pretrained.loading import DEFAULT
@@ -16,6 +17,7 @@ from ood_jax.studies.shared.config import (
     StudyConfig,
     choose_or_own,
     option,
+    precision_option,
     require_counts,
     settle,
     settle_choices,
@@ -72,6 +74,7 @@ _CHOICES = {
     "channel": ("straight_through", "gumbel", "reinforce"),
     "pooling": POOLINGS,
     "cell": CELLS,
+    "precision": PRECISIONS,
     "baseline": BASELINES,
     "optimiser": OPTIMISERS,
     "meaning_distance": DISTANCES,
@@ -167,6 +170,7 @@ class Config(TableFields, StudyConfig):
     entropy_weight: float | None = option(None, "Rewards the speaker's entropy, in any channel.")
     baseline: str = option("mean", "reinforce: mean (of past costs), batch or none.")
 
+    precision: str = precision_option()
     epochs: int | None = option(None, "Passes over the training objects, in place of steps.")
     batch_size: int = option(128, "Rounds per step.")
     independent_rounds: bool = option(False, "If not, a step's targets are its distractors too.")

@@ -13,6 +13,11 @@ def option(default: Any, description: str) -> Any:
     return dataclasses.field(default=default, metadata={"help": description})
 
 
+def precision_option() -> Any:
+    """The `precision` field of a study that trains networks."""
+    return option("float32", "float32 on every platform, or bfloat16 for mixed precision.")
+
+
 def listed(name: str, value: Any, minimum: int = 1) -> list[Any]:
     """A field that holds one value or several, as a list."""
     values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

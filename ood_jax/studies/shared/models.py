@@ -10,6 +10,7 @@ from ood_jax import nets
 from ood_jax.algorithms import LinearModel
 from ood_jax.algorithms.core.stateful import as_stateful
 from ood_jax.errors import InputError, choose, require_count, require_number
+from ood_jax.nets.mixed import unwrapped
 from ood_jax.studies.shared.loading import named_object
 
 MODELS: dict[str, Any] = {
@@ -23,7 +24,7 @@ MODELS: dict[str, Any] = {
 
 def reads_quantities(model: Any) -> bool:
     """Whether it is a model of ours, to which integer inputs are quantities and never ids."""
-    return type(model) in (nets.MLP, nets.CNN, LinearModel)
+    return type(unwrapped(model)) in (nets.MLP, nets.CNN, LinearModel)
 
 
 def build_model(given: Any, inputs: jax.ShapeDtypeStruct, outputs: int, **options: Any) -> Any:

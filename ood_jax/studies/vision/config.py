@@ -10,10 +10,12 @@ from ood_jax.data.tasks.clevr import OBJECTS
 from ood_jax.data.tasks.mnist import MAX_DIGITS
 from ood_jax.data.tasks.synbols import SYNBOLS_KINDS, SYNBOLS_SPLITS
 from ood_jax.errors import InputError, choose, require_number
+from ood_jax.nets.mixed import PRECISIONS
 from ood_jax.studies.shared.config import (
     StudyConfig,
     choose_or_own,
     option,
+    precision_option,
     require_counts,
     settle,
     settle_choices,
@@ -127,6 +129,7 @@ class Config(StudyConfig):
     )
     share_weights: bool = option(False, "Whether the passes share the backbone's weights.")
 
+    precision: str = precision_option()
     epochs: int | None = option(None, "Passes over the training images.")
     batch_size: int | None = option(None, "Images per step, each with all of its questions.")
     learning_rate: float | None = option(None, "Adam's learning rate.")
@@ -139,7 +142,7 @@ class Config(StudyConfig):
 
     def __post_init__(self) -> None:
         settle_lists(self)
-        settle_choices(self, {"task": PROTOCOLS, "kind": SYNBOLS_KINDS})
+        settle_choices(self, {"task": PROTOCOLS, "kind": SYNBOLS_KINDS, "precision": PRECISIONS})
         models = self.models or PROTOCOLS[self.task]["models"]
         settle(
             self,

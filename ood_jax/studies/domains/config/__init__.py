@@ -11,6 +11,7 @@ from ood_jax.data.dataset import TASKS
 from ood_jax.data.floor import MIN_ROWS
 from ood_jax.data.samplers import SAMPLERS
 from ood_jax.errors import InputError, choose, require_count, require_number
+from ood_jax.nets.mixed import PRECISIONS
 from ood_jax.studies.domains.config.baselines import BASELINES, Baseline, is_estimator
 from ood_jax.studies.domains.config.methods import (
     ALGORITHMS,
@@ -21,7 +22,14 @@ from ood_jax.studies.domains.config.methods import (
 )
 from ood_jax.studies.domains.config.metrics import METRICS_HELP, resolve_metrics
 from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP
-from ood_jax.studies.shared.config import TunableConfig, distinct_names, listed, option, settle
+from ood_jax.studies.shared.config import (
+    TunableConfig,
+    distinct_names,
+    listed,
+    option,
+    precision_option,
+    settle,
+)
 from ood_jax.studies.shared.hyperparameters import HYPERPARAMETERS_HELP
 from ood_jax.studies.shared.models import MODELS
 from ood_jax.studies.shared.sources import WHITE_LEVEL_HELP, TableFields, as_source
@@ -114,6 +122,7 @@ class Config(TableFields, TunableConfig):
     dropout: float = option(0.0, "The built-in model's dropout rate.")
     batch_norm: bool = option(False, "Whether the built-in model has batch norm.")
     loss: str | None = option(None, "softmax, logistic or squared; by default, by the task.")
+    precision: str = precision_option()
 
     backbone: Any = option(None, f"{BACKBONE_HELP} model then reads its frozen features.")
     fine_tune: bool = option(False, "Train the backbone too, under a linear head.")
@@ -145,6 +154,7 @@ class Config(TableFields, TunableConfig):
         settled["metrics"] = tuple(listed("metrics", self.metrics or (), minimum=0))
         if isinstance(self.select_by, str) and self.select_by.strip().casefold() in ("", "none"):
             settled["select_by"] = None
+        settled["precision"] = choose(self.precision, PRECISIONS, "precision")
         settled["hidden"] = tuple(listed("hidden", self.hidden, minimum=0))
         settled["data"] = as_source(self.data, settled["task"], white_level=self.white_level)
         if isinstance(self.backbone, str | os.PathLike):

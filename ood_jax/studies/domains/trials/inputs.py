@@ -11,6 +11,7 @@ from jax import Array
 from ood_jax.data import Dataset, Rows, Split, Splitter
 from ood_jax.data.splits import SmallGroupsSplitter
 from ood_jax.errors import InputError, require_number
+from ood_jax.nets.mixed import with_precision
 from ood_jax.pretrained import Backbone, FineTuned
 from ood_jax.pytree import Node
 from ood_jax.studies.domains.config import Config
@@ -90,7 +91,8 @@ class Inputs:
                 )
             require_number("dropout", options["dropout"], at_least=0, below=1)
             weightless = self.backbone.replace(variables=None)
-            return FineTuned(weightless, outputs, image_size=config.side, **options)
+            tuned = FineTuned(weightless, outputs, image_size=config.side, **options)
+            return with_precision(tuned, config.precision)
         if config.is_frozen:
             shape = self.backbone.network.widths[-1:]
         else:
@@ -100,4 +102,4 @@ class Inputs:
         model = build_model(config.model, inputs, outputs, **options)
         if has_integers and not reads_quantities(model) and _INTEGERS not in self.notes:
             self.notes.append(_INTEGERS)
-        return model
+        return with_precision(model, config.precision)

@@ -10,6 +10,7 @@ from jax import Array
 from ood_jax import nets, ops
 from ood_jax.algorithms import Channel, GumbelSoftmax, ReferentialGame, Reinforce
 from ood_jax.errors import InputError
+from ood_jax.nets.mixed import with_precision
 from ood_jax.pretrained.backbone import IMAGENET_MEAN, IMAGENET_STD
 from ood_jax.studies.games.config import Config
 from ood_jax.studies.shared.loading import name_of, named_object, users_code
@@ -50,12 +51,12 @@ def build_game(config: Config, given: Any, setting: dict[str, Any]) -> Referenti
         speaker = nets.Speaker(encoder, vocabulary, length, *sizes)
         listener = nets.Listener(encoder, *sizes)
     return ReferentialGame(
-        speaker,
-        listener,
+        with_precision(speaker, config.precision),
+        with_precision(listener, config.precision),
         channel=_channel(config, setting["channel"]),
         length_cost=float(config.length_cost),
         end_symbol=config.end_symbol,
-        trunk=trunk,
+        trunk=with_precision(trunk, config.precision),
         augment=ops.contrastive_view if setting["augment"] else None,
     )
 

@@ -33,7 +33,8 @@ def load_model(
     """A reported network and its variables, from a finished vision sweep.
 
     `module.apply(variables, images, questions, False)` gives its logits, for images [N, H, W, C]
-    from 0 to 1, and for float questions [N, Q, D] or None.
+    from 0 to 1, and for float questions [N, Q, D] or None. If it trained in bfloat16, the module is
+    a `nets.MixedPrecision`.
 
     Args:
         workdir: The sweep's folder or bucket path.
@@ -45,7 +46,7 @@ def load_model(
     results = kept.finished_sweep(workdir, "vision")
     chosen = kept.chosen_run(results, selected(results), {"model": model, "variant": variant}, seed)
     arrays = kept.kept_arrays(workdir, Place(chosen.record.run_id, chosen.step))
-    about, config = About.of(results), results.about["config"]
+    about, config = About.of(results), {"precision": "float32"} | results.about["config"]
     built_in = [name for name in config["models"] if name in MODELS]
     given = kept.code_of(chosen.labels["model"], built_in, own)
     batch: Any = [shape and jax.ShapeDtypeStruct(shape, np.float32) for shape in about.inputs]

@@ -10,6 +10,7 @@ import jax
 
 from ood_jax import nets
 from ood_jax.errors import InputError
+from ood_jax.nets.mixed import with_precision
 from ood_jax.studies.shared.loading import name_of, named_object, users_code
 from ood_jax.studies.vision.config import MODELS, NFM, Config
 
@@ -26,7 +27,11 @@ Inputs = tuple[jax.ShapeDtypeStruct, jax.ShapeDtypeStruct | None]
 
 
 def build(config: Config, given: Any, inputs: Inputs, outputs: int) -> nn.Module:
-    """The model with that many outputs."""
+    """The model with that many outputs, in the config's precision."""
+    return with_precision(_module(config, given, inputs, outputs), config.precision)
+
+
+def _module(config: Config, given: Any, inputs: Inputs, outputs: int) -> nn.Module:
     if given not in MODELS:
         return _own(given, inputs, outputs)
     backbone = "cnn" if given == "cnn_matched" else given.removesuffix(NFM)

@@ -15,6 +15,7 @@ from ood_jax.algorithms.core.stateful import as_stateful
 from ood_jax.data import Batch, Dataset, Rows
 from ood_jax.data.rows import Scaling
 from ood_jax.errors import InputError
+from ood_jax.nets.mixed import MixedPrecision, unwrapped, with_precision
 from ood_jax.ops.precision import full_precision
 from ood_jax.pretrained import Backbone, FineTuned
 from ood_jax.pytree import fields_of
@@ -73,7 +74,8 @@ def describe(experiment: Any) -> dict[str, Any]:
     return {
         "loss": learner.loss,
         "pooled": run.sampler.kind == "pooled",
-        "model": _part(learner.model, _MODELS),
+        "precision": "bfloat16" if isinstance(learner.model, MixedPrecision) else "float32",
+        "model": _part(unwrapped(learner.model), _MODELS),
         "algorithm": _part(learner, _LEARNERS),
     }
 
@@ -117,7 +119,7 @@ class Network:
         self._inputs = jax.eval_shape(self._scaling.inputs, self._rows, np.zeros(3, np.int32))
         outputs = setting.classes if spec["loss"] == "softmax" else 1
         if spec["model"]["own"]:
-            model = build_model(setting.model, self._inputs, outputs)
+            model = unwrapped(build_model(setting.model, self._inputs, outputs))
         else:
             weights: Any = {"backbone": backbone} if backbone else {}
             model = _MODELS[spec["model"]["class"]](**_fields(spec["model"]), **weights)
@@ -129,15 +131,17 @@ class Network:
             envs = 1 if spec["pooled"] else setting.environments
             self._like = _state_like(learner, self._inputs, envs, setting.classes)
 
-        def forward(weights: Any, inputs: Array) -> Array:
+        def forward(weights: Any, inputs: Array, precision: str = "float32") -> Array:
             state, backbone = weights
             # As in training, a backbone's weights enter as arguments and not as constants.
-            own = learner.replace(model=model.clone(backbone=backbone)) if backbone else learner
+            whole = model.clone(backbone=backbone) if backbone else model
+            own = learner.replace(model=with_precision(whole, precision))
             return own.predict(state, inputs).reshape(len(inputs), -1)
 
         @full_precision()
         def apply(weights: Any, scaling: Scaling, rows: Rows) -> Array:
-            outputs = forward(weights, scaling.inputs(rows, jnp.arange(len(rows.x))))
+            inputs = scaling.inputs(rows, jnp.arange(len(rows.x)))
+            outputs = forward(weights, inputs, spec.get("precision", "float32"))
             return outputs if scaling.y is None else scaling.y[0] + scaling.y[1] * outputs
 
         self._weights = jax.device_put((self._state(arrays), backbone))
@@ -150,7 +154,7 @@ class Network:
         return np.asarray(self._apply(self._weights, self._scaling, rows))
 
     def check(self, arrays: Values) -> np.ndarray:
-        """The outputs with these arrays for a few fixed inputs, which show a change of code."""
+        """The float32 outputs with these arrays for a few inputs, which show a change of code."""
         shape = _CHECKED_ROWS, *self._inputs.shape[1:]
         waves = np.sin(np.arange(math.prod(shape))).reshape(shape)
         is_whole = np.issubdtype(self._inputs.dtype, np.integer)
