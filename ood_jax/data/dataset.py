@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ood_jax.data import depth
+from ood_jax.data import depth, stored
 from ood_jax.data.names import name_splits, name_values
 from ood_jax.errors import InputError, choose
 
@@ -54,8 +54,8 @@ class Dataset:
 
     Attributes:
         x: Images as uint8 [N, H, W, C], other integers as int32 [N, ...], or float32 [N, ...]. In
-            [N, D], NaN is a missing value. A reader that is told to be `lazy` gives an
-            `ImageFiles`.
+            [N, D], NaN is a missing value. A reader that is told to be `lazy` may give an
+            `OnDisk` in its place.
         y: Positions in `class_names` as int32 [N], or float32 targets [N].
         env: Positions in `env_names`, int32 [N].
         env_names: The environments.
@@ -114,6 +114,7 @@ class Dataset:
         group: ArrayLike | None = None,
         cluster: ArrayLike | None = None,
         task: str = "auto",
+        lazy: bool = False,
         white_level: int | None = None,
     ) -> Self:
         """Checks the arrays, and numbers the classes, environments and groups in sorted order.
@@ -133,6 +134,7 @@ class Dataset:
             cluster: What each row belongs to [N], such as its patient, if rows are not independent.
             task: "classification" or "regression". With "auto", floats are regression targets
                 unless all are 0 or 1.
+            lazy: Leaves x on disk if it is an `ImageFiles`, or what another lazy reader gave.
             white_level: The value that is white in uint16 images. By default it is the largest
                 value of 8, 10, 12, 14 or 16 bits, whichever are the fewest that hold all of x.
 
@@ -142,24 +144,25 @@ class Dataset:
         notes: list[str] = []
         given = {"y": y, "env": env, "split": split, "group": group, "cluster": cluster}
         _require_one_index({"x": x} | given)
-        x, white_level = _in_eight_bits(np.asarray(x), white_level, notes)
-        x = as_inputs(x, notes)
-        columns = {k: _column(k, v, len(x), notes) for k, v in given.items() if v is not None}
+        inputs: Any = x if lazy and isinstance(x, stored.Stored) else np.asarray(x)
+        inputs, white_level = _in_eight_bits(inputs, white_level, notes)
+        inputs = as_inputs(inputs, notes)
+        columns = {k: _column(k, v, len(inputs), notes) for k, v in given.items() if v is not None}
         task = choose(task, TASKS, "task")
         y, class_names = _targets(columns["y"], task, notes)
-        is_doubtful = task == "auto" and columns["y"].dtype.kind in "iu" and x.ndim == 2
+        is_doubtful = task == "auto" and columns["y"].dtype.kind in "iu" and inputs.ndim == 2
         if is_doubtful and class_names and len(class_names) > MAX_WHOLE_CLASSES:
             notes.append(
                 f"The label has {len(class_names):,} different whole numbers, and was taken as "
                 "classes. Otherwise set task=regression."
             )
-        envs = columns.get("env", np.full(len(x), "data"))
+        envs = columns.get("env", np.full(len(inputs), "data"))
         env, env_names = name_values(envs, "environment", notes)
         group, names = (
             (None, ()) if group is None else name_values(columns["group"], "group", notes)
         )
         split = None if split is None else name_splits(columns["split"])
-        fields = x, y, env, env_names, class_names, split, group, names
+        fields = inputs, y, env, env_names, class_names, split, group, names
         cluster = None if cluster is None else name_values(columns["cluster"], "cluster", notes)[0]
         return cls(*fields, notes=tuple(notes), white_level=white_level, cluster=cluster)
 
@@ -209,9 +212,7 @@ def _require_one_index(given: dict[str, Any]) -> None:
                 )
 
 
-def _in_eight_bits(
-    x: np.ndarray, stated: int | None, notes: list[str]
-) -> tuple[np.ndarray, int | None]:
+def _in_eight_bits(x: Any, stated: int | None, notes: list[str]) -> tuple[Any, int | None]:
     """16-bit images as uint8, with their white level. Any other array is kept."""
     depth.require_white_level(stated)
     if not (x.size and depth.are_deep_images(x.dtype, x.shape)):
@@ -219,29 +220,36 @@ def _in_eight_bits(
         return x, None
     white, (scale, *others) = depth.white_level_of(x, stated)
     notes += [f"{scale} To keep uint16 inputs as numbers, give them as x in int32.", *others]
-    return depth.to_eight_bits(x, white), white
+    return stored.mapped(x, depth.to_eight_bits, white), white
 
 
-def as_inputs(x: np.ndarray, notes: list[str], first_row: int = 0) -> np.ndarray:
+def as_inputs(x: Any, notes: list[str], first_row: int = 0) -> Any:
     """An array as `Dataset.x` has it. A message numbers its rows from `first_row`."""
     if x.dtype.kind not in "biuf" or x.ndim == 0 or x.size == 0:
         raise InputError(f"The inputs must be rows of numbers, not {x.dtype} of shape {x.shape}.")
-    if x.dtype == np.uint8 and x.ndim in (3, 4):
-        return x.reshape(*x.shape[:3], -1)
-    x = x.reshape(len(x), *(x.shape[1:] or [1]))
+    is_image = x.dtype == np.uint8 and x.ndim in (3, 4)
+    if x.ndim == 1 or (is_image and x.ndim == 3):
+        x = stored.mapped(x, stored.as_shape, *x.shape[1:], 1)
+    if is_image:
+        return x
     if x.dtype.kind in "iu":
-        if int(x.min()) >= -(2**31) and int(x.max()) < 2**31:
-            return x.astype(np.int32, copy=False)
+        low, high = stored.extent(x)
+        if low >= -(2**31) and high < 2**31:
+            return stored.mapped(x, stored.as_type, "int32")
         notes.append("The inputs are integers that do not fit in 32 bits, so they became float32.")
-    with np.errstate(over="ignore"):
-        x = x.astype(np.float32, copy=False)
-    unusable = np.isinf(x) if x.ndim == 2 else ~np.isfinite(x)
-    if unusable.any():
-        where = np.unravel_index(unusable.argmax(), x.shape)
-        raise InputError(
-            f"The inputs hold {x[where]} in row {first_row + where[0]}, counting from 0."
-        )
+    x = stored.mapped(x, stored.as_type, "float32")
+    for rows, value, row in stored.scan(x, _first_unusable):
+        if row is not None:
+            raise InputError(f"The inputs hold {value} in row {first_row + row}, counting from 0.")
+        first_row += rows
     return x
+
+
+def _first_unusable(x: np.ndarray) -> tuple[int, str, int | None]:
+    """How many rows there are; and the first value that no model can take, and its row."""
+    unusable = np.isinf(x) if x.ndim == 2 else ~np.isfinite(x)
+    where = np.unravel_index(unusable.argmax(), x.shape)
+    return len(x), str(x[where]), int(where[0]) if unusable[where] else None
 
 
 def _column(name: str, given: Any, rows: int, notes: list[str]) -> np.ndarray:

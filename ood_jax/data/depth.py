@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ood_jax.data import stored
 from ood_jax.errors import InputError, require_count
 
 FULL = 65535
@@ -73,15 +74,19 @@ def are_deep_images(dtype: Any, shape: Sequence[int]) -> bool:
     return is_uint16 and (len(shape) == 4 or (len(shape) == 3 and min(shape[1:]) >= _MIN_SIDE))
 
 
-def white_level_of(x: np.ndarray, stated: int | None) -> tuple[int, tuple[str, ...]]:
+def white_level_of(x: Any, stated: int | None) -> tuple[int, tuple[str, ...]]:
     """`choose_white_level` for images [N, ...] of whole numbers from 0 to 65,535."""
-    return choose_white_level(x.max(axis=tuple(range(1, x.ndim))), stated)
+    return choose_white_level(np.concatenate(stored.scan(x, _peaks)), stated)
 
 
-def scale_array(x: np.ndarray, stated: int | None) -> tuple[np.ndarray, tuple[str, ...]]:
+def scale_array(x: Any, stated: int | None) -> tuple[Any, tuple[str, ...]]:
     """Images [N, ...] of whole numbers from 0 to 65,535 as uint8, and the notes on their scale."""
     white, notes = white_level_of(x, stated)
-    return to_eight_bits(x, white), notes
+    return stored.mapped(x, to_eight_bits, white), notes
+
+
+def _peaks(x: np.ndarray) -> list[int]:
+    return x.max(axis=tuple(range(1, x.ndim))).tolist()
 
 
 @functools.lru_cache(maxsize=8)

@@ -15,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ood_jax.data import depth
 from ood_jax.data.readers.images import pixels
 from ood_jax.data.readers.images.sources import GaussianBlobs, ImageArray, ImageFiles, log_notes
+from ood_jax.data.stored import Stored, allocate
 from ood_jax.digests import array_bytes, program_digest, trace_afresh
 from ood_jax.errors import InputError, require_count
 from ood_jax.files import cache_home
@@ -54,7 +55,7 @@ class Features:
         given = stages if isinstance(stages, Iterable) else [stages]
         chosen = [range(len(self.widths))[stage] for stage in given]
         stops = np.cumsum([self.widths[stage] for stage in chosen])
-        out = pixels.allocate((self.rows, int(stops[-1])), "Use fewer images.", np.float32)
+        out = allocate((self.rows, int(stops[-1])), "Use fewer images.", np.float32)
         for stage, stop in zip(chosen, stops, strict=True):
             self._store.read(stage, out[:, stop - self.widths[stage] : stop])
         return out
@@ -62,7 +63,7 @@ class Features:
 
 def extract_features(
     backbone: Backbone,
-    images: Source | np.ndarray | Sequence[str | os.PathLike],
+    images: Source | Stored | np.ndarray | Sequence[str | os.PathLike],
     *,
     image_size: int | None = None,
     white_level: int | None = None,
@@ -74,8 +75,8 @@ def extract_features(
 
     Args:
         backbone: From `load_resnet`.
-        images: Paths, an `ImageFiles`, or uint8 [N, H, W, C], which may be memory-mapped.
-            An array of uint16 is first scaled to uint8 in memory.
+        images: Paths, an `ImageFiles`, or uint8 [N, H, W, C], which may be memory-mapped or
+            from a lazy reader. An array of uint16 is first scaled to uint8 in memory.
         image_size: The side that they are squashed to: by default an `ImageFiles`' own, or 224.
         white_level: The value that is white in 16-bit images, as in `ImageFiles`.
         cache: A folder; by default, ood_jax/features under XDG_CACHE_HOME or ~/.cache. Features
@@ -122,8 +123,8 @@ def _source(images: object, image_size: int | None, white_level: int | None) -> 
     if isinstance(images, Source):
         return images if image_size is None else dataclasses.replace(images, image_size=image_size)
     image_size = 224 if image_size is None else image_size
-    if isinstance(images, np.ndarray | jax.Array) and images.dtype.kind not in "OU":
-        array = np.asarray(images)
+    if isinstance(images, np.ndarray | jax.Array | Stored) and images.dtype.kind not in "OU":
+        array = images if isinstance(images, Stored) else np.asarray(images)
         if array.size and depth.are_deep_images(array.dtype, array.shape):
             array, notes = depth.scale_array(array, white_level)
             log_notes(notes)

@@ -22,13 +22,16 @@ def mark_used(entries: Iterable[pathlib.Path]) -> None:
             os.utime(entry)
 
 
-def trim(entries: Iterable[pathlib.Path]) -> None:
-    """Deletes the least recently used of a cache's entries until the rest fit, or are in use."""
+def trim(entries: Iterable[pathlib.Path], incoming: int = 0) -> None:
+    """Deletes the least recently used of a cache's entries until the rest fit, or are in use.
+
+    It leaves room for `incoming` bytes.
+    """
     found = {}
     for entry in entries:
         with contextlib.suppress(OSError):  # Another process may have deleted it.
             found[entry] = entry.stat()
-    excess = sum(status.st_size for status in found.values()) - _limit_bytes()
+    excess = incoming + sum(status.st_size for status in found.values()) - _limit_bytes()
     for entry in sorted(found, key=lambda entry: found[entry].st_mtime):
         with contextlib.suppress(OSError):
             if excess > 0 and time.time() - entry.stat().st_mtime > IN_USE_SECONDS:

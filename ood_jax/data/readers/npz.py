@@ -1,18 +1,18 @@
-"""NumPy's .npz archives."""
+"""NumPy's .npz archives, and folders of .npy files with the same names."""
 
 import collections
-import contextlib
 import dataclasses
 import os
 import pathlib
-import zipfile
-from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from ood_jax.data import depth
+from ood_jax.data import depth, stored
 from ood_jax.data.dataset import TASKS, Dataset
 from ood_jax.data.names import SPLIT_WORDS
+from ood_jax.data.readers.archives import Archive, array_names, opened
+from ood_jax.data.readers.images.folders import is_image
 from ood_jax.data.readers.images.pixels import channels_last
 from ood_jax.errors import InputError, choose, unknown
 
@@ -36,6 +36,7 @@ def read_npz(
     env: str | None = None,
     cluster: str | None = None,
     task: str = "auto",
+    lazy: bool = False,
     white_level: int | None = None,
 ) -> Dataset:
     """Reads `images` and `labels`, or `x` and `y`, with `env`, `group` and `split` if present.
@@ -45,59 +46,54 @@ def read_npz(
     [N, H, W, C], also if they are stored channels first. Nothing is unpickled.
 
     Args:
-        path: The file.
+        path: The file, or a folder with a file KEY.npy for each key.
         label: The key of the labels [N], without the split, if it is not `labels` or `y`.
         env: The key of the environments [N], if it is not `env`, `envs`, `domain` or `domains`.
         cluster: The key of an array [N] that says which rows belong together, if any does.
         task: As in `Dataset.from_arrays`, but whole numbers under `labels` are always classes
             with "auto".
+        lazy: Leaves inputs of more than 256 MiB on disk, as an `OnDisk`.
         white_level: As in `Dataset.from_arrays`. Under `images`, any integers that go above 255
             and fit in uint16 are 16-bit images too.
     """
     task = choose(task, TASKS, "task")
     depth.require_white_level(white_level)
-    with _opened(path) as archive:
-        return _read(archive, {"label": label, "env": env, "cluster": cluster}, task, white_level)
+    with opened(path) as archive:
+        chosen = {"label": label, "env": env, "cluster": cluster}
+        return _read(archive, chosen, task, white_level, lazy)
 
 
-def read_npz_inputs(path: str | os.PathLike, notes: list[str]) -> np.ndarray:
-    """The inputs alone, in the order of `read_npz`, and not yet scaled. No labels are needed."""
-    with _opened(path) as archive:
+def read_npz_inputs(path: str | os.PathLike, notes: list[str]) -> Any:
+    """The inputs alone, in the order of `read_npz`, and not yet scaled. Large ones stay on disk."""
+    with opened(path) as archive:
         names = [key for key in archive.files if _parse(key)[0] in NAMES["input"]]
         keys = _assign(names or archive.files, {}, needed=("input",))["input"]
-        parts = {split: _load(archive, key) for split, key in keys.items()}
+        parts = dict(zip(keys, archive.inputs([*keys.values()], lazy=True), strict=True))
         rows = {split: len(part) for split, part in parts.items()}
         return _inputs(_join(parts, keys, rows), keys, notes)
 
 
 def read_arrays(path: str | os.PathLike) -> dict[str, np.ndarray]:
     """Every array of an .npz, by its key in lower case."""
-    with _opened(path) as archive:
-        return {key.casefold(): _load(archive, key) for key in archive.files}
+    with opened(path) as archive:
+        return {key.casefold(): archive.load(key) for key in archive.files}
 
 
-@contextlib.contextmanager
-def _opened(path: str | os.PathLike) -> Iterator[np.lib.npyio.NpzFile]:
-    file = pathlib.Path(path).expanduser()
-    try:
-        archive = np.lib.npyio.NpzFile(os.fspath(file), allow_pickle=False)  # type: ignore[arg-type]
-    except OSError as error:
-        raise InputError(f"Cannot open {file}: {error.strerror or error}.") from None
-    except (zipfile.BadZipFile, NotImplementedError, ValueError):
-        raise InputError(f"{file} is damaged, or was not written by numpy.savez.") from None
-    with archive:
-        try:
-            yield archive
-        except InputError as error:
-            raise InputError(f"In {file}: {error}") from None
+def is_array_folder(path: pathlib.Path) -> bool:
+    """Whether it holds inputs in an .npy file, such as images.npy, and no folder of images."""
+    if not any(_parse(key)[0] in NAMES["input"] for key in array_names(path)):
+        return False
+    return not any(is_image(file.name) for file in path.glob("*/*/*"))
 
 
 def _read(
-    archive: np.lib.npyio.NpzFile, chosen: dict[str, str | None], task: str, white_level: int | None
+    archive: Archive, chosen: dict[str, str | None], task: str, white_level: int | None, lazy: bool
 ) -> Dataset:
     keys = _assign(archive.files, chosen)
     parts = {
-        role: {split: _load(archive, key) for split, key in found.items()}
+        role: dict(
+            zip(found, archive.inputs([*found.values()], lazy and role == "input"), strict=True)
+        )
         for role, found in keys.items()
     }
     rows = {split: len(part) for split, part in parts["input"].items()}
@@ -122,12 +118,13 @@ def _read(
         group=arrays.get("group"),
         cluster=arrays.get("cluster"),
         task=task,
+        lazy=lazy,
         white_level=white_level,
     )
     return dataclasses.replace(dataset, notes=(*notes, *dataset.notes))
 
 
-def _inputs(x: np.ndarray, keys: Keys, notes: list[str]) -> np.ndarray:
+def _inputs(x: Any, keys: Keys, notes: list[str]) -> Any:
     are_pixels = x.dtype == np.uint8 or depth.are_deep_images(x.dtype, x.shape)
     return _as_images(x, notes) if x.ndim in (3, 4) and (are_pixels or _stem(keys) != "x") else x
 
@@ -190,26 +187,7 @@ def _assign(
     return keys
 
 
-def _load(archive: np.lib.npyio.NpzFile, key: str) -> np.ndarray:
-    try:
-        array = archive[key]
-    except MemoryError:
-        raise InputError(f"{key} does not fit in memory.") from None
-    except Exception as error:  # zipfile, zlib and NumPy's header parser each have their own kinds.
-        if "allow_pickle" in str(error):
-            raise InputError(
-                f"{key} holds Python objects, which are unsafe to unpickle. Save it as numbers of "
-                "one shape, or as text with .astype(str)."
-            ) from None
-        raise InputError(f"{key} is damaged ({error}).") from None
-    if not isinstance(array, np.ndarray) or array.ndim == 0:
-        raise InputError(f"{key} must be an array with one entry a row.")
-    return array
-
-
-def _join(
-    parts: dict[int | None, np.ndarray], keys: Keys, rows: dict[int | None, int]
-) -> np.ndarray:
+def _join(parts: dict[int | None, Any], keys: Keys, rows: dict[int | None, int]) -> Any:
     """The splits end to end. NumPy would silently promote what does not match."""
     for split, part in parts.items():
         if len(part) != rows[split]:
@@ -223,7 +201,8 @@ def _join(
                 f"{keys[first_split]} is {first.dtype} {first.shape} but {keys[split]} is "
                 f"{part.dtype} {part.shape}. They may differ only in their number of rows."
             )
-    return np.concatenate(list(parts.values())) if others else first
+    join: Any = stored.Joined if isinstance(first, stored.Stored) else np.concatenate
+    return join(list(parts.values())) if others else first
 
 
 def _kind(array: np.ndarray) -> str:
@@ -232,15 +211,22 @@ def _kind(array: np.ndarray) -> str:
     return "i" if array.dtype.kind == "u" else array.dtype.kind
 
 
-def _as_images(x: np.ndarray, notes: list[str]) -> np.ndarray:
+def _as_images(x: Any, notes: list[str]) -> Any:
     """[N, H, W, C], as uint8 or else uint16 if that loses nothing."""
     if x.dtype != np.uint8 and x.dtype.kind in "iuf" and x.size:
-        in_range = x.min() >= 0 and 1 < x.max() <= 255
-        if in_range and x.dtype != np.uint16 and np.array_equal(pixels := x.astype(np.uint8), x):
-            x = pixels
-        elif x.dtype.kind != "f" and x.min() >= 0 and 1 < x.max() <= depth.FULL:
-            x = x.astype(np.uint16, copy=False)
+        low, high = stored.extent(x)
+        in_range = low >= 0 and 1 < high <= 255
+        if in_range and x.dtype != np.uint16 and all(stored.scan(x, _are_bytes)):
+            x = stored.mapped(x, stored.as_type, "uint8")
+        elif x.dtype.kind != "f" and low >= 0 and 1 < high <= depth.FULL:
+            x = stored.mapped(x, stored.as_type, "uint16")
         else:
             notes.append(f"The images are {x.dtype}, not uint8, so they are not rescaled.")
-            x = x if x.dtype.kind == "f" else x.astype(np.float32)
-    return x[..., None] if x.ndim == 3 else channels_last(x, notes)
+            x = x if x.dtype.kind == "f" else stored.mapped(x, stored.as_type, "float32")
+    if x.ndim == 3:
+        return stored.mapped(x, stored.as_shape, *x.shape[1:], 1)
+    return channels_last(x, notes)
+
+
+def _are_bytes(x: np.ndarray) -> bool:
+    return np.array_equal(x.astype(np.uint8), x)

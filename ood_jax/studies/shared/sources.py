@@ -11,6 +11,7 @@ import pandas as pd
 
 from ood_jax import data
 from ood_jax.data.depth import require_white_level
+from ood_jax.data.readers.npz import is_array_folder
 from ood_jax.data.readers.tfds import is_prepared_folder
 from ood_jax.data.readers.wilds import wilds_name
 from ood_jax.data.tables import is_table, read_cells
@@ -106,8 +107,8 @@ def read_source(
 ) -> data.Dataset:
     """Image files are resized to `image_size`, and with `lazy` they are left as an `ImageFiles`.
 
-    With `needs_env`, a table must name its environments or mark its test rows. Its paths of
-    images start at its folder.
+    Large arrays and prepared TFDS sets then stay on disk too. With `needs_env`, a table must name
+    its environments or mark its test rows. Its paths of images start at its folder.
     """
 
     def from_table(frame: pd.DataFrame, folder: pathlib.Path) -> data.Dataset:
@@ -146,9 +147,11 @@ def read_source(
     path = pathlib.Path(source).expanduser()
     white = columns.white_level
     keys: dict[str, Any] = {"label": columns.label, "env": ",".join(columns.env) or None}
-    if path.suffix.casefold() == ".npz":
+    if path.suffix.casefold() == ".npz" or is_array_folder(path):
         columns.refuse("an .npz", but=("label", "env", "cluster"))
-        return data.read_npz(path, **keys, cluster=columns.cluster, task=task, white_level=white)
+        return data.read_npz(
+            path, **keys, cluster=columns.cluster, task=task, lazy=lazy, white_level=white
+        )
     if is_table(path) or path.is_file():
         return from_table(read_cells(path, columns.sheet), path.parent)
     if wilds_name(path):
@@ -163,11 +166,11 @@ def read_source(
     if not path.is_dir() and not _TFDS_NAME.fullmatch(source):
         raise InputError(f"There is no file or folder {path}.")
     columns.refuse("TFDS", but=("label", "env"))
-    return data.read_tfds(source, **keys, image_size=image_size, white_level=white)
+    return data.read_tfds(source, **keys, image_size=image_size, lazy=lazy, white_level=white)
 
 
 def read_classes(source: Any, columns: Columns, image_size: int) -> data.Dataset:
-    """As `read_source`, for a study that needs no environments. Image files stay unread."""
+    """As `read_source`, for a study that needs no environments. Large inputs stay unread."""
     return read_source(
         source, columns, image_size=image_size, task="classification", lazy=True, needs_env=False
     )

@@ -21,6 +21,7 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
 from PIL import Image
 
+from ood_jax.data import stored
 from ood_jax.data.readers.tfds import downloads, is_prepared_folder, published, read_tfds, records
 from ood_jax.errors import InputError
 
@@ -48,6 +49,24 @@ def root(tmp_path, monkeypatch):
         local = {name: known._replace(home=f"{url}/home") for name, known in PUBLISHED.items()}
         monkeypatch.setattr(downloads, "PUBLICATIONS", local)
         yield tmp_path / "tfds"
+
+
+@pytest.fixture
+def read_both(monkeypatch):
+    """`read_tfds`, which also checks that a lazy reading gives the same, from its cache too."""
+    monkeypatch.setattr(stored, "LAZY_BYTES", 0)
+
+    def read(*given, **options):
+        eager = read_tfds(*given, **options)
+        rows = np.random.default_rng(0).permutation(len(eager.x))
+        for _ in range(2):
+            lazy = read_tfds(*given, **options, lazy=True)
+            np.testing.assert_equal(vars(lazy) | {"x": eager.x}, vars(eager))
+            np.testing.assert_array_equal(lazy.x.read(rows), eager.x[rows], strict=True)
+            assert lazy.x.checksum() == hashlib.sha256(eager.x.tobytes()).hexdigest()
+        return eager
+
+    return read
 
 
 def png(array):
@@ -364,17 +383,17 @@ def test_versions_configs_and_unknown_names(root):
     assert "sets/b/1.10.0" in read_tfds("sets").notes[0]
 
 
-def test_only_mixed_sizes_are_resized_and_unusual_splits_are_environments(root):
+def test_only_mixed_sizes_are_resized_and_unusual_splits_are_environments(root, read_both):
     flat_images(root, [(4, 6), (9, 3)], splits=("photo", "sketch"))
     for size in (5, 7, 5):
-        dataset = read_tfds("toy", image_size=size)
+        dataset = read_both("toy", image_size=size)
         assert dataset.x.shape == (8, size, size, 3)
         assert dataset.x[:, 0, 0, 0].tolist() == (50 * dataset.y).tolist()
     assert (dataset.env_names, dataset.split) == (("photo", "sketch"), None)
 
 
 @pytest.mark.parametrize("encoding", ["none", "zlib"])
-def test_arrays_nested_features_and_withheld_labels(root, encoding):
+def test_arrays_nested_features_and_withheld_labels(root, encoding, read_both):
     features = {
         "values": tfds.features.Tensor(shape=(2,), dtype=np.float32, encoding=encoding),
         "label": tfds.features.ClassLabel(num_classes=2),
@@ -387,7 +406,7 @@ def test_arrays_nested_features_and_withheld_labels(root, encoding):
 
     splits = {"train": [row(n, n % 2) for n in range(4)], "test": [row(0, -1)]}
     prepare(root, features, splits, keys=("values", "label"))
-    dataset = read_tfds("toy", env="about/site")
+    dataset = read_both("toy", env="about/site")
     n = dataset.x[:, 0]
     assert (sorted(n), dataset.split, dataset.env_names) == ([0, 1, 2, 3], None, ("a", "b"))
     assert (dataset.y.tolist(), dataset.env.tolist()) == ((n % 2).tolist(), (n // 2).tolist())
@@ -397,7 +416,7 @@ def test_arrays_nested_features_and_withheld_labels(root, encoding):
 
 
 @pytest.mark.parametrize("encoded", [True, False])
-def test_ten_bit_images_share_one_scale_also_in_the_cache(root, encoded):
+def test_ten_bit_images_share_one_scale_also_in_the_cache(root, encoded, read_both):
     kind = tfds.features.Image if encoded else tfds.features.Tensor
     features = {"image": kind(shape=(6, 6, 1), dtype=np.uint16), "label": np.int64}
     images = [np.full((6, 6, 1), level, np.uint16) for level in (200, 1000)]
@@ -407,7 +426,7 @@ def test_ten_bit_images_share_one_scale_also_in_the_cache(root, encoded):
     ]
     folder = prepare(root, features, {"train": rows})
     for stated, levels in ((None, [50, 249]), (4095, [12, 62]), (None, [50, 249])):
-        dataset = read_tfds(folder, white_level=stated)
+        dataset = read_both(folder, white_level=stated)
         assert dataset.x[np.argsort(dataset.y), 0, 0, 0].tolist() == levels
         assert f"{stated or 1023:,} for white" in dataset.notes[0]
 
@@ -429,7 +448,7 @@ def relabel_format(folder, file_format):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("stated", ["tfrecord", ""])  # Early versions of TFDS state no format.
-def test_tfrecord_gives_the_same_rows_and_is_verified(root, stated):
+def test_tfrecord_gives_the_same_rows_and_is_verified(root, stated, read_both):
     folder = flat_images(root)
     expected = read_tfds("toy")
     for shard in list(folder.glob("*.array_record-*")):
@@ -440,7 +459,7 @@ def test_tfrecord_gives_the_same_rows_and_is_verified(root, stated):
         shard.unlink()
         (last := folder / shard.name.replace("array_record", "tfrecord")).write_bytes(framed)
     relabel_format(folder, stated)
-    dataset = read_tfds("toy")
+    dataset = read_both("toy")
     np.testing.assert_array_equal(dataset.x, expected.x)
     np.testing.assert_array_equal(dataset.y, expected.y)
     flipped = framed[:-5] + bytes([framed[-5] ^ 1]) + framed[-4:]

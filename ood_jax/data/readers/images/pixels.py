@@ -5,19 +5,17 @@ import contextlib
 import functools
 import importlib.metadata
 import io
-import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from ood_jax.data import depth
+from ood_jax.data import depth, stored
 from ood_jax.data.readers.images import deep_files
 from ood_jax.digests import source_digest
-from ood_jax.errors import InputError
-from ood_jax.host_memory import available_memory
+from ood_jax.host_memory import usable_cores
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -26,17 +24,6 @@ MAX_THREADS = 8  # Pillow parses headers in Python, so more threads only wait fo
 ROWS_PER_TASK = 8
 SLOW_ROW_SECONDS = 1e-3  # Quicker rows are mostly Python, which threads slow down.
 MAX_CHANNELS = 4
-
-
-def allocate(shape: tuple[int, ...], advice: str, dtype: type = np.uint8) -> np.ndarray:
-    """An empty array, or a refusal now rather than a killed process once it is half filled."""
-    needed, available = math.prod(shape) * np.dtype(dtype).itemsize, available_memory()
-    if needed > available:
-        raise InputError(
-            f"{shape[0]:,} rows of shape {shape[1:]} need {needed / 2**30:,.1f} GiB of memory, and "
-            f"{available / 2**30:,.1f} GiB is available. {advice}"
-        )
-    return np.empty(shape, dtype)
 
 
 def decode(
@@ -138,7 +125,7 @@ def fill(
     return failures
 
 
-def channels_last(x: np.ndarray, notes: list[str]) -> np.ndarray:
+def channels_last(x: Any, notes: list[str]) -> Any:
     """[N, H, W, C] from that or [N, C, H, W]. Adds a note unless it plainly was so already."""
     _, first, middle, last = x.shape
     if (first <= MAX_CHANNELS) != (last <= MAX_CHANNELS):
@@ -150,6 +137,10 @@ def channels_last(x: np.ndarray, notes: list[str]) -> np.ndarray:
     if not channels_first:
         return x
     notes.append(f"Took the images' shape {x.shape[1:]} as channels, height and width.")
+    return stored.mapped(x, _transposed)
+
+
+def _transposed(x: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(x.transpose(0, 2, 3, 1))
 
 
@@ -165,7 +156,8 @@ def _map_in_threads_once_slow(
     if rest := starts[done:]:
         import grain
 
-        options = grain.ReadOptions(num_threads=_threads(), prefetch_buffer_size=4 * _threads())
+        threads = min(usable_cores(), MAX_THREADS)
+        options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=4 * threads)
         tasks = grain.MapDataset.range(rest.start, rest.stop, rest.step).map(work)
         with contextlib.closing(iter(tasks.to_iter_dataset(options))) as results:
             yield from results
@@ -186,8 +178,3 @@ def _reason(error: Exception) -> str:
     if isinstance(error, UnidentifiedImageError):
         return "not an image"
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
-
-
-def _threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MAX_THREADS)

@@ -11,8 +11,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ood_jax.data import depth
+from ood_jax.data.facts import key_of, status
 from ood_jax.data.readers.images import deep_files, pixels
-from ood_jax.data.readers.stored import Stored, blocks, stamp
+from ood_jax.data.stored import CHANGED, Stored, allocate, blocks, rows_of
 from ood_jax.digests import file_digest
 from ood_jax.errors import InputError, require_count, some
 from ood_jax.progress import progress_bar
@@ -40,6 +41,7 @@ class ImageFiles(Stored):
     crop: tuple[float, float] = (1.0, 1.0)
     white_level: int | None = None
     notes: tuple[str, ...] = ()
+    _last_change: int | None = dataclasses.field(default=None, init=False)  # As `key` found it.
 
     def __post_init__(self) -> None:
         require_count("image_size", self.image_size)
@@ -95,6 +97,11 @@ class ImageFiles(Stored):
         with progress_bar("Reading images", len(paths), "images", progress) as bar:
             images, failures = self._decode(paths, bar.update)
         self._refuse(failures, is_whole=len(paths) >= len(self))
+        # A sweep that streams them would go on under the id of the pixels that it checked.
+        if self._last_change and len(paths) < len(self):
+            for path in paths:
+                if os.stat(path).st_ctime_ns > self._last_change:
+                    raise InputError(f"{path} {CHANGED}")
         return images
 
     def checked_blocks(self) -> Iterator[np.ndarray]:
@@ -109,12 +116,14 @@ class ImageFiles(Stored):
 
     def key(self) -> str:
         settings = self.image_size, self.crop, self.white_level, pixels.decoder_digest(__name__)
-        return stamp(self.paths.tolist(), *settings)
+        files, last_change = status(self.paths.tolist())
+        object.__setattr__(self, "_last_change", last_change)
+        return key_of(files, *settings)
 
     def _decode(
         self, paths: np.ndarray, advance: Callable[[int], object]
     ) -> tuple[np.ndarray, list[str]]:
-        images = pixels.allocate((len(paths), *self.shape[1:]), "Lower image_size.")
+        images = allocate((len(paths), *self.shape[1:]), "Lower image_size.")
 
         def decode(path: str) -> np.ndarray:
             file, white = pathlib.Path(path), self.white_level or depth.FULL
@@ -145,9 +154,9 @@ class ImageFiles(Stored):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ImageArray:
-    """Grey or colour images in an array, which read as their files would."""
+    """Grey or colour images in an array, in memory or on disk, which read as their files would."""
 
-    images: np.ndarray
+    images: Any
     image_size: int
 
     dtype: ClassVar[np.dtype] = np.dtype(np.uint8)
@@ -170,12 +179,13 @@ class ImageArray:
             colour = Image.fromarray(np.broadcast_to(image, (*image.shape[:2], 3)))
             return np.asarray(colour.resize([self.image_size] * 2, Image.Resampling.BILINEAR))
 
-        return np.stack([resized(self.images[row]) for row in rows])
+        return np.stack([*map(resized, rows_of(self.images, rows))])
 
     def fingerprints(self) -> np.ndarray:
         """Hashes of each image's pixels and of the size, [N]."""
         shapes = repr((self.images.shape[1:], self.image_size)).encode()
-        return _hashes((shapes + image.tobytes() for image in self.images), len(self))
+        parts = (rows_of(self.images, rows) for rows in blocks(self.images, "Checking images"))
+        return _hashes((shapes + image.tobytes() for part in parts for image in part), len(self))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,6 +15,15 @@ from ood_jax.errors import InputError
 from ood_jax.files import cache_home, replacing
 
 
+class Encoding(NamedTuple):
+    """Inputs that stay in a prepared folder: their feature, and what decoding it gives."""
+
+    key: str
+    shape: tuple[int, ...]
+    dtype: str
+    white_level: int
+
+
 class Contents(NamedTuple):
     """N rows, split after split.
 
@@ -26,6 +35,7 @@ class Contents(NamedTuple):
         label: The column that the dataset names as its target.
         resized: The side to which images of mixed sizes were brought.
         notes: What the user should know.
+        encoding: If the inputs stay on disk, how to read them. The cache then holds none.
     """
 
     x: np.ndarray
@@ -35,6 +45,7 @@ class Contents(NamedTuple):
     label: str | None = "label"
     resized: int | None = None
     notes: tuple[str, ...] = ()
+    encoding: Encoding | None = None
 
 
 def cached(decode: Callable[[], Contents], module: str, inputs: list, size: int = 0) -> Contents:
@@ -63,6 +74,7 @@ def _load(path: pathlib.Path) -> Contents | None:
     with contextlib.suppress(Exception), path.open("rb") as file, np.load(file) as archive:
         about = json.loads(archive["about"].tobytes())
         columns = {key: archive[f"arr_{i}"] for i, key in enumerate(about.pop("columns"))}
+        about["encoding"] = about["encoding"] and Encoding(*about["encoding"])
         return Contents(archive["x"], columns, notes=tuple(about.pop("notes")), **about)
     return None
 

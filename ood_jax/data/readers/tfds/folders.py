@@ -57,6 +57,13 @@ def pick(folder: pathlib.Path, version: str = "") -> tuple[pathlib.Path, tuple[s
     return matching[-1], (f"Read {matching[-1]}, of several prepared.",) if had_choice else ()
 
 
+def files_of(folder: pathlib.Path) -> list[pathlib.Path]:
+    """Those of one version, in order."""
+    # Earlier releases left their caches in the folder.
+    files = [file for file in folder.iterdir() if not file.name.startswith((".", "ood_jax_cache"))]
+    return sorted(file.absolute() for file in files if file.is_file() and os.access(file, os.R_OK))
+
+
 def _default_config(folder: pathlib.Path) -> str | None:
     try:
         return json.loads((folder / ".config/metadata.json").read_text())["default_config_name"]

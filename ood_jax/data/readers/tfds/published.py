@@ -22,6 +22,7 @@ import numpy as np
 from ood_jax.data.readers.images import pixels
 from ood_jax.data.readers.tfds import downloads
 from ood_jax.data.readers.tfds.cache import Contents, cached
+from ood_jax.data.stored import allocate
 from ood_jax.errors import InputError
 from ood_jax.progress import progress_bar
 
@@ -105,7 +106,7 @@ class _Drawing(NamedTuple):
 def _omniglot(background: pathlib.Path, evaluation: pathlib.Path) -> Contents:
     train, test = _drawings(background), _drawings(evaluation)
     drawings = train + test
-    x = pixels.allocate((len(drawings), 105, 105, 1), "Free some memory.")
+    x = allocate((len(drawings), 105, 105, 1), "Free some memory.")
     with progress_bar("Reading omniglot", len(x), "rows", shown=True) as bar:
         for row, reason in pixels.fill(x, drawings, _Drawing.decode, bar.update).items():
             with _blaming(drawings[row].archive):

@@ -9,12 +9,14 @@ import numpy as np
 
 from ood_jax.data import depth
 from ood_jax.data.dataset import Dataset
+from ood_jax.data.facts import remembered, stamp
 from ood_jax.data.names import SPLIT_WORDS
 from ood_jax.data.readers.tfds import downloads, folders
 from ood_jax.data.readers.tfds.cache import Contents, cached
 from ood_jax.data.readers.tfds.published import read_published
 from ood_jax.digests import file_digest
 from ood_jax.errors import InputError, choose, require_count
+from ood_jax.progress import progress_bar
 
 
 def read_tfds(
@@ -24,6 +26,7 @@ def read_tfds(
     label: str | None = None,
     env: str | None = None,
     image_size: int = 64,
+    lazy: bool = False,
     white_level: int | None = None,
 ) -> Dataset:
     """Reads a TensorFlow Datasets set without TensorFlow. Images are uint8 [N, H, W, C].
@@ -39,13 +42,14 @@ def read_tfds(
         label: The feature to predict, if not the set's own target. A nested one is "outer/inner".
         env: The feature that gives the environments, or "split" for TFDS's splits.
         image_size: The side to which images are resized if, and only if, they differ in size.
+        lazy: Leaves a prepared set's inputs of more than 256 MiB on disk, as an `OnDisk`.
         white_level: The value that is white in 16-bit images, as in `ImageFiles`.
     """
     require_count("image_size", image_size)
     depth.require_white_level(white_level)
     found, notes = _locate(name, data_dir)
     if isinstance(found, pathlib.Path):
-        contents = _read_prepared(found, image_size, white_level)
+        contents = _read_prepared(found, image_size, white_level, lazy)
     else:
         contents = read_published(found, folders.data_root(data_dir))
         _, notes = depth.choose_white_level([], white_level)
@@ -91,17 +95,27 @@ def _locate(
     return folders.pick(prepared[wanted], version) if wanted in prepared else (wanted, ())
 
 
-def _read_prepared(folder: pathlib.Path, size: int, white_level: int | None) -> Contents:
+def _read_prepared(
+    folder: pathlib.Path, size: int, white_level: int | None, lazy: bool
+) -> Contents:
     def decode() -> Contents:
         from ood_jax.data.readers.tfds import records
 
-        return records.decode_folder(folder, size, white_level)
+        return records.decode_folder(folder, size, white_level, lazy)
 
-    # Earlier releases left their caches in the folder.
-    files = [file for file in folder.iterdir() if not file.name.startswith((".", "ood_jax_cache"))]
-    readable = sorted(file for file in files if file.is_file() and os.access(file, os.R_OK))
-    inputs = [int(white_level or 0), *([file.name, file_digest(file)] for file in readable)]
-    return cached(decode, f"{__package__}.records", inputs, size)
+    def digest(file: pathlib.Path) -> list[str]:
+        bar.update()
+        return [file.name, remembered(stamp([file], "sha256"), lambda: file_digest(file))]
+
+    files = folders.files_of(folder)
+    with progress_bar("Checking the files", len(files), "files", shown=True) as bar:
+        inputs = [int(white_level or 0), lazy, *map(digest, files)]
+    contents = cached(decode, f"{__package__}.records", inputs, size)
+    if contents.encoding is None:
+        return contents
+    from ood_jax.data.readers.tfds import records
+
+    return records.with_inputs(contents, folder, white_level)
 
 
 def _dataset(contents: Contents, label: str | None, env: str | None, notes: list[str]) -> Dataset:
@@ -138,6 +152,7 @@ def _dataset(contents: Contents, label: str | None, env: str | None, notes: list
         None if envs is None else _as_given(envs),
         split=split if has_split else None,
         task="classification" if label in names else "auto",
+        lazy=True,
     )
     notes += dataset.notes
 

@@ -1,35 +1,101 @@
-"""Decodes a prepared folder, in array_record or tfrecord format."""
+"""Decodes a prepared folder: its columns at once, and its inputs when they are read."""
 
+import contextlib
 import functools
 import io
-import itertools
 import json
+import math
 import pathlib
-import struct
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 from PIL import Image
-from tensorflow_datasets.proto import tf_example_pb2
 
-from ood_jax.data import depth
+from ood_jax.data import depth, stored
+from ood_jax.data.facts import key_of, stamp
 from ood_jax.data.names import SPLIT_WORDS
 from ood_jax.data.readers.images import deep_files, pixels
-from ood_jax.data.readers.tfds.cache import Contents
-from ood_jax.data.readers.tfds.folders import NOTES_KEY
-from ood_jax.errors import InputError
+from ood_jax.data.readers.tfds.cache import Contents, Encoding
+from ood_jax.data.readers.tfds.folders import NOTES_KEY, files_of
+from ood_jax.data.readers.tfds.shards import Examples
+from ood_jax.errors import InputError, some
 from ood_jax.progress import progress_bar
 
 BATCH = 512
 MAX_TEXT_BYTES = 200  # Longer text is no label, and would pad every row of its column.
 
 
-def decode_folder(folder: pathlib.Path, size: int, white_level: int | None = None) -> Contents:
-    """The inputs and every single-valued feature, in the order in which they are stored."""
+def decode_folder(
+    folder: pathlib.Path, size: int, white_level: int | None = None, lazy: bool = False
+) -> Contents:
+    """The inputs and every single-valued feature, in the order in which they are stored.
+
+    With `lazy`, large inputs are left out, and `Contents.encoding` says how to read them.
+    """
+    with _blaming(folder):
+        contents = _survey(folder, size, white_level)
+    encoding: Any = contents.encoding
+    if lazy and stored.is_large(math.prod(encoding.shape) * np.dtype(encoding.dtype).itemsize):
+        return contents
+    contents = with_inputs(contents, folder, white_level)
+    return contents._replace(x=np.asarray(contents.x), encoding=None)
+
+
+def with_inputs(contents: Contents, folder: pathlib.Path, white_level: int | None) -> Contents:
+    """Contents that have an `encoding`, with their inputs on disk."""
+    with _blaming(folder):
+        x: Any = _Inputs(folder, contents)
+    notes, is_tensor = [*contents.notes], _is_numeric(x.feature)
+    if x.dtype == np.uint16:
+        x, scale_notes = depth.scale_array(x, white_level)
+        notes[:0] = scale_notes
+    if is_tensor and x.dtype == np.uint8 and x.ndim == 4:
+        x = pixels.channels_last(x, notes)
+    return contents._replace(x=x, notes=tuple(notes))
+
+
+class _Inputs(stored.Blockwise):
+    def __init__(self, folder: pathlib.Path, contents: Contents) -> None:
+        self._folder, self._files = folder, files_of(folder)
+        self._stamp = stamp(self._files)
+        self._encoding: Any = contents.encoding
+        self._resized = contents.resized
+        super().__init__(self._encoding.shape, self._encoding.dtype)
+        builder = tfds.builder_from_directory(folder)
+        self.feature = dict(_leaves(builder.info.features))[self._encoding.key]
+        self._examples = Examples(builder, contents.split_sizes)
+
+    def key(self) -> str:
+        self._require_unchanged()
+        settings = json.dumps([self._encoding, self._resized])
+        return key_of(self._stamp, settings, Examples, pixels.decoder_digest(__name__))
+
+    def fetch(self, positions: np.ndarray) -> np.ndarray:
+        key, white = self._encoding.key, self._encoding.white_level
+        read = functools.partial(_input, feature=self.feature, resized=self._resized, white=white)
+        x, failures = np.empty((len(positions), *self.shape[1:]), self.dtype), []
+        with _blaming(self._folder):
+            for start in range(0, len(positions), BATCH):
+                rows = positions[start : start + BATCH]
+                inputs = [_values(example[key]) for example in self._examples[rows]]
+                failed = pixels.fill(x[start:], inputs, read, lambda _: None)
+                failures += [f"{key} in row {rows[at]}: {why}" for at, why in failed.items()]
+            if failures:
+                raise ValueError(some(failures))
+        self._require_unchanged()
+        return x
+
+    def _require_unchanged(self) -> None:
+        if stamp(self._files) != self._stamp:
+            raise InputError(f"{self._folder} {stored.CHANGED}")
+
+
+@contextlib.contextmanager
+def _blaming(folder: pathlib.Path) -> Iterator[None]:
     try:
-        return _decode(folder, size, white_level)
+        yield
     except (InputError, ImportError, MemoryError):
         raise
     except Exception as error:  # TFDS, protobuf and array_record each have their own kinds.
@@ -38,7 +104,8 @@ def decode_folder(folder: pathlib.Path, size: int, white_level: int | None = Non
         ) from error
 
 
-def _decode(folder: pathlib.Path, size: int, white_level: int | None) -> Contents:
+def _survey(folder: pathlib.Path, size: int, white_level: int | None) -> Contents:
+    """All but the inputs, from one pass that decodes only 16-bit images."""
     builder = tfds.builder_from_directory(folder)
     info = builder.info
     features = dict(_leaves(info.features))
@@ -46,36 +113,26 @@ def _decode(folder: pathlib.Path, size: int, white_level: int | None) -> Content
     key, label = [name if isinstance(name, str) else None for name in (*supervised, None, None)][:2]
     key = _input_key(features, key, folder)
     split_sizes, notes = _choose_splits(info)
-    rows = sum(split_sizes.values())
+    examples, feature = Examples(builder, split_sizes), features[key]
 
-    x, resized = _allocate(features[key], rows, size, _examples(builder, split_sizes), key)
-
-    def fill(activity: str, white: int) -> tuple[dict[str, list], list[int]]:
-        """Decodes the inputs into x. Gives the columns, and each 16-bit image's largest value."""
-        read = functools.partial(_input, feature=features[key], resized=resized, white=white)
-        values: dict[str, list] = {name: [] for name in features if _is_column(features[name])}
-        examples, peaks = _examples(builder, split_sizes), []
-        with progress_bar(f"{activity} {info.name}", rows, "rows", shown=True) as bar:
-            # One turn more than the rows need, so that a surplus row is noticed.
-            for start in range(0, rows + 1, BATCH):
-                batch = list(itertools.islice(examples, BATCH))
-                inputs = [_values(example[key]) for example in batch]
-                for row, reason in pixels.fill(x[start:], inputs, read, bar.update).items():
-                    raise ValueError(f"{key} in row {start + row}: {reason}")
-                if isinstance(features[key], tfds.features.Image):
-                    files = (io.BytesIO(stored[0]) for stored in inputs)
-                    peaks += pixels.peaks([*filter(deep_files.may_be_deep, files)], lambda _: None)
-                for name, column in values.items():
-                    column.extend(_scalar(example[name], features[name]) for example in batch)
-        return values, peaks
-
-    values, peaks = fill("Reading", white_level or depth.FULL)
+    values: dict[str, list] = {name: [] for name in features if _is_column(features[name])}
+    peaks: list[int] = []
+    sizes: set[tuple[int, int]] = set()
+    with progress_bar(f"Listing {info.name}", len(examples), "rows", shown=True) as bar:
+        for start in range(0, len(examples), BATCH):
+            batch = examples[np.arange(start, min(start + BATCH, len(examples)))]
+            if isinstance(feature, tfds.features.Image):
+                files = [io.BytesIO(_values(example[key])[0]) for example in batch]
+                if None in feature.shape[:2] and len(sizes) < 2:
+                    sizes |= {Image.open(io.BytesIO(file.getvalue())).size for file in files}
+                peaks += pixels.peaks([*filter(deep_files.may_be_deep, files)], lambda _: None)
+            for name, column in values.items():
+                column.extend(_scalar(example[name], features[name]) for example in batch)
+            bar.update(len(batch))
+    resized = size if len(sizes) > 1 else None
+    shape, dtype = _layout(feature, len(examples), {(size, size)} if resized else sizes)
     white, scale_notes = depth.choose_white_level(peaks, white_level)
-    if not white_level and white != depth.FULL:  # 8-bit sets are spared a pass to find it.
-        fill("Scaling", white)
-    if x.dtype == np.uint16:
-        x, scale_notes = depth.scale_array(x, white_level)
-    notes += scale_notes
+    notes += scale_notes if dtype != "uint16" else ()
 
     columns = {name: np.array(column) for name, column in values.items() if None not in column}
     class_names = {
@@ -83,15 +140,14 @@ def _decode(folder: pathlib.Path, size: int, white_level: int | None) -> Content
         for name in columns
         if isinstance(features[name], tfds.features.ClassLabel) and features[name].num_classes
     }
-    if _is_numeric(features[key]) and x.dtype == np.uint8 and x.ndim == 4:
-        x = pixels.channels_last(x, notes)
     if resized:
         notes.append(f"The images differ in size, and were resized to {size} by {size}.")
     if not info.as_proto.disable_shuffling:
         notes.append("Rows are in the order into which TFDS shuffled them, not the original one.")
     if (metadata := folder / "metadata.json").is_file():
         notes += json.loads(metadata.read_text()).get(NOTES_KEY, [])
-    return Contents(x, columns, class_names, split_sizes, label, resized, tuple(notes))
+    fields = columns, class_names, split_sizes, label, resized, tuple(notes)
+    return Contents(np.zeros(0), *fields, Encoding(key, shape, dtype, white))
 
 
 def _leaves(feature: Any, name: str = "") -> Iterator[tuple[str, Any]]:
@@ -144,28 +200,19 @@ def _choose_splits(info: Any) -> tuple[dict[str, int], list[str]]:
     return {name: info.splits[name].num_examples for name in names}, notes
 
 
-def _allocate(
-    feature: Any, rows: int, size: int, examples: Iterator[Any], key: str
-) -> tuple[np.ndarray, int | None]:
-    """Room for the inputs, and the side to resize them to if they are of mixed sizes."""
-    advice = "Prepare a smaller part, or smaller inputs."
+def _layout(feature: Any, rows: int, sizes: set[tuple[int, int]]) -> tuple[tuple[int, ...], str]:
+    """The inputs' shape and type. `sizes` has the width and height, if the feature does not."""
     if not isinstance(feature, tfds.features.Image):
-        shape, dtype = (rows, *feature.shape), feature.np_dtype
+        shape, dtype = (rows, *feature.shape), np.dtype(feature.np_dtype)
         are_pixels = dtype == np.uint8 or depth.are_deep_images(dtype, shape)
-        return pixels.allocate(shape, advice, dtype if are_pixels else np.float32), None
-    height, width, channels = feature.shape
-    channels = 1 if channels == 1 else 3
-    if height is None or width is None:
-        sizes = (Image.open(io.BytesIO(_values(row[key])[0])).size for row in examples)
-        width, height = first = next(sizes)
-        if any(other != first for other in sizes):
-            return pixels.allocate((rows, size, size, channels), "Lower image_size."), size
-    return pixels.allocate((rows, height, width, channels), advice), None
+        return shape, dtype.name if are_pixels else "float32"
+    height, width = min(sizes)[::-1] if sizes else feature.shape[:2]
+    return (rows, height, width, 1 if feature.shape[2] == 1 else 3), "uint8"
 
 
-def _values(stored: Any) -> Any:
-    kind = stored.WhichOneof("kind")
-    return getattr(stored, kind).value if kind else ()
+def _values(entry: Any) -> Any:
+    kind = entry.WhichOneof("kind")
+    return getattr(entry, kind).value if kind else ()
 
 
 def _input(values: Any, feature: Any, resized: int | None, white: int) -> np.ndarray:
@@ -180,9 +227,9 @@ def _input(values: Any, feature: Any, resized: int | None, white: int) -> np.nda
     return np.array(values).reshape(feature.shape)
 
 
-def _scalar(stored: Any, feature: Any) -> int | float | str | None:
+def _scalar(entry: Any, feature: Any) -> int | float | str | None:
     """None if the row has no usable value, which leaves the feature out."""
-    values = _values(stored)
+    values = _values(entry)
     if len(values) != 1:
         return None
     if not isinstance(value := values[0], bytes):
@@ -190,49 +237,3 @@ def _scalar(stored: Any, feature: Any) -> int | float | str | None:
     if _is_numeric(feature):
         return np.asarray(feature.decode_example_np(value)).item()
     return value.decode(errors="backslashreplace") if len(value) <= MAX_TEXT_BYTES else None
-
-
-def _examples(builder: Any, split_sizes: dict[str, int]) -> Iterator[Any]:
-    """Each row, as a map from feature names to stored values."""
-    for split, expected in split_sizes.items():
-        rows = 0
-        for record in itertools.islice(_records(builder, split), expected + 1):
-            if (rows := rows + 1) <= expected:
-                yield tf_example_pb2.Example.FromString(record).features.feature
-        if rows != expected:
-            raise ValueError(f"{split} does not have the {expected:,} rows that it should")
-
-
-def _records(builder: Any, split: str) -> Iterator[bytes]:
-    stored_as = builder.info.as_proto.file_format or "tfrecord"
-    if stored_as == "array_record":
-        raw = tfds.decode.DeserializeMethod.RAW_BYTES
-        source = builder.as_data_source(split, deserialize_method=raw)
-        for start in range(0, len(source), BATCH):
-            yield from source.__getitems__(range(start, min(start + BATCH, len(source))))
-    elif stored_as == "tfrecord":
-        for path in builder.info.splits[split].filepaths:
-            yield from _tfrecords(pathlib.Path(path))
-    else:
-        raise InputError(
-            f"{builder.data_dir} is in {stored_as} format. Prepare it in another folder with: "
-            f"tfds build {builder.name} --file_format=array_record --data_dir=FOLDER"
-        )
-
-
-def _tfrecords(path: pathlib.Path) -> Iterator[bytes]:
-    """A record is its length, that length's checksum, its bytes, and their checksum."""
-    with path.open("rb") as file:
-        while header := file.read(12):
-            (length,) = struct.unpack("<Q", _verified(header, path))
-            yield _verified(file.read(length + 4), path)
-
-
-def _verified(block: bytes, path: pathlib.Path) -> bytes:
-    import google_crc32c
-
-    crc = google_crc32c.value(block[:-4])
-    masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
-    if block[-4:] != struct.pack("<I", masked):
-        raise ValueError(f"a wrong checksum in {path.name}")
-    return block[:-4]

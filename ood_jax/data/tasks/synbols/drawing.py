@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ood_jax.data.readers.images.pixels import allocate
+from ood_jax.data.stored import allocate
 from ood_jax.data.tasks.synbols.faces import Face, open_font, rasterise
 from ood_jax.data.tasks.synbols.fonts import MORE_FONTS, Paths, load_fonts
 from ood_jax.data.tasks.synbols.record import SYNBOLS_KINDS, TARGETS, Synbols

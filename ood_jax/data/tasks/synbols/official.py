@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ood_jax.data.readers.images.pixels import allocate
+from ood_jax.data.stored import allocate
 from ood_jax.data.tasks.synbols.fonts import family_key
 from ood_jax.data.tasks.synbols.record import SYNBOLS_KINDS, TARGETS, Synbols
 from ood_jax.errors import InputError, choose

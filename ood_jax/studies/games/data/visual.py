@@ -12,6 +12,7 @@ from ood_jax.data.readers.images import pixels
 from ood_jax.data.readers.images.folders import Photos, read_shallow_folder
 from ood_jax.data.readers.images.sources import GaussianBlobs, ImageArray, require_colour_or_grey
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
+from ood_jax.data.stored import allocate
 from ood_jax.errors import InputError, choose, some
 from ood_jax.ops.rounds import require_enough
 from ood_jax.studies.games.config import Config, validation_size
@@ -74,7 +75,7 @@ class Visual:
         # Twice, as the parts are joined. Nothing is written, so this only asks whether they fit.
         count = 2 * sum(len(rows) for _, rows in self.parts.values())
         advice = "Each image is held twice for a moment. Lower max_images or image_size."
-        pixels.allocate((count, *shapes.pop()), advice)
+        allocate((count, *shapes.pop()), advice)
         return self._world([np.asarray(own.x[rows]) for own, rows in self.parts.values()])
 
     def features(self, given: Any) -> Data:

@@ -13,7 +13,8 @@ from ood_jax.data import Dataset, ImageFiles, TableEncoder, depth
 from ood_jax.data.dataset import as_inputs
 from ood_jax.data.readers.images.folders import is_image, list_images
 from ood_jax.data.readers.images.sources import ImageArray, log_notes
-from ood_jax.data.readers.npz import read_npz_inputs
+from ood_jax.data.readers.npz import is_array_folder, read_npz_inputs
+from ood_jax.data.stored import rows_of
 from ood_jax.data.tables import as_text, find_column, named_columns, read_cells, read_table
 from ood_jax.errors import InputError, some
 
@@ -95,7 +96,7 @@ def read_new(new: Any, layout: Layout, sheet: str | None = None) -> NewRows:
 def _from_path(path: pathlib.Path, layout: Layout, sheet: str | None) -> NewRows:
     if not path.exists():
         raise InputError(f"There is no file or folder {path}.")
-    if path.is_dir():
+    if path.is_dir() and not is_array_folder(path):
         _require_images(layout)
         names, others = list_images(path)
         if not names:
@@ -105,7 +106,7 @@ def _from_path(path: pathlib.Path, layout: Layout, sheet: str | None) -> NewRows
         return _from_files([path / name for name in names], layout)._replace(files=names)
     if is_image(path.name):
         return _from_files([path], layout)._replace(files=[path.name])
-    if path.suffix.casefold() == ".npz":
+    if path.suffix.casefold() == ".npz" or path.is_dir():
         notes: list[str] = []
         x = read_npz_inputs(path, notes)
         log_notes(notes)
@@ -169,7 +170,7 @@ def _in_colours(images: np.ndarray, layout: Layout) -> np.ndarray:
     return images if layout.shape[2] == 3 else np.rint(images @ _LUMA).astype(np.uint8)[..., None]
 
 
-def _from_array(x: np.ndarray, layout: Layout) -> NewRows:
+def _from_array(x: Any, layout: Layout) -> NewRows:
     if layout.encoder:
         names = [feature.name for feature in layout.encoder.features]
         if x.shape[1:] != (len(names),):
@@ -177,7 +178,8 @@ def _from_array(x: np.ndarray, layout: Layout) -> NewRows:
                 f"The model reads a table, or an array with these {len(names)} columns in this "
                 f"order: {', '.join(names)}. The array has shape {x.shape}."
             )
-        return _from_table(pd.DataFrame(x, columns=names).infer_objects(), pathlib.Path(), layout)
+        frame = pd.DataFrame(np.asarray(x), columns=names).infer_objects()
+        return _from_table(frame, pathlib.Path(), layout)
     white = None
     if layout.is_image and x.size and depth.are_deep_images(x.dtype, x.shape):
         white, notes = (
@@ -186,7 +188,8 @@ def _from_array(x: np.ndarray, layout: Layout) -> NewRows:
         log_notes(notes)
 
     def read(rows: slice) -> np.ndarray:
-        block = depth.to_eight_bits(x[rows], white) if white else x[rows]
+        block = rows_of(x, rows)
+        block = depth.to_eight_bits(block, white) if white else block
         block = as_inputs(block, [], first_row=rows.start)
         is_image = block.dtype == np.uint8
         if is_image and layout.takes_any_size and block.shape[1:] != layout.shape:
