@@ -3,6 +3,7 @@
 It does without `scipy.stats`, whose import would add up to two seconds to a command.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -132,7 +133,7 @@ def seeds_and_rows_interval(
     (1961), which holds whichever error is the larger, even from two seeds.
 
     - e_s is the standard error over n seeds, and t_s is Student's with n - 1 degrees of freedom,
-      widened for skewed differences as in `paired_bootstrap`.
+      widened for skewed differences as in `paired_bootstrap`, with the `calibrated_doubt`.
     - e_r^2 = sum_b (mean_s shifts[s, b])^2 + 4 step^2 is the jackknife's variance. Seeds share
       their rows, so they are averaged first, and do not pass for more rows. The last term stands
       for four more rows that differ, as two methods may agree on all these rows and not on others.
@@ -163,7 +164,8 @@ def seeds_and_rows_interval(
         return Interval(mean, math.nan, math.nan, n), errors
     unevenness = blocks * (squares / (variance or 1)).var()
     freedom = min(2 / max(unevenness, 1e-9), blocks - 1, effects.clusters - 1)
-    of_seeds = reaches((differences - mean) / math.sqrt(n * (n - 1)), n, confidence)
+    terms = (differences - mean) / math.sqrt(n * (n - 1))
+    of_seeds = reaches(terms, n, confidence, calibrated_doubt(n, confidence))
     of_rows = student_quantile(freedom + 1, confidence) * errors.row_error
     below, above = np.hypot(of_seeds, of_rows).tolist()
     return Interval(mean, mean - below, mean + above, n), errors
@@ -184,7 +186,9 @@ def t_interval(values: ArrayLike, *, confidence: float = 0.95) -> Interval:
     return Interval(mean, mean - half, mean + half, n)
 
 
-def reaches(terms: np.ndarray, n: ArrayLike, confidence: float) -> tuple[np.ndarray, np.ndarray]:
+def reaches(
+    terms: np.ndarray, n: ArrayLike, confidence: float, doubt: ArrayLike | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """How far `paired_bootstrap`'s interval reaches below and above an estimate, both [...].
 
     Args:
@@ -192,11 +196,39 @@ def reaches(terms: np.ndarray, n: ArrayLike, confidence: float) -> tuple[np.ndar
             its variance. For a mean, they are the deviations over sqrt(n (n - 1)).
         n: How many seeds the estimate rests on, [...].
         confidence: The coverage.
+        doubt: What stands for the skew that the seeds do not show. By default, sqrt(6) / n.
     """
-    error = np.sqrt((terms**2).sum(axis=-1))
-    lean = ((terms / np.where(error > 0, error, 1)[..., None]) ** 3).sum(axis=-1)  # g / sqrt(n)
-    half, doubt = student_quantile(n, confidence) * error, math.sqrt(6) / np.asarray(n)
+    error, lean = _error_and_lean(terms)
+    half = student_quantile(n, confidence) * error
+    doubt = math.sqrt(6) / np.asarray(n) if doubt is None else doubt
     return half * (1 + np.maximum(doubt - lean, 0)), half * (1 + np.maximum(doubt + lean, 0))
+
+
+@functools.cache
+def calibrated_doubt(n: int, confidence: float) -> float:
+    """The least `doubt`, from the default up, with which `reaches` covers exponential differences.
+
+    Skew harms the far tails most, and a comparison of many methods rests on those. So the interval
+    is calibrated by simulation, as in Loh, "Calibrating Confidence Coefficients", 1987. Few seeds
+    cannot show their distribution, so an exponential one stands in for Loh's estimate of it.
+
+    >>> [round(calibrated_doubt(10, confidence), 2) for confidence in (0.95, 0.995)]
+    [0.24, 0.64]
+    """
+    # NumPy never changes this generator's numbers, so a report always gives the same interval.
+    samples = np.random.RandomState(0).exponential(size=(2_000_000 // max(n, 10), n)) - 1
+    mean = samples.mean(axis=1)
+    error, lean = _error_and_lean((samples - mean[:, None]) / math.sqrt(n * (n - 1)))
+    excess = abs(mean) / (student_quantile(n, confidence) * error) - 1
+    needed = np.where(excess > 0, excess + np.sign(mean) * lean, 0)
+    return max(float(np.quantile(needed, confidence)), math.sqrt(6) / n)
+
+
+def _error_and_lean(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The standard error, and the skewness over sqrt(n)."""
+    error = np.sqrt((terms**2).sum(axis=-1))
+    units = terms / np.where(error > 0, error, 1)[..., None]
+    return error, (units**2 * units).sum(axis=-1)
 
 
 def student_quantile(n: ArrayLike, confidence: float) -> np.ndarray:

@@ -6,6 +6,7 @@ import runpy
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from ood_jax.analysis import METRICS, Score, Scores, paired_bootstrap
 from ood_jax.analysis.metrics import Predictions
@@ -58,7 +59,28 @@ def test_without_doubt_in_the_rows_it_is_the_interval_of_the_seeds():
     differences = [0.1, np.nan, 0.2, 0.7]
     shifts = np.where(np.isnan(differences)[:, None], np.nan, np.zeros(32))
     interval, _ = seeds_and_rows_interval(differences, RowEffects(shifts))
-    assert_allclose(interval, paired_bootstrap(differences, np.zeros(4)))
+    plain = paired_bootstrap(differences, np.zeros(4))
+    assert (interval.difference, interval.n) == (plain.difference, 3)
+    assert_allclose(interval.high - plain.high, plain.low - interval.low)
+    assert 0 <= interval.high - plain.high < 0.05 * (plain.high - plain.low)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10, 30])
+def test_ten_intervals_hold_together_for_exponential_seeds_and_are_no_wider_than_that_needs(seeds):
+    rng, effects = np.random.default_rng(seeds), RowEffects(np.zeros((seeds, 32)))
+    samples = rng.choice([-1, 1], (200_000, 1)) * (rng.exponential(size=(200_000, seeds)) - 1)
+    # Only a sample that Student's interval misses can be missed by a wider one.
+    suspects = samples[stats.ttest_1samp(samples, 0, axis=1).pvalue < 0.005]
+    found = (seeds_and_rows_interval(one, effects, confidence=0.995)[0] for one in suspects)
+    misses = sum(one.low > 0 or one.high < 0 for one in found) / len(samples)
+    assert misses == pytest.approx(0.005, abs=3 * np.sqrt(2 * 0.005 / len(samples)))
+
+
+def test_few_clusters_have_few_degrees_of_freedom():
+    shifts = np.tile(np.r_[0.3, -0.3, np.zeros(254)], (2, 1))
+    interval, errors = seeds_and_rows_interval([1.0, 1.0], RowEffects(shifts, clusters=2))
+    assert_allclose(interval.high - 1, stats.t.ppf(0.975, 1) * errors.row_error)
 
 
 def test_there_is_no_interval_without_the_rows_or_from_one_seed(right):
@@ -88,3 +110,12 @@ def test_all_intervals_hold_together(metric, world, rows, seeds, methods, gain):
     if world == "rows":  # The simulation can tell, and the intervals are narrow enough to use.
         assert found["seeds_only"] < 0.7
         assert found["found"] > 0.7 or not gain
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("metric", ["accuracy", "auroc"])
+def test_intervals_hold_for_correlated_rows_only_if_their_clusters_are_named(metric):
+    simulate = runpy.run_path(str(BENCHMARK))["simulate"]
+    assert simulate(metric, "visits", 1000, 10, 1, 100, 0.15)["coverage"] < 0.8
+    found = simulate(metric, "visits, with cluster", 1000, 10, 1, 100, 0.15)
+    assert found["coverage"] >= 0.95 - 2 * np.sqrt(0.95 * 0.05 / 100)
