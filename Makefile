@@ -4,7 +4,7 @@ BIN = $(abspath $(VENV))/bin
 INSTALL = "$(BIN)/python" -m pip install --disable-pip-version-check -c requirements.txt
 PYTEST = "$(BIN)/pytest" -q -n auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: install quickstart test test-all test-weights lint docs benchmarks
+.PHONY: install quickstart test test-all test-h100 test-weights lint docs benchmarks
 
 install: $(VENV)/.installed
 
@@ -12,12 +12,23 @@ quickstart: install
 	"$(BIN)/ood-jax" linear --config=quick
 
 test: $(VENV)/.installed-dev
-	$(PYTEST) -m "not slow and not weights"
+	$(PYTEST) -m "not slow and not weights and not h100"
 
 # The last tier checks numbers under XLA's own settings. The others compile in a quicker way.
 test-all: test
 	$(PYTEST) -m "slow and not numbers and not weights"
 	$(PYTEST) -m numbers --xla-defaults
+
+# Compiles every study for an H100, and needs no GPU. With the CUDA plugin on its path, every start
+# of JAX would load 400 MB, so the compiler has a folder of its own.
+H100 ?= $(abspath $(VENV))/h100
+ifeq ($(shell uname -sm),Linux x86_64)
+test-h100: $(H100)/.installed
+	PYTHONPATH="$(H100)" $(PYTEST) -m h100 --xla-defaults tests/h100
+else
+test-h100:
+	@echo "Skipped: the H100 tier needs NVIDIA's wheels for Linux on x86-64."
+endif
 
 # Downloads 150 MB of published weights from the Hugging Face hub.
 test-weights: $(VENV)/.installed-dev
@@ -48,4 +59,11 @@ $(VENV)/.installed: pyproject.toml requirements.txt setup.py
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(INSTALL) -e '.[dev]'
+	touch $@
+
+# What the h100 extra adds, less the libraries that only a real GPU needs.
+$(H100)/.installed: $(VENV)/.installed-dev
+	version=$$("$(BIN)/python" -c 'import jaxlib; print(jaxlib.__version__)') && \
+	$(INSTALL) --no-deps --upgrade --target "$(H100)" nvidia-cuda-nvcc nvidia-nvvm \
+		"jax-cuda13-pjrt==$$version" "jax-cuda13-plugin==$$version"
 	touch $@

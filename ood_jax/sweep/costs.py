@@ -40,7 +40,9 @@ class Cost:
     kernels: float = 0.0
 
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+        return Cost(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
     def __mul__(self, times: float) -> "Cost":
         return Cost(*(times * value for value in vars(self).values()))
@@ -77,7 +79,7 @@ def product_flops(one: Instruction) -> float:
         axes = re.findall(r"\d+", one.find(r"lhs_contracting_dim\w+\W+?[{\[](.*?)[}\]]"))
         sizes = one.operands[0].shapes[0].sizes
         return 2 * one.shapes[0].size * math.prod(sizes[int(axis)] for axis in axes)
-    if one.target.startswith("__cudnn$conv"):
+    if one.opcode == "convolution" or one.target.startswith("__cudnn$conv"):
         first, second, result = (array.shapes[0] for array in (*one.operands[:2], one))
         # A backward kernel does as much as the forward one, whose labels it has.
         outputs, kernel = {
