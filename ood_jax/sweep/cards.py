@@ -1,10 +1,12 @@
 """Accelerators that XLA can compile for from a description, on a machine that has none."""
 
+import contextlib
 import functools
 import importlib.util
 import os
 import pathlib
 import shutil
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -95,6 +97,20 @@ def free_memory(device: Any) -> int | None:
         return card.usable_memory if (card := card_of(device)) else None
     stats = device.memory_stats()
     return stats["bytes_limit"] - stats["bytes_in_use"] if stats else None
+
+
+@contextlib.contextmanager
+def explaining_callbacks() -> Iterator[None]:
+    """Rewords JAX's failure to lower a host callback for a described device."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "Unknown backend: 'gpu'" not in str(error):
+            raise
+        raise InputError(
+            "A program with a host callback can be compiled only for a real device. A user's "
+            "code may have one, and a streamed table has one to find its columns' means."
+        ) from error
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from etils import epath
 
 from ood_jax.errors import InputError
 from ood_jax.sweep import hosts, stale
-from ood_jax.sweep.cards import is_described
+from ood_jax.sweep.cards import explaining_callbacks, is_described
 from ood_jax.sweep.experiment import Data
 from ood_jax.sweep.forecast import forecast
 from ood_jax.sweep.identity import Describer
@@ -174,5 +174,6 @@ def dry_run(
         folder.check()
         identified = identify(experiments, seeds, data, True, Loader(may_read=False))
         planned = plan(identified, folder, shard, reuse_stale)
-    compiled = compile_jobs(size(planned, limits), progress=True)
+    with explaining_callbacks():
+        compiled = compile_jobs(size(planned, limits), progress=True)
     return "\n".join([*forecast(compiled, limits), stale.not_reused(identified, folder)]).rstrip()

@@ -25,6 +25,9 @@ Data = Any
 Metrics = dict[str, Array]
 Step = int | Array
 
+# By these names an estimate finds the loops in a compiled program whose lengths it must supply.
+STEPS_SCOPE, BLOCKS_SCOPE = "over_steps", "over_blocks"
+
 # JAX keeps separate traces for each of its values, so a jitted generator sees the right one.
 _IN_GENERATOR = jax.make_user_context(False)
 
@@ -219,7 +222,8 @@ def run_interval(
     is_observed: bool,
 ) -> tuple[State, Metrics, Metrics]:
     """Advances a run to `stop`, and gives its state, metrics and any unrecorded values there."""
-    state = experiment.advance(training_key(key), state, data, start, stop)
+    with jax.named_scope(STEPS_SCOPE):
+        state = experiment.advance(training_key(key), state, data, start, stop)
     return state, *divided(experiment.evaluate(evaluation_key(key, stop), state, data), is_observed)
 
 

@@ -19,6 +19,8 @@ from ood_jax.on_disk import OnDisk
 from ood_jax.ops.precision import full_precision
 from ood_jax.sweep import batching
 from ood_jax.sweep.experiment import (
+    BLOCKS_SCOPE,
+    STEPS_SCOPE,
     Data,
     State,
     divided,
@@ -98,7 +100,8 @@ def train(
     """The packed state after these steps. The window from step 0 has the rows of `init` too."""
     experiment, key, data = _run(program, experiment, seed, parts)
     state = batching.resumed(program, experiment, key, data, saved, start)
-    return (batching.pack(experiment.advance(training_key(key), state, data, start, stop)),)
+    with jax.named_scope(STEPS_SCOPE):
+        return (batching.pack(experiment.advance(training_key(key), state, data, start, stop)),)
 
 
 @full_precision()
@@ -119,9 +122,10 @@ def evaluate_blocks(
     """The evaluation with these blocks added."""
     experiment, _, data = _run(program, experiment, seed, parts)
     fixed, sums = opened
-    sums = jax.lax.fori_loop(
-        start, stop, lambda number, old: experiment.evaluate_block(fixed, old, data, number), sums
-    )
+    with jax.named_scope(BLOCKS_SCOPE):
+        sums = jax.lax.fori_loop(
+            start, stop, lambda at, old: experiment.evaluate_block(fixed, old, data, at), sums
+        )
     return ((fixed, sums),)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array
 
-from ood_jax.sweep.experiment import Data, Experiment, State, Step, repeat
+from ood_jax.sweep.experiment import BLOCKS_SCOPE, Data, Experiment, State, Step, repeat
 
 
 class Opened(NamedTuple):
@@ -54,9 +54,10 @@ class StreamingExperiment(Experiment):
 
     def evaluate(self, key: Array, state: State, data: Data) -> dict[str, Any]:
         fixed, sums, blocks = self.open_evaluation(key, state, data)
-        sums = jax.lax.fori_loop(
-            0, _most(blocks), lambda at, old: self.evaluate_block(fixed, old, data, at), sums
-        )
+        with jax.named_scope(BLOCKS_SCOPE):
+            sums = jax.lax.fori_loop(
+                0, _most(blocks), lambda at, old: self.evaluate_block(fixed, old, data, at), sums
+            )
         return self.close_evaluation(fixed, sums, data)
 
     @property
