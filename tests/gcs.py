@@ -36,8 +36,7 @@ def variables(address):
 class Storage(http.server.ThreadingHTTPServer):
     """Attributes: `objects` by name, the names of all `writes`, and the writes `throttled`.
 
-    `fault(method, name)` may return a status to answer with. `on_write(name)` is called before
-    each write.
+    `fault(method, name)` may return a status to answer with.
     """
 
     request_queue_size = 256
@@ -46,7 +45,7 @@ class Storage(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.address = f"127.0.0.1:{self.server_port}"
         self.objects, self.writes, self.throttled = {}, [], []
-        self.fault = self.on_write = lambda *_: None
+        self.fault = lambda *_: None
         self.lock, self.uploads, self.written = threading.Lock(), {}, {}
         self.generations = itertools.count(1)
 
@@ -56,6 +55,10 @@ class Storage(http.server.ThreadingHTTPServer):
     def put(self, name, content):
         self.objects[name] = content
         self.written[name] = next(self.generations), time.monotonic()
+
+    def grow_old(self):
+        """As if a second had passed."""
+        self.written = {name: (number, then - 1) for name, (number, then) in self.written.items()}
 
     def handle_error(self, request, client_address):
         """A client that is killed drops its connections."""
@@ -170,7 +173,6 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         return self.write(self.query["name"], body)
 
     def write(self, name, content):
-        self.server.on_write(name)
         if status := self.server.fault("WRITE", name):
             return status, None, {}
         with self.server.lock:

@@ -5,6 +5,7 @@ after it, lists their ids. Runs are restored by id, so the next launch may chunk
 What observers hold of the runs is in `checkpoints/NAME.safetensors`.
 """
 
+import contextlib
 import json
 import logging
 import uuid
@@ -16,7 +17,7 @@ import numpy as np
 from etils import epath
 
 from ood_jax.errors import InputError
-from ood_jax.files import write_atomically, writing
+from ood_jax.files import content_of, reading, write_atomically, writing
 from ood_jax.sweep.kept import read_arrays, to_bytes
 from ood_jax.sweep.outputs import matching
 from ood_jax.sweep.records import FORMAT_VERSION
@@ -115,9 +116,10 @@ class Checkpoints:
             # Orbax refuses empty arrays; the index has all there is to know of them.
             tree = {str(number): array for number, array in enumerate(arrays) if array.size}
             _checkpointer(name).save(self._folder / name, tree)
-        except (OSError, ValueError) as error:  # Its storage layer reports with ValueError.
-            for part in matching(self._folder, f"{name}*"):
-                _remove(part)
+        except Exception as error:  # Its storage layers have no common class of errors.
+            with contextlib.suppress(InputError):
+                for part in matching(self._folder, f"{name}*"):
+                    _remove(part)
             cause = str(error).partition(" [")[0]  # Source locations follow.
             raise InputError(f"Cannot write {self._folder / name}: {cause}") from error
         if held:
@@ -153,9 +155,9 @@ class Checkpoints:
         found = {(name, row): Observed({}, {}) for name, _, row in places}
         for name in {name for name, index, _ in places if index.measured is not None}:
             try:
-                with (self._folder / f"{name}.safetensors").open("rb") as file:
+                with reading(path := self._folder / f"{name}.safetensors"), path.open("rb") as file:
                     arrays, _ = read_arrays(file)
-            except (OSError, KeyError, TypeError, ValueError) as error:
+            except (KeyError, TypeError, ValueError) as error:
                 _LOGGER.warning("Checkpoint %s is unreadable, so its runs restart: %s", name, error)
                 return None
             for key, array in arrays.items():
@@ -173,8 +175,9 @@ class Checkpoints:
             if all(run in finished or self.steps[run] > index.step for run in index.run_ids):
                 del self._indexes[name]
                 # Another launch may be removing it too.
-                (self._folder / f"{name}.json").unlink(missing_ok=True)
-                (self._folder / f"{name}.safetensors").unlink(missing_ok=True)
+                with writing(self._folder):
+                    (self._folder / f"{name}.json").unlink(missing_ok=True)
+                    (self._folder / f"{name}.safetensors").unlink(missing_ok=True)
                 _remove(self._folder / name)
 
 
@@ -189,9 +192,10 @@ def _flattened(observed: Sequence[Observed]) -> dict[str, np.ndarray]:
 
 def _read_indexes(folder: epath.Path) -> Iterator[tuple[str, _Index]]:
     for path in matching(folder, "*.json"):
+        text = content_of(path)
         try:
-            content = json.loads(path.read_bytes())
-        except (OSError, ValueError):
+            content = json.loads(text or b"")
+        except ValueError:
             continue
         if isinstance(content, dict) and "format_version" in content:
             require_known_format(content, path)
@@ -204,9 +208,10 @@ def _read_indexes(folder: epath.Path) -> Iterator[tuple[str, _Index]]:
 
 def _remove(folder: epath.Path) -> None:
     try:
-        folder.rmtree(missing_ok=True)
-    except OSError as error:
-        _LOGGER.warning("%s is no longer needed, but stays: %s", folder, error)
+        with writing(folder):
+            folder.rmtree(missing_ok=True)
+    except InputError as error:
+        _LOGGER.warning("A checkpoint is no longer needed, but stays. %s", error)
 
 
 def _checkpointer(name: str) -> Any:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from etils import epath
 
 from ood_jax.errors import some
-from ood_jax.files import write_atomically, writing
+from ood_jax.files import content_of, in_bucket, reading, write_atomically, writing
 
 _LOGGER = logging.getLogger(__name__)
 # It has an empty file for each output, named by the output's hash and name. Unlike one list, those
@@ -21,7 +21,10 @@ _SET_ASIDE = "set_aside"
 
 def matching(folder: epath.Path, *patterns: str) -> list[epath.Path]:
     """The folder's entries with such names. `glob` would take its own name for a pattern too."""
-    paths = sorted(folder.iterdir()) if folder.is_dir() else []
+    paths = []
+    # Not after `is_dir`, which in a bucket takes a failed request for a missing folder.
+    with reading(folder), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        paths = sorted(folder.iterdir())
     return [path for path in paths if any(fnmatch.fnmatchcase(path.name, p) for p in patterns)]
 
 
@@ -69,7 +72,12 @@ def set_aside(folder: epath.Path, names: Iterable[str]) -> None:
     aside.mkdir(parents=True, exist_ok=True)
     for name in present:
         with contextlib.suppress(FileNotFoundError):  # Another launch has moved it.
-            (folder / name).rename(aside / name)
+            if not in_bucket(folder):
+                (folder / name).rename(aside / name)
+            elif (content := content_of(folder / name)) is not None:
+                # epath renames only into a folder that exists, and a bucket has no empty ones.
+                write_atomically(aside / name, content)
+                (folder / name).unlink()
     _LOGGER.warning(
         "Moved %s to %s, as ood_jax has no record of writing them as they are.",
         some(present),
@@ -78,10 +86,7 @@ def set_aside(folder: epath.Path, names: Iterable[str]) -> None:
 
 
 def _is_ours(path: epath.Path) -> bool:
-    try:
-        return _receipt(path, path.read_bytes()).exists()
-    except (FileNotFoundError, IsADirectoryError):
-        return False
+    return (content := content_of(path)) is not None and _receipt(path, content).exists()
 
 
 def _receipt(path: epath.Path, content: str | bytes) -> epath.Path:

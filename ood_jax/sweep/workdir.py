@@ -1,6 +1,6 @@
 """The files of a sweep.
 
-A file appears whole, by a rename, and a file of runs is never changed. So a kill, a full disk or a
+A file appears whole, and a file of runs is never changed. So a kill, a full disk or a
 second launch cannot spoil what is there, and no lock is needed.
 """
 
@@ -17,7 +17,7 @@ import numpy as np
 from etils import epath
 
 from ood_jax.errors import InputError
-from ood_jax.files import write_atomically, writing
+from ood_jax.files import content_of, in_bucket, reading, write_atomically, writing
 from ood_jax.sweep.identity import run_id
 from ood_jax.sweep.kept import Shelf
 from ood_jax.sweep.outputs import matching, remove_outputs, set_aside
@@ -110,12 +110,11 @@ class Workdir:
     def read_manifest(self) -> Manifest | None:
         """The contents of config.json, if it is there and is ours."""
         path = self.path / "config.json"
+        text = content_of(path)
         try:
-            content = json.loads(path.read_bytes())
-        except (FileNotFoundError, NotADirectoryError, ValueError):
+            content = json.loads(text or b"")
+        except ValueError:
             return None
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error}") from error
         if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
             return None
         require_known_format(content, path)
@@ -143,7 +142,7 @@ class Workdir:
 
     def restore(self, manifest: Manifest) -> None:
         """Writes again what has vanished of this sweep's files since it began."""
-        has_manifest = (self.path / "config.json").exists()
+        has_manifest = bool(matching(self.path, "config.json"))
         has_runs = self._read_files <= {path.name for path in self._run_files()}
         if not has_manifest:
             manifest.write(self.path)
@@ -172,7 +171,7 @@ class Workdir:
     def check(self, about: Any = None) -> Manifest | None:
         """Refuses a folder that cannot be made, or has files to lose. Returns its manifest."""
         with writing(self.path):
-            if "://" not in str(self.path):
+            if not in_bucket(self.path):
                 nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
                 if not nearest.is_dir() or not os.access(nearest, os.W_OK):
                     raise PermissionError(f"{nearest} is not a folder that can be written")
@@ -200,7 +199,7 @@ class Workdir:
         wanted = set(self.with_accepted(trial_ids))
         for path in self._run_files():
             if path.name not in self._read_files:
-                with path.open("rb") as lines:
+                with reading(path), path.open("rb") as lines:
                     for record in self.parse(lines, wanted, path):
                         self.records.setdefault(record.run_id, record)
                 self._read_files.add(path.name)

@@ -14,7 +14,6 @@ import jax
 import pytest
 from commands import PATIENCE, python, started, wait_for
 from etils import epath
-from fsspec.implementations.memory import MemoryFileSystem
 from toys import TRIALS, Concluding, NoisyDescent, assert_each_equals_the_run_alone, points
 
 from ood_jax.errors import InputError
@@ -220,22 +219,3 @@ def test_a_later_format_is_refused(tmp_path):
     (tmp_path / "config.json").write_text('{"format_version": 2}')
     with pytest.raises(InputError, match="Upgrade ood_jax"):
         load(tmp_path)
-
-
-class Bucket(MemoryFileSystem):
-    """Stands in for Google Cloud Storage."""
-
-    @classmethod
-    def _strip_protocol(cls, path):
-        return super()._strip_protocol(str(path).removeprefix("gs://"))
-
-
-@pytest.mark.slow
-def test_a_bucket_is_a_workdir(monkeypatch):
-    monkeypatch.setattr(epath.gpath, "_is_tf_installed", lambda: False)
-    monkeypatch.setattr(epath.backend.fsspec_backend, "_get_filesystem", lambda name: Bucket())
-    assert isinstance(epath.Path("gs://mock")._backend.fs("gs://mock"), Bucket)
-    assert sweep(TRIALS, 1, data=points, workdir="gs://mock/sweep").effort.runs == 3
-    assert sweep(TRIALS, 2, data=points, workdir="gs://mock/sweep").effort.runs == 3
-    assert len(Bucket().ls("/mock/sweep/runs")) == 2
-    assert_each_equals_the_run_alone(load("gs://mock/sweep"))
