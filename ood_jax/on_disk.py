@@ -1,6 +1,8 @@
 """An array that is read a few rows at a time, so that it need not fit in memory."""
 
 import abc
+import functools
+import hashlib
 import math
 from typing import Any
 
@@ -56,3 +58,28 @@ class OnDisk(abc.ABC):
 
     def __len__(self) -> int:
         return self.shape[0]
+
+
+class OnHost(OnDisk):
+    """An array in the host's memory, which a sweep may stream to devices that have less."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._array = array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._array.dtype
+
+    def read(self, rows: np.ndarray | slice = slice(None), progress: bool = False) -> np.ndarray:
+        return self._array[rows]
+
+    def checksum(self, may_read: bool = True) -> str:
+        return self._checksum
+
+    @functools.cached_property
+    def _checksum(self) -> str:
+        return hashlib.sha256(np.ascontiguousarray(self._array).data).hexdigest()

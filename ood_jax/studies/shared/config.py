@@ -18,6 +18,11 @@ def precision_option() -> Any:
     return option("float32", "float32 on every platform, or bfloat16 for mixed precision.")
 
 
+def devices_per_run_option() -> Any:
+    """The `devices_per_run` field of a study that can split a run's batch."""
+    return option(1, "The devices that share each run's batch. It changes no result.")
+
+
 def listed(name: str, value: Any, minimum: int = 1) -> list[Any]:
     """A field that holds one value or several, as a list."""
     values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

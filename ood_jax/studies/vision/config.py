@@ -14,6 +14,7 @@ from ood_jax.nets.mixed import PRECISIONS
 from ood_jax.studies.shared.config import (
     StudyConfig,
     choose_or_own,
+    devices_per_run_option,
     option,
     precision_option,
     require_counts,
@@ -130,6 +131,7 @@ class Config(StudyConfig):
     share_weights: bool = option(False, "Whether the passes share the backbone's weights.")
 
     precision: str = precision_option()
+    devices_per_run: int = devices_per_run_option()
     epochs: int | None = option(None, "Passes over the training images.")
     batch_size: int | None = option(None, "Images per step, each with all of its questions.")
     learning_rate: float | None = option(None, "Adam's learning rate.")

@@ -24,6 +24,7 @@ from ood_jax.studies.domains.config.metrics import METRICS_HELP, resolve_metrics
 from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP
 from ood_jax.studies.shared.config import (
     TunableConfig,
+    devices_per_run_option,
     distinct_names,
     listed,
     option,
@@ -123,6 +124,10 @@ class Config(TableFields, TunableConfig):
     batch_norm: bool = option(False, "Whether the built-in model has batch norm.")
     loss: str | None = option(None, "softmax, logistic or squared; by default, by the task.")
     precision: str = precision_option()
+    devices_per_run: int = devices_per_run_option()
+    stream: bool | None = option(
+        None, "Read each batch from disk as it is needed; by default, if the data does not fit."
+    )
 
     backbone: Any = option(None, f"{BACKBONE_HELP} model then reads its frozen features.")
     fine_tune: bool = option(False, "Train the backbone too, under a linear head.")

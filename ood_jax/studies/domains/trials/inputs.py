@@ -12,6 +12,7 @@ from ood_jax.data import Dataset, Rows, Split, Splitter
 from ood_jax.data.splits import SmallGroupsSplitter
 from ood_jax.errors import InputError, require_number
 from ood_jax.nets.mixed import with_precision
+from ood_jax.on_disk import OnHost
 from ood_jax.pretrained import Backbone, FineTuned
 from ood_jax.pytree import Node
 from ood_jax.studies.domains.config import Config
@@ -21,6 +22,7 @@ from ood_jax.studies.shared.backbones import features_of, load_backbone
 from ood_jax.studies.shared.models import build_model, reads_quantities
 from ood_jax.sweep import SharedData
 
+_SMALL_BYTES = 2**28  # Any device has room for so much.
 _INTEGERS = "The inputs are integers, so your model gets them unchanged. Floats are standardised."
 
 
@@ -60,7 +62,11 @@ class Inputs:
         if config.is_frozen:
             x = features_of(self.backbone, dataset.x, -1, config.side, config.feature_cache)
         else:
-            x = np.asarray(dataset.x)
+            x = dataset.x
+        # Categories are counted over all rows on the device, so such a table never streams.
+        is_large = config.stream or x.nbytes > _SMALL_BYTES
+        if is_large and isinstance(x, np.ndarray) and not any(dataset.categories or ()):
+            x = OnHost(x)
         rows = Rows.of(
             dataclasses.replace(dataset, x=x), self._groups.of_row, len(self._groups.names)
         )
