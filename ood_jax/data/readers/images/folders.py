@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import os
 import pathlib
 import re
@@ -54,8 +55,7 @@ def read_image_folder(
     root = pathlib.Path(path).expanduser()
     if not root.is_dir():
         raise InputError(f"There is no folder {root}.")
-    files = _list_files(root)
-    found = [parts for parts in files if is_image(parts[-1])]
+    found, others = _list_files(root)
     rows = [parts for parts in found if len(parts) >= 3]
     tops = [_composed(parts[0]) for parts in rows]
     labels = [_composed(parts[1]) for parts in rows]
@@ -75,13 +75,12 @@ def read_image_folder(
         )
     except InputError as error:
         raise InputError(f"In the folders of {root}: {error}") from None
-    paths = [root.joinpath(*parts) for parts in rows]
-    images: Any = ImageFiles.of(paths, image_size, white_level=white_level)
+    images: Any = ImageFiles.of(_paths(root, rows), image_size, white_level=white_level)
     classes_of.clear()  # Spellings may have been merged.
-    for top, env, y in zip(tops, named.env.tolist(), named.y.tolist(), strict=True):
+    for top, env, y in dict.fromkeys(zip(tops, named.env.tolist(), named.y.tolist(), strict=True)):
         classes_of[top if are_splits else named.env_names[env]].add((named.class_names or ())[y])
     layout = _layout_notes(rows, classes_of, are_splits)
-    notes = (*named.notes, *layout, *_skipped_notes(files), *images.notes)
+    notes = (*named.notes, *layout, *_skipped_notes(found, others), *images.notes)
     x = images if lazy else np.asarray(images)
     return dataclasses.replace(named, x=x, notes=notes, **images.reading)
 
@@ -90,15 +89,14 @@ def read_shallow_folder(source: Any, size: int, white_level: int | None = None) 
     """A folder whose images lie mostly in it or one folder down; None for any other source."""
     if not isinstance(source, str) or not (root := pathlib.Path(source).expanduser()).is_dir():
         return None
-    listed = [] if wilds_name(root) else _list_files(root)
-    found = [parts for parts in listed if is_image(parts[-1])]
+    found = [] if wilds_name(root) else _list_files(root)[0]
     depths = np.bincount([min(len(parts), 3) for parts in found], minlength=4)
     has_classes = len({parts[1] for parts in found if len(parts) > 2}) > 1  # Not train/images/.
     if not found or (has_classes and 2 * depths[3] >= len(found)):
         return None
     is_flat = 2 * depths[1] > len(found)
     rows = found if is_flat else [parts for parts in found if len(parts) > 1]
-    files = ImageFiles.of([root.joinpath(*parts) for parts in rows], size, white_level=white_level)
+    files = ImageFiles.of(_paths(root, rows), size, white_level=white_level)
     notes = files.notes
     if loose := len(found) - len(rows):
         notes = (f"Left out {loose:,} images that are in no folder below {root.name}.", *notes)
@@ -120,12 +118,22 @@ def read_shallow_folder(source: Any, size: int, white_level: int | None = None) 
 
 def list_images(root: pathlib.Path) -> tuple[list[str], list[str]]:
     """The paths below a folder, at any depth, of its images and of its other files, in order."""
-    files = ["/".join(parts) for parts in _list_files(root)]
-    return [*filter(is_image, files)], [file for file in files if not is_image(file)]
+    images, others = _list_files(root)
+    return [*map("/".join, images)], [*map("/".join, others)]
 
 
-def _list_files(root: pathlib.Path) -> list[Parts]:
-    return sorted(_walk(root, (), frozenset()), key=lambda parts: tuple(map(_composed, parts)))
+def _list_files(root: pathlib.Path) -> tuple[list[Parts], list[Parts]]:
+    """The images and the other files, in order."""
+    files: tuple[list[Parts], list[Parts]] = [], []
+    for parts in sorted(_walk(root, (), frozenset()), key=lambda one: tuple(map(_composed, one))):
+        files[not is_image(parts[-1])].append(parts)
+    return files
+
+
+def _paths(root: pathlib.Path, rows: list[Parts]) -> list[str]:
+    """Absolute, as they may be read much later. pathlib would take seconds for a large set."""
+    start = os.path.join(root.absolute(), "")
+    return [start + os.sep.join(parts) for parts in rows]
 
 
 def _walk(folder: pathlib.Path, below: Parts, ancestors: frozenset[str]) -> Iterator[Parts]:
@@ -198,20 +206,19 @@ def _layout_notes(
         )
 
 
-def _skipped_notes(files: list[Parts]) -> Iterator[str]:
-    if loose := ["/".join(parts) for parts in files if len(parts) < 3 and is_image(parts[-1])]:
+def _skipped_notes(images: list[Parts], others: list[Parts]) -> Iterator[str]:
+    if loose := ["/".join(parts) for parts in images if len(parts) < 3]:
         yield f"Left out images that are in no class folder: {some(loose)}."
     # They may be pictures in a format that is not read, such as HEIC.
-    others = ["/".join(parts) for parts in files if len(parts) >= 3 and not is_image(parts[-1])]
-    if others:
-        yield f"Left out files that have no known image suffix: {some(others)}."
+    if unknown := ["/".join(parts) for parts in others if len(parts) >= 3]:
+        yield f"Left out files that have no known image suffix: {some(unknown)}."
 
 
 def is_image(name: str) -> bool:
     """Whether the name ends as those of the images that are read."""
-    return os.path.splitext(name)[1][1:].lower() in SUFFIXES
+    stem, _, suffix = name.rpartition(".")
+    return bool(stem) and suffix.lower() in SUFFIXES
 
 
-def _composed(name: str) -> str:
-    """macOS stores an accent as a character of its own, which would make a second class."""
-    return unicodedata.normalize("NFC", name)
+# macOS stores an accent as a character of its own, which would make a second class.
+_composed = functools.partial(unicodedata.normalize, "NFC")

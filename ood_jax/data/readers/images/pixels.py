@@ -98,7 +98,7 @@ def from_base64(text: str) -> np.ndarray:
 def fill(
     out: np.ndarray,
     sources: Sequence,
-    read: Callable[..., np.ndarray],
+    read: Callable[..., np.ndarray | np.generic],
     advance: Callable[[int], object],
 ) -> dict[int, str]:
     """Sets `out[i] = read(sources[i])`, in Grain's threads if slow. Returns why any rows failed."""

@@ -1,6 +1,7 @@
 """Images that are decoded and resized only when they are asked for."""
 
 import dataclasses
+import functools
 import hashlib
 import logging
 import os
@@ -11,7 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ood_jax.data import depth
-from ood_jax.data.facts import key_of, status
+from ood_jax.data.facts import key_of, remembered, stamp, status
 from ood_jax.data.readers.images import deep_files, pixels
 from ood_jax.data.stored import CHANGED, Stored, allocate, blocks, rows_of
 from ood_jax.digests import file_digest
@@ -248,25 +249,32 @@ def log_notes(notes: Iterable[str]) -> None:
 
 
 def _scale(paths: np.ndarray, stated: int | None) -> tuple[int, tuple[str, ...]]:
-    """The white level of these files, and its notes. Only 16-bit files are decoded to find it."""
-
-    def may_be_deep(path: str) -> bool:
-        bar.update()
-        try:
-            with open(path, "rb", buffering=0) as file:
-                return deep_files.may_be_deep(file)
-        except (OSError, ValueError):  # Reading it says why.
-            return False
-
+    """The white level of these files, and its notes."""
     depth.require_white_level(stated)
+    find = functools.partial(_peaks, paths.tolist(), bool(stated))
+    if len(paths) <= _SAMPLE:
+        return depth.choose_white_level(find(), stated)
+    key = stamp(paths.tolist(), "peaks", bool(stated), pixels.decoder_digest(__name__))
+    return depth.choose_white_level(remembered(key, find), stated)
+
+
+def _peaks(paths: list[str], is_stated: bool) -> list[int]:
+    """The largest values of enough 16-bit files to settle the scale. No other file is decoded."""
+
+    def may_be_deep(path: str) -> np.bool_:
+        with open(path, "rb", buffering=0) as file:
+            return np.bool_(deep_files.may_be_deep(file))
+
+    is_deep = np.zeros(len(paths), bool)
     with progress_bar("Checking bit depths", len(paths), "images", shown=True) as bar:
-        deep = [path for path in paths if may_be_deep(path)]
+        pixels.fill(is_deep, paths, may_be_deep, bar.update)  # Reading a broken file says why.
+    deep = [paths[row] for row in np.flatnonzero(is_deep)]
     step = len(deep) // _SAMPLE + 1
     with progress_bar("Finding the white level", len(deep), "images", shown=True) as bar:
         peaks = pixels.peaks(deep[::step], bar.update)
-        if not peaks or not (stated or max(peaks) > depth.LEVELS[-2]):
+        if not peaks or not (is_stated or max(peaks) > depth.LEVELS[-2]):
             peaks += pixels.peaks([path for at, path in enumerate(deep) if at % step], bar.update)
-    return depth.choose_white_level(peaks, stated)
+    return peaks
 
 
 def _hashes(contents: Iterable[bytes], count: int) -> np.ndarray:
