@@ -6,7 +6,7 @@ functions, and the workdir with its records, checkpoints and kept models. `cpu/`
 name of JAX.
 """
 
-from ood_jax.on_disk import OnDisk
+from ood_jax.on_disk import OnDisk, OnHost
 from ood_jax.sweep.cards import described_devices
 from ood_jax.sweep.driver import Interrupted, dry_run, sweep
 from ood_jax.sweep.experiment import Experiment, HostExperiment, SharedData, generate, repeat, run
@@ -29,6 +29,7 @@ __all__ = [
     "Kept",
     "Observer",
     "OnDisk",
+    "OnHost",
     "Opened",
     "Record",
     "Results",
