@@ -48,6 +48,23 @@ def walks(draws=4, contests=CONTESTS, observer=OBSERVER, every=1, **fields):
     return [Trial(one, None, {"draw": one.draw}, observer, contests) for one in experiments]
 
 
+def judged_walks(starts=(0.0, 0.0, 0.0), judge_starts=(0.0, 0.0, 0.0)):
+    """Each draw is scored by the sum of two other walks, which come later and have other data."""
+    trials, others = [], []
+    for draw, (start, judge_start) in enumerate(zip(starts, judge_starts, strict=True)):
+        numbers = 10 + draw, 20 + draw
+        judges = [Walk(number, judge_start, steps=6, eval_every=1) for number in numbers]
+        others += [Trial(one, np.zeros(1), {"draw": one.draw}) for one in judges]
+        contest = Contest("judged", summed, after=1, judges=[{"draw": n} for n in numbers])
+        walk = Walk(draw, start, steps=6, eval_every=1)
+        trials.append(Trial(walk, None, {"draw": draw}, OBSERVER, [contest]))
+    return trials + others
+
+
+def summed(metrics):
+    return metrics["w"][:, :, 0].sum(axis=0)
+
+
 if __name__ == "__main__":
     workdir, mode, *words = sys.argv[1:]
     if mode == "host":
@@ -67,5 +84,6 @@ if __name__ == "__main__":
         ):
             os.kill(os.getpid(), signal.SIGKILL)
 
+    trials = judged_walks() if words == ["judged"] else walks()
     options = {"checkpoint_seconds": 0, "chunk_size": 2} if mode == "killed" else {}
-    print(sweep(walks(), 3, workdir=workdir, on_evaluation=die, **options).effort)
+    print(sweep(trials, 3, workdir=workdir, on_evaluation=die, **options).effort)

@@ -1,6 +1,6 @@
 """Values that a run gives the host but no record, and what the host makes of them."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -52,15 +52,22 @@ class Contest(NamedTuple):
         score: From metrics with a first axis of evaluations to their scores, of which more is
             better and NaN never wins. Trials that share the function are scored in one call.
         after: Only evaluations after this step compete.
+        judges: The labels of other trials of the sweep, which evaluate at the same steps. If there
+            are any, `score` gets their metrics on the run's seed in place of its own, with the
+            axes [judges, evaluations, ...].
     """
 
     name: str
     score: Callable[[Values], np.ndarray]
     after: float = 0
+    judges: Sequence[Mapping[str, Any]] = ()
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.score, self.after))
 
     def best(self, steps: list[int], metrics: Mapping[str, Any]) -> tuple[float, int] | None:
         """The best score of a record's evaluations and its step, if any competes."""
-        scores = self.score(Lazy(metrics, lambda name: np.array(metrics[name], float)))
+        scores = self.score(Lazy(metrics, lambda name: np.asarray(metrics[name], float)))
         scores = np.where(np.isfinite(scores) & (np.array(steps) > self.after), scores, -np.inf)
         return (scores.max(), steps[scores.argmax()]) if scores.max() > -np.inf else None
 

@@ -1,5 +1,8 @@
 """The chosen models, their predictions and their training curves, against plain NumPy."""
 
+import dataclasses
+import shutil
+
 import jax
 import numpy as np
 import pandas as pd
@@ -12,6 +15,8 @@ from ood_jax.errors import InputError
 from ood_jax.studies import domains
 from ood_jax.studies.domains.experiment.scored import test_rows
 from ood_jax.studies.domains.report.selection import chosen_runs
+from ood_jax.sweep.kept import Place
+from ood_jax.sweep.stages.observe import Watch
 
 pytestmark = pytest.mark.slow
 
@@ -118,7 +123,7 @@ def test_tensorboard_has_each_environments_score_by_name(launched, config):
         domains.STUDY.run(config, tensorboard=True)
 
 
-def test_leave_one_domain_out_trains_its_choice_again_for_a_regression_without_a_workdir():
+def test_leave_one_domain_out_keeps_its_choice_for_a_regression_without_a_workdir():
     rng = np.random.default_rng(1)
     x, env = rng.normal(size=(200, 2)), np.repeat(["a", "b", "c", "d"], [5, 65, 65, 65])
     y = 100 + 30 * x[:, 0] + rng.normal(size=200)
@@ -135,7 +140,7 @@ def test_leave_one_domain_out_trains_its_choice_again_for_a_regression_without_a
     report = domains.STUDY.run(config)
     (chosen,) = chosen_runs(report.results)
     kept, test = report.results.kept(*chosen), test_rows(report.results, *chosen)
-    assert (report.results.effort.retrained, kept.retrained) == (1, "same")
+    assert (report.results.effort.retrained, kept.retrained) == (0, None)
     rows = domains.load_data(config).dataset.positions[test.row]
     expected = (
         logits(kept.arrays, x[rows]) * kept.arrays["scaling/y/1"] + kept.arrays["scaling/y/0"]
@@ -143,3 +148,42 @@ def test_leave_one_domain_out_trains_its_choice_again_for_a_regression_without_a
     np.testing.assert_allclose(test.outputs, expected, rtol=1e-5)
     reported = report.data["summary"].query("metric == 'test_mse'")["mean"].iloc[0]
     assert np.mean((test.outputs[:, 0] - y[rows]) ** 2) == pytest.approx(reported, rel=1e-4)
+
+
+def test_three_domains_left_out_in_turn_on_two_shards_train_no_step_twice(
+    config, table, tmp_path, monkeypatch
+):
+    note, evaluated = Watch.note, []
+
+    def counting(self, step, metrics, values):
+        evaluated.append(len(values))
+        note(self, step, metrics, values)
+
+    monkeypatch.setattr(Watch, "note", counting)
+    changes = {"data": table.query("site != 'd'"), "test_envs": (), "selection": RULES[3]}
+    changes |= {"algorithms": ("erm", "constant"), "hyperparameters": None, "draws": 1}
+    config = dataclasses.replace(config, **changes, batch_size=8, seeds=3)
+    for shard in range(2):
+        results = domains.STUDY.run(config, tmp_path, shard=(shard, 2)).results
+    # Each seed has three reported runs and three that select. The constant has one evaluation.
+    assert sum(evaluated) == 3 * (3 + 3) * (4 + 1)
+    names = {Place(record.run_id, step).name for record, step in chosen_runs(results)}
+    assert len(names) == 2 * 3 * 3
+    assert {path.name for path in tmp_path.glob("models/*.safetensors")} == names
+
+
+def test_the_notes_name_the_models_that_are_lost_or_came_out_otherwise(launched, tmp_path):
+    def notes():
+        found = domains.STUDY.report(sweep.load(tmp_path)).notes
+        return " ".join(note for note in found if "chosen model" in note)
+
+    shutil.copytree(launched[1], tmp_path, dirs_exist_ok=True)
+    results = sweep.load(tmp_path)
+    first, second = (Place(record.run_id, step) for record, step in chosen_runs(results)[:2])
+    results.shelf.write(first, results.shelf.read(first).arrays, "same")
+    assert not notes()
+    results.shelf.write(second, results.shelf.read(second).arrays, "different")
+    (tmp_path / "models" / first.name).unlink()
+    lost, different = notes().split(" A chosen model of ")
+    assert lost.startswith("Some chosen models of vrex have no file in models/")
+    assert different.startswith("vrex on seed 1 had to be trained again")

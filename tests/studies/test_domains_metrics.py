@@ -257,8 +257,7 @@ def test_every_rule_selects_by_the_metric_and_keeps_that_model(name, sign):
         best = np.argmax([scores(row.selection, draw, row.seed) for draw in range(3)])
         assert (row.draw, row.step // 5 - 1) == divmod(best, 4)
     kept = [results.kept(*pair) for pair in domains.STUDY.chosen(results)]
-    # Only leave_one_domain_out has to train its choice again.
-    assert sum(one.retrained is None for one in kept) >= 2 * (len(RULES) - 1)
+    assert [one.retrained for one in kept] == [None] * 2 * len(RULES)
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ import numpy as np
 from ood_jax.errors import some
 from ood_jax.sweep import hosts
 from ood_jax.sweep.groups import Run
+from ood_jax.sweep.judges import Jury
 from ood_jax.sweep.kept import Place
 from ood_jax.sweep.observers import Contest
 from ood_jax.sweep.records import Record, Results
@@ -36,9 +37,16 @@ class Keeper:
 
     def __init__(self, planned: Planned) -> None:
         self._planned, self._shelf = planned, planned.folder.shelf
+        trials = planned.identified.distinct
+        self._jury = Jury(planned.identified.trials, trials)
         self._trials = {
-            key: trial for key, trial in planned.identified.distinct.items() if trial.observer
+            k: one for k, one in trials.items() if one.observer or k in self._jury.judged
         }
+        self._stands_for = {old: k for k, ids in planned.folder.accepted.items() for old in ids}
+        rows = (row for work in planned.work.values() for row in work.values())
+        to_do = (run for row in rows for runs in row.values() for run in runs)
+        self._to_do = {run.id: run for run in to_do} if self._jury.judged else {}
+        self._records: dict[str, Record] = {}  # By the id that the sweep asked for.
         self._leaders: dict[tuple[str, int], _Leader] = {}
         self._led: dict[Place, set[tuple[str, int]]] = {}  # Where each has led at some time.
         self._finished: dict[str, tuple[Run, Record]] = {}  # By the id in the record.
@@ -48,7 +56,7 @@ class Keeper:
         """Writes the evaluations of these finished runs that beat all others so far."""
         if not self._trials:
             return
-        entered = [self._enter(*pair) for pair in zip(trained.runs, records, strict=True)]
+        entered = [self._enter(record) for record in records]
         for run, places, observed in zip(trained.runs, entered, trained.observed, strict=False):
             for place in places:
                 if run.trial.observer and self._leads(place) and place.step in observed.values:
@@ -100,15 +108,35 @@ class Keeper:
 
     def _read(self) -> None:
         finished = self._planned.folder.finished(self._trials, self._planned.identified.seeds)
-        for run_id, record in finished.items():
+        for record in finished.values():
             if record.run_id not in self._finished:
-                self._enter(Run(self._trials[run_id.partition("-")[0]], record.seed), record)
+                self._enter(record)
 
-    def _enter(self, run: Run, record: Record) -> set[Place]:
-        """Enters a finished run in its contests, and returns its evaluations that took a lead."""
-        self._finished[record.run_id], places = (run, record), set()
+    def _enter(self, record: Record) -> set[Place]:
+        """Takes a finished run, and returns its evaluations that took a lead.
+
+        If it is another run's last judge, that run learns which step to hold, or now competes.
+        """
+        trial_id = record.run_id.partition("-")[0]
+        if (trial_id := self._stands_for.get(trial_id, trial_id)) not in self._trials:
+            return set()
+        run = Run(self._trials[trial_id], record.seed)
+        self._finished[record.run_id], self._records[run.id] = (run, record), record
+        for key in self._jury.judged.get(trial_id, ()):
+            judged = Run(self._planned.identified.distinct[key], run.seed)
+            if judged.id in self._records:
+                self._compete(judged)
+            elif waiting := self._to_do.get(judged.id):
+                for _, (_, step) in self._jury.verdicts(key, run.seed, self._records):
+                    waiting.trial.contests[_holding(step)] = 0
+        return self._compete(run)
+
+    def _compete(self, run: Run) -> set[Place]:
+        record, places = self._records[run.id], set()
+        verdicts = dict(self._jury.verdicts(run.trial.id, run.seed, self._records))
         for contest, order in run.trial.contests.items() if record.status == "ok" else ():
-            if best := contest.best(record.steps, record.metrics):
+            own = None if contest.judges else contest.best(record.steps, record.metrics)
+            if best := verdicts.get(contest, own):
                 key = contest.name, run.seed
                 entry = _Leader((best[0], -order), Place(record.run_id, best[1]))
                 if key not in self._leaders or entry.rank > self._leaders[key].rank:
@@ -127,8 +155,7 @@ class Keeper:
         runs, records, until = [], {}, {}
         for run_id, wanted in steps.items():
             run, record = self._finished[run_id]
-            # Among equal scores, the first evaluation that competes stays the best.
-            contests = {Contest("", tie, step - 1): 0 for step in wanted}
+            contests = dict.fromkeys(map(_holding, wanted), 0)
             runs.append(Run(run.trial._replace(contests=contests), run.seed))
             records[run.id], until[run.id] = record, max(wanted)
         planned = self._planned._replace(work=group(runs, {}), to_do=len(runs), until=until)
@@ -153,6 +180,11 @@ class Keeper:
                 some(different),
             )
         return len(done)
+
+
+def _holding(step: int) -> Contest:
+    """A contest by which a run holds its values at this step."""
+    return Contest("", tie, step - 1)
 
 
 def tie(metrics: Mapping[str, np.ndarray]) -> np.ndarray:

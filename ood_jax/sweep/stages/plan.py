@@ -7,6 +7,7 @@ from ood_jax.errors import InputError
 from ood_jax.sweep import hosts, stale
 from ood_jax.sweep.checkpoints import Checkpoints
 from ood_jax.sweep.groups import Family, IdentifiedTrial, Program, Run, Source
+from ood_jax.sweep.judges import Jury
 from ood_jax.sweep.stages.identify import Identified
 from ood_jax.sweep.workdir import Workdir
 
@@ -53,27 +54,28 @@ def plan(
         hosts.catch_up(folder, [*trials], seeds, with_hosts)
     finished = folder.finished(trials, seeds)
     runs = [run for run in share(identified, *shard) if run.id not in finished]
-    work = group(runs, checkpoints.steps)
+    work = group(Jury(identified.trials, trials).in_order(runs), checkpoints.steps)
     return Planned(identified, folder, checkpoints, work, len(finished), len(runs))
 
 
 def share(identified: Identified, index: int, count: int) -> Iterator[Run]:
     """An equal slice of every program's runs, so shards cost alike and seldom split a seed.
 
-    It ignores what is finished: shards that start at different times must still agree.
+    It ignores what is finished: shards that start at different times must still agree. A run and
+    its judges count as one.
     """
-    alike: dict[tuple[Program, Source], list[IdentifiedTrial]] = {}
-    for trial in identified.distinct.values():
-        alike.setdefault((trial.program, trial.source), []).append(trial)
+    alike: dict[tuple[Program, Source], list[list[IdentifiedTrial]]] = {}
+    for team in Jury(identified.trials, identified.distinct).teams():
+        alike.setdefault((team[0].program, team[0].source), []).append(team)
     leftovers = 0
-    for trials in alike.values():
-        size, extra = divmod(len(identified.seeds) * len(trials), count)
+    for teams in alike.values():
+        size, extra = divmod(len(identified.seeds) * len(teams), count)
         turn = (index - leftovers) % count
         leftovers += extra
         first = turn * size + min(turn, extra)
         for position in range(first, first + size + (turn < extra)):
-            seed, trial_index = divmod(position, len(trials))
-            yield Run(trials[trial_index], identified.seeds[seed])
+            seed, place = divmod(position, len(teams))
+            yield from (Run(trial, identified.seeds[seed]) for trial in teams[place])
 
 
 def group(runs: list[Run], saved_steps: Mapping[str, int]) -> dict[Family | None, Work]:

@@ -2,33 +2,40 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from ood_jax.digests import source_digest
 from ood_jax.studies.domains.config import LEAVE_ONE_OUT, Config
 from ood_jax.studies.domains.experiment import scored
 from ood_jax.studies.domains.experiment.measures import BY_ENV
 from ood_jax.studies.domains.trials.about import About
+from ood_jax.studies.domains.trials.held_out import Test, runs_needed
 from ood_jax.studies.domains.trials.metrics import Measuring
-from ood_jax.studies.domains.trials.rules import rule_score, waits_until
+from ood_jax.studies.domains.trials.rules import left_out_score, rule_score, waits_until
 from ood_jax.sweep import Contest, Observer, Trial
-from ood_jax.sweep.observers import Values
+from ood_jax.sweep.observers import Lazy, Values
 
 
 def observed(
     trials: list[Trial], config: Config, about: About, measuring: Measuring
 ) -> list[Trial]:
-    """The trials with their observer, and with a contest for each rule that may report them.
-
-    leave_one_domain_out has none, since other runs make its choice.
-    """
+    """The trials with their observer, and with a contest for each rule that may report them."""
     observer = _observer(measuring)
     scores = {
-        (rule, test.held_out): functools.partial(rule_score, rule, test, about=about)
+        (rule, test.held_out): functools.partial(_score, rule, test, about)
         for rule in config.selection
         for test in about.tests
-        if rule != LEAVE_ONE_OUT
     }
+    judging = {test.held_out: runs_needed(LEAVE_ONE_OUT, test)[1:] for test in about.tests}
+    by_name = {(t.labels["algorithm"], t.labels["draw"], t.labels["held_out"]): t for t in trials}
+
+    def judges(labels: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+        """Those of leave_one_domain_out, or none if the method cannot use that rule."""
+        names = [(labels["algorithm"], labels["draw"], one) for one in judging[labels["held_out"]]]
+        return [by_name[name].labels for name in names] if by_name.keys() >= {*names} else []
 
     def contests(trial: Trial) -> list[Contest]:
         labels, steps = trial.labels, trial.experiment.steps
@@ -37,12 +44,23 @@ def observed(
                 repr((labels["algorithm"], labels["held_out"], rule)),
                 scores[rule, labels["held_out"]],
                 waits_until(rule, labels, steps, config.allow_warm_up),
+                judges(labels) if rule == LEAVE_ONE_OUT else (),
             )
             for rule in config.selection
-            if (rule, labels["held_out"]) in scores
+            if (rule, labels["held_out"]) in scores and (rule != LEAVE_ONE_OUT or judges(labels))
         ]
 
     return [dataclasses.replace(one, observer=observer, contests=contests(one)) for one in trials]
+
+
+def _score(rule: str, test: Test, about: About, metrics: Values) -> np.ndarray:
+    if rule != LEAVE_ONE_OUT:
+        return rule_score(rule, test, metrics, about)
+
+    def of_judge(place: int) -> Values:
+        return Lazy(metrics, lambda name: metrics[name][place])
+
+    return left_out_score({env: of_judge(at) for at, env in enumerate(test.trained)}, about)
 
 
 def _observer(measuring: Measuring) -> Observer:
