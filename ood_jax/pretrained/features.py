@@ -7,6 +7,7 @@ import os
 import pathlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,6 +20,7 @@ from ood_jax.data.stored import Stored, allocate
 from ood_jax.digests import array_bytes, program_digest, trace_afresh
 from ood_jax.errors import InputError, require_count
 from ood_jax.files import cache_home
+from ood_jax.on_disk import Derived
 from ood_jax.pretrained.backbone import Backbone
 from ood_jax.pretrained.store import Store
 from ood_jax.progress import progress_bar
@@ -47,17 +49,18 @@ class Features:
     computed: int
     _store: Store = dataclasses.field(repr=False)
 
-    def read(self, stages: int | Iterable[int] = -1) -> np.ndarray:
+    def read(
+        self, stages: int | Iterable[int] = -1, rows: np.ndarray | slice = slice(None)
+    ) -> np.ndarray:
         """Those of the last stage, or of these stages side by side, as float32 [N, D].
 
-        Stages count from 0.
+        Stages count from 0. `rows` chooses some of the images by their positions.
         """
-        given = stages if isinstance(stages, Iterable) else [stages]
-        chosen = [range(len(self.widths))[stage] for stage in given]
+        chosen, images = _chosen(stages, self.widths), np.arange(self.rows)[rows]
         stops = np.cumsum([self.widths[stage] for stage in chosen])
-        out = allocate((self.rows, int(stops[-1])), "Use fewer images.", np.float32)
+        out = allocate((len(images), int(stops[-1])), "Use fewer images.", np.float32)
         for stage, stop in zip(chosen, stops, strict=True):
-            self._store.read(stage, out[:, stop - self.widths[stage] : stop])
+            self._store.read(stage, images, out[:, stop - self.widths[stage] : stop])
         return out
 
 
@@ -85,17 +88,12 @@ def extract_features(
         progress: Whether to show a bar on standard error.
     """
     source = _source(images, image_size, white_level)
-    if not MIN_SIZE <= (side := source.image_size) <= MAX_SIZE:
-        raise InputError(
-            f"A backbone needs an image_size from {MIN_SIZE} to {MAX_SIZE:,}, not {side}."
-        )
-    batch_size = images_at_once(side**2) if batch_size is None else batch_size
+    program = _program(backbone, source)
+    batch_size = images_at_once(source.image_size**2) if batch_size is None else batch_size
     require_count("batch_size", batch_size)
     fingerprints = (
         source.fingerprints(progress) if isinstance(source, ImageFiles) else source.fingerprints()
     )
-    image = jax.ShapeDtypeStruct((1, *source.shape[1:]), source.dtype)
-    program = program_digest(trace_afresh(_features, backbone, image))
     folder = pathlib.Path(cache).expanduser() if cache else cache_home("features")
     store = Store(folder / _model_id(backbone, program), fingerprints)
     missing = store.missing()
@@ -108,6 +106,31 @@ def extract_features(
             _keep(store, batches, bar.update)
     store.trim_cache()
     return Features(len(source), backbone.network.widths, len(missing), store)
+
+
+def lazy_features(
+    backbone: Backbone,
+    images: Any,
+    stages: int | Iterable[int],
+    image_size: int | None,
+    cache: str | os.PathLike | None,
+) -> Derived:
+    """These stages of `extract_features` as an array [N, D], which is extracted when it is needed.
+
+    A run's id has the pixels, the weights and the network's program in place of its values.
+    """
+    source, widths = _source(images, image_size, None), backbone.network.widths
+    chosen, program = _chosen(stages, widths), _program(backbone, source)
+
+    def prepare() -> Callable[[Any], np.ndarray]:
+        return functools.partial(extract_features(backbone, source, cache=cache).read, chosen)
+
+    given = source.images if isinstance(source, ImageArray) else source
+    if isinstance(given, GaussianBlobs):  # Their seeds are their positions.
+        given = given.read(np.arange(1))
+    shape = len(source), sum(widths[stage] for stage in chosen)
+    inputs = [given, *map(np.asarray, jax.tree.leaves(backbone.variables))]
+    return Derived(shape, prepare, inputs, (program, chosen, len(source)))
 
 
 def images_at_once(area: int) -> int:
@@ -132,6 +155,21 @@ def _source(images: object, image_size: int | None, white_level: int | None) -> 
     files = ImageFiles.of(images, image_size, white_level=white_level)
     log_notes(files.notes)
     return files
+
+
+def _chosen(stages: int | Iterable[int], widths: tuple[int, ...]) -> list[int]:
+    given = stages if isinstance(stages, Iterable) else [stages]
+    return [range(len(widths))[stage] for stage in given]
+
+
+def _program(backbone: Backbone, source: Source) -> str:
+    """A hash of the network's operations on one such image."""
+    if not MIN_SIZE <= (side := source.image_size) <= MAX_SIZE:
+        raise InputError(
+            f"A backbone needs an image_size from {MIN_SIZE} to {MAX_SIZE:,}, not {side}."
+        )
+    image = jax.ShapeDtypeStruct((1, *source.shape[1:]), source.dtype)
+    return program_digest(trace_afresh(_features, backbone, image))
 
 
 def _model_id(backbone: Backbone, program: str) -> str:

@@ -13,7 +13,7 @@ import zipfile
 
 import numpy as np
 
-from ood_jax.data.readers import caches
+from ood_jax.data.readers import caches, npy
 from ood_jax.errors import InputError
 from ood_jax.files import replacing
 
@@ -30,6 +30,7 @@ class Store:
         self.folder, self._fingerprints = folder, fingerprints
         self._order = np.argsort(fingerprints)
         self._parts: list[pathlib.Path] = []
+        self._verified: dict[tuple[pathlib.Path, str], npy.Header | None] = {}
         self._places = np.full((2, len(fingerprints)), -1, np.int32)  # Each image's part and row.
         # The oldest first, so that a row that two launches computed stays the same one.
         for path in sorted(folder.iterdir()) if folder.is_dir() else []:
@@ -52,20 +53,30 @@ class Store:
         self._note(path, self._fingerprints[positions])
         caches.mark_used(self._parts)  # An extraction may last for days.
 
-    def read(self, stage: int, out: np.ndarray) -> None:
-        """Fills out[N, D] with one stage's features."""
+    def read(self, stage: int, images: np.ndarray, out: np.ndarray) -> None:
+        """Fills out[len(images), D] with one stage's features of the images at these positions."""
         caches.mark_used(self._parts)
-        parts, rows = self._places
+        parts, rows = self._places[:, images]
         by_part = np.argsort(parts, kind="stable")
-        bounds = np.searchsorted(parts[by_part], np.arange(1, len(self._parts)))
-        for path, positions in zip(self._parts, np.split(by_part, bounds), strict=True):
+        used, starts = np.unique(parts[by_part], return_index=True)
+        for part, positions in zip(used, np.split(by_part, starts[1:]), strict=False):
+            path = self._parts[part]
             try:
-                out[positions] = _member(path, f"arr_{stage}")[rows[positions]]
+                out[positions] = self._rows(path, f"arr_{stage}", rows[positions])
             except _DAMAGE as error:
                 raise InputError(
                     f"The cached features in {path} are damaged ({error}). Delete that file, and "
                     "they are computed again."
                 ) from error
+
+    def _rows(self, path: pathlib.Path, name: str, rows: np.ndarray) -> np.ndarray:
+        """The first read takes the whole member, which verifies it. Later ones take their rows."""
+        if header := self._verified.get((path, name)):
+            return npy.read_rows(path, header, rows)
+        whole = _member(path, name)
+        with zipfile.ZipFile(path) as archive:
+            self._verified[path, name] = npy.member_header(archive, f"{name}.npy")
+        return whole[rows]
 
     def trim_cache(self) -> None:
         """Brings the whole cache within its limit, and spares what this process can still read."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from ood_jax.digests import array_bytes, primitives, program_digest, trace_afresh
 from ood_jax.errors import InputError
-from ood_jax.on_disk import OnDisk
+from ood_jax.on_disk import OnDisk, known_by
 from ood_jax.pytree import fields_of
 from ood_jax.sweep import program_cache
 from ood_jax.sweep.experiment import Data, Experiment, key_shape, shapes_of, whole_run
@@ -54,7 +54,7 @@ class Describer:
         if isinstance(value, np.ndarray | np.generic | jax.Array | OnDisk) or _is_constant(value):
             if id(value) not in self._checksums:
                 # The array is kept, so that its id is not reused.
-                self._checksums[id(value)] = value, self._array(value)
+                self._checksums[id(value)] = value, self._array(known_by(value))
             return self._checksums[id(value)][1]
         if isinstance(value, Mapping):
             return {str(name): self(item) for name, item in value.items()}

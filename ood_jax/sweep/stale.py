@@ -5,11 +5,13 @@ run of another precision has other settings, so it is never stale.
 """
 
 import collections
+import json
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 
+from ood_jax.on_disk import Derived, known_by
 from ood_jax.sweep.checkpoints import Checkpoints
 from ood_jax.sweep.groups import IdentifiedTrial
 from ood_jax.sweep.identity import mixed_id, run_id, settings_id
@@ -29,11 +31,13 @@ def accept(sweep: Identified, folder: Workdir, checkpoints: Checkpoints) -> dict
         last += [stale for listed in manifest.accepted.values() for stale in listed]
     places = {trial_id: place for place, trial_id in enumerate(last)}
     exact = {key: other for key, other in folder.others.items() if not _is_rounded(other)}
-    finished = _by_settings({key: settings_id(other.config) for key, other in exact.items()})
+    now = _settings_now(sweep) if exact or checkpoints.settings else {}
+    finished = _by_settings({key: settings_id(other.config) for key, other in exact.items()}, now)
     # A checkpoint names no device. One whose id is its settings is from before float32 was
     # enforced, so it serves only where nothing suggests that an accelerator made it.
     is_cpu = len(exact) == len(folder.others) and jax.default_backend() == "cpu"
-    saved = _by_settings({k: own for k, own in checkpoints.settings.items() if is_cpu or k != own})
+    usable = {key: own for key, own in checkpoints.settings.items() if is_cpu or key != own}
+    saved = _by_settings(usable, now)
     accepted = {}
     for trial_id, settings in _unambiguous(sweep).items():
         trial = sweep.distinct[trial_id]
@@ -60,6 +64,8 @@ def not_reused(sweep: Identified, folder: Workdir) -> str:
     if not (others := [other for key, other in folder.others.items() if key not in accepted]):
         return ""
     trials = {settings_id(trial.config): trial for trial in sweep.distinct.values()}
+    if sweep.loader.may_read:
+        trials |= {then: trials[now] for then, now in _settings_now(sweep).items()}
     unambiguous = _unambiguous(sweep)
     but_for = {
         part: {_without(part, trial.config) for trial in trials.values()}
@@ -76,7 +82,9 @@ def not_reused(sweep: Identified, folder: Workdir) -> str:
             has_our_metrics = _has_metrics(other, trial)
             can_accept |= has_our_metrics and trial.id in unambiguous
             remark = "" if has_our_metrics else ", and with other metrics"
-            if other.config.get("code") == trial.config["code"]:
+            if settings_id(other.config) != settings_id(trial.config):
+                counts["by an earlier ood_jax, from the same features"] += len(other.versions)
+            elif other.config.get("code") == trial.config["code"]:
                 counts["with other code or settings for their metrics"] += len(other.versions)
             else:
                 counts.update(
@@ -126,10 +134,26 @@ def _unambiguous(sweep: Identified) -> dict[str, str]:
     return {ids[0]: settings for settings, ids in by_settings.items() if len(ids) == 1}
 
 
-def _by_settings(settings: Mapping[str, str]) -> dict[str, list[str]]:
+def _settings_now(sweep: Identified) -> dict[str, str]:
+    """Each trial's settings, by those under which an earlier release stored it, if they differ.
+
+    That knew extracted features by their values, so they must be the same to the last bit.
+    """
+    found = {}
+    for trial in sweep.distinct.values() if not sweep.is_unread else ():
+        leaves = map(known_by, [*trial.leaves, *jax.tree.leaves(trial.source.data)])
+        if derived := [leaf for leaf in leaves if isinstance(leaf, Derived)]:
+            text = json.dumps(trial.config)
+            for array in derived:
+                text = text.replace(str(array.checksum()), array.checksum_of_values)
+            found[settings_id(json.loads(text))] = settings_id(trial.config)
+    return found
+
+
+def _by_settings(settings: Mapping[str, str], now: Mapping[str, str] = {}) -> dict[str, list[str]]:
     grouped: dict[str, list[str]] = {}
     for trial_id, key in settings.items():
-        grouped.setdefault(key, []).append(trial_id)
+        grouped.setdefault(now.get(key, key), []).append(trial_id)
     return grouped
 
 

@@ -1,5 +1,7 @@
 """Each task's two trials: its own environments, and random ones of the same sizes."""
 
+import functools
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -7,6 +9,7 @@ import numpy as np
 
 from ood_jax.data import Dataset
 from ood_jax.data.dataset import Official
+from ood_jax.on_disk import Derived
 from ood_jax.studies.difficulty.config import Config
 from ood_jax.studies.difficulty.data import Task, load
 from ood_jax.studies.difficulty.experiment import Environments, FeatureRows, ProbeExperiment
@@ -91,15 +94,28 @@ def plan(config: Config) -> Plan:
 
 
 def _scaling(
-    config: Config, x: np.ndarray, task: Task, widths: tuple[int, ...]
+    config: Config, x: Derived, task: Task, widths: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's offset and factor, from the task's training rows alone."""
+    """Each feature's offset and factor. Like the features, they are known by their sources."""
     if not config.standardise:
-        return np.zeros_like(x[0]), np.ones_like(x[0])
+        return np.zeros(x.shape[1], np.float32), np.ones(x.shape[1], np.float32)
     rows = np.flatnonzero(task.parts < len(task.envs))
+    found = functools.cache(lambda: _standardising(x, rows, widths))
+
+    def one(at: int) -> np.ndarray:
+        settings = ("offset", "factor")[at], _VARIANCE_FLOOR, inspect.getsource(_standardising)
+        return Derived(x.shape[1:], lambda: found()[at].__getitem__, [x, rows], settings).load()
+
+    return one(0), one(1)
+
+
+def _standardising(
+    x: Derived, rows: np.ndarray, widths: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The offset and factor from these training rows alone."""
     pieces = np.array_split(rows, -(-len(rows) // _ROWS_AT_ONCE))
-    mean = np.sum([x[piece].sum(axis=0, dtype=float) for piece in pieces], axis=0) / len(rows)
-    variance = np.sum([((x[p] - mean) ** 2).sum(axis=0) for p in pieces], axis=0) / len(rows)
+    mean = np.sum([x.read(p).sum(axis=0, dtype=float) for p in pieces], axis=0) / len(rows)
+    variance = np.sum([((x.read(p) - mean) ** 2).sum(axis=0) for p in pieces], axis=0) / len(rows)
     stages = np.split(variance, np.cumsum(widths[:-1]))
     floored = np.concatenate([stage.clip(_VARIANCE_FLOOR * stage.mean()) for stage in stages])
     factor = np.where(floored > 0, floored, 1) ** -0.5

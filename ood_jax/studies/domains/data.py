@@ -17,14 +17,14 @@ from ood_jax.studies.shared.sources import Columns, read_source
 MAX_CELLS = 4096
 
 
-def load_data(config: Config) -> Floored:
+def load_data(config: Config, lazy: bool = False) -> Floored:
     """The `dataset` that a config's runs use, and the environments that are too `small` for it.
 
-    A frozen backbone's image files stay on disk.
+    With `lazy` or a frozen backbone, image files and large arrays stay on disk.
     """
     columns = Columns.of(config)
     if config.data is not None:
-        lazy = config.is_frozen and not config.recipe
+        lazy = (lazy or config.is_frozen) and not config.recipe
         needs_env = not tests_nothing(config, ())
         dataset = read_source(
             config.data,

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from ood_jax import pretrained
 from ood_jax.data.readers.images.sources import ImageFiles, require_colour_or_grey
 from ood_jax.errors import InputError
+from ood_jax.on_disk import Derived
+from ood_jax.pretrained.features import lazy_features
 from ood_jax.pretrained.loading import is_random
 
 BACKBONE_HELP = "A ResNet: a name on the Hugging Face hub, resnet18 to resnet152, or a folder."
@@ -32,8 +32,7 @@ def features_of(
     stages: int | Iterable[int],
     size: int,
     cache: str | None,
-) -> np.ndarray:
-    """These stages' features of every row, [N, D]."""
+) -> Derived:
+    """These stages' features of every row, [N, D]. They are extracted when they are needed."""
     own_size = None if isinstance(images, ImageFiles) else size
-    features = pretrained.extract_features(backbone, images, image_size=own_size, cache=cache)
-    return features.read(stages)
+    return lazy_features(backbone, images, stages, own_size, cache)

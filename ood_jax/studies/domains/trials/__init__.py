@@ -37,7 +37,7 @@ Exporter = Callable[[Config, Inputs, list[Trial]], Callable[[Results], Mapping[s
 
 def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
     """A trial for each method, set of held-out environments and draw."""
-    floored, methods = load_data(config), config.methods
+    floored, methods = load_data(config, lazy=True), config.methods
     dataset = floored.dataset
     methods = for_this_data(methods, config, dataset)
     tests, test_notes = tests_of(config, floored)

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ood_jax import data, pretrained
+from ood_jax import data
 from ood_jax.data import depth
 from ood_jax.data.readers.images import pixels
 from ood_jax.data.readers.images.folders import Photos, read_shallow_folder
 from ood_jax.data.readers.images.sources import GaussianBlobs, ImageArray, require_colour_or_grey
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
-from ood_jax.data.stored import allocate
+from ood_jax.data.stored import Joined, allocate
 from ood_jax.errors import InputError, choose, some
+from ood_jax.on_disk import Derived
 from ood_jax.ops.rounds import require_enough
 from ood_jax.studies.games.config import Config, validation_size
 from ood_jax.studies.games.data import Summary
@@ -76,7 +77,8 @@ class Visual:
         count = 2 * sum(len(rows) for _, rows in self.parts.values())
         advice = "Each image is held twice for a moment. Lower max_images or image_size."
         allocate((count, *shapes.pop()), advice)
-        return self._world([np.asarray(own.x[rows]) for own, rows in self.parts.values()])
+        parts = [np.asarray(own.x[rows]) for own, rows in self.parts.values()]
+        return self._world(np.concatenate(parts))
 
     def features(self, given: Any) -> Data:
         """A frozen backbone's features of the images, and of the blobs."""
@@ -88,22 +90,22 @@ class Visual:
         ]
         if config.blobs:
             blobs = GaussianBlobs(config.blobs, config.image_size)
-            cached = pretrained.extract_features(backbone, blobs, cache=config.feature_cache)
-            parts.append(cached.read())
-        return self._world(parts)
+            parts.append(features_of(backbone, blobs, -1, config.image_size, config.feature_cache))
+        joined = Joined(parts)
+        return self._world(Derived(joined.shape, lambda: joined.read, parts, "joined"))
 
-    def _world(self, objects: list[np.ndarray]) -> Data:
+    def _world(self, objects: Any) -> Data:
         names = [*self.parts, "blobs"]
         stops = np.cumsum([0, *(len(rows) for _, rows in self.parts.values()), self.config.blobs])
         rows = {
             name: np.arange(*stops[at : at + 2], dtype=np.int32) for at, name in enumerate(names)
         }
-        labels = np.zeros(sum(map(len, objects)), np.int32)
+        labels = np.zeros(len(objects), np.int32)
         for name, (own, chosen) in self.parts.items():
             labels[rows[name]] = 0 if own.labels is None else own.labels[chosen]
         evaluated = {name: part for name, part in rows.items() if len(part)}
         evaluated["train"] = rows["train"][: self.config.eval_objects]
-        world = data.World(np.concatenate(objects), labels=labels)
+        world = data.World(objects, labels=labels)
         return world, data.WorldSplit(rows["train"], evaluated)
 
     def _parts(self, photos: Photos, is_left_out: np.ndarray) -> dict[str, np.ndarray]:
