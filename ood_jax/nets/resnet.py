@@ -4,6 +4,7 @@ import flax.linen as nn
 from jax import Array
 
 from ood_jax.nets.layers import HE_NORMAL, batch_norm, conv
+from ood_jax.ops.recomputation import RECOMPUTING
 
 # The blocks of each stage, and whether they are bottlenecks, by the number of layers.
 RESNETS = {
@@ -13,6 +14,10 @@ RESNETS = {
     101: ((3, 4, 23, 3), True),
     152: ((3, 8, 36, 3), True),
 }
+# The stem and the first stage have two fifths of ResNet-50's activations, and a fifth of its
+# products. Where that stage's map of one image has this many values, as it has from 182 pixels, an
+# accelerator's backward pass computes them again, once the later stages' are freed.
+RECOMPUTED_VALUES = 2**19
 
 
 class _Unit(nn.Module):
@@ -85,12 +90,20 @@ class ResNet(nn.Module):
     @nn.compact
     def stages(self, x: Array, train: bool = False) -> list[Array]:
         """Each stage's map, [N, H / 4, W / 4, widths[0]] to [N, H / 32, W / 32, widths[3]]."""
-        x = nn.relu(_Unit(self.width, 7, 2, name="stem")(x, train))
-        x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
-        maps = []
-        for stage, (depth, width) in enumerate(zip(self.depths, self.widths, strict=True)):
-            for index in range(depth):
-                stride = 2 if stage and not index else 1
-                x = _Block(width, stride, self.bottleneck, name=f"block{stage}_{index}")(x, train)
-            maps.append(x)
+
+        def stage(index: int, x: Array) -> Array:
+            for block in range(self.depths[index]):
+                options = self.widths[index], 2 if index and not block else 1, self.bottleneck
+                x = _Block(*options, name=f"block{index}_{block}")(x, train)
+            return x
+
+        def first(_: nn.Module, x: Array) -> Array:
+            x = nn.relu(_Unit(self.width, 7, 2, name="stem")(x, train))
+            return stage(0, nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))))
+
+        is_large = x.shape[1] * x.shape[2] // 16 * self.widths[0] >= RECOMPUTED_VALUES
+        recomputes = is_large and RECOMPUTING.value and not self.is_initializing()
+        maps = [(nn.remat(first) if recomputes else first)(self, x)]
+        for index in range(1, len(self.depths)):
+            maps.append(stage(index, maps[-1]))
         return maps

@@ -13,6 +13,7 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding
 
 from ood_jax.host_memory import usable_cores
+from ood_jax.ops.recomputation import RECOMPUTING
 from ood_jax.ops.sharding import RUN_AXIS
 from ood_jax.progress import progress_bar
 from ood_jax.sweep import batching, streamed
@@ -177,7 +178,8 @@ class _Compiler:
         split = _split(function, arguments, mesh)
         jit = functools.partial(jax.jit, out_shardings=by_row, donate_argnums=donated)
         if not self._limits.on_cpu:
-            return jit(split).lower(*arguments)
+            with RECOMPUTING(True):
+                return jit(split).lower(*arguments)
         from ood_jax.sweep import cpu  # An accelerator never depends on JAX's private names.
 
         if key is not None and RUN_AXIS not in mesh.axis_names:
