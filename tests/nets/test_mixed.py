@@ -74,7 +74,7 @@ def test_a_product_under_a_custom_derivative_is_refused_unless_it_names_its_prec
         times.defvjp(lambda x: (times(x), None), lambda _, slope: (slope @ W.T,))
         return lambda: times(X)
 
-    with pytest.raises(InputError, match='inside a custom_vjp_call.*precision="highest"'):
+    with pytest.raises(InputError, match=r'inside a custom_vjp_call.*precision="highest"'):
         in_bfloat16(layer(None))
     assert_allclose(in_bfloat16(layer("highest")), X @ W, atol=1e-5)
 

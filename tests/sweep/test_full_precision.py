@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 from ood_jax.sweep import Experiment, repeat, run
-from ood_jax.sweep.batching import generated, sharing_data
+from ood_jax.sweep.batching import generated, interval, over_chunk
 from ood_jax.sweep.stages.identify import identify
 
 
@@ -65,7 +65,8 @@ def test_so_are_those_of_a_sweeps_own_programs():
 
     def chunk(seeds):
         rows = jax.vmap(lambda seed: generated(program.family, None, trial.source.data, seed))
-        return sharing_data(program, 1)(program.example, seeds, [], (None, *rows(seeds)), 0, 2)
+        experiments = program.example  # It has no traced field to stack.
+        return over_chunk(program, interval, 1)(experiments, seeds, [], (None, *rows(seeds)), 0, 2)
 
     assert precisions(chunk, seeds) == {("HIGHEST", "HIGHEST")}
 
