@@ -27,6 +27,33 @@ class GroupMetrics(NamedTuple):
     pooled: np.ndarray
 
 
+class GroupCounts(NamedTuple):
+    """The right answers and the rows of each group, both [seeds, G]."""
+
+    right: np.ndarray
+    rows: np.ndarray
+
+    def reaches(self, confidence: float) -> np.ndarray:
+        """How far below and above the worst accuracy the true one may lie, [seeds, 2].
+
+        These are the least of Clopper and Pearson's bounds. Any of the groups may look the worst
+        by chance, so the upper bounds share their risk (Bonferroni). The lower ones need not, as
+        only that of the group which is truly the worst has to hold.
+
+        >>> GroupCounts(np.array([[50, 95]]), np.array([[100, 100]])).reaches(0.95).round(3)
+        array([[0.102, 0.115]])
+        """
+        from scipy import special
+
+        right, wrong, has_rows = self.right, self.rows - self.right, self.rows > 0
+        risk, groups = (1 - confidence) / 2, np.maximum(has_rows.sum(axis=1, keepdims=True), 1)
+        low = np.where(right > 0, special.betaincinv(right, wrong + 1, risk), 0)
+        high = np.where(wrong > 0, special.betaincinv(right + 1, wrong, 1 - risk / groups), 1)
+        low, high = (ends.min(axis=1, where=has_rows, initial=1) for ends in (low, high))
+        worst = from_totals(*self, 1).worst
+        return np.stack([worst - low, high - worst], axis=1)
+
+
 def group_metrics(
     scores: ArrayLike,
     groups: ArrayLike,

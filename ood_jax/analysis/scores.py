@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ood_jax.analysis.groups import GroupCounts
 from ood_jax.analysis.statistics import (
     Errors,
     Interval,
     RowEffects,
     Summary,
+    mean_of_defined,
     paired_bootstrap,
     seeds_and_rows_interval,
     summarise,
@@ -32,7 +34,8 @@ class Score(NamedTuple):
         absent: What a table says if no seed has a value. By default, that the runs are missing or
             have diverged.
         mark: What a table adds after the figure.
-        effects: How the values rest on the test rows, if that is known.
+        effects: How the values rest on the test rows, if that is known. For the worst group's
+            accuracy, it is their counts.
     """
 
     key: tuple[Any, ...]
@@ -41,7 +44,7 @@ class Score(NamedTuple):
     diverged: int = 0
     absent: str | None = None
     mark: str = ""
-    effects: RowEffects | None = None
+    effects: RowEffects | GroupCounts | None = None
 
     def summary(self, scale: float = 1) -> Summary:
         """The mean and deviation over seeds, times `scale`."""
@@ -189,17 +192,33 @@ def _over_rows(own: Score, theirs: Score, compared: int, spec: str) -> tuple[Any
     """A row of `Scores.compare` from `difference` on."""
     differences = np.subtract(own.values, theirs.values)
     effects, absent = RowEffects(np.full((len(differences), 1), np.nan)), "test rows not kept"
-    if own.effects and theirs.effects:
+    if isinstance(own.effects, RowEffects) and isinstance(theirs.effects, RowEffects):
         effects = own.effects._replace(shifts=own.effects.shifts - theirs.effects.shifts)
         absent = "too few rows"
-    interval, errors = seeds_and_rows_interval(differences, effects, confidence=1 - 0.05 / compared)
-    if effects.step:  # Two shares differ by 1 at most.
+    confidence = 1 - 0.05 / compared
+    if isinstance(own.effects, GroupCounts) and isinstance(theirs.effects, GroupCounts):
+        interval, errors = _of_worst_groups(differences, own.effects, theirs.effects, confidence)
+    else:
+        interval, errors = seeds_and_rows_interval(differences, effects, confidence=confidence)
+    if effects.step or isinstance(own.effects, GroupCounts):  # Two shares differ by 1 at most.
         low, high = np.clip([interval.low, interval.high], -1, 1).tolist()
         interval = interval._replace(low=low, high=high)
     text = format_interval(interval, len(differences), f"no interval: {absent}", spec)
     if not interval.n:
         text = (theirs if own.summary().n else own).absent or text
     return *interval, *errors, compared, text + own.mark
+
+
+def _of_worst_groups(
+    differences: np.ndarray, own: GroupCounts, theirs: GroupCounts, confidence: float
+) -> tuple[Interval, Errors]:
+    """A minimum is biased and has no jackknife, so the seeds' and each method's reaches add up."""
+    no_rows = RowEffects(np.zeros((len(differences), 2)))
+    interval, errors = seeds_and_rows_interval(differences, no_rows, confidence=confidence)
+    reaches = own.reaches(confidence) + theirs.reaches(confidence)[:, ::-1]
+    below, above = mean_of_defined(reaches.T).tolist()
+    interval = interval._replace(low=interval.low - below, high=interval.high + above)
+    return interval, errors._replace(row_error=np.nan)
 
 
 def pivot(

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from ood_jax.analysis import METRICS, Score, Scores, paired_bootstrap
+from ood_jax.analysis.groups import GroupCounts
 from ood_jax.analysis.metrics import Predictions
 from ood_jax.analysis.statistics import RowEffects, seeds_and_rows_interval
 
@@ -119,3 +120,26 @@ def test_intervals_hold_for_correlated_rows_only_if_their_clusters_are_named(met
     assert simulate(metric, "visits", 1000, 10, 1, 100, 0.15)["coverage"] < 0.8
     found = simulate(metric, "visits, with cluster", 1000, 10, 1, 100, 0.15)
     assert found["coverage"] >= 0.95 - 2 * np.sqrt(0.95 * 0.05 / 100)
+
+
+@pytest.mark.slow
+def test_the_worst_groups_interval_holds_though_a_tie_biases_one_method_alone():
+    """Every seed has the same rows, and the methods are right on different ones where they can."""
+    rng, rows, ends = np.random.default_rng(0), np.full((3, 8), 600), []
+    for _ in range(200):
+        luck = rng.random((8, 600))
+        uneven, even = 1 - luck < np.c_[[0.6] + [0.95] * 7], luck < 0.8
+        counts = [np.tile(is_right.sum(axis=1), (3, 1)) for is_right in (uneven, even)]
+        (row,) = compared(
+            *(
+                Score(
+                    (name,), "worst", (right / rows).min(axis=1), effects=GroupCounts(right, rows)
+                )
+                for name, right in enumerate(counts)
+            )
+        )
+        ends.append((row.low, row.difference, row.high))
+    low, difference, high = np.transpose(ends)
+    assert difference.mean() < 0.2 - 0.015
+    assert np.mean((low <= 0.2) & (high >= 0.2)) >= 0.95
+    assert (low > 0).all()

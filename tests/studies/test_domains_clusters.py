@@ -125,6 +125,7 @@ def test_a_report_from_the_workdir_has_the_error_of_a_sample_of_clusters(tmp_pat
     domains.STUDY.run(config, tmp_path, progress=False)
     report = domains.STUDY.report(sweep.load(tmp_path))
     found = report.data["comparisons"].query("test_env == '0'").set_index("metric")
+    assert "test_worst_group_accuracy" not in found.index
     assert any("in 120 clusters" in note for note in report.notes)
 
     rows = pd.read_parquet(tmp_path / "predictions.parquet")

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from ood_jax import sweep
 from ood_jax.analysis import own_metric
 from ood_jax.analysis.metrics import METRICS as BUILT_IN
+from ood_jax.analysis.statistics import RowEffects, seeds_and_rows_interval
 from ood_jax.data.splits import TEST, VALIDATION
 from ood_jax.errors import InputError
 from ood_jax.studies import domains, rank
@@ -150,6 +151,33 @@ def test_the_error_of_the_rows_is_that_of_the_paired_rows(report):
 
 
 @pytest.mark.slow
+def test_the_worst_group_is_compared_within_scipys_binomial_bounds(report):
+    from scipy import stats
+
+    def bounds(rows):
+        is_right = rows.outputs.argmax(axis=1) == rows.labels
+        tests = [
+            stats.binomtest(g.sum(), len(g)) for g in (is_right[rows.group == k] for k in (0, 1))
+        ]
+        low = min(test.proportion_ci(1 - 0.05 / 2).low for test in tests)  # Two methods.
+        high = min(test.proportion_ci(1 - 0.05 / 2 / 2).high for test in tests)
+        return low, min(test.statistic for test in tests), high
+
+    own, other = (
+        np.array([bounds(rows.where(rows.env == 2)) for rows in chosen_rows(report, name)])
+        for name in ("constant", "erm")
+    )
+    keys = {"metric": "test_worst_group_accuracy", "test_env": "c", "baseline": "erm"}
+    found = figure(report.data["comparisons"], **keys, algorithm="constant")
+    no_rows = RowEffects(np.zeros((5, 2)))
+    seeds, _ = seeds_and_rows_interval((own - other)[:, 1], no_rows, confidence=0.975)
+    low, difference, high = (own - other[:, ::-1]).mean(axis=0)
+    expected = difference, low + seeds.low - difference, high + seeds.high - difference
+    assert_allclose([found.difference, found.low, found.high], expected)
+    assert "Test worst-group accuracy less the baseline" in report.to_markdown()
+
+
+@pytest.mark.slow
 def test_every_format_has_the_comparisons_without_the_users_code(report, folder, tmp_path):
     work = folder / "work"
     for name in ("table.md", "table.tex", "report.html"):
@@ -165,7 +193,8 @@ def test_every_format_has_the_comparisons_without_the_users_code(report, folder,
     shutil.copytree(work, tmp_path / "bare", ignore=shutil.ignore_patterns("models"))
     bare = domains.STUDY.report(sweep.load(tmp_path / "bare"))
     assert_allclose(bare.data["comparisons"]["difference"], again["difference"])
-    assert bare.data["comparisons"][["low", "high"]].isna().all(axis=None)
+    is_counted = again["metric"] == "test_worst_group_accuracy"  # The records hold all it needs.
+    assert bare.data["comparisons"][["low", "high"]].isna().eq(~is_counted, axis=0).all(axis=None)
     assert "no difference can be judged" in bare.notes[-1]
 
 

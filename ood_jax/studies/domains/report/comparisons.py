@@ -15,7 +15,7 @@ from ood_jax.analysis.statistics import RowEffects
 from ood_jax.data.splits import TEST
 from ood_jax.errors import some
 from ood_jax.studies.domains.experiment.measures import BY_ENV, CLUSTERS, SHIFTS
-from ood_jax.studies.domains.report.scores import Figures
+from ood_jax.studies.domains.report.scores import WORST_ACCURACY, Figures
 from ood_jax.studies.domains.report.selection import Selected
 from ood_jax.studies.domains.trials import About, MetricFacts
 from ood_jax.studies.shared.variants import baseline_pairs
@@ -23,6 +23,7 @@ from ood_jax.sweep import Results
 
 TREES = "boosted_trees"
 _FEW_SEEDS = 5  # With fewer, Student's quantile alone widens an interval by over half.
+_WORST = MetricFacts("worst-group accuracy", True, "classification", True, False)
 _INTERVALS = (
     "The intervals cover the chance in the seeds and in the test rows, and those of one baseline "
     "and test environment hold together with 95% confidence."
@@ -50,7 +51,7 @@ class Comparisons(NamedTuple):
         """One for each rule and metric."""
         tables, headings = [], {env: env for env in self.about.columns}
         for (rule, name), rows in self.frame.groupby(["selection", "metric"], sort=False):
-            metric = self.about.every_metric[name.removeprefix("test_")]
+            metric = self.about.every_metric.get(name.removeprefix("test_"), _WORST)
             cells = pivot(rows, ["algorithm", "baseline"], "test_env", headings)
             title = f"Test {metric.title} less the baseline's, by {rule} selection"
             caption = f"On the same seeds and test rows. {metric.direction}{_INTERVALS}"
@@ -144,6 +145,10 @@ def comparisons_of(
             scores, rows=[r._replace(effects=effects(r, name)) for r in rows]
         )
         frames.append(scores.compare("algorithm", pairs, over_rows=True, spec=metric.spec))
+    if not about.has_clusters:  # Its bounds take the rows to be independent.
+        worst = figures.scores.where(metric=WORST_ACCURACY)
+        worst = dataclasses.replace(worst, rows=[r for r in worst.rows if r.absent != "n/a"])
+        frames.append(worst.compare("algorithm", pairs, over_rows=True))
     frame = pd.concat([one for one in frames if len(one)] or frames[:1], ignore_index=True)
     by_baseline = frame["baseline"].map([other for _, other in pairs].index)
     return Comparisons(frame.iloc[np.argsort(by_baseline.to_numpy(), kind="stable")], about)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ood_jax.analysis import Chosen, Score, Scores
-from ood_jax.analysis.groups import benchmark_accuracy, from_totals, measured
+from ood_jax.analysis.groups import GroupCounts, benchmark_accuracy, from_totals, measured
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.studies.domains.config.schedules import labelled_on_after
 from ood_jax.studies.domains.report.selection import Selected
@@ -14,6 +14,7 @@ from ood_jax.studies.domains.trials import About
 from ood_jax.studies.domains.trials.rules import Part
 
 OFFICIAL_ACCURACY = "test_official_accuracy"
+WORST_ACCURACY = "test_worst_group_accuracy"
 KEYS = ("algorithm", "selection", "test_env")
 _MARK = "in_warm_up"
 
@@ -67,7 +68,11 @@ def figures_of(
             metrics = _metrics(tested, about, envs)
             absent = None if np.isnan(metrics[f"test_{about.unit}"]).all() else "no rows"
             absent = absent if all(one.setting.draws for one in read) else "n/a"
-            scores += [Score(key, *item, diverged, absent, mark) for item in metrics.items()]
+            effects = {WORST_ACCURACY: _counts(tested, about.is_small[envs])}
+            scores += [
+                Score(key, metric, values, diverged, absent, mark, effects.get(metric))
+                for metric, values in metrics.items()
+            ]
             if name != "all":
                 groups += [row._replace(mark=mark) for row in _by_group(key, tested, about)]
     by_group = Scores((*KEYS, "group", "rows"), seeds, groups)
@@ -93,12 +98,18 @@ def _tested(selected: Selected, about: About) -> _Tested:
     )
 
 
+def _counts(tested: _Tested, is_small: np.ndarray) -> GroupCounts:
+    """Of the groups that are measured. A seed that lacks an environment has no rows."""
+    rows = np.where(np.isnan(tested.rows).any(axis=(1, 2), keepdims=True), 0, tested.rows)
+    return GroupCounts(*Part(tested.totals, rows).by_group(is_small))
+
+
 def _metrics(tested: _Tested, about: About, envs: list[int]) -> dict[str, np.ndarray]:
     """Each metric of summary.csv, [seeds]."""
     unit, is_small, totals = about.unit, about.is_small[envs], tested.totals
     rows = np.where(np.isnan(tested.rows).any(axis=(1, 2), keepdims=True), 0, tested.rows)
     shares = measured(tested.training_shares, is_small).reshape(len(rows), -1)
-    groups = from_totals(*Part(totals, rows).by_group(is_small), shares, not about.is_regression)
+    groups = from_totals(*_counts(tested, is_small), shares, not about.is_regression)
     metrics = {}
     if about.official and envs == about.tested["all"]:
         summed = np.nansum(totals, axis=1), np.nansum(tested.rows, axis=1)

@@ -116,6 +116,7 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
         select_by=measured.select_by,
         baseline=baseline,
         layout=layout,
+        has_clusters=dataset.cluster is not None,
         variants={method.name: method.variant for method in methods if method.variant.values},
     )
     exports = [exporter(config, inputs, trials) for exporter in exporters]

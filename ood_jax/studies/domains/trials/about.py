@@ -70,6 +70,7 @@ class About:
     select_by: str | None = None
     baseline: str = "erm"
     layout: str | None = None  # A hash of each row's label, environment and given split.
+    has_clusters: bool = False
 
     @classmethod
     def of(cls, results: Results) -> Self:
