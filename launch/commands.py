@@ -10,7 +10,7 @@ import jax
 from ood_jax import sweep
 from ood_jax.analysis import Report, sweep_report, write_report
 from ood_jax.errors import InputError, choose
-from ood_jax.launch import predict, runtime
+from ood_jax.launch import cluster, predict, runtime
 from ood_jax.launch.flags import FLAGS, parse, parse_devices, parse_shard
 from ood_jax.launch.settings import configured, resolve
 from ood_jax.studies import STUDIES, Study
@@ -56,7 +56,8 @@ def execute(arguments: list[str], imported_after: float | None = None) -> None:
             jax.config.update("jax_platforms", "cpu")  # Or the plugin would look for a real GPU.
             jax.config.update("jax_enable_compilation_cache", False)  # Only a real one can read it.
         runtime.configure()  # First, as a config file may start JAX.
-        with program_cache.turned_on(imported_after) if imported_after else nullcontext():
+        caching = program_cache.turned_on(imported_after) if imported_after else nullcontext()
+        with caching, cluster.telling_others():
             _run(STUDIES[command], overrides, shard)
 
 

@@ -42,6 +42,12 @@ flags.DEFINE_integer("process_count", None, "With --coordinator: how many proces
 flags.DEFINE_integer(
     "process_id", None, "With --coordinator: which one this is, from 0.", 0, **_OURS
 )
+flags.DEFINE_integer(
+    "join_seconds", 1800, "How long to wait for all hosts to start.", 1, 10**6, **_OURS
+)
+flags.DEFINE_integer(
+    "heartbeat_seconds", 100, "How long until a silent host counts as dead.", 2, 10**6, **_OURS
+)
 
 
 def parse(arguments: list[str], fields: Collection[str]) -> tuple[list[str], dict[str, str]]:

@@ -30,6 +30,11 @@ def main(arguments: list[str] | None = None) -> None:
         # A sweep's `Interrupted` says how many runs are left, and which signal came.
         print(f"{str(stop).capitalize() or 'Stopped'}. The same command resumes.", file=sys.stderr)
         sys.exit(128 + getattr(stop, "signal_number", signal.SIGINT))
+    except Exception as error:
+        if type(error).__module__.partition(".")[0] != "gcsfs":
+            raise
+        print(f"Error: A request to the bucket failed: {error}", file=sys.stderr)
+        sys.exit(2)
 
 
 @functools.cache

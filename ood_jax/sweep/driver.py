@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import math
+import signal
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -106,7 +107,7 @@ def sweep(
     limits = Limits(devices or jax.local_devices(), chunk_size, memory_gb, devices_per_run, stream)
     shard = hosts.own_shard(shard)
     description = Describer()(about or {})
-    with opened(workdir) as folder:
+    with hosts.together(), opened(workdir) as folder:
         folder.check(description)
         identified = identify(
             experiments, seeds, data, progress, Loader(limits.held_bytes, progress)
@@ -128,8 +129,9 @@ def sweep(
         keeper = Keeper(planned)
         with execute(compiled, checkpoint_seconds, progress, on_evaluation) as execution:
             effort = dataclasses.replace(record(execution, keeper), compile_seconds=compile_seconds)
+        if (stop := execution.stop).signal_number:
+            hosts.leave(f"was stopped by {signal.Signals(stop.signal_number).name}")
         results = dataclasses.replace(gather(planned, manifest), effort=effort)
-        stop = execution.stop
 
         def train_again(lost: Planned) -> Iterator[Trained]:
             nonlocal stop

@@ -17,7 +17,7 @@ from ood_jax.studies import STUDIES, linear
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # JAX may have started in this process, after which its devices are fixed.
-    monkeypatch.setattr(runtime, "configure", runtime._join_hosts)
+    monkeypatch.setattr(runtime, "configure", runtime.cluster.join)
 
 
 def config_of(*arguments):
@@ -60,6 +60,7 @@ def config_of(*arguments):
         ("linear --shard=4/4", "no shard 4/4"),
         ("linear --cpu_devices=0", "cpu_devices"),
         ("linear --process_id=0", "go together"),
+        ("linear --coordinator=127.0.0.1:9", "go together"),
         ("linear --coordinator=nowhere --process_id=0 --process_count=2", "HOST:PORT"),
         ("linear --workdir=/dev/null/results", "Cannot write /dev/null/results"),
         ("linear --workdir=/dev/null/results --dry_run", "Cannot write /dev/null/results"),
@@ -75,6 +76,20 @@ def test_a_mistake_gets_one_message_and_changes_nothing(arguments, message, caps
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_a_buckets_error_gets_one_message_wherever_it_is_raised(monkeypatch, capsys):
+    from gcsfs.retry import HttpError
+
+    def refused():
+        raise HttpError({"code": 429, "message": "Too many requests"})
+
+    monkeypatch.setattr(runtime, "configure", refused)
+    with pytest.raises(SystemExit, match="2"):
+        launcher.main(["linear"])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "A request to the bucket failed: Too many requests" in line
 
 
 def test_flags_as_people_type_them():

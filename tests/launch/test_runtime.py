@@ -1,9 +1,12 @@
 """The settings that a launcher makes for its whole process."""
 
 import os
+import types
 
 import pytest
 from commands import python
+
+from ood_jax.launch import flags, runtime
 
 SCRIPT = """
 import absl.logging, jax
@@ -28,3 +31,23 @@ def test_the_cache_is_trimmed_and_only_orbax_is_silenced(tmp_path):
     assert "from Orbax" not in output
     assert {path.name for path in folder.glob("[no]*")} == {"new-cache", "notes"}
     assert list(folder.glob("jit*-cache"))
+
+
+@pytest.mark.parametrize(
+    ("quota", "given", "expected"),
+    [
+        (64, {}, {}),
+        (3, {}, {"PJRT_NPROC": "3", "OMP_NUM_THREADS": "3"}),
+        (3, {"OMP_NUM_THREADS": "1"}, {"PJRT_NPROC": "3", "OMP_NUM_THREADS": "1"}),
+    ],
+)
+def test_devices_and_threads_follow_a_quota(quota, given, expected, monkeypatch):
+    settings = {"jax_num_cpu_devices": -1}
+    config = types.SimpleNamespace(values=settings, update=settings.__setitem__)
+    system = types.SimpleNamespace(environ=dict(given), sched_getaffinity=lambda _: range(64))
+    monkeypatch.setattr(runtime, "jax", types.SimpleNamespace(config=config))
+    monkeypatch.setattr(runtime, "os", system)
+    monkeypatch.setattr(runtime, "usable_cores", lambda: quota)
+    flags.parse([], set())
+    runtime._use_cores()
+    assert (settings["jax_num_cpu_devices"], system.environ) == (quota, expected)

@@ -1,8 +1,8 @@
 """Lowerings for the CPU, where XLA's own are slow or can hang.
 
 They are installed through private names of JAX, and every use of such a name belongs here. The
-package is imported only when a sweep compiles for a CPU. If a name has moved, JAX's own lowerings
-are used, which compute the same.
+package is imported only when a sweep compiles for a CPU or has several hosts. If a name has moved,
+JAX's own lowerings are used, which compute the same.
 """
 
 import warnings

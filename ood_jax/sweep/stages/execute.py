@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from ood_jax.progress import progress_bar
+from ood_jax.sweep import hosts
 from ood_jax.sweep.checkpoints import Checkpoints, Observed, Snapshot
 from ood_jax.sweep.experiment import Data, Metrics
 from ood_jax.sweep.groups import Program, Run
@@ -155,7 +156,7 @@ class Execution:
 
     def _run_on_host(self) -> Iterator[Trained]:
         for make in host_jobs(self.compiled.planned):
-            if self.stop.signal_number:
+            if self.stop.is_asked():
                 return
             run, metrics, unrecorded, has_diverged = self._timed(make)
             step, watch = run.trial.program.example.steps, Watch([run], self.on_evaluation)
@@ -169,7 +170,7 @@ class Execution:
         own_structure = jax.tree.structure(job.family.divide(job.family.data_shapes)[1])
         shared, shared_id, own = None, None, None
         for block in job.layout.blocks:
-            if self.stop.signal_number:
+            if self.stop.is_asked():
                 return
             # Any run of a row has its source and its seed.
             firsts = _padded([next(iter(row.values()))[0] for row in block], job.layout.rows)
@@ -185,7 +186,7 @@ class Execution:
                 own = self._timed(job.generator.result(), shared, _generators(job, firsts), seeds)
                 own = jax.tree.unflatten(own_structure, own)
             for program, start in block[0]:
-                if not self.stop.signal_number:
+                if not self.stop.is_asked():
                     yield from self._train(job, block, program, start, seeds, (shared, own))
 
     def _train(
@@ -217,7 +218,7 @@ class Execution:
             del unrecorded  # The budget has room for one evaluation's.
             if stop == last_step:
                 break
-            must_stop = bool(self.stop.signal_number)
+            must_stop = self.stop.is_asked()
             is_due = time.monotonic() - saved_at >= self.checkpoint_seconds
             if (must_stop or is_due) and not planned.folder.is_temporary:
                 yield chunk.trained(state, device)
@@ -272,6 +273,10 @@ class _Stop(contextlib.AbstractContextManager["_Stop"]):
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 self._handlers[number] = signal.signal(number, self._request)
+
+    def is_asked(self) -> bool:
+        """Whether a signal has come, or another host has stopped."""
+        return bool(self.signal_number) or hosts.is_abandoned()
 
     def _request(self, number: int, _: object) -> None:
         self.signal_number = number
