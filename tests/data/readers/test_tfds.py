@@ -19,7 +19,7 @@ import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
-from PIL import Image
+from tfds_folders import png, prepare
 
 from ood_jax.data import stored
 from ood_jax.data.readers.tfds import downloads, is_prepared_folder, published, read_tfds, records
@@ -67,11 +67,6 @@ def read_both(monkeypatch):
         return eager
 
     return read
-
-
-def png(array):
-    Image.fromarray(array).save(buffer := io.BytesIO(), "PNG")
-    return buffer.getvalue()
 
 
 def idx(array):
@@ -158,30 +153,6 @@ def mirror(root, tmp_path, monkeypatch, _stand_ins_are_the_published_files):
         monkeypatch.setenv("OOD_JAX_MIRROR", f"http://127.0.0.1:{server.server_port}/")
         yield tmp_path / "mirror"
         server.shutdown()
-
-
-def prepare(root, features, splits, *, name="toy", version="1.0.0", keys=("image", "label")):
-    """A folder as any builder writes it, with shuffled rows."""
-
-    class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
-        VERSION = tfds.core.Version(version)
-
-        def _info(self):
-            described = tfds.features.FeaturesDict(features)
-            return tfds.core.DatasetInfo(builder=self, features=described, supervised_keys=keys)
-
-        def _split_generators(self, dl_manager):
-            return {split: self._generate_examples(rows) for split, rows in splits.items()}
-
-        def _generate_examples(self, rows):
-            yield from enumerate(rows)
-
-    Builder.name = name
-    builder = Builder(data_dir=root, file_format="array_record")
-    builder.download_and_prepare(
-        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-    )
-    return root / name / version
 
 
 def flat_images(root, sizes=((4, 6),), splits=("train", "test"), **options):
