@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from ood_jax import algorithms, nets, ops
 from ood_jax.algorithms.core.stateful import as_stateful
+from ood_jax.data import Batch
 from ood_jax.errors import InputError
 from ood_jax.nets.mixed import in_bfloat16
 
@@ -107,6 +108,24 @@ def test_a_network_equals_one_with_flaxs_bfloat16_layers_and_keeps_float32_varia
     for own, expected in zip(ours, flaxs, strict=True):
         assert_allclose(own, expected, rtol=1e-5, atol=1e-7)
     assert not np.allclose(ours[-1], plain[-1], rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_penalty_on_mixed_features_is_computed_in_float32():
+    learner = algorithms.CORAL(nets.MixedPrecision(nets.MLP(2, (5,))), "softmax")
+    batch = Batch(jnp.stack([X, 3 * W]), jnp.zeros((2, 6), int))
+
+    @jax.jit
+    def measure(key):
+        risks = learner.risks(learner.init(key, batch).params, batch)
+        return risks.features, learner.objective(risks) - risks.values.mean()
+
+    features, penalty = measure(KEY)
+    first, second = np.asarray(features, float)
+    gaps = first.mean(axis=0) - second.mean(axis=0), np.cov(first.T) - np.cov(second.T)
+    assert penalty.dtype == jnp.float32
+    # bfloat16 rounds by up to 4e-3.
+    assert_allclose(penalty, sum(np.square(gap).mean() for gap in gaps), rtol=1e-5)
 
 
 MODELS = {

@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shutil
 
 import jax
@@ -49,6 +50,16 @@ def test_bfloat16_reaches_the_products_and_the_settings_but_not_the_state(name):
 def test_an_unknown_precision_is_refused(name):
     with pytest.raises(InputError, match="float16"):
         STUDIES[name].config_type(precision="float16")
+
+
+@pytest.mark.parametrize("name", [*NETWORKS, "dro"])
+def test_float32_is_the_default_and_only_the_configs_that_fine_tune_leave_it(name):
+    study = STUDIES[name]
+    assert study.config_type().precision == "float32"
+    for file in (TESTS.parent / "configs" / name).glob("[!_]*.py"):
+        config = runpy.run_path(str(file))["get_config"]()
+        expected = "bfloat16" if config.get("fine_tune") else "float32"
+        assert config.get("precision", "float32") == expected, file
 
 
 def test_dro_says_why_it_needs_float32():
