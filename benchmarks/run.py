@@ -21,6 +21,7 @@ BENCHMARKS = {
     "dro": "adult",
     "vision": None,
     "features": "photos",
+    "streaming": None,
     "games": None,
     "continual": "mnist",
 }
