@@ -10,7 +10,7 @@ import jax
 from ood_jax import sweep
 from ood_jax.analysis import Report, sweep_report, write_report
 from ood_jax.errors import InputError, choose
-from ood_jax.launch import cluster, predict, runtime
+from ood_jax.launch import check, cluster, predict, runtime
 from ood_jax.launch.flags import FLAGS, parse, parse_devices, parse_shard
 from ood_jax.launch.settings import configured, resolve
 from ood_jax.studies import STUDIES, Study
@@ -26,7 +26,9 @@ def execute(arguments: list[str], imported_after: float | None = None) -> None:
     fields = {f.name for study in STUDIES.values() for f in dataclasses.fields(study.config_type)}
     words, overrides = parse(arguments, fields)
     command = choose(
-        words[0] if words else "", [*STUDIES, "inspect", "report", "predict"], "study or command"
+        words[0] if words else "",
+        [*STUDIES, "check", "inspect", "report", "predict"],
+        "study or command",
     )
     if FLAGS.launch and command != "report":
         raise InputError("--launch is for `ood-jax report`.")
@@ -46,6 +48,8 @@ def execute(arguments: list[str], imported_after: float | None = None) -> None:
         _report(words[1:], overrides)
     elif command == "predict":
         _predict(words[1:], overrides)
+    elif command == "check":
+        check.check(words[1:], overrides)
     elif command == "inspect":
         _inspect(words[1:], overrides, fields)
     elif len(words) > 1:

@@ -62,7 +62,7 @@ def commands(page):
 def check(arguments):
     """Checks all that the launcher does before it reads data."""
     words, overrides = parse([word for word in arguments if word != "--help"], FIELDS)
-    if words and words[0] not in ("inspect", "report", "predict", "STUDY"):
+    if words and words[0] not in ("check", "inspect", "report", "predict", "STUDY"):
         (name,) = words
         resolve(STUDIES[name], FLAGS.config, overrides)
 

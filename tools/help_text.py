@@ -14,6 +14,7 @@ USAGE = """\
 Usage:
   ood-jax STUDY [--config=NAME|FILE.py] [--config.FIELD=VALUE ...] [--workdir=DIR] [--dry_run]
   ood-jax STUDY --help
+  ood-jax check [--workdir=DIR]    whether this machine's devices are right, and how fast
   ood-jax inspect TABLE [--config.FIELD=VALUE ...]    shows how each column is read
   ood-jax report DIR [--launch=N]
   ood-jax predict DIR NEW [--method=NAME] [--test_env=NAME] [--seed=N]    after domains or dro
