@@ -27,5 +27,6 @@ def full_precision() -> Iterator[None]:
     precision that it was traced with, and passes it to its derivatives. One that names its own is
     left alone, and so is a `jax_default_matmul_precision` that the user has set.
     """
-    with jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest"):
+    chosen = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    with jax.default_matmul_precision(chosen or "highest"):
         yield

@@ -157,10 +157,11 @@ def _recorded(
     """The `Reads` of one step and one block, from the calls that will do the reading."""
     sources, key = program.family.on_disk, jax.random.key(seed)
     experiment = batching.retyped(experiment, shapes_of(program.example))
+    shared, own = parts
 
     def watching(call: Callable[[Data], Any]) -> tuple[Any, list[Array]]:
         taken: dict[int, list[Array]] = {id(source): [] for source in sources}
-        result = call(_data(program, *parts, lambda s: _blank(s, unknown, taken[id(s)])))
+        result = call(_data(program, shared, own, lambda s: _blank(s, unknown, taken[id(s)])))
         return result, [jnp.concatenate([jnp.zeros(0, int), *rows]) for rows in taken.values()]
 
     fresh, init = watching(lambda data: initial_state(experiment, key, data))

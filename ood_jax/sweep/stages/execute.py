@@ -207,7 +207,8 @@ class Execution:
         stops = [
             step for step in program.example.evaluation_steps if chunk.step < step <= last_step
         ]
-        feed = Feed(job, program, trials, seeds, *data, self._timed)
+        shared, own = data
+        feed = Feed(job, program, trials, seeds, shared, own, self._timed)
         intervals = feed.intervals(state, [chunk.step, *stops])
         for stop in stops:
             state, metrics, conclusions, diverged, unrecorded = next(intervals)

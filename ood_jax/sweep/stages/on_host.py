@@ -54,7 +54,8 @@ def host_jobs(planned: Planned) -> Iterator[Callable[[], Outcome]]:
         if family.is_generated:
             given = shared if is_held else family.without_disk(shared)
             leaves = generator(family)(given, own, np.uint32(seed))
-            own = jax.tree.structure(family.divide(family.data_shapes)[1]).unflatten(leaves)
+            structure = jax.tree.structure(family.divide(family.data_shapes)[1])
+            own = jax.tree.unflatten(structure, leaves)
         data = family.join(shared, own)
         return jax.tree.map(lambda x: x if isinstance(x, OnDisk) else jax.device_get(x), data)
 

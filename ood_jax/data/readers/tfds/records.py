@@ -60,7 +60,8 @@ class _Inputs(stored.Blockwise):
     def __init__(self, folder: pathlib.Path, contents: Contents) -> None:
         self._folder, self._files = folder, files_of(folder)
         self._stamp = stamp(self._files)
-        self._encoding: Any = contents.encoding
+        encoding: Any = contents.encoding
+        self._encoding = encoding
         self._resized = contents.resized
         super().__init__(self._encoding.shape, self._encoding.dtype)
         builder = tfds.builder_from_directory(folder)

@@ -32,7 +32,8 @@ class Examples:
 
     def __getitem__(self, positions: np.ndarray) -> list[Any]:
         """Each of these rows, as a map from feature names to stored values."""
-        found, owners = {}, np.searchsorted(self._stops, positions, side="right")
+        found: dict[int, Any] = {}
+        owners = np.searchsorted(self._stops, positions, side="right")
         with self._lock:
             for owner in np.unique(owners):
                 source, places = self._sources[owner], np.flatnonzero(owners == owner)

@@ -68,13 +68,13 @@ class BaselineExperiment(HostExperiment):
         training = np.sort(split.order[: split.counts[TRAIN].sum()])
         if self.classes and np.ptp(rows.y[training]) == 0:
             # Most classifiers refuse one class, and there is only one answer to give.
-            return _constant(rows.y[training], self.classes)
+            return _constant(np.asarray(rows.y[training]), self.classes)
         return self.fit(int(jax.random.bits(key, dtype=np.uint32)), rows, split, training)
 
     def evaluate(self, key: Array, state: Fitted, data: Data) -> dict[str, Any]:
         rows, split = _on_host(data)
         is_scored = split.cells != split.counts.size - 1
-        row, cells = split.scored[is_scored], split.cells[is_scored]
+        row, cells = np.asarray(split.scored[is_scored]), split.cells[is_scored]
         outputs, y = state.outputs(row), rows.y[row]
 
         def summed(weights: np.ndarray | None) -> np.ndarray:

@@ -59,10 +59,9 @@ class Inputs:
     @functools.cached_property
     def _rows(self) -> Rows:
         config, dataset = self._config, self.dataset
+        x: Any = dataset.x
         if config.is_frozen:
-            x = features_of(self.backbone, dataset.x, -1, config.side, config.feature_cache)
-        else:
-            x = dataset.x
+            x = features_of(self.backbone, x, -1, config.side, config.feature_cache)
         # Categories are counted over all rows on the device, so such a table never streams.
         is_large = config.stream or x.nbytes > _SMALL_BYTES
         if is_large and isinstance(x, np.ndarray) and not any(dataset.categories or ()):
