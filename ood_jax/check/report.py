@@ -85,8 +85,8 @@ class Findings:
             parts.append(_WITHOUT_ACCELERATOR)
         parts += ["## Machine", _bullets(self.machine.items())]
         if self.outcomes:
-            columns = "Check", "Against", "Median run", "Worst run", "Scores", "Verdict"
-            parts += ["## Numbers", _NUMBERS, _table(columns, map(_row, self.outcomes))]
+            heads = "Check", "Against", "Median run", "Worst run", "Scores", "Verdict"
+            parts += ["## Numbers", _NUMBERS, _table(heads, map(_row, self.outcomes))]
             parts.append(_bullets((one.name, one.remark) for one in self.outcomes if one.remark))
         if self.measured:
             parts += ["## Speed", self._limits_table(self.measured)]
