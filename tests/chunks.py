@@ -75,7 +75,7 @@ def touches_host(one):
 
 
 def is_float32(product):
-    """XLA rounds the inputs of a float32 product to TF32 unless both ask for full precision."""
+    """Whether both factors are float32, and are not rounded to TF32."""
     precision = product.find(r'operand_precision"?[=:][{\[](.*?)[}\]]').casefold()
     types = {operand.shapes[0].dtype for operand in product.operands[:2]}
-    return types == {"f32"} and re.findall(r"\w+", precision) == ["highest", "highest"]
+    return types == {"f32"} and re.findall(r"\w+", precision)[:2] == ["highest", "highest"]
