@@ -55,7 +55,7 @@ def _time(found: Estimate) -> list[str]:
     lines = [
         f"Estimated time: at least {format_seconds(cost.seconds)}, if every kernel ran at the "
         "card's full rates",
-        f"  Each device: {cost.flops:.2g} operations in products, {format_bytes(cost.bytes)} "
+        f"  Each device: {cost.flops:.2g} operations in products, {cost.bytes:.2g} bytes "
         f"moved, {cost.kernels:,.0f} kernels",
         "  Not counted: compiling, launching those kernels, and all work on the host",
     ]
