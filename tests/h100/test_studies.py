@@ -1,10 +1,11 @@
-"""The studies' real chunks compile for one H100 or for eight, with the kernels that we expect."""
+"""Every study's real chunks compile for one H100 and for eight, with the kernels that we expect."""
 
 import re
 
 import chunks
 import pytest
 
+from ood_jax.studies import STUDIES
 from ood_jax.sweep.batching import packed_shapes
 from ood_jax.sweep.costs import product_flops
 from ood_jax.sweep.estimates import kind_of
@@ -13,21 +14,23 @@ from ood_jax.sweep.footprint import size_in_bytes
 
 pytestmark = pytest.mark.h100
 
-# A study and a number of cards, with changes to its smoke config that leave few programs. A case
-# takes up to a minute to compile. test_layouts.py has the domains study.
+# Each study's changes to its smoke config, which leave few programs, since each compilation is
+# dear. A study that is not listed is compiled as its smoke config has it.
 CASES = {
-    ("linear", 1): {"problems": "example1s", "algorithms": "erm,isr_mean"},
-    ("linear", 8): {"problems": "example2s", "algorithms": "irm_v1"},
-    ("dro", 1): {"calibration": "none", "audit": "none"},
-    ("vision", 8): {"models": "cnn", "widths": 8},
-    ("games", 1): {"encoders": "bow", "message_length": 2},
+    "linear": {"problems": "example2s", "algorithms": "irm_v1"},
+    "dro": {"calibration": "none", "audit": "none"},
+    "vision": {"models": "cnn", "widths": 8},
+    "games": {"encoders": "bow", "message_length": 2},
+    "continual": {"learners": "gls"},
 }
+# The rank study trains nothing, and test_layouts.py has the domains study.
+EVERY = [(name, count) for name in STUDIES if name not in ("rank", "domains") for count in (1, 8)]
 
 
-@pytest.fixture(scope="module", params=CASES, ids=lambda case: f"{case[0]}-{case[1]}")
+@pytest.fixture(scope="module", params=EVERY, ids=lambda case: f"{case[0]}-{case[1]}")
 def case(request):
     name, count = request.param
-    return count, chunks.dry_run(name, count, seeds=2 * count, **CASES[request.param])
+    return count, chunks.dry_run(name, count, seeds=2 * count, **CASES.get(name, {}))
 
 
 def test_runs_are_spread_over_the_cards_and_never_meet(case):

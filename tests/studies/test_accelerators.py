@@ -41,15 +41,15 @@ class LoweredAll(Exception):
     """Ends a dry run where it would compile."""
 
 
-def lowered_chunks(study, overrides, monkeypatch, platform="tpu"):
-    """The jobs of a dry run on our two CPU devices, as another platform's. Nothing is compiled."""
+def lowered_chunks(study, overrides, monkeypatch):
+    """The jobs of a dry run on our two CPU devices, as if they were TPUs. Nothing is compiled."""
     jobs, lower = [], jax.stages.Traced.lower
 
     def only_lower(sized, progress):
         monkeypatch.setattr(
             jax.stages.Traced,
             "lower",
-            lambda traced, **_: lower(traced, lowering_platforms=(platform,)),
+            lambda traced, **_: lower(traced, lowering_platforms=("tpu",)),
         )
         # In place of a future, the pool gives back what it was asked to compile.
         pool = types.SimpleNamespace(submit=lambda compile: compile.__self__)
@@ -65,12 +65,12 @@ def lowered_chunks(study, overrides, monkeypatch, platform="tpu"):
     return jobs
 
 
-def checked_products(job, foreign="lapack|cusolver"):
+def checked_products(job):
     """The lines of a job's products, once its programs are found to call no foreign library."""
     products = []
     for lowered in job.executables:
         text = lowered.as_text()
-        assert not re.search(rf"custom_call @\w*(callback|{foreign})|[<x]f64>", text)
+        assert not re.search(r"custom_call @\w*(callback|lapack|cusolver)|[<x]f64>", text)
         assert not re.search(r"stablehlo\.(send|recv|infeed|outfeed|all_|collective_)", text)
         products += re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)
     return products
@@ -81,14 +81,6 @@ def test_lowers_without_callbacks_float64_or_rounded_products(study, monkeypatch
     jobs = lowered_chunks(study, {"seeds": "2"} | EVERYTHING.get(study.name, {}), monkeypatch)
     assert {job.mesh.size for job in jobs} == {2}
     products = [product for job in jobs for product in checked_products(job)]
-    assert products
-    assert all(product.count("HIGHEST") == 2 for product in products)
-
-
-@pytest.mark.parametrize("name", ["continual", "difficulty"])
-def test_the_studies_that_the_h100_tier_lacks_lower_for_cuda(name, monkeypatch):
-    jobs = lowered_chunks(STUDIES[name], EVERYTHING.get(name, {}), monkeypatch, "cuda")
-    products = [product for job in jobs for product in checked_products(job, "lapack")]
     assert products
     assert all(product.count("HIGHEST") == 2 for product in products)
 
