@@ -1,9 +1,10 @@
-"""Makes small random draws compile sooner on CPU, with the same bits.
+"""Makes random draws compile sooner on CPU, with the same bits.
 
 JAX writes each draw there as a loop of several kernels. A model's initial weights and its keys
 make dozens, which can be half of the compiling. Written out, as on other devices, a draw is part
 of one kernel. Large draws stay loops, as XLA would repeat them in every kernel that reads them.
 JAX's own written-out form is traced anew for each shape, which is a third of a game's lowering.
+A loop over an array with a short last axis, such as 10 features, can take 20 s to compile.
 """
 
 import functools
@@ -27,10 +28,32 @@ def rules() -> list[tuple[Any, Any]]:
 
     def lower(context: Any, *operands: Any) -> Any:
         if math.prod(shape := context.avals_out[0].shape) > _MOST_WRITTEN_OUT:
-            return looped.rule(context, *operands)
+            return _in_long_rows(looped.rule, context, operands)
         return _written_out(shape, operands)
 
     return [(threefry2x32_p, lower)] if looped else []
+
+
+def _in_long_rows(rule: Any, context: Any, operands: tuple[Any, ...]) -> list[Any]:
+    """The rule, with the last axes merged as far back as they share a key."""
+    shape, types = context.avals_out[0].shape, context.avals_in
+    shapes = [(1,) * (len(shape) - one.ndim) + one.shape for one in types]
+    keyed = [axis for axis in range(len(shape)) if shapes[0][axis] > 1 or shapes[1][axis] > 1]
+    first = max(keyed, default=-1) + 1
+
+    def merged(one: Any, sizes: tuple[int, ...]) -> Any:
+        return one.update(shape=(*sizes[:first], math.prod(sizes[first:])))
+
+    if any(sizes[first:] != shape[first:] for sizes in shapes[2:]):
+        return rule(context, *operands)
+    given = [*map(merged, types, shapes)]
+    inner = context.replace(avals_in=given, avals_out=[merged(context.avals_out[0], shape)] * 2)
+    results = rule(inner, *(map(_reshaped, operands, given)))
+    return [*map(_reshaped, results, context.avals_out)]
+
+
+def _reshaped(value: Any, like: Any) -> Any:
+    return hlo.reshape(ir.RankedTensorType.get(like.shape, value.type.element_type), value)
 
 
 def _written_out(shape: tuple[int, ...], operands: tuple[Any, ...]) -> list[Any]:
