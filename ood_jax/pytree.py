@@ -30,11 +30,17 @@ class Node(struct.PyTreeNode):
                     f"effect. Write `{field.name}: {kind} = ...`."
                 )
         cls.__annotations__ = {**annotations, _TYPE_FIELD: Any}
-        hidden = struct.field(pytree_node=False, default=cls, kw_only=True, repr=False)
-        setattr(cls, _TYPE_FIELD, hidden)
+        setattr(cls, _TYPE_FIELD, derived_field(cls))
         super().__init_subclass__(**options)
 
 
+def derived_field(default: Any) -> Any:
+    """A static field that follows from the others, and so is no part of a value's description."""
+    return struct.field(
+        False, default=default, kw_only=True, repr=False, metadata={"derived": True}
+    )
+
+
 def fields_of(value: Any) -> list[dataclasses.Field]:
-    """A dataclass's fields, without the hidden one."""
-    return [field for field in dataclasses.fields(value) if field.name != _TYPE_FIELD]
+    """A dataclass's fields, without the derived ones."""
+    return [field for field in dataclasses.fields(value) if not field.metadata.get("derived")]

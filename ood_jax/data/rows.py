@@ -1,6 +1,7 @@
 """A dataset on the device, and the scaling that turns its rows into a model's inputs."""
 
 import functools
+import itertools
 from typing import Any, Self
 
 import jax
@@ -10,7 +11,9 @@ from flax import struct
 from jax import Array
 
 from ood_jax.data.dataset import Dataset, as_positions
+from ood_jax.data.lookup import FEWEST_CATEGORIES, Wide, marked, narrow_features
 from ood_jax.on_disk import OnDisk
+from ood_jax.pytree import derived_field
 from ood_jax.window import Window, take_rows
 
 _VALUES_AT_ONCE = 2**22
@@ -30,6 +33,7 @@ class Rows(struct.PyTreeNode):
         n_groups: Static.
         standardise: Whether the columns of x[N, D] are standardised, unless `keeps_integers`.
             Static.
+        wide: The columns with so many categories that looking them up is quicker. Static.
     """
 
     x: Array
@@ -41,6 +45,7 @@ class Rows(struct.PyTreeNode):
     codes: Array | None
     n_groups: int = struct.field(pytree_node=False)
     standardise: bool = struct.field(pytree_node=False, default=True)
+    wide: tuple[Wide, ...] = derived_field(())
 
     @classmethod
     def of(cls, dataset: Dataset, group: np.ndarray, n_groups: int) -> Self:
@@ -54,9 +59,16 @@ class Rows(struct.PyTreeNode):
                 for code in range(count) or [-1]
             ]
             columns, codes = np.array(features, np.int32).T
+        counts = dataset.categories or ()
+        stops = itertools.accumulate(max(count, 1) for count in counts)
+        wide = tuple(
+            Wide(column, int(stop - count), int(stop))
+            for column, (count, stop) in enumerate(zip(counts, stops, strict=True))
+            if count >= FEWEST_CATEGORIES
+        )
         split = np.zeros(len(group), np.int8) if dataset.split is None else dataset.split
         arrays: list = [dataset.x, dataset.y, dataset.env, group, split, columns, codes]
-        return cls(*arrays, n_groups=n_groups)  # type: ignore[misc]
+        return cls(*arrays, n_groups=n_groups, wide=wide)  # type: ignore[misc]
 
     @property
     def keeps_integers(self) -> bool:
@@ -114,8 +126,20 @@ class Scaling(struct.PyTreeNode):
         if rows.columns is None or rows.codes is None or self.seen is None:
             return quantities
         is_category = jnp.zeros(x.shape[-1], bool).at[rows.columns].set(rows.codes >= 0)
-        values = jnp.where(is_category, x, quantities)[..., rows.columns]
-        return jnp.where(rows.codes < 0, values, (values == rows.codes) & self.seen)
+        values = jnp.where(is_category, x, quantities)
+        columns, codes, seen = map(jnp.asarray, (rows.columns, rows.codes, self.seen))
+
+        def features(chosen: Any) -> Array:
+            own = values[..., columns[chosen]]
+            return jnp.where(codes[chosen] < 0, own, (own == codes[chosen]) & seen[chosen])
+
+        if not rows.wide:
+            return features(...)
+        wide, start, stop = np.array(rows.wide).T
+        positions = start + x[..., wide].astype(int)
+        is_known = (x[..., wide] >= 0) & (positions < stop) & seen.at[positions].get(mode="clip")
+        narrow = features(narrow_features(rows.wide, len(codes)))
+        return marked(features(...), narrow, jnp.where(is_known, positions, len(codes)))
 
     def targets(self, rows: Rows, indices: Array) -> Array:
         """Their classes, or their standardised targets."""

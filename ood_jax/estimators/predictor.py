@@ -13,6 +13,7 @@ from jax import Array
 
 from ood_jax.algorithms import Learner, LearnerState
 from ood_jax.data import Rows
+from ood_jax.data.lookup import looking_up
 from ood_jax.data.rows import Scaling
 from ood_jax.errors import InputError
 from ood_jax.ops.precision import full_precision
@@ -111,6 +112,7 @@ class Predictor:
 
 @full_precision()
 def _outputs(learner: Learner, state: LearnerState, scaling: Scaling, rows: Rows) -> Array:
-    count = len(rows.x)
-    outputs = learner.predict(state, scaling.inputs(rows, jnp.arange(count))).reshape(count, -1)
+    every = jnp.arange(len(rows.x))
+    outputs = looking_up(rows.wide, lambda: learner.predict(state, scaling.inputs(rows, every)))
+    outputs = outputs.reshape(len(every), -1)
     return outputs if scaling.y is None else scaling.y[0] + scaling.y[1] * outputs

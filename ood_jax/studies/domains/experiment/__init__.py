@@ -11,6 +11,7 @@ from ood_jax.algorithms import ERM, Learner, LearnerState
 from ood_jax.algorithms.core.erm import Annealed
 from ood_jax.algorithms.core.risks.autodiff import LOSSES
 from ood_jax.data import Batch, Rows, Sampler, Split
+from ood_jax.data.lookup import looking_up
 from ood_jax.data.samplers import gather
 from ood_jax.data.splits import TRAIN, UNUSED, VALIDATION
 from ood_jax.ops.penalties import row_losses
@@ -74,7 +75,11 @@ class DomainExperiment(StreamingExperiment):
 
     def step(self, key: Array, state: LearnerState, data: Data) -> LearnerState:
         batch_key, step_key = jax.random.split(key)
-        return self.learner.step(step_key, state, self.sampler(batch_key, *self._as_read(data)))[0]
+        rows, split = self._as_read(data)
+        return looking_up(
+            rows.wide,
+            lambda: self.learner.step(step_key, state, self.sampler(batch_key, rows, split))[0],
+        )
 
     def advance(
         self, key: Array, state: LearnerState, data: Data, start: Step, stop: Step
@@ -167,7 +172,9 @@ class DomainExperiment(StreamingExperiment):
         self, state: LearnerState, rows: Rows, split: Split, indices: Array
     ) -> tuple[Array, Array, Array]:
         """Whether each row is right, or its squared error; its loss; and its outputs, [N, C]."""
-        outputs = self.learner.predict(state, split.scaling.inputs(rows, indices))
+        outputs = looking_up(
+            rows.wide, lambda: self.learner.predict(state, split.scaling.inputs(rows, indices))
+        )
         y, loss = split.scaling.targets(rows, indices), self.learner.loss
         losses = row_losses(loss if callable(loss) else LOSSES[loss], outputs[None], y[None], None)
         outputs = outputs.reshape(len(indices), -1)

@@ -13,6 +13,7 @@ from ood_jax import algorithms as alg
 from ood_jax import nets
 from ood_jax.algorithms.core.stateful import as_stateful
 from ood_jax.data import Batch, Dataset, Rows
+from ood_jax.data.lookup import looking_up
 from ood_jax.data.rows import Scaling
 from ood_jax.errors import InputError
 from ood_jax.nets.mixed import MixedPrecision, unwrapped, with_precision
@@ -140,8 +141,10 @@ class Network:
 
         @full_precision()
         def apply(weights: Any, scaling: Scaling, rows: Rows) -> Array:
-            inputs = scaling.inputs(rows, jnp.arange(len(rows.x)))
-            outputs = forward(weights, inputs, spec.get("precision", "float32"))
+            every, precision = jnp.arange(len(rows.x)), spec.get("precision", "float32")
+            outputs = looking_up(
+                rows.wide, lambda: forward(weights, scaling.inputs(rows, every), precision)
+            )
             return outputs if scaling.y is None else scaling.y[0] + scaling.y[1] * outputs
 
         self._weights = jax.device_put((self._state(arrays), backbone))
