@@ -57,7 +57,7 @@ class Setting:
 
     @functools.cached_property
     def status(self) -> np.ndarray:
-        """The strings "ok", "diverged" and "missing", [draws, seeds]."""
+        """The strings "ok", "diverged", "dropped" and "missing", [draws, seeds]."""
         return np.array([[run.status if run else "missing" for run in row] for row in self.runs])
 
     @functools.cached_property

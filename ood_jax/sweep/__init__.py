@@ -12,6 +12,7 @@ from ood_jax.sweep.driver import Interrupted, dry_run, sweep
 from ood_jax.sweep.experiment import Experiment, HostExperiment, SharedData, generate, repeat, run
 from ood_jax.sweep.kept import Kept
 from ood_jax.sweep.observers import Contest, Evaluation, Observer, Unrecorded, filled, named_leaves
+from ood_jax.sweep.races import Race
 from ood_jax.sweep.records import FORMAT_VERSION, Record, Results
 from ood_jax.sweep.streaming import Opened, StreamingExperiment
 from ood_jax.sweep.tensorboard import TensorBoard
@@ -31,6 +32,7 @@ __all__ = [
     "OnDisk",
     "OnHost",
     "Opened",
+    "Race",
     "Record",
     "Results",
     "SharedData",

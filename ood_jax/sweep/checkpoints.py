@@ -70,10 +70,13 @@ class Checkpoints:
         self.steps: dict[str, int] = {}
         self.settings: dict[str, str] = {}
         self.adopted: set[str] = set()
+        # By name, the arrays and the observed values of the checkpoints that are not written yet.
+        self._held: dict[str, tuple[dict[str, np.ndarray], dict[str, np.ndarray]]] = {}
         for name, index in sorted(self._indexes.items(), key=lambda item: item[1].step):
             self._places |= {run: (name, index, row) for row, run in enumerate(index.run_ids)}
             self.steps |= dict.fromkeys(index.run_ids, index.step)
             self.settings |= index.settings
+        self._written_steps = dict(self.steps)
 
     def adopt(
         self, run: str, stale_runs: Iterable[str], metrics: Collection[str], measured: Iterable[str]
@@ -94,7 +97,7 @@ class Checkpoints:
         """The versions of ood_jax that trained these runs' checkpoints."""
         return sorted({build for run in run_ids for build in self._places[run][1].builds})
 
-    def save(
+    def hold(
         self,
         run_ids: list[str],
         step: int,
@@ -103,18 +106,33 @@ class Checkpoints:
         settings: dict[str, str],
         observed: Sequence[Observed] = (),
     ) -> None:
-        """Saves the runs, which these versions of ood_jax have trained."""
+        """Takes runs that these versions of ood_jax have trained, for `flush` to write."""
         name = uuid.uuid4().hex
         arrays = [*snapshot.state, *snapshot.metrics.values(), snapshot.diverged]
         kinds = [[array.shape, array.dtype.name] for array in arrays]
         held = _flattened(observed)
         measured = sorted(set.intersection(*({*o.measured} for o in observed))) if held else None
         index = _Index(step, builds, run_ids, settings, list(snapshot.metrics), kinds, measured)
+        # Orbax refuses empty arrays; the index has all there is to know of them.
+        tree = {str(number): array for number, array in enumerate(arrays) if array.size}
+        self._held[name], self._indexes[name] = (tree, held), index
+        self._places |= {run: (name, index, row) for row, run in enumerate(run_ids)}
+        self.steps.update(dict.fromkeys(run_ids, step))
+
+    @property
+    def held_bytes(self) -> int:
+        """The memory of what is not written yet."""
+        return sum(array.nbytes for array in jax.tree.leaves(self._held))
+
+    def flush(self) -> None:
+        """Writes the checkpoints that are held."""
+        for name in [*self._held]:
+            self._write(name, self._indexes[name], *self._held.pop(name))
+
+    def _write(self, name: str, index: _Index, tree: Any, held: dict[str, np.ndarray]) -> None:
         with writing(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
         try:
-            # Orbax refuses empty arrays; the index has all there is to know of them.
-            tree = {str(number): array for number, array in enumerate(arrays) if array.size}
             _checkpointer(name).save(self._folder / name, tree)
         except Exception as error:  # Its storage layers have no common class of errors.
             with contextlib.suppress(InputError):
@@ -126,8 +144,7 @@ class Checkpoints:
             write_atomically(self._folder / f"{name}.safetensors", to_bytes(held))
         content = {"format_version": FORMAT_VERSION, **index._asdict()}
         write_atomically(self._folder / f"{name}.json", json.dumps(content))
-        self._indexes[name] = index
-        self.steps.update(dict.fromkeys(run_ids, step))
+        self._written_steps.update(dict.fromkeys(index.run_ids, index.step))
 
     def restore(self, run_ids: Sequence[str]) -> Snapshot | None:
         """These runs, in this order; or None if a checkpoint is damaged or has gone."""
@@ -138,7 +155,8 @@ class Checkpoints:
             to_rows, rows = np.array(moves).T
             arrays = arrays or [np.empty((len(places), *s[1:]), d) for s, d in index.arrays]
             try:
-                tree = _checkpointer(name).restore(self._folder / name)
+                held = self._held.get(name)
+                tree = held[0] if held else _checkpointer(name).restore(self._folder / name)
                 for number, array in enumerate(arrays):
                     if array.size:
                         array[to_rows] = tree[str(number)][rows]
@@ -155,8 +173,7 @@ class Checkpoints:
         found = {(name, row): Observed({}, {}) for name, _, row in places}
         for name in {name for name, index, _ in places if index.measured is not None}:
             try:
-                with reading(path := self._folder / f"{name}.safetensors"), path.open("rb") as file:
-                    arrays, _ = read_arrays(file)
+                arrays = self._held[name][1] if name in self._held else self._read_observed(name)
             except (KeyError, TypeError, ValueError) as error:
                 _LOGGER.warning("Checkpoint %s is unreadable, so its runs restart: %s", name, error)
                 return None
@@ -169,11 +186,19 @@ class Checkpoints:
                         observed.values.setdefault(int(step), {})[label] = array
         return [found[name, row] for name, _, row in places]
 
+    def _read_observed(self, name: str) -> dict[str, np.ndarray]:
+        with reading(path := self._folder / f"{name}.safetensors"), path.open("rb") as file:
+            return read_arrays(file)[0]
+
     def delete_outdated(self, finished: Container[str]) -> None:
         """Removes each checkpoint whose runs are all finished or saved at a later step."""
         for name, index in list(self._indexes.items()):
-            if all(run in finished or self.steps[run] > index.step for run in index.run_ids):
+            # A kill would lose what is only held, so that outdates no file.
+            steps = self.steps if name in self._held else self._written_steps
+            if all(run in finished or steps.get(run, 0) > index.step for run in index.run_ids):
                 del self._indexes[name]
+                if self._held.pop(name, None):
+                    continue
                 # Another launch may be removing it too.
                 with writing(self._folder):
                     (self._folder / f"{name}.json").unlink(missing_ok=True)

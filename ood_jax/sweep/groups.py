@@ -22,6 +22,7 @@ from ood_jax.sweep.experiment import (
 )
 from ood_jax.sweep.identity import Code, run_id
 from ood_jax.sweep.observers import Contest, Observer
+from ood_jax.sweep.races import Race
 from ood_jax.sweep.streaming import StreamingExperiment
 
 
@@ -149,6 +150,7 @@ class IdentifiedTrial(NamedTuple):
     labels: Mapping[str, Any]
     observer: Observer | None
     contests: dict[Contest, int]
+    race: Race | None = None
 
 
 class Run(NamedTuple):

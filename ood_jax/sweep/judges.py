@@ -36,15 +36,20 @@ class Jury:
                     self.judged.setdefault(by_labels[name], {})[key] = None
 
     def teams(self) -> list[list[IdentifiedTrial]]:
-        """All trials, in the smallest sets that keep each with its judges."""
+        """All trials, in the smallest sets that keep each with its judges and its rivals."""
         teams, seen = [], set()
+        races: dict[str, list[str]] = {}
+        for key, trial in self._trials.items():
+            if trial.race:
+                races.setdefault(trial.race.name, []).append(key)
         for first in self._trials:
             if first not in seen:
                 team = [first]
                 seen.add(first)
                 for key in team:  # It grows meanwhile.
                     judges = (one for panel in self._panels.get(key, {}).values() for one in panel)
-                    linked = dict.fromkeys([*judges, *self.judged.get(key, ())])
+                    rivals = races.pop(race.name, ()) if (race := self._trials[key].race) else ()
+                    linked = dict.fromkeys([*judges, *self.judged.get(key, ()), *rivals])
                     team += [one for one in linked if one not in seen]
                     seen.update(linked)
                 teams.append([self._trials[key] for key in team])

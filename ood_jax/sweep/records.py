@@ -30,8 +30,8 @@ class Record(NamedTuple):
     Attributes:
         run_id: A hash of the program and the values that it was given, then the seed.
         seed: The run's key is `jax.random.key(seed)`.
-        status: "ok"; or "diverged" if at any evaluation its state held a NaN or a metric was not
-            finite.
+        status: "ok"; "diverged" if at any evaluation its state held a NaN or a metric was not
+            finite; or "dropped" if it lost a `Race`, and so has fewer evaluations.
         steps: The steps at which it was evaluated.
         metrics: Each metric's values at those steps, or if it is from `conclude`, at the last
             alone. A value that is not finite is None.
@@ -115,7 +115,7 @@ class Results:
 
     @functools.cached_property
     def status(self) -> np.ndarray:
-        """The strings "ok", "diverged" and "missing", [trials, seeds]."""
+        """The strings "ok", "diverged", "dropped" and "missing", [trials, seeds]."""
         statuses = ["missing" if record is None else record.status for record in self._grid()]
         return np.array(statuses).reshape(len(self.trials), len(self.seeds))
 

@@ -129,8 +129,12 @@ def _other_code(config: Mapping[str, Any], then: Mapping[str, str], trial: Ident
 
 
 def _unambiguous(sweep: Identified) -> dict[str, str]:
-    """The settings of the trials that share them with no other, as two lambdas would."""
-    by_settings = _by_settings({key: settings_id(t.config) for key, t in sweep.distinct.items()})
+    """The settings of the trials that share them with no other, as two lambdas would.
+
+    The trials of a race are left out, since their runs must be ranked by the same code.
+    """
+    alone = {key: settings_id(t.config) for key, t in sweep.distinct.items() if not t.race}
+    by_settings = _by_settings(alone)
     return {ids[0]: settings for settings, ids in by_settings.items() if len(ids) == 1}
 
 

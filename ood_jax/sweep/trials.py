@@ -15,6 +15,7 @@ from ood_jax.errors import InputError, choose, require_count
 from ood_jax.pytree import fields_of
 from ood_jax.sweep.experiment import Data, Experiment, Metrics, RunData, State, Step
 from ood_jax.sweep.observers import Contest, Observer
+from ood_jax.sweep.races import Race
 
 MAX_TRIALS = 1_000_000
 MAX_RUNS = 5_000_000
@@ -34,6 +35,7 @@ class Trial:
         labels: The trial's columns in tables. They are no part of a run's id.
         observer: What the host does with the experiment's `Unrecorded` values.
         contests: Those that it enters, for which it needs an observer. No part of the id either.
+        race: The race in which its runs may be dropped early, if any.
     """
 
     experiment: Experiment
@@ -41,6 +43,7 @@ class Trial:
     labels: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     observer: Observer | None = None
     contests: Sequence[Contest] = ()
+    race: Race | None = None
 
     def __post_init__(self) -> None:
         if self.contests and not self.observer:

@@ -28,7 +28,7 @@ from ood_jax.sweep.stages.feed import Feed
 from ood_jax.sweep.stages.jobs import EVERYWHERE, Job
 from ood_jax.sweep.stages.observe import Callback, Watch
 from ood_jax.sweep.stages.on_host import host_jobs
-from ood_jax.sweep.stages.plan import Row
+from ood_jax.sweep.stages.plan import Row, group
 
 
 class Trained(NamedTuple):
@@ -40,6 +40,8 @@ class Trained(NamedTuple):
     builds: list[str]  # The versions of ood_jax that trained them.
     device: str
     observed: Sequence[Observed] = ()  # Of each run, or of none if nothing watches them.
+    is_paused: bool = False  # At a rung of a race.
+    is_dropped: bool = False
 
 
 class _Chunk:
@@ -149,12 +151,23 @@ class Execution:
     device_seconds: float = 0.0
 
     def __iter__(self) -> Iterator[Trained]:
-        # First, since no trace has yet shown that these can run at all.
-        yield from self._run_on_host()
+        yield from self.run_on_host()
         for job in self.compiled.jobs:
             yield from self._run_job(job)
 
-    def _run_on_host(self) -> Iterator[Trained]:
+    def run_part(self, runs: list[Run], pause: int | None = None) -> Iterator[Trained]:
+        """Trains some of the compiled runs from their checkpoints, to the end or to `pause`."""
+        for job in self.jobs_for(runs):
+            yield from self._run_job(job, pause)
+
+    def jobs_for(self, runs: list[Run]) -> list[Job]:
+        """The jobs with only these runs in their blocks, each at the step that it has reached."""
+        work = group(runs, self.compiled.planned.checkpoints.steps)
+        jobs = self.compiled.jobs
+        return [job._replace(layout=job.layout.over(work.get(job.family, {}))) for job in jobs]
+
+    def run_on_host(self) -> Iterator[Trained]:
+        """These come first, since no trace has yet shown that they can run at all."""
         for make in host_jobs(self.compiled.planned):
             if self.stop.is_asked():
                 return
@@ -166,7 +179,7 @@ class Execution:
             snapshot = Snapshot([], history, np.array([has_diverged]))
             yield Trained([run], step, snapshot, [versions()["ood_jax"]], "cpu", watch.observed)
 
-    def _run_job(self, job: Job) -> Iterator[Trained]:
+    def _run_job(self, job: Job, pause: int | None = None) -> Iterator[Trained]:
         own_structure = jax.tree.structure(job.family.divide(job.family.data_shapes)[1])
         shared, shared_id, own = None, None, None
         for block in job.layout.blocks:
@@ -187,10 +200,17 @@ class Execution:
                 own = jax.tree.unflatten(own_structure, own)
             for program, start in block[0]:
                 if not self.stop.is_asked():
-                    yield from self._train(job, block, program, start, seeds, (shared, own))
+                    yield from self._train(job, block, program, start, seeds, (shared, own), pause)
 
     def _train(
-        self, job: Job, block: list[Row], program: Program, start: int, seeds: Any, data: Data
+        self,
+        job: Job,
+        block: list[Row],
+        program: Program,
+        start: int,
+        seeds: Any,
+        data: Data,
+        pause: int | None,
     ) -> Iterator[Trained]:
         planned, executable = self.compiled.planned, job.programs[program].result()
         steps, device = program.example.steps, job.mesh.devices.flat[0].device_kind
@@ -201,7 +221,8 @@ class Execution:
         trials = job.put(jax.tree.map(lambda leaf: leaf[chunk.lanes], trials))
         state_shapes, *_ = executable.out_info
         state = job.put(chunk.resume(planned.checkpoints, start, state_shapes))
-        self.on_progress(len(chunk.runs) * chunk.step / last_step)
+        if pause is None:
+            self.on_progress(len(chunk.runs) * chunk.step / last_step)
 
         saved_at = time.monotonic()
         stops = [
@@ -219,6 +240,10 @@ class Execution:
             del unrecorded  # The budget has room for one evaluation's.
             if stop == last_step:
                 break
+            if stop == pause:
+                intervals.close()
+                yield chunk.trained(state, device)._replace(is_paused=True)
+                return
             must_stop = self.stop.is_asked()
             is_due = time.monotonic() - saved_at >= self.checkpoint_seconds
             if (must_stop or is_due) and not planned.folder.is_temporary:

@@ -25,6 +25,7 @@ from ood_jax.sweep.experiment import (
 from ood_jax.sweep.groups import Family, IdentifiedTrial, Program, Source
 from ood_jax.sweep.identity import Code, Describer, digest, jax_settings, trace
 from ood_jax.sweep.loader import Loader
+from ood_jax.sweep.races import Race
 from ood_jax.sweep.records import PlannedTrial
 from ood_jax.sweep.signature import flatten
 from ood_jax.sweep.trials import Experiments, Trial, as_seeds, as_trials
@@ -65,17 +66,40 @@ def identify(
     loader = loader or Loader(progress=progress)
     trials = as_trials(experiments)
     seeds = as_seeds(seeds, len(trials))
-    identifier, planned = _Identifier(loader), []
+    identifier, found = _Identifier(loader), []
     with progress_bar("Planning", len(trials), "settings", progress) as bar:
-        for position, trial in enumerate(trials):
-            trial_id = identifier.add(trial, data if trial.data is None else trial.data)
-            for contest in trial.contests:
-                identifier.distinct[trial_id].contests.setdefault(contest, position)
-            planned.append(PlannedTrial(trial_id, Describer()(trial.labels)))
+        for trial in trials:
+            found.append(identifier.add(trial, data if trial.data is None else trial.data))
             bar.update()
-    return Identified(
-        planned, seeds, identifier.distinct, identifier.trace_key, loader, identifier.is_unread
-    )
+    distinct: dict[str, IdentifiedTrial] = {}
+    planned = []
+    for position, (trial, one) in enumerate(zip(trials, _with_rivals(found), strict=True)):
+        first = distinct.setdefault(one.id, one)
+        for contest in trial.contests:
+            first.contests.setdefault(contest, position)
+        planned.append(PlannedTrial(one.id, Describer()(trial.labels)))
+    return Identified(planned, seeds, distinct, identifier.trace_key, loader, identifier.is_unread)
+
+
+def _with_rivals(trials: list[IdentifiedTrial]) -> list[IdentifiedTrial]:
+    """Where a run of a race stops depends on the whole race, so that enters its id."""
+    races: dict[str, list[tuple[IdentifiedTrial, Race]]] = {}
+    for trial in trials:
+        if trial.race:
+            races.setdefault(trial.race.name, []).append((trial, trial.race))
+    digests = {}
+    for name, entries in races.items():
+        programs = {trial.program for trial, _ in entries}
+        if any(program.on_host for program in programs):
+            raise InputError(f"A HostExperiment cannot stop early, so it cannot race in {name!r}.")
+        if len({(*program.example.evaluation_steps,) for program in programs}) > 1:
+            raise InputError(f"The trials of the race {name!r} must evaluate at the same steps.")
+        digests[name] = digest(Describer()([(t.id, r.version, r.after) for t, r in entries]))
+
+    def entered(trial: IdentifiedTrial, race: str) -> IdentifiedTrial:
+        return trial._replace(id=digest([trial.id, race]), config=trial.config | {"race": race})
+
+    return [entered(one, digests[one.race.name]) if one.race else one for one in trials]
 
 
 class _Identifier:
@@ -84,7 +108,6 @@ class _Identifier:
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
         self.is_unread = False
-        self.distinct: dict[str, IdentifiedTrial] = {}
         self.trace_key: int | None = None
         self._settings = jax_settings()
         self._families: dict[Hashable, Family] = {}
@@ -94,8 +117,8 @@ class _Identifier:
         self._checked: set[tuple[Program, Source]] = set()
         self._checksums: dict[int, Any] = {}
 
-    def add(self, given: Trial, data: Data) -> str:
-        """The id of this trial on this data."""
+    def add(self, given: Trial, data: Data) -> IdentifiedTrial:
+        """This trial on this data."""
         experiment, observer = given.experiment, given.observer
         source = self._source(data.source if isinstance(data, RunData) else data)
         leaves, structure = flatten(experiment, "experiment")
@@ -121,10 +144,9 @@ class _Identifier:
         if observer:
             config["observer"] = Describer()(observer.version)
             trial_id = digest([trial_id, config["observer"]])
-        trial = IdentifiedTrial(
-            trial_id, config, leaves, program, source, given.labels, observer, contests={}
+        return IdentifiedTrial(
+            trial_id, config, leaves, program, source, given.labels, observer, {}, given.race
         )
-        return self.distinct.setdefault(trial_id, trial).id
 
     def _describe(self, value: Any, leaves: list[Any]) -> tuple[Any, Any, bool]:
         """A value and its leaves as JSON, and whether they hold code from outside ood_jax."""
@@ -164,7 +186,7 @@ class _Identifier:
                 code = trace(experiment, source.data, is_observed)
         if code.calls_host:
             # Programs that differ only inside their callbacks are still different programs.
-            code = code._replace(digest=f"{code.digest}.{len(self.distinct)}")
+            code = code._replace(digest=f"{code.digest}.{len(self._programs)}")
         return Program(experiment, source.family, code, is_observed)
 
     def _check(self, experiment: Experiment, source: Source) -> None:

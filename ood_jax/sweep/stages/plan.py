@@ -61,8 +61,8 @@ def plan(
 def share(identified: Identified, index: int, count: int) -> Iterator[Run]:
     """An equal slice of every program's runs, so shards cost alike and seldom split a seed.
 
-    It ignores what is finished: shards that start at different times must still agree. A run and
-    its judges count as one.
+    It ignores what is finished: shards that start at different times must still agree. A run, its
+    judges and its rivals in a race count as one.
     """
     alike: dict[tuple[Program, Source], list[list[IdentifiedTrial]]] = {}
     for team in Jury(identified.trials, identified.distinct).teams():

@@ -15,9 +15,11 @@ from ood_jax.sweep.records import Effort, Record, Results, versions
 from ood_jax.sweep.stages.execute import Execution, Trained
 from ood_jax.sweep.stages.keep import Keeper
 from ood_jax.sweep.stages.plan import Planned
+from ood_jax.sweep.stages.race import raced
 from ood_jax.sweep.workdir import Manifest, Workdir
 
 _SECONDS_BETWEEN_FILES = 1.0
+_MAX_HELD_BYTES = 2**30
 
 
 def record(execution: Execution, keeper: Keeper) -> Effort:
@@ -25,8 +27,9 @@ def record(execution: Execution, keeper: Keeper) -> Effort:
     folder, checkpoints = execution.compiled.planned.folder, execution.compiled.planned.checkpoints
     began, began_cpu, runs = time.perf_counter(), time.process_time(), 0
     with _RecordWriter(folder) as writer:
-        for trained in execution:
-            if trained.step == trained.runs[0].trial.program.example.steps:
+        flushed_at = time.monotonic()
+        for trained in raced(execution):
+            if trained.is_dropped or trained.step == trained.runs[0].trial.program.example.steps:
                 records = _to_records(trained)
                 keeper.offer(trained, records)
                 writer.add(records)
@@ -35,7 +38,7 @@ def record(execution: Execution, keeper: Keeper) -> Effort:
                 trials = {run.trial.id: run.trial for run in trained.runs}.values()
                 settings = {trial.id: settings_id(trial.config) for trial in trials}
                 run_ids = [run.id for run in trained.runs]
-                checkpoints.save(
+                checkpoints.hold(
                     run_ids,
                     trained.step,
                     trained.snapshot,
@@ -43,9 +46,16 @@ def record(execution: Execution, keeper: Keeper) -> Effort:
                     settings,
                     trained.observed,
                 )
+                # Runs at a rung are soon trained on or dropped, and writing takes longer than that.
+                is_due = time.monotonic() - flushed_at >= execution.checkpoint_seconds
+                if is_due or not trained.is_paused or checkpoints.held_bytes > _MAX_HELD_BYTES:
+                    checkpoints.flush()
+                    flushed_at = time.monotonic()
             keeper.delete_beaten()
             checkpoints.delete_outdated(folder.records)
             del trained  # Frees a checkpoint's states before training goes on.
+    checkpoints.delete_outdated(folder.records)
+    checkpoints.flush()  # What a signal has left waiting at a rung.
     return Effort(
         runs=runs,
         train_seconds=time.perf_counter() - began,
@@ -64,7 +74,10 @@ def gather(planned: Planned, manifest: Manifest) -> Results:
 
 
 def _to_records(trained: Trained) -> list[Record]:
-    steps = trained.runs[0].trial.program.example.evaluation_steps
+    steps = [
+        at for at in trained.runs[0].trial.program.example.evaluation_steps if at <= trained.step
+    ]
+    sound = "dropped" if trained.is_dropped else "ok"
     libraries = trained.runs[0].trial.program.libraries
     made_by = versions() | libraries | {"ood_jax": " ".join(trained.builds)}
     metrics = {name: _to_lists(values) for name, values in trained.snapshot.metrics.items()}
@@ -72,7 +85,7 @@ def _to_records(trained: Trained) -> list[Record]:
         Record(
             run_id=run.id,
             seed=run.seed,
-            status="diverged" if trained.snapshot.diverged[index] else "ok",
+            status="diverged" if trained.snapshot.diverged[index] else sound,
             steps=steps,
             metrics={name: values[index] for name, values in metrics.items()},
             config=run.trial.config,

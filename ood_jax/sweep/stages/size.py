@@ -19,6 +19,7 @@ from ood_jax.host_memory import available_memory
 from ood_jax.sweep.cards import free_memory, is_described
 from ood_jax.sweep.footprint import footprint, size_in_bytes
 from ood_jax.sweep.groups import Family, Program
+from ood_jax.sweep.races import RUNGS, survivors
 from ood_jax.sweep.stages.plan import Planned, Row, Work
 
 # A CPU is fastest on chunks that stay in its caches, whatever the budget allows.
@@ -129,6 +130,12 @@ class Layout(NamedTuple):
         blocks = [[_only(row, programs) for row in block] for block in self.blocks]
         widths = {program: self.widths[program] for program in programs}
         return self._replace(widths=widths, blocks=[block for block in blocks if block[0]])
+
+    def over(self, work: Work) -> "Layout":
+        """The layout with chunks of the same shapes, for its programs' part of other work."""
+        rows = {name: _only(row, [*self.widths]) for name, row in work.items()}
+        groups = _group_rows({name: row for name, row in rows.items() if row}, self.widths)
+        return self._replace(blocks=_blocks(groups, self.rows))
 
 
 class Sized(NamedTuple):
@@ -251,7 +258,11 @@ def lay_out(
     longest: dict[Program, int] = {}
     for row in work.values():
         for (program, _), runs in row.items():
-            longest[program] = max(longest.get(program, 0), len(runs))
+            # A race's chunks are cut for its last rung, so that one compilation serves them all.
+            count = survivors(len(runs), RUNGS) if runs[0].trial.race else len(runs)
+            longest[program] = max(longest.get(program, 0), count)
+            if runs[0].trial.race:
+                max_rows = min(max_rows, math.ceil(len(work) / devices))
     # With fewer seeds than devices, a seed's trials are spread over several rows.
     seeds = len(work) // len({source.shared_id for source, _ in work})
     widths = {p: _width(count, seeds, devices, runs_per_device) for p, count in longest.items()}
@@ -265,9 +276,11 @@ def lay_out(
         return sum(math.ceil(size / (devices * per_device)) * per_device for size in sizes)
 
     per_device = min(range(most, most // 2, -1), key=padded_rows)
-    rows = devices * per_device
-    blocks = [group[at : at + rows] for group in groups for at in range(0, len(group), rows)]
-    return Layout(devices, per_device, widths, blocks, streams)
+    return Layout(devices, per_device, widths, _blocks(groups, devices * per_device), streams)
+
+
+def _blocks(groups: list[list[Row]], rows: int) -> list[list[Row]]:
+    return [group[at : at + rows] for group in groups for at in range(0, len(group), rows)]
 
 
 def _width(trials: int, seeds: int, devices: int, runs_per_device: int) -> int:

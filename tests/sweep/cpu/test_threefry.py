@@ -30,7 +30,7 @@ def test_published_vectors():
 @pytest.mark.slow
 @pytest.mark.parametrize("seeds", [1, 6])
 def test_draws_of_every_shape_have_jaxs_bits(seeds):
-    shapes = [(), (1,), (5,), (2, 1, 3), (0, 2), (2**16 + 1,)]
+    shapes = [(), (1,), (5,), (2, 1, 3), (0, 2), (2**16 + 1,), (3, 2200, 10)]
 
     def draw(key, offset):
         keys = jax.random.split(jax.random.fold_in(key, offset), (len(shapes), 2))

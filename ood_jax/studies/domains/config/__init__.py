@@ -26,6 +26,7 @@ from ood_jax.studies.shared.config import (
     TunableConfig,
     devices_per_run_option,
     distinct_names,
+    evaluation_interval,
     listed,
     option,
     precision_option,
@@ -34,9 +35,11 @@ from ood_jax.studies.shared.config import (
 from ood_jax.studies.shared.hyperparameters import HYPERPARAMETERS_HELP
 from ood_jax.studies.shared.models import MODELS
 from ood_jax.studies.shared.sources import WHITE_LEVEL_HELP, TableFields, as_source
+from ood_jax.sweep.races import RUNGS
 
 LEAVE_ONE_OUT, OFFICIAL = "leave_one_domain_out", "official"
 NO_TEST = "none"
+HALVING = "halving"
 RULES = {
     "training_domain": "the draw and checkpoint with the best mean over the training environments' "
     "validation rows",
@@ -60,6 +63,7 @@ _CHOICES = {
     "task": TASKS,
     "recipe": RECIPES,
     "sampler": SAMPLERS,
+    "search": ("random", HALVING),
     "loss": ("softmax", "logistic", "squared"),
 }
 
@@ -140,6 +144,9 @@ class Config(TableFields, TunableConfig):
         "of a Learner or a scikit-learn estimator.",
     )
     hyperparameters: Any = option(None, HYPERPARAMETERS_HELP)
+    search: str = option(
+        "random", "random trains every draw in full; halving drops the worst early."
+    )
     sampler: str | None = option(None, f"One of {', '.join(SAMPLERS)}; by default, each method's.")
     batch_size: int = option(64, "Rows per training environment and step; 0 for all rows.")
 
@@ -170,6 +177,8 @@ class Config(TableFields, TunableConfig):
         settle(self, **settled)
         require_count("image_size", self.side)
         self._check_backbone()
+        if self.search == HALVING:
+            self._check_halving()
         if self.cluster and self.recipe:
             raise InputError("A recipe makes rows of its own, so cluster must be unset.")
         require_count("data_seed", self.data_seed, minimum=0)
@@ -185,6 +194,19 @@ class Config(TableFields, TunableConfig):
             raise InputError("A fine-tuned backbone has a linear head, so model must be unset.")
         if self.is_frozen and self.augment:
             raise InputError("Frozen features are computed once, so augment needs fine_tune.")
+
+    def _check_halving(self) -> None:
+        if len(self.selection) > 1 or self.selection[0] in (LEAVE_ONE_OUT, "oracle"):
+            raise InputError(
+                "search=halving drops draws by their own validation scores, so selection must be "
+                f"a single rule, and neither {LEAVE_ONE_OUT} nor oracle."
+            )
+        first_rung = self.steps // 2**RUNGS
+        if not 0 < evaluation_interval(self.eval_every, self.steps) <= first_rung:
+            raise InputError(
+                f"search=halving first compares the draws after an eighth of the steps, which is "
+                f"{first_rung:,}. Set eval_every to at most that, and above 0."
+            )
 
     @property
     def is_frozen(self) -> bool:

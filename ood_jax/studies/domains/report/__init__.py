@@ -61,6 +61,7 @@ def report(results: Results) -> Report:
         notes=[
             _samplers(about),
             *about.notes,
+            *_halving(results),
             *small_notes(about),
             *_warm_ups(about, marks),
             *_overflows(chosen),
@@ -97,6 +98,19 @@ def _warm_ups(about: About, marks: bool) -> list[str]:
             "before it is fully on may be chosen and not marked. Launch the study again."
         )
     return notes
+
+
+def _halving(results: Results) -> list[str]:
+    raced = [record for record in results.records.values() if "race" in record.config]
+    if not raced:
+        return []
+    dropped, full = sum(one.status == "dropped" for one in raced), results.about["config"]["steps"]
+    share = sum(one.steps[-1] for one in raced) / (full * len(raced))
+    return [
+        f"Successive halving dropped {dropped:,} of {len(raced):,} runs by their validation "
+        f"scores, and took {share:.0%} of a full search's steps. DomainBed's protocol trains "
+        "every draw in full."
+    ]
 
 
 def _overflows(chosen: dict[tuple[str, str], list[Selected]]) -> list[str]:

@@ -104,7 +104,7 @@ def undecided_notes(selected: Chosen, about: About) -> list[str]:
         for one in tests
         if about.select_by and one.setting.draws and rule != LEAVE_ONE_OUT
         for choice, status in zip(one.setting.chosen, one.setting.status.T, strict=True)
-        if choice is None and (status == "ok").all()
+        if choice is None and np.isin(status, ("ok", "dropped")).all()
     )
     text = (
         f"On some seeds, {about.select_by} is undefined on all the rows that select, so nothing of "

@@ -1,4 +1,4 @@
-"""What the host measures of each run, and the contests by which its model is kept."""
+"""What the host measures of each run, the contests by which its model is kept, and its race."""
 
 import dataclasses
 import functools
@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from ood_jax.digests import source_digest
-from ood_jax.studies.domains.config import LEAVE_ONE_OUT, Config
+from ood_jax.studies.domains.config import HALVING, LEAVE_ONE_OUT, Config
 from ood_jax.studies.domains.experiment import scored
 from ood_jax.studies.domains.experiment.measures import BY_ENV
+from ood_jax.studies.domains.trials import rules
 from ood_jax.studies.domains.trials.about import About
 from ood_jax.studies.domains.trials.held_out import Test, runs_needed
 from ood_jax.studies.domains.trials.metrics import Measuring
 from ood_jax.studies.domains.trials.rules import left_out_score, rule_score, waits_until
-from ood_jax.sweep import Contest, Observer, Trial
+from ood_jax.sweep import Contest, HostExperiment, Observer, Race, Trial
 from ood_jax.sweep.observers import Lazy, Values
 
 
@@ -50,7 +51,18 @@ def observed(
             if (rule, labels["held_out"]) in scores and (rule != LEAVE_ONE_OUT or judges(labels))
         ]
 
-    return [dataclasses.replace(one, observer=observer, contests=contests(one)) for one in trials]
+    def race(trial: Trial) -> Race | None:
+        if config.search != HALVING or isinstance(trial.experiment, HostExperiment):
+            return None
+        labels, (rule,) = trial.labels, config.selection
+        version = rule, about.select_by, about.is_small.tolist(), source_digest(rules.__name__)
+        name = repr((labels["algorithm"], labels["held_out"]))
+        return Race(name, scores[rule, labels["held_out"]], version, labels["on_after"])
+
+    return [
+        dataclasses.replace(one, observer=observer, contests=contests(one), race=race(one))
+        for one in trials
+    ]
 
 
 def _score(rule: str, test: Test, about: About, metrics: Values) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A selection rule's score of each checkpoint, from the records of a method's runs."""
 
 import functools
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,7 +38,7 @@ class Scorer:
 
 def _is_past(rule: str, setting: Setting, allow_warm_up: bool) -> np.ndarray:
     """Whether the rule considers each checkpoint, [draws, 1, checkpoints]."""
-    steps = next(run.steps for runs in setting.runs for run in runs if run)
+    steps = next(run.steps for runs in setting.runs for run in runs if run and run.status == "ok")
     waits = [waits_until(rule, labels, steps[-1], allow_warm_up) for labels in setting.draws]
     return np.array(steps) > np.array(waits)[:, None, None]
 
@@ -45,7 +46,9 @@ def _is_past(rule: str, setting: Setting, allow_warm_up: bool) -> np.ndarray:
 def _stacked(setting: Setting) -> Values:
     """Each metric [draws, seeds, checkpoints, ...], with NaN for runs that may not be chosen."""
     is_ready = (setting.status == "ok") & (setting.status != "missing").all(axis=0)
-    examples = {k: v for runs in setting.runs for r in runs if r for k, v in r.metrics.items()}
+    # The longest last, since a run that lost a race has fewer checkpoints.
+    records = sorted(filter(None, itertools.chain(*setting.runs)), key=lambda run: len(run.steps))
+    examples = {name: rows for run in records for name, rows in run.metrics.items()}
 
     @functools.cache
     def stack(name: str) -> np.ndarray:
