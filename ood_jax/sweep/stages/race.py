@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
-import numpy as np
 
 from ood_jax.sweep.checkpoints import Observed
 from ood_jax.sweep.groups import Program, Run
