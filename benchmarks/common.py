@@ -21,6 +21,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 CORES = len(os.sched_getaffinity(0))
+BATCHED = "batched PyTorch"
 LAUNCHER = ("-m", "ood_jax.launch")
 _SPAWN = multiprocessing.get_context("spawn")
 

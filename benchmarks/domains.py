@@ -10,7 +10,7 @@ import dataclasses
 import sys
 
 import numpy as np
-from common import CORES, report_ratio, torch_seconds, use_cpu
+from common import BATCHED, CORES, report_ratio, torch_seconds, use_cpu
 
 ROUNDS = 3
 # The model's widths and strides, an image's shape, rows per environment and step, and steps.
@@ -41,12 +41,19 @@ def compare(name: str, config, model, target: float) -> None:
     environments = training_rows(trials[0])
     inputs = environments[0][0].shape[1]
     job = config.algorithms[0], (model[0], inputs, *model[1:], 2), environments
-    theirs, ours = [], []
+    has_batched_peer = (name, *config.algorithms) == ("mlp", "erm")
+    theirs, batched, ours = [], [], []
     for _ in range(ROUNDS):
         theirs.append(torch_seconds("torch_domains", *job, config.batch_size, config.steps))
+        if has_batched_peer:
+            peer = "mlp", 500, environments, model[1], config.batch_size
+            batched.append(torch_seconds("torch_batched", *peer))
         effort = sweep(trials, config.seeds, progress=False).effort
         ours.append(effort.cpu_seconds / (effort.runs * config.steps))
-    report_ratio(f"domains: a step of `{config.algorithms[0]}` on `{name}`", theirs, ours, target)
+    title = f"domains: a step of `{config.algorithms[0]}` on `{name}`"
+    report_ratio(title, theirs, ours, target)
+    if has_batched_peer:
+        report_ratio(title, batched, ours, 1.8, BATCHED)
 
 
 def main(table: str, *chosen: str) -> None:
@@ -75,7 +82,7 @@ def main(table: str, *chosen: str) -> None:
             steps=steps,
             eval_every=0,
         )
-        compare(name, config, ("cnn", hidden, strides), 1 / 1.5)
+        compare(name, config, ("cnn", hidden, strides), 1)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ up to 3 soft symbols out of 10.
 import time
 
 import numpy as np
-from common import CORES, peak_gigabytes, report_cost, report_ratio, torch_seconds, use_cpu
+from common import BATCHED, CORES, peak_gigabytes, report_cost, report_ratio, torch_seconds, use_cpu
 
 ROUNDS, STEPS = 3, 2000
 
@@ -27,14 +27,17 @@ def compare() -> None:
         assert results.final("test/accuracy").min() > 0.5
         return results.effort.cpu_seconds / (CORES * STEPS)
 
-    def theirs(once: bool) -> float:
-        return torch_seconds("torch_games", objects, once, STEPS // 4)
+    def theirs() -> float:
+        return torch_seconds("torch_games", objects, STEPS // 4)
 
-    rounds = [(ours(True), ours(False), theirs(False), theirs(True)) for _ in range(ROUNDS)]
-    independent, shared, as_egg, once = np.transpose(rounds)
+    def batched() -> float:
+        return torch_seconds("torch_batched", "game", STEPS // 8, objects)
+
+    rounds = [(ours(True), ours(False), theirs(), batched()) for _ in range(ROUNDS)]
+    independent, shared, as_egg, expert = np.transpose(rounds)
     report_ratio("games: a step, with `independent_rounds`", as_egg, independent, 3)
     report_ratio("games: a step, by default", as_egg, shared, 3)
-    report_ratio("games: the same, and PyTorch encodes once", once, shared, None)
+    report_ratio("games: a step, with `independent_rounds`", expert, independent, 1.5, BATCHED)
 
 
 def time_topsim() -> None:

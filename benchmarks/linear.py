@@ -1,4 +1,4 @@
-"""The linear study against a plain PyTorch loop: python benchmarks/linear.py
+"""The linear study against PyTorch, as a loop and batched: python benchmarks/linear.py
 
 Our time includes generating the data, evaluating and writing the records; PyTorch's is its updates
 alone.
@@ -6,7 +6,16 @@ alone.
 
 import tempfile
 
-from common import CORES, LAUNCHER, report_cost, report_ratio, timed_python, torch_seconds, use_cpu
+from common import (
+    BATCHED,
+    CORES,
+    LAUNCHER,
+    report_cost,
+    report_ratio,
+    timed_python,
+    torch_seconds,
+    use_cpu,
+)
 
 METHODS = ("erm", "irm_v1", "iga", "and_mask", "oracle")
 ROUNDS = 5
@@ -33,6 +42,23 @@ def compare(task: str) -> None:
     report_ratio(f"linear: {task}, a step of five methods", theirs, ours, target)
 
 
+def compare_batched() -> None:
+    import jax
+
+    from ood_jax.data import linear_problem
+    from ood_jax.studies import linear
+    from ood_jax.sweep import sweep
+
+    x, y, *_ = jax.device_get(linear_problem("example2")(jax.random.key(0)).train)
+    config = linear.Config(problems="example2", algorithms="erm", steps=5000)
+    theirs, ours = [], []
+    for _ in range(ROUNDS):
+        theirs.append(torch_seconds("torch_batched", "linear", 1000, x, y))
+        effort = sweep(linear.STUDY.trials(config), CORES, progress=False).effort
+        ours.append(effort.cpu_seconds / (effort.runs * config.steps))
+    report_ratio("linear: classification, a step of `erm`", theirs, ours, 3, BATCHED)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         flags = "--config=thesis", "--config.steps=2", f"--workdir={folder}/runs"
@@ -41,6 +67,7 @@ def main() -> None:
     use_cpu()
     for task in TASKS:
         compare(task)
+    compare_batched()
 
 
 if __name__ == "__main__":

@@ -10,11 +10,10 @@ BATCH, CANDIDATES, VOCABULARY, LENGTH, HIDDEN, EMBEDDING = 128, 10, 10, 3, 128, 
 
 
 class Pair(nn.Module):
-    """With `once`, candidates are encoded once a batch. EGG encodes them after every symbol."""
+    """As in EGG, the listener encodes the candidates after every symbol."""
 
-    def __init__(self, once: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.once = once
         self.encoders = nn.ModuleList(nn.Linear(3, HIDDEN) for _ in range(2))
         self.cells = nn.ModuleList(nn.GRUCell(EMBEDDING, HIDDEN) for _ in range(2))
         self.embeddings = nn.ModuleList(nn.Linear(VOCABULARY, EMBEDDING) for _ in range(2))
@@ -30,11 +29,10 @@ class Pair(nn.Module):
             x = self.embeddings[0](symbols[-1])
         first = torch.zeros(BATCH, dtype=torch.long)
         symbols.append(functional.one_hot(first, VOCABULARY).float())
-        state, seen, loss, remaining = None, None, 0, 1
+        state, loss, remaining = None, 0, 1
         for symbol in symbols:
             state = self.cells[1](self.embeddings[1](symbol), state)
-            if seen is None or not self.once:
-                seen = self.encoders[1](candidates).tanh()
+            seen = self.encoders[1](candidates).tanh()
             costs = functional.cross_entropy(
                 (seen @ state[..., None])[..., 0], first, reduction="none"
             )
@@ -45,10 +43,10 @@ class Pair(nn.Module):
         return loss.mean()
 
 
-def cpu_seconds(objects, once: bool, steps: int) -> float:
+def cpu_seconds(objects, steps: int) -> float:
     """On one thread. The rounds are drawn beforehand, and nothing is logged."""
     torch.set_num_threads(1)
-    pair, objects = Pair(once), torch.tensor(objects)
+    pair, objects = Pair(), torch.tensor(objects)
     assert sum(weights.numel() for weights in pair.parameters()) == 127_466
     adam = torch.optim.Adam(pair.parameters(), 1e-3)
     rounds = objects[torch.rand(steps, BATCH, len(objects)).topk(CANDIDATES).indices]
