@@ -41,13 +41,17 @@ def main(folder: str) -> None:
     use_cpu()
     from ood_jax.studies import domains
 
-    print("| Table | Method | Full search | Halving | Steps | CPU time |\n|---|---|---|---|---|---|")
+    print(
+        "| Table | Method | Full search | Halving | Steps | CPU time |\n|---|---|---|---|---|---|"
+    )
     for name, columns in TABLES.items():
         config = domains.Config(data=pathlib.Path(folder, name), **columns, **SEARCH)
         full, full_seconds = measure(config)
         halved, seconds = measure(dataclasses.replace(config, search="halving"))
         for algorithm in ALGORITHMS:
-            scores = (f"{one[algorithm][0]:.3f} ± {one[algorithm][1]:.3f}" for one in (full, halved))
+            scores = (
+                f"{one[algorithm][0]:.3f} ± {one[algorithm][1]:.3f}" for one in (full, halved)
+            )
             shares = halved[algorithm][2] / full[algorithm][2], seconds / full_seconds
             cells = name, algorithm, *scores, *(f"{share:.0%}" for share in shares)
             print(f"| {' | '.join(cells)} |", flush=True)

@@ -28,7 +28,7 @@ def join() -> bool:
     """Joins the hosts that the flags name, and says if they name any. JAX must not have started."""
     if (arguments := _arguments()) is None:
         return False
-    from ood_jax.sweep.cpu import coordination
+    from ood_jax.cpu import coordination
 
     # That service would catch SIGTERM, and leave the process running.
     jax.config.update("jax_enable_preemption_service", False)
@@ -54,7 +54,7 @@ def join() -> bool:
 def start_devices() -> int:
     """Returns this host's number. JAX gives the hosts only minutes to do this together."""
     global _launch
-    from ood_jax.sweep.cpu import coordination
+    from ood_jax.cpu import coordination
 
     _launch = hosts.meet("launch")
     coordination.cache_on_every_host()

@@ -8,10 +8,10 @@ import time
 import jax
 from walks import walks
 
+from ood_jax.cpu import coordination
 from ood_jax.errors import InputError
 from ood_jax.launch import cluster, flags, runtime
 from ood_jax.sweep import Interrupted, driver, hosts, sweep
-from ood_jax.sweep.cpu import coordination
 
 (workdir, fault), _ = flags.parse(sys.argv[1:], [])
 events = []

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ood_jax import cpu
 from ood_jax.algorithms import Learner, LearnerState
 from ood_jax.data import Rows
 from ood_jax.data.lookup import looking_up
@@ -30,7 +31,10 @@ def jitted(function: Callable[..., Any], learner: Learner) -> Callable[..., Any]
     """`jax.jit`, whose programs all fits share. A user's code is traced anew, as it may change."""
     describe = Describer()
     describe(learner)
-    return jax.jit(functools.partial(function) if describe.met_foreign_code else function)
+    return (cpu.jit if describe.met_foreign_code else _shared_jit)(function)
+
+
+_shared_jit = functools.cache(cpu.jit)
 
 
 @dataclasses.dataclass

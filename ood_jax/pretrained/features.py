@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from ood_jax import cpu
 from ood_jax.data import depth
 from ood_jax.data.readers.images import pixels
 from ood_jax.data.readers.images.sources import GaussianBlobs, ImageArray, ImageFiles, log_notes
@@ -220,7 +221,7 @@ def _unchanged(
 @functools.lru_cache(maxsize=8)
 def _jitted(program: str) -> Callable[..., list[jax.Array]]:
     """One function for each program's hash, so that JAX reuses no trace of other code."""
-    return jax.jit(lambda *given: _features(*given))
+    return cpu.jit(lambda *given: _features(*given))
 
 
 def _features(backbone: Backbone, images: jax.Array) -> list[jax.Array]:

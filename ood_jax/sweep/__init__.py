@@ -2,8 +2,7 @@
 
 The engine knows nothing of machine learning. `driver.py` passes a sweep down the line in `stages/`.
 The other files hold what the stages share: experiments and trials, the ids of runs, the batched
-functions, and the workdir with its records, checkpoints and kept models. `cpu/` has every private
-name of JAX.
+functions, and the workdir with its records, checkpoints and kept models.
 """
 
 from ood_jax.on_disk import OnDisk, OnHost

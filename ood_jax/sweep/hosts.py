@@ -26,7 +26,7 @@ def meet(name: str) -> Meeting | None:
     """A meeting of all hosts; or None if there is one host, or JAX's store cannot be reached."""
     if jax.process_count() == 1:
         return None
-    from ood_jax.sweep.cpu import coordination
+    from ood_jax.cpu import coordination
 
     store = coordination.store()
     return Meeting(store[0], jax.process_index(), jax.process_count(), name) if store else None

@@ -12,11 +12,12 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding
 
+from ood_jax import cpu
 from ood_jax.host_memory import usable_cores
 from ood_jax.ops.recomputation import RECOMPUTING
 from ood_jax.ops.sharding import RUN_AXIS
 from ood_jax.progress import progress_bar
-from ood_jax.sweep import batching, streamed
+from ood_jax.sweep import batching, program_cache, streamed
 from ood_jax.sweep.experiment import shapes_of
 from ood_jax.sweep.groups import Family, Program
 from ood_jax.sweep.signature import shapes_key
@@ -180,17 +181,14 @@ class _Compiler:
         if not self._limits.on_cpu:
             with RECOMPUTING(True):
                 return jit(split).lower(*arguments)
-        from ood_jax.sweep import cpu  # An accelerator never depends on JAX's private names.
-
         if key is not None and RUN_AXIS not in mesh.axis_names:
-            split = cpu.cached(split, arguments, by_row, key)
+            kept = functools.partial(program_cache.kept, key, "mlir")
+            split = cpu.cached(split, arguments, by_row, kept)
         return cpu.lower(jit(split).trace(*arguments))
 
     def _submit(self, lowered: jax.stages.Lowered) -> Executable:
         if not self._limits.on_cpu:
             return self._pool.submit(lowered.compile)
-        from ood_jax.sweep import cpu
-
         return self._pool.submit(lowered.compile, cpu.COMPILER_OPTIONS)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from ood_jax import algorithms as alg
-from ood_jax import nets
+from ood_jax import cpu, nets
 from ood_jax.algorithms.core.stateful import as_stateful
 from ood_jax.data import Batch, Dataset, Rows
 from ood_jax.data.lookup import looking_up
@@ -148,7 +148,7 @@ class Network:
             return outputs if scaling.y is None else scaling.y[0] + scaling.y[1] * outputs
 
         self._weights = jax.device_put((self._state(arrays), backbone))
-        self._forward, self._apply = jax.jit(forward), jax.jit(apply)
+        self._forward, self._apply = cpu.jit(forward), cpu.jit(apply)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if self._rows.keeps_integers and not np.array_equal(x, np.rint(x)):

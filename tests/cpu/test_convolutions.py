@@ -7,7 +7,7 @@ from hypothesis import assume, example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from ood_jax.sweep import cpu
+from ood_jax import cpu
 
 pytestmark = pytest.mark.numbers
 

@@ -1,17 +1,16 @@
 """Lowerings for the CPU, where XLA's own are slow or can hang.
 
-They are installed through private names of JAX, and every use of such a name belongs here. The
-package is imported only when a sweep compiles for a CPU or has several hosts. If a name has moved,
-JAX's own lowerings are used, which compute the same.
+They are installed through private names of JAX, and every use of such a name belongs in this
+package. Its modules are imported only to compile for a CPU or to join several hosts. If a name has
+moved, JAX's own lowerings are used, which compute the same.
 """
 
+import functools
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import jax
-
-from ood_jax.sweep import program_cache
 
 # XLA stops at 256-bit vectors unless asked. Processors without wider ones are not affected.
 COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
@@ -36,11 +35,33 @@ def lower(traced: jax.stages.Traced) -> jax.stages.Lowered:
         return lowered
 
 
-def cached(function: Callable, arguments: tuple, out_shardings: Any, key: Hashable) -> Callable:
-    """The function as `program_cache` keeps it, already lowered; or else the function itself.
+def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit`, with our lowerings on a CPU. It is for the outermost call, outside any trace."""
+    # A new function, so that JAX reuses no trace of code whose globals may have changed.
+    jitted, programs = jax.jit(functools.partial(function)), {}
 
-    `key` must tell this function and these shapes from all others. The outputs must be arrays in
-    plain lists, tuples and dicts.
+    def call(*arguments: Any) -> Any:
+        if jax.local_devices()[0].platform != "cpu":
+            return jitted(*arguments)
+        traced = jitted.trace(*arguments)
+        places = tuple(getattr(leaf, "sharding", None) for leaf in jax.tree.leaves(arguments))
+        if (key := (traced.jaxpr, places)) not in programs:
+            programs[key] = lower(traced).compile(COMPILER_OPTIONS)
+        return programs[key](*arguments)
+
+    return call
+
+
+def cached(
+    function: Callable,
+    arguments: tuple,
+    out_shardings: Any,
+    kept: Callable[[Callable[[], bytes]], bytes | None],
+) -> Callable:
+    """The function as a cache keeps it, already lowered; or else the function itself.
+
+    `kept(make)` gives what `make` gave for this function and these shapes, or None. The outputs
+    must be arrays in plain lists, tuples and dicts.
     """
     leaves, structure = jax.tree.flatten(arguments)
 
@@ -53,18 +74,18 @@ def cached(function: Callable, arguments: tuple, out_shardings: Any, key: Hashab
         return bytes(exported.serialize())
 
     try:
-        content = program_cache.kept(key, "mlir", export)
+        content = kept(export)
     except (NotImplementedError, ValueError, *_MOVED):
         # JAX cannot export every program. Any other error comes again when the caller lowers it.
         return function
     if content is None:
         return function
     # Also the first time, so that JAX's cache knows the program as a later launch will have it.
-    kept = jax.export.deserialize(bytearray(content))
-    return lambda *given: kept.call(*jax.tree.leaves(given))
+    program = jax.export.deserialize(bytearray(content))
+    return lambda *given: program.call(*jax.tree.leaves(given))
 
 
 def _rules() -> Any:
-    from ood_jax.sweep.cpu import convolutions, lapack, threefry
+    from ood_jax.cpu import convolutions, lapack, threefry
 
     return (jax.lax.conv_general_dilated_p, convolutions.rule), *lapack.rules(), *threefry.rules()

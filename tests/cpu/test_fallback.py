@@ -12,7 +12,8 @@ from commands import python
 from jax.interpreters import mlir
 
 import ood_jax
-from ood_jax.sweep import cpu, sweep
+from ood_jax import cpu
+from ood_jax.sweep import sweep
 
 
 def hide_the_table_of_rules(patch):
@@ -38,7 +39,7 @@ def drop_the_private_argument(patch):
 
 def break_an_import(patch):
     patch.delattr(cpu, "lapack", raising=False)
-    patch.setitem(sys.modules, "ood_jax.sweep.cpu.lapack", None)
+    patch.setitem(sys.modules, "ood_jax.cpu.lapack", None)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,7 @@ def test_an_error_of_the_program_itself_is_raised_without_a_warning(recwarn):
 
 @pytest.mark.slow
 def test_importing_the_engine_imports_no_cpu_lowering():
-    script = "import sys, ood_jax.sweep; print('ood_jax.sweep.cpu' in sys.modules)"
+    script = "import sys, ood_jax.sweep; print(any('ood_jax.cpu.' in m for m in sys.modules))"
     assert python("-c", script).strip() == "False"
 
 
@@ -77,4 +78,4 @@ def test_no_other_package_uses_a_private_name_of_jax():
     package = pathlib.Path(ood_jax.__file__).parent
     private = re.compile(r"\b(jax|jaxlib|jnp|lax|mlir)(\.\w+)*\._[a-z]|\b_(private|override)_")
     users = {path.parent for path in package.rglob("*.py") if private.search(path.read_text())}
-    assert users == {package / "sweep/cpu"}
+    assert users == {package / "cpu"}
