@@ -86,6 +86,7 @@ def cached(
 
 
 def _rules() -> Any:
-    from ood_jax.cpu import convolutions, lapack, threefry
+    from ood_jax.cpu import convolutions, lapack, pooling, threefry
 
-    return (jax.lax.conv_general_dilated_p, convolutions.rule), *lapack.rules(), *threefry.rules()
+    others = (rule for module in (lapack, pooling, threefry) for rule in module.rules())
+    return (jax.lax.conv_general_dilated_p, convolutions.rule), *others

@@ -9,6 +9,7 @@ The gradient of a strided layer's input multiplies mostly by zeros, unless it is
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -16,6 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.interpreters import mlir
+
+from ood_jax.cpu import winograd
 
 # More groups than this are a depthwise layer, which XLA should see whole.
 _MAX_SPLIT_GROUPS = 16
@@ -32,10 +35,45 @@ def rule(context: Any, *operands: Any, **params: Any) -> Any:
     is_changed = _is_split(params) or _is_padded(x[given.lhs_spec[1]], params)
     is_changed |= _has_phases(params) or _is_cropped(params)
     is_changed |= math.prod(kernel[:-2]) > math.prod(x[1:-1])
+    # A loop over images would undo the split of a batch over devices.
+    may_loop = not context.avals_in[0].sharding.mesh.auto_axes
+    if may_loop and (by_tiles := _by_tiles(*context.avals_in, context.avals_out[0], params)):
+        return mlir.lower_fun(by_tiles, False)(context, *operands)
     if given == _channels_last(given) and not is_changed:
         usual = mlir._platform_specific_lowerings["cpu"][lax.conv_general_dilated_p].rule
         return usual(context, *operands, **params)
     return mlir.lower_fun(lambda x, w: _convolve(x, w, params), False)(context, *operands)
+
+
+def _by_tiles(x: Any, kernel: Any, result: Any, params: dict[str, Any]) -> Callable | None:
+    """Winograd's form for operands of these types, if it applies and pays."""
+    of_x, of_kernel, of_result = params["dimension_numbers"]
+    factors = [params["batch_group_count"], params["feature_group_count"]]
+    factors += [*params["window_strides"], *params["lhs_dilation"], *params["rhs_dilation"]]
+    padding, is_float = params["padding"], {x.dtype, result.dtype} == {np.dtype("float32")}
+    if len(padding) != 2 or math.prod(factors) > 1 or np.min(padding) < 0 or not is_float:
+        return None
+    outputs, inputs, *window = (kernel.shape[axis] for axis in of_kernel)
+    images, _, *sides = (result.shape[axis] for axis in of_result)
+
+    def laid_out(array: Array, first: int, last: int, *spatial: int) -> Array:
+        return array.transpose(first, *spatial, last)
+
+    def forward(x: Array, kernel: Array) -> Array:
+        kernel = kernel.transpose(*of_kernel[2:], of_kernel[1], of_kernel[0])
+        y = winograd.convolve(laid_out(x, *of_x), kernel, padding)
+        return y.transpose(0, 3, 1, 2).transpose(np.argsort(of_result).tolist())
+
+    def backward(x: Array, slopes: Array) -> Array:
+        # The sum over a kernel's channels is here the sum over images.
+        x = laid_out(x, of_x[1], of_x[0], *of_x[2:])
+        slopes = laid_out(slopes, of_kernel[1], of_kernel[0], *of_kernel[2:])
+        y = winograd.kernel_gradient(x, slopes, padding)
+        return y.transpose(2, 3, 0, 1).transpose(np.argsort(of_result).tolist())
+
+    if window == [3, 3] and winograd.pays(images, *sides, inputs, outputs):
+        return forward
+    return backward if sides == [3, 3] and winograd.pays(inputs, *window, images, outputs) else None
 
 
 def _convolve(x: Array, kernel: Array, params: dict[str, Any]) -> Array:

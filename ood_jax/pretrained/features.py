@@ -30,7 +30,7 @@ MIN_SIZE, MAX_SIZE = 32, 1024
 # A kill loses at most this much.
 _PART_ROWS, _PART_SECONDS = 1024, 30
 # Of a device's batch. A CPU is fastest on what stays in its caches.
-_CPU_PIXELS, _ACCELERATOR_PIXELS = 2 * 224**2, 64 * 224**2
+_CPU_PIXELS, _ACCELERATOR_PIXELS = 4 * 224**2, 64 * 224**2
 
 Source = ImageFiles | ImageArray | GaussianBlobs
 
@@ -192,7 +192,7 @@ def _batches(
     per_device: int,
 ) -> Iterator[Batch]:
     """Positions and their features. A batch is decoded while the devices work on the last."""
-    mesh = Mesh(np.array(jax.local_devices()), ("images",))
+    mesh = _mesh()
     by_image, size = NamedSharding(mesh, PartitionSpec("images")), per_device * mesh.size
     placed = jax.device_put(backbone, NamedSharding(mesh, PartitionSpec()))
     waiting = None
@@ -221,7 +221,13 @@ def _unchanged(
 @functools.lru_cache(maxsize=8)
 def _jitted(program: str) -> Callable[..., list[jax.Array]]:
     """One function for each program's hash, so that JAX reuses no trace of other code."""
-    return cpu.jit(lambda *given: _features(*given))
+    by_image = PartitionSpec("images")
+    specs = {"in_specs": (PartitionSpec(), by_image), "out_specs": by_image, "check_vma": False}
+    return cpu.jit(jax.shard_map(lambda *given: _features(*given), mesh=_mesh(), **specs))
+
+
+def _mesh() -> Mesh:
+    return Mesh(np.array(jax.local_devices()), ("images",))
 
 
 def _features(backbone: Backbone, images: jax.Array) -> list[jax.Array]:
