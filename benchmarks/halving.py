@@ -1,7 +1,7 @@
 """Successive halving against the full search: python benchmarks/halving.py FOLDER
 
 The folder holds the public tables that TABLES names. Each row gives both searches' mean test score
-with its standard error over seeds, and the share of the steps and of the CPU time that halving took.
+with its standard error over seeds, and halving's share of the steps and of the CPU time.
 """
 
 import dataclasses

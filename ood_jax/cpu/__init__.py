@@ -86,7 +86,7 @@ def cached(
 
 
 def _rules() -> Any:
-    from ood_jax.cpu import convolutions, lapack, pooling, threefry
+    from ood_jax.cpu import convolutions, lapack, pooling, products, threefry
 
-    others = (rule for module in (lapack, pooling, threefry) for rule in module.rules())
+    others = (rule for module in (lapack, pooling, products, threefry) for rule in module.rules())
     return (jax.lax.conv_general_dilated_p, convolutions.rule), *others

@@ -103,4 +103,4 @@ def _times(patches: Array, taps: Array) -> Array:
 
 
 def _over_tiles(patches: Array, slopes: Array) -> Array:
-    return lax.collapse(patches, 0, 3).T @ lax.collapse(slopes, 0, 3)
+    return jnp.einsum("ti,to->io", lax.collapse(patches, 0, 3), lax.collapse(slopes, 0, 3))

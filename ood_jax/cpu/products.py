@@ -1,0 +1,61 @@
+"""Keeps the gradients of dense layers on XLA's fast CPU kernels.
+
+Those need a left operand whose last axis is the one summed over. A layer's gradient X'G sums over
+the first axis of both, and then takes from twice to ten times as long. So an operand that is much the
+smaller is transposed in memory, and goes on the left. Transposing a large one costs what it saves.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from jax import Array, lax
+from jax.interpreters import mlir
+
+_FEWEST_PRODUCTS = 2**14
+
+
+def rules() -> list[tuple[Any, Any]]:
+    """A CPU lowering of `lax.dot_general_p`."""
+    usual = mlir._platform_specific_lowerings["cpu"].get(lax.dot_general_p)
+    usual = (usual or mlir._lowerings[lax.dot_general_p]).rule
+
+    def lower(context: Any, *operands: Any, **params: Any) -> Any:
+        if not _is_slow(context.avals_in, params["dimension_numbers"]):
+            return usual(context, *operands, **params)
+        return mlir.lower_fun(lambda *two: _product(two, params), False)(context, *operands)
+
+    return [(lax.dot_general_p, lower)]
+
+
+def _is_slow(types: Any, numbers: Any) -> bool:
+    summed, batched = numbers
+    free = [_free(one.ndim, *axes) for one, *axes in zip(types, summed, batched, strict=True)]
+    if not (summed[0] and all(free)) or any(one.dtype != np.float32 for one in types):
+        return False
+    sizes = [math.prod(one.shape[a] for a in axes) for one, axes in zip(types, free, strict=True)]
+    count = math.prod(sizes) * math.prod(types[0].shape[axis] for axis in summed[0])
+    ends_free = all(one.ndim - 1 in axes for one, axes in zip(types, free, strict=True))
+    is_uneven = 2 * min(one.size for one in types) <= max(one.size for one in types)
+    return ends_free and is_uneven and min(sizes) > 1 and count >= _FEWEST_PRODUCTS
+
+
+def _product(operands: tuple[Array, ...], params: dict[str, Any]) -> Array:
+    summed, batched = params["dimension_numbers"]
+    small, large = (0, 1) if operands[0].size < operands[1].size else (1, 0)
+    free = _free(operands[small].ndim, summed[small], batched[small])
+    order, shared = [*batched[small], *free, *summed[small]], len(batched[0])
+    left = lax.optimization_barrier(operands[small].transpose(order))
+    numbers = (range(shared + len(free), left.ndim), summed[large]), (range(shared), batched[large])
+    result = lax.dot_general(
+        left, operands[large], numbers, params["precision"], params["preferred_element_type"]
+    )
+    result = lax.optimization_barrier(result)  # Or XLA would swap the operands back.
+    own = range(shared, shared + len(free))
+    return (
+        result.transpose(*range(shared), *range(own.stop, result.ndim), *own) if small else result
+    )
+
+
+def _free(rank: int, summed: Any, batched: Any) -> list[int]:
+    return [axis for axis in range(rank) if axis not in (*summed, *batched)]
