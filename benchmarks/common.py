@@ -68,11 +68,11 @@ class Finished(NamedTuple):
     lines: list[str]
 
 
-def timed_python(*arguments: str, cache: str) -> Finished:
+def timed_python(*arguments: str, cache: str, python: str = sys.executable) -> Finished:
     """Runs Python with its compilation cache in this folder."""
     variables = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
     variables.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
-    command, began = [sys.executable, *arguments], time.perf_counter()
+    command, began = [python, *arguments], time.perf_counter()
     with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as child:
         lines = child.stdout.read().splitlines()
         _, status, usage = os.wait4(child.pid, 0)

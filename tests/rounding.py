@@ -16,10 +16,10 @@ import numpy as np
 from jax import lax
 from jax._src.interpreters import mlir
 
+from ood_jax import cpu
 from ood_jax.check.cases import CASES
 from ood_jax.check.compare import compare
 from ood_jax.check.numbers import Bench
-from ood_jax import cpu
 
 PRODUCTS = lax.dot_general_p, lax.conv_general_dilated_p
 # What a GPU may round differently, besides products.

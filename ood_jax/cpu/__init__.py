@@ -12,8 +12,12 @@ from typing import Any
 
 import jax
 
-# XLA stops at 256-bit vectors unless asked. Processors without wider ones are not affected.
-COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+COMPILER_OPTIONS: dict[str, Any] = {
+    # XLA stops at 256-bit vectors unless asked. Processors without wider ones are not affected.
+    "xla_cpu_prefer_vector_width": 512,
+    # Every core has runs of its own, so handing a run's kernels to other threads only costs time.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
 # What a name raises that has moved, or that takes other arguments.
 _MOVED = AttributeError, ImportError, LookupError, TypeError
 
@@ -35,6 +39,16 @@ def lower(traced: jax.stages.Traced) -> jax.stages.Lowered:
         return lowered
 
 
+def build(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+    """The program compiled with our options, or with none if XLA no longer knows one of them."""
+    try:
+        return lowered.compile(COMPILER_OPTIONS)
+    except jax.errors.JaxRuntimeError as error:
+        if not any(name in str(error) for name in COMPILER_OPTIONS):
+            raise
+        return lowered.compile()
+
+
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.jit`, with our lowerings on a CPU. It is for the outermost call, outside any trace."""
     # A new function, so that JAX reuses no trace of code whose globals may have changed.
@@ -46,7 +60,7 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
         traced = jitted.trace(*arguments)
         places = tuple(getattr(leaf, "sharding", None) for leaf in jax.tree.leaves(arguments))
         if (key := (traced.jaxpr, places)) not in programs:
-            programs[key] = lower(traced).compile(COMPILER_OPTIONS)
+            programs[key] = build(lower(traced))
         return programs[key](*arguments)
 
     return call

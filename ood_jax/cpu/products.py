@@ -1,8 +1,8 @@
 """Keeps the gradients of dense layers on XLA's fast CPU kernels.
 
 Those need a left operand whose last axis is the one summed over. A layer's gradient X'G sums over
-the first axis of both, and then takes from twice to ten times as long. So an operand that is much the
-smaller is transposed in memory, and goes on the left. Transposing a large one costs what it saves.
+the first axis of both, and then takes from twice to ten times as long. So an operand that is much
+the smaller is transposed in memory, and goes on the left. A large one would cost what it saves.
 """
 
 import math

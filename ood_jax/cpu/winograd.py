@@ -50,7 +50,7 @@ def convolve(x: Array, kernel: Array, padding: Padding) -> Array:
 
 
 def kernel_gradient(x: Array, slopes: Array, padding: Padding) -> Array:
-    """That of `convolve`, [3, 3, I, O], from x[N, H, W, I] and the result's slopes[N, H', W', O]."""
+    """That of `convolve`, [3, 3, I, O], from x[N, H, W, I] and slopes[N, H', W', O]."""
     _, height, width, outputs = slopes.shape
 
     def add(total: Grid, block: tuple[Array, Array]) -> tuple[Grid, None]:

@@ -189,7 +189,7 @@ class _Compiler:
     def _submit(self, lowered: jax.stages.Lowered) -> Executable:
         if not self._limits.on_cpu:
             return self._pool.submit(lowered.compile)
-        return self._pool.submit(lowered.compile, cpu.COMPILER_OPTIONS)
+        return self._pool.submit(cpu.build, lowered)
 
 
 def _split(function: Callable[..., Any], arguments: tuple[Any, ...], mesh: Mesh) -> Any:
