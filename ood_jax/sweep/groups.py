@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from ood_jax.digests import primitives, program_digest
+from ood_jax.digests import primitives, program_digest, trace_afresh
 from ood_jax.on_disk import OnDisk
 from ood_jax.sweep.experiment import (
     Data,
@@ -20,9 +20,10 @@ from ood_jax.sweep.experiment import (
     shapes_of,
     state_shapes,
 )
-from ood_jax.sweep.identity import Code, run_id
+from ood_jax.sweep.identity import Code, remembered, run_id
 from ood_jax.sweep.observers import Contest, Observer
 from ood_jax.sweep.races import Race
+from ood_jax.sweep.signature import shapes_key
 from ood_jax.sweep.streaming import StreamingExperiment
 
 
@@ -43,17 +44,22 @@ class Family:
     @functools.cached_property
     def generation(self) -> jax.stages.Traced:
         """The trace of making one run's data."""
-        return jax.jit(lambda *given: generate(*given)).trace(self.shapes, key_shape())
+        return trace_afresh(generate, self.shapes, key_shape())
 
     @functools.cached_property
     def data_shapes(self) -> Data:
         """The shapes of one run's data."""
-        return self.generation.out_info if self.is_generated else self.shapes
+        return self.generation.out_info[0] if self.is_generated else self.shapes
 
     @functools.cached_property
-    def generation_digest(self) -> str:
-        """A hash of the code that makes a run's data, for an experiment that has no trace."""
-        return program_digest(self.generation) if self.is_generated else ""
+    def code(self) -> Code:
+        """That which makes a run's data. It is hashed once for all the family's programs."""
+
+        def describe() -> Code:
+            return Code(program_digest(self.generation), primitives(self.generation), {})
+
+        key = shapes_key(self.shapes), "generation"
+        return remembered(key, describe) if self.is_generated else Code("", {}, {})
 
     @functools.cached_property
     def on_disk(self) -> list[OnDisk]:
@@ -132,7 +138,7 @@ class Program:
     def convolves(self) -> bool:
         """Whether the experiment has convolutions, besides any that generate its data."""
         name = jax.lax.conv_general_dilated_p.name
-        return self.code.primitives.get(name, 0) > primitives(self.family.generation)[name]
+        return self.code.primitives.get(name, 0) > self.family.code.primitives.get(name, 0)
 
 
 class IdentifiedTrial(NamedTuple):

@@ -1,11 +1,12 @@
 """What decides a run's result, as JSON and as a hash."""
 
+import collections
 import dataclasses
 import hashlib
 import inspect
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -116,9 +117,14 @@ class Code(NamedTuple):
         """Whether it has a host callback, whose code is beyond the reach of the hash."""
         return "pure_callback" in self.primitives or "io_callback" in self.primitives
 
+    def after(self, generation: "Code") -> "Code":
+        """This code, on the data that other code generates."""
+        counts = collections.Counter(self.primitives) + collections.Counter(generation.primitives)
+        return Code(digest([generation.digest, self.digest]), counts, self.metrics)
+
 
 def trace(experiment: Experiment, data: Data, is_observed: bool = False) -> Code:
-    """Hashes the program that a run traces to, with the arrays that it closes over.
+    """Hashes the program that a run traces to on data of these shapes, with its constants.
 
     An edit to any function that the run calls, or to a global that it reads, changes the hash.
     """
@@ -128,13 +134,18 @@ def trace(experiment: Experiment, data: Data, is_observed: bool = False) -> Code
         state, metrics, unrecorded = whole_run(experiment, key, data, is_observed)
         return jax.tree.leaves(state), metrics, unrecorded
 
-    def describe() -> bytes:
+    def describe() -> Code:
         traced = trace_afresh(run_without_names, *shapes)
         metrics = {name: _listed(leaf.shape) for name, leaf in traced.out_info[0][1].items()}
-        return json.dumps(Code(program_digest(traced), primitives(traced), metrics)).encode()
+        return Code(program_digest(traced), primitives(traced), metrics)
 
-    key = shapes_key(shapes[0], shapes[2]), is_observed
-    return Code(*json.loads(program_cache.kept(key, "json", describe) or describe()))
+    return remembered((shapes_key(shapes[0], shapes[2]), is_observed), describe)
+
+
+def remembered(key: Hashable, describe: Callable[[], Code]) -> Code:
+    """What `describe` gives, from the launchers' cache if that is on."""
+    content = program_cache.kept(key, "json", lambda: json.dumps(describe()).encode())
+    return Code(*json.loads(content)) if content else describe()
 
 
 def _listed(shape: tuple[int, ...]) -> list[int]:

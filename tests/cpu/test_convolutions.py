@@ -1,5 +1,6 @@
-"""The CPU lowering of convolutions, against sums written out in NumPy."""
+"""The CPU lowerings of convolutions, pooling and products, against sums written out in NumPy."""
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from ood_jax import cpu
+from ood_jax.cpu import winograd
 
 pytestmark = pytest.mark.numbers
 
@@ -38,3 +40,81 @@ def test_a_spread_input_gives_the_sum_over_its_windows(size, window, spread, bef
     lowered = cpu.lower(jax.jit(convolve).trace(x, kernel))
     expected = np.einsum("nhwiab,abio->nhwo", windows, kernel)
     assert_allclose(lowered.compile()(x, kernel), expected, atol=1e-5)
+
+
+def compiled(function, *arguments):
+    lowered = cpu.lower(jax.jit(function).trace(*arguments))
+    return lowered.as_text(), cpu.build(lowered)(*arguments)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:ood_jax's CPU lowerings")
+@pytest.mark.parametrize(
+    ("count", "size", "padding", "layout"),
+    [
+        (6, (7, 10), ((1, 1), (1, 1)), ("NHWC", "HWIO", "NHWC")),
+        (5, (9, 8), ((0, 2), (1, 0)), ("NCHW", "OIHW", "NCHW")),
+    ],
+)
+def test_winograds_form_gives_the_sums_and_their_gradients(
+    count, size, padding, layout, monkeypatch
+):
+    monkeypatch.setattr(winograd, "pays", lambda *sizes: True)
+    monkeypatch.setattr(winograd, "_TILES_AT_ONCE", 40)
+    rng = np.random.default_rng(0)
+    x, kernel = rng.normal(size=(count, *size, 4)), rng.normal(size=(3, 3, 4, 2))
+    padded = np.pad(x, [(0, 0), *padding, (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
+    result = np.einsum("nhwiab,abio->nhwo", windows, kernel)
+    slopes, by_padded = rng.normal(size=result.shape), np.zeros_like(padded)
+    for a, b in np.ndindex(3, 3):
+        by_padded[:, a : a + result.shape[1], b : b + result.shape[2]] += slopes @ kernel[a, b].T
+    (top, _), (left, _) = padding
+    by_x = by_padded[:, top : top + size[0], left : left + size[1]]
+    by_kernel = np.einsum("nhwiab,nhwo->abio", windows, slopes)
+
+    def laid_out(image, kernel, result):
+        arrays = zip((image, kernel, result), ("NHWC", "HWIO", "NHWC"), layout, strict=True)
+        return [np.einsum(f"{old}->{new}", one).astype(np.float32) for one, old, new in arrays]
+
+    def with_gradients(x, kernel, slopes):
+        def convolve(x, kernel):
+            return jax.lax.conv_general_dilated(x, kernel, (1, 1), padding, None, None, layout)
+
+        result, backward = jax.vjp(convolve, x, kernel)
+        return *backward(slopes), result
+
+    text, found = compiled(with_gradients, *laid_out(x, kernel, slopes))
+    assert "stablehlo.convolution" not in text
+    for ours, expected in zip(found, laid_out(by_x, by_kernel, result), strict=True):
+        assert_allclose(ours, expected, atol=1e-4)
+
+
+@pytest.mark.slow
+@given(size=axes(3, 7), window=axes(1, 3), stride=axes(1, 3), padding=axes(0, 1))
+def test_max_pooling_gives_the_largest_of_each_window(size, window, stride, padding):
+    x = np.random.default_rng(0).normal(size=(2, *size, 3)).astype(np.float32)
+    x[0, 0, 0] = np.nan
+    padded = np.pad(x, [(0, 0), padding, padding, (0, 0)], constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, window, (1, 2))
+    text, found = compiled(lambda x: nn.max_pool(x, window, stride, [padding] * 2), x)
+    assert "reduce_window" not in text
+    np.testing.assert_array_equal(found, windows[:, :: stride[0], :: stride[1]].max(axis=(4, 5)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "equation", ["ni,no->io", "no,ni->oi", "bni,bno->bio", "nbi,bno->bio", "mni,nmbo->ibo"]
+)
+def test_a_sum_over_the_first_axes_gives_numpys(equation):
+    sizes, rng = {"n": 300, "m": 2, "b": 3, "i": 5, "o": 24}, np.random.default_rng(0)
+    shapes = [[sizes[axis] for axis in axes] for axes in equation.split("->")[0].split(",")]
+    operands = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
+    text, found = compiled(lambda *two: jax.numpy.einsum(equation, *two), *operands)
+    assert "optimization_barrier" in text
+    assert_allclose(found, np.einsum(equation, *map(np.float64, operands)), atol=1e-4)
+
+
+def test_an_option_that_xla_has_lost_is_left_out(monkeypatch):
+    monkeypatch.setitem(cpu.COMPILER_OPTIONS, "xla_cpu_no_such_option", 1)
+    assert cpu.jit(lambda x: 2 * x)(3.0) == 6

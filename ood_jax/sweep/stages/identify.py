@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ood_jax.digests import primitives
 from ood_jax.errors import InputError, require_count
 from ood_jax.on_disk import OnDisk
 from ood_jax.progress import progress_bar
@@ -27,7 +26,7 @@ from ood_jax.sweep.identity import Code, Describer, digest, jax_settings, trace
 from ood_jax.sweep.loader import Loader
 from ood_jax.sweep.races import Race
 from ood_jax.sweep.records import PlannedTrial
-from ood_jax.sweep.signature import flatten
+from ood_jax.sweep.signature import flatten, shapes_key
 from ood_jax.sweep.trials import Experiments, Trial, as_seeds, as_trials
 
 MAX_STEPS = 2**31 - 1
@@ -112,6 +111,7 @@ class _Identifier:
         self._settings = jax_settings()
         self._families: dict[Hashable, Family] = {}
         self._programs: dict[tuple[Family, Hashable, bool], Program] = {}
+        self._traces: dict[Hashable, Code] = {}
         self._sources: dict[tuple[Family, str], Source] = {}
         self._sources_by_object: dict[int, Source] = {}
         self._checked: set[tuple[Program, Source]] = set()
@@ -183,7 +183,13 @@ class _Identifier:
             if isinstance(experiment, HostExperiment):
                 code = _host_code(experiment, source.family)
             else:
-                code = trace(experiment, source.data, is_observed)
+                # Families whose data has the same shapes share their traces.
+                shapes = source.family.data_shapes
+                key = shapes_key(shapes_of(experiment), shapes), is_observed
+                if key not in self._traces:
+                    self._traces[key] = trace(experiment, shapes, is_observed)
+                code = self._traces[key]
+            code = code.after(source.family.code)
         if code.calls_host:
             # Programs that differ only inside their callbacks are still different programs.
             code = code._replace(digest=f"{code.digest}.{len(self._programs)}")
@@ -215,11 +221,7 @@ def _host_code(experiment: HostExperiment, family: Family) -> Code:
     static = jax.tree.map(np.shape, experiment)
     parts = Describer()([static, experiment.code(), experiment.libraries()])
     shapes = experiment.metric_shapes(family.data_shapes)
-    return Code(
-        digest([parts, family.generation_digest]),
-        primitives(family.generation) if family.is_generated else {},
-        {name: [1, *shape] for name, shape in shapes.items()},
-    )
+    return Code(digest(parts), {}, {name: [1, *shape] for name, shape in shapes.items()})
 
 
 def _require_usable_length(experiment: Experiment) -> None:
