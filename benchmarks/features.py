@@ -40,7 +40,7 @@ def compare(name: str, paths: list[str]) -> None:
         extract(backbone, paths)
         ours.append((time.process_time() - began) / len(paths))
         other.append(min(map(theirs, TORCH_BATCHES)))
-    report_ratio(f"features: an image through `{name}`", other, ours, 1 / 1.5)
+    report_ratio(f"features: an image through `{name}`", other, ours, 1)
 
 
 def extract_tiny(count: int) -> None:

@@ -51,7 +51,7 @@ def compare(widths: tuple[int, ...], steps: int) -> None:
         rounds.append((effort.cpu_seconds / (CORES * steps), theirs(True), theirs(False)))
     ours, same_step, by_question = np.transpose(rounds)
     per_epoch, size = 9800 / BATCH, f"up to {widths[-1]} channels"
-    report_ratio(f"vision: a step, {size}", same_step, ours, 1 / 1.5)
+    report_ratio(f"vision: a step, {size}", same_step, ours, 1)
     report_ratio(f"vision: an epoch, {size}", 20 * per_epoch * by_question, per_epoch * ours, 5)
 
 

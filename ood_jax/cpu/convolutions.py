@@ -37,7 +37,7 @@ def rule(context: Any, *operands: Any, **params: Any) -> Any:
     is_changed |= math.prod(kernel[:-2]) > math.prod(x[1:-1])
     # A loop over images would undo the split of a batch over devices.
     may_loop = not context.avals_in[0].sharding.mesh.auto_axes
-    if may_loop and (by_tiles := _by_tiles(*context.avals_in, context.avals_out[0], params)):
+    if may_loop and (by_tiles := _by_tiles(params, *context.avals_in, *context.avals_out)):
         return mlir.lower_fun(by_tiles, False)(context, *operands)
     if given == _channels_last(given) and not is_changed:
         usual = mlir._platform_specific_lowerings["cpu"][lax.conv_general_dilated_p].rule
@@ -45,7 +45,7 @@ def rule(context: Any, *operands: Any, **params: Any) -> Any:
     return mlir.lower_fun(lambda x, w: _convolve(x, w, params), False)(context, *operands)
 
 
-def _by_tiles(x: Any, kernel: Any, result: Any, params: dict[str, Any]) -> Callable | None:
+def _by_tiles(params: dict[str, Any], x: Any, kernel: Any, result: Any) -> Callable | None:
     """Winograd's form for operands of these types, if it applies and pays."""
     of_x, of_kernel, of_result = params["dimension_numbers"]
     factors = [params["batch_group_count"], params["feature_group_count"]]
@@ -71,9 +71,9 @@ def _by_tiles(x: Any, kernel: Any, result: Any, params: dict[str, Any]) -> Calla
         y = winograd.kernel_gradient(x, slopes, padding)
         return y.transpose(2, 3, 0, 1).transpose(np.argsort(of_result).tolist())
 
-    if window == [3, 3] and winograd.pays(images, *sides, inputs, outputs):
+    if window == [3, 3] and winograd.pays(images, sides, inputs, outputs):
         return forward
-    return backward if sides == [3, 3] and winograd.pays(inputs, *window, images, outputs) else None
+    return backward if sides == [3, 3] and winograd.pays(inputs, window, images, outputs) else None
 
 
 def _convolve(x: Array, kernel: Array, params: dict[str, Any]) -> Array:

@@ -30,7 +30,7 @@ def rules() -> list[tuple[Any, Any]]:
 
 
 def _pooled(x: Array, shape: tuple[int, ...], params: dict[str, Any]) -> Array:
-    x = lax.pad(x, jnp.array(-jnp.inf, x.dtype), [(*ends, 0) for ends in params["padding"]])
+    x = lax.pad(x, jnp.array(-jnp.inf, x.dtype), [(a, b, 0) for a, b in params["padding"]])
     strides = params["window_strides"]
 
     def part(first: tuple[int, ...]) -> Array:

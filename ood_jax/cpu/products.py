@@ -17,8 +17,8 @@ _FEWEST_PRODUCTS = 2**14
 
 def rules() -> list[tuple[Any, Any]]:
     """A CPU lowering of `lax.dot_general_p`."""
-    usual = mlir._platform_specific_lowerings["cpu"].get(lax.dot_general_p)
-    usual = (usual or mlir._lowerings[lax.dot_general_p]).rule
+    for_cpu = mlir._platform_specific_lowerings["cpu"].get(lax.dot_general_p)
+    usual = (for_cpu or mlir._lowerings[lax.dot_general_p]).rule
 
     def lower(context: Any, *operands: Any, **params: Any) -> Any:
         if not _is_slow(context.avals_in, params["dimension_numbers"]):

@@ -28,8 +28,9 @@ Grid = Sequence[Sequence[Array]]
 Padding = Sequence[tuple[int, int]]
 
 
-def pays(images: int, height: int, width: int, inputs: int, outputs: int) -> bool:
-    """Whether it is worth using for results [images, height, width, outputs]."""
+def pays(images: int, sides: Sequence[int], inputs: int, outputs: int) -> bool:
+    """Whether it is worth using for results [images, *sides, outputs]."""
+    height, width = sides
     tiles = images * math.ceil(height / 2) * math.ceil(width / 2)
     is_large = 9 * images * height * width * inputs * outputs >= _FEWEST_PRODUCTS
     is_wide = min(inputs, outputs) >= _FEWEST_CHANNELS and min(height, width) >= 6

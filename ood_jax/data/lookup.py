@@ -1,8 +1,8 @@
 """Multiplies one-hot rows by looking up the weights of their categories.
 
-A model always gets a plain array, so any model gains without knowing. `marked` leaves a note in the
-trace of what the array holds, and `looking_up` replaces the products that read the array. Whatever
-else reads it gets the array itself, and XLA never builds it if nothing does.
+A model always gets a plain array, so any model gains without knowing. `marked_as_one_hot` leaves a
+note in the trace of what the array holds, and `looking_up` replaces the products that read the
+array. Whatever else reads it gets the array itself, and XLA never builds it if nothing does.
 """
 
 import functools
@@ -33,7 +33,7 @@ def narrow_features(wide: tuple[Wide, ...], features: int) -> np.ndarray:
 
 
 @jax.jit
-def marked(dense: Array, narrow: Array, positions: Array) -> Array:
+def marked_as_one_hot(dense: Array, narrow: Array, positions: Array) -> Array:
     """`dense[..., F]`, with a note for `looking_up`.
 
     `narrow` has its `narrow_features`, and `positions[..., W]` the feature that is 1 in each wide
@@ -43,7 +43,7 @@ def marked(dense: Array, narrow: Array, positions: Array) -> Array:
 
 
 def looking_up(wide: tuple[Wide, ...], compute: Callable[[], Any]) -> Any:
-    """`compute()`, a pytree of arrays, with lookups for its products of `marked` rows on a CPU."""
+    """`compute()`, a pytree of arrays, with lookups for its products of marked rows on a CPU."""
     if not wide:
         return compute()
     traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
@@ -56,7 +56,7 @@ def looking_up(wide: tuple[Wide, ...], compute: Callable[[], Any]) -> Any:
 def _rewritten(equation: Any, notes: dict[Any, list[Any]], wide: tuple[Wide, ...]) -> Any:
     """The equation or its replacement. `notes` learns which further variables are marked rows."""
     params, given = equation.params, equation.invars
-    if params.get("name") == marked.__name__ and len(given) == 3:
+    if params.get("name") == "marked_as_one_hot" and len(given) == 3:
         notes[equation.outvars[0]] = given[1:3]
     sides = [at for at, atom in enumerate(given) if isinstance(atom, core.Var) and atom in notes]
     if len(sides) != 1:

@@ -11,7 +11,7 @@ from flax import struct
 from jax import Array
 
 from ood_jax.data.dataset import Dataset, as_positions
-from ood_jax.data.lookup import FEWEST_CATEGORIES, Wide, marked, narrow_features
+from ood_jax.data.lookup import FEWEST_CATEGORIES, Wide, marked_as_one_hot, narrow_features
 from ood_jax.on_disk import OnDisk
 from ood_jax.pytree import derived_field
 from ood_jax.window import Window, take_rows
@@ -139,7 +139,7 @@ class Scaling(struct.PyTreeNode):
         positions = start + x[..., wide].astype(int)
         is_known = (x[..., wide] >= 0) & (positions < stop) & seen.at[positions].get(mode="clip")
         narrow = features(narrow_features(rows.wide, len(codes)))
-        return marked(features(...), narrow, jnp.where(is_known, positions, len(codes)))
+        return marked_as_one_hot(features(...), narrow, jnp.where(is_known, positions, len(codes)))
 
     def targets(self, rows: Rows, indices: Array) -> Array:
         """Their classes, or their standardised targets."""

@@ -222,7 +222,11 @@ def _unchanged(
 def _jitted(program: str) -> Callable[..., list[jax.Array]]:
     """One function for each program's hash, so that JAX reuses no trace of other code."""
     by_image = PartitionSpec("images")
-    specs = {"in_specs": (PartitionSpec(), by_image), "out_specs": by_image, "check_vma": False}
+    specs: Any = {
+        "in_specs": (PartitionSpec(), by_image),
+        "out_specs": by_image,
+        "check_vma": False,
+    }
     return cpu.jit(jax.shard_map(lambda *given: _features(*given), mesh=_mesh(), **specs))
 
 

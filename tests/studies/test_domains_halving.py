@@ -46,11 +46,9 @@ def test_the_draws_that_validate_best_go_on_and_the_winner_is_kept(tmp_path):
 
 def test_a_race_waits_for_each_draws_warm_up():
     trials = domains.STUDY.trials(config_of(algorithms="vrex"))
-    assert [one.race.after for one in trials] == [one.learner.anneal_step for one in runs(trials)]
-
-
-def runs(trials):
-    return [trial.experiment for trial in trials]
+    delays = [one.experiment.learner.anneal_step for one in trials]
+    assert max(delays) > 10
+    assert [one.race.after for one in trials] == delays
 
 
 @pytest.mark.parametrize(
