@@ -27,7 +27,12 @@ def sweep_report(results: Results) -> Report:
         setting = select(setting, np.zeros(setting.status.shape))
         means = setting.measure(_means)
         blank = np.full(len(results.seeds), np.nan)
-        rows += [setting.score(m, means.get(m, blank), number) for m in results.metric_names]
+        own = [setting.score(m, means.get(m, blank), number) for m in results.metric_names]
+        if dropped := setting.count("dropped"):
+            # The seeds on which it went on are its best, so their mean would flatter it.
+            absent = f"dropped on {dropped:,} of {len(results.seeds):,} seeds"
+            own = [score._replace(values=blank, absent=absent) for score in own]
+        rows += own
     scores = Scores(("trial",), results.seeds, rows)
     figures = scores.summarise().query("n > 0")
     summary = keys.iloc[figures.pop("trial")].set_axis(figures.index).join(figures)

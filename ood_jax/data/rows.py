@@ -137,7 +137,7 @@ class Scaling(struct.PyTreeNode):
             return features(...)
         wide, start, stop = np.array(rows.wide).T
         positions = start + x[..., wide].astype(int)
-        is_known = (x[..., wide] >= 0) & (positions < stop) & seen.at[positions].get(mode="clip")
+        is_known = _is_code(x[..., wide], stop - start) & seen.at[positions].get(mode="clip")
         narrow = features(narrow_features(rows.wide, len(codes)))
         return marked_as_one_hot(features(...), narrow, jnp.where(is_known, positions, len(codes)))
 
@@ -188,8 +188,13 @@ def _moments(values: Array, counted: Array) -> tuple[Array, Array]:
     return low + span * mean, span * jnp.sqrt(variance)
 
 
+def _is_code(values: Array, counts: Any) -> Array:
+    return (values >= 0) & (values < counts) & (values == jnp.floor(values))
+
+
 def _seen(x: Array, is_training: Array, columns: Array, codes: Array) -> Array:
     first = jnp.searchsorted(columns, jnp.arange(x.shape[1]))
-    counted = is_training[:, None] & (jnp.asarray(codes)[first] >= 0) & (x >= 0)
+    counts = jnp.where(jnp.asarray(codes)[first] >= 0, jnp.diff(first, append=len(codes)), 0)
+    counted = is_training[:, None] & _is_code(x, counts)
     features = jnp.where(counted, first + x.astype(int), len(codes))
     return (codes < 0).at[features].set(True, mode="drop")

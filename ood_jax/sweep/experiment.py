@@ -166,14 +166,13 @@ def run(experiment: Experiment, key: Array, data: Data = None) -> tuple[State, M
         The last state, and each metric stacked over `experiment.evaluation_steps`. Those of
         `conclude` have a first axis of 1.
     """
-    return whole_run(experiment, key, data, is_observed=False)[:2]
+    return whole_run(experiment, key, generate(data, key), is_observed=False)[:2]
 
 
 def whole_run(
     experiment: Experiment, key: Array, data: Data, is_observed: bool
 ) -> tuple[State, Metrics, Metrics]:
-    """What `run` gives, and then the unrecorded values of each evaluation if it `is_observed`."""
-    data = generate(data, key)
+    """`run` on generated data, and then each evaluation's unrecorded values if it `is_observed`."""
 
     def interval(old: State, span: tuple[Step, Step]) -> tuple[State, tuple[Metrics, Metrics]]:
         new, metrics, unrecorded = run_interval(experiment, key, old, data, *span, is_observed)
@@ -280,7 +279,9 @@ def state_shapes(experiment: Experiment, data: Data, is_carried: bool = False) -
     is_carried |= len(experiment.evaluation_steps) > 1
     if is_carried and any(leaf.weak_type for leaf in jax.tree.leaves(shapes)):
         # A Python number takes the type that training gives it: 0 may become a float.
-        return jax.eval_shape(lambda *given: run(*given)[0], *arguments)
+        return jax.eval_shape(
+            lambda one, key, rows: whole_run(one, key, rows, False)[0], *arguments
+        )
     return shapes
 
 

@@ -18,8 +18,9 @@ class Race(NamedTuple):
 
     The *rungs* are the last evaluations within an eighth, a quarter and a half of the steps. At
     each rung, the runs of one seed are ranked by their best score so far, and the worse half stop
-    with the status "dropped". Two always go on, and ties favour the earlier trial. Jamieson and
-    Talwalkar, "Non-stochastic Best Arm Identification and Hyperparameter Optimization", 2016.
+    with the status "dropped". Two go on at least, and ties favour the earlier trial. A run that has
+    diverged ranks last, and stops. Jamieson and Talwalkar, "Non-stochastic Best Arm Identification
+    and Hyperparameter Optimization", 2016.
 
     Attributes:
         name: The trials that have the same name race. They must evaluate at the same steps.

@@ -75,7 +75,7 @@ def reads(
     if any(is_used[:count]):
         raise InputError(
             f"{type(program.example).__name__} cannot be streamed, since the rows that it reads "
-            "depend on its state, on a traced field or on other streamed rows."
+            "depend on its state, its sums, a traced field or other streamed rows."
         )
     positions = core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, closed.consts))
 
@@ -171,6 +171,8 @@ def _recorded(
     (fixed, sums, count), opening = watching(
         lambda data: experiment.open_evaluation(evaluation_key(key, stop), state, data)
     )
+    # Later blocks have other sums, so no position may follow from the first.
+    sums = jax.tree.map(lambda leaf: jnp.where(unknown > 0, leaf, leaf), sums)
     _, block = watching(lambda data: experiment.evaluate_block(fixed, sums, data, number))
     return Reads(init, step, opening, block, jnp.asarray(count))
 

@@ -21,6 +21,7 @@ def table(categories, seed=0, rows=90):
     rng = np.random.default_rng(seed)
     columns = [rng.integers(-1, n, rows) if n else rng.normal(size=rows) for n in categories]
     x, y = np.stack(columns, 1).astype(np.float32), rng.integers(0, 2, rows)
+    x[[3, 4, 70, 71], np.argmax(categories)] = 2.5, max(categories), 0.5, 1e10  # No categories.
     env = np.arange(rows) % 3
     dataset = Dataset(x, y, env, ("a", "b", "c"), ("no", "yes"), categories=tuple(categories))
     return dataset, Rows.of(dataset, y, 2)

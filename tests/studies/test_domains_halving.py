@@ -41,7 +41,8 @@ def test_the_draws_that_validate_best_go_on_and_the_winner_is_kept(tmp_path):
     assert any("dropped 12 of 16 runs" in note for note in report.notes)
     assert len(domains.load_model(tmp_path, "erm").predict(config.data.x[:5])) == 5
     again = config_of(search="random", tuned_in=str(tmp_path), algorithms="erm")
-    assert len(domains.STUDY.trials(again)) == 1
+    with pytest.raises(InputError, match="searched by halving"):
+        domains.STUDY.trials(again)
 
 
 def test_a_race_waits_for_each_draws_warm_up():

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ood_jax.analysis.sweeps import sweep_report
 from ood_jax.errors import InputError
 from ood_jax.sweep import Experiment, Interrupted, Race, Trial, repeat, run, sweep
 from ood_jax.sweep.races import rungs_of, survivors
@@ -60,9 +61,10 @@ def last_steps_by_hand(scores, afters):
     last, alive = [STEPS] * len(scores), list(range(len(scores)))
     for rung in RUNGS:
         ranked = [i for i in alive if rung >= afters[i] + 1]
-        best = {i: np.nan_to_num(scores[i][afters[i] : rung], nan=-np.inf).max() for i in ranked}
+        diverged = {i for i in alive if np.isnan(scores[i][:rung]).any()}
+        best = {i: -np.inf if i in diverged else scores[i][afters[i] : rung].max() for i in ranked}
         ranked.sort(key=lambda i: (-best[i], i))
-        for loser in ranked[max((len(ranked) + 1) // 2, 2) :]:
+        for loser in diverged | {*ranked[max((len(ranked) + 1) // 2, 2) :]}:
             last[loser] = rung
             alive.remove(loser)
     return last
@@ -100,7 +102,7 @@ def test_warm_ups_are_waited_for_and_not_scored(afters, seed):
     curves = curves_of(len(afters), seed)
     for curve, after in zip(curves, afters, strict=True):
         curve[:after] += 100
-    curves[0] = np.nan
+    curves[:2, 0], curves[:2, 1:] = 50, np.nan  # They lead, and then diverge.
     trials = racing(curves, afters)
     check(sweep(trials, seeds=2, progress=False), trials)
 
@@ -147,6 +149,14 @@ def test_a_dropped_run_never_stands_in_for_another_search(tmp_path, reuse_stale)
     check(sweep(trials[2:], 1, **options), trials[2:])
     in_full = sweep([Trial(one.experiment) for one in trials], 1, **options)
     assert (in_full.status == "ok").all()
+
+
+def test_a_report_gives_no_mean_of_the_seeds_that_a_trial_survived():
+    results = sweep(racing(curves_of(8)), seeds=6, progress=False)
+    report, is_whole = sweep_report(results), (results.status == "ok").all(axis=1)
+    assert ((results.status == "ok").any(axis=1) & ~is_whole).any()
+    assert report.data["summary"]["trial"].tolist() == np.flatnonzero(is_whole).tolist()
+    assert all("dropped on" in cell for cell in report.tables[0].cells["score"][~is_whole])
 
 
 def test_rivals_must_evaluate_at_the_same_steps():

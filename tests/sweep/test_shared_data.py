@@ -143,3 +143,11 @@ def test_a_kernels_gradient_in_parts_equals_that_of_flax_layers():
 
     found = sweep(slopes(ours), 1, data=x).final("value")[0, 0]
     assert_allclose(found, jax.jit(slopes(Plain()))(None, x), rtol=1e-3, atol=1e-4)
+
+
+def test_generated_data_that_can_be_called_is_not_generated_again():
+    def teacher(key):
+        return jax.tree_util.Partial(jnp.dot, jnp.arange(3.0))
+
+    results = sweep(lambda key, teacher: teacher(jnp.ones(3)), 1, data=teacher, progress=False)
+    assert results.final("value").item() == 3

@@ -173,6 +173,21 @@ def test_rows_that_cannot_be_known_ahead_are_refused(place):
         sweep(Wandering(), 1, data=data_of(Logged()), stream=True, progress=False)
 
 
+def test_rows_that_follow_from_an_evaluations_sums_are_refused():
+    class Cursor(Mean):
+        def open_evaluation(self, key, state, data):
+            return Opened(fixed=state, sums=(0, 0.0), blocks=5)
+
+        def evaluate_block(self, fixed, sums, data, number):
+            return sums[0] + 1, sums[1] + take_rows(data[0], jnp.int32(sums[0])).sum()
+
+        def close_evaluation(self, fixed, sums, data):
+            return {"total": sums[1]}
+
+    with pytest.raises(InputError, match="Cursor cannot be streamed"):
+        sweep(Cursor(), 1, data=data_of(Logged()), stream=True, progress=False)
+
+
 def test_an_experiment_with_an_evaluation_of_its_own_gets_the_whole_array():
     class Total(Mean):
         def evaluate(self, key, state, data):

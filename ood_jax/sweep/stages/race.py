@@ -80,19 +80,23 @@ class _Heat:
                     yield self._so_far.pop(run.id)._replace(is_paused=False, is_dropped=True)
 
     def _losers(self, rivals: Rivals, rung: int) -> list[Run]:
-        ranked = []
+        """The worse half, and any that have diverged, since those can never be chosen."""
+        ranked, diverged = [], []
         for run in rivals:
             if record := self._planned.folder.records.get(run.id):
-                steps, metrics = record.steps, record.metrics
+                steps, metrics, is_sound = record.steps, record.metrics, record.status != "diverged"
             elif trained := self._so_far.get(run.id):
                 steps, metrics = [at for at in self._steps if at <= trained.step], _metrics(trained)
+                is_sound = not trained.snapshot.diverged[0]
             else:  # It was dropped at an earlier rung, and its record is on its way to the disk.
                 continue
             if run.trial.race and steps[-1] >= rung:
+                is_sound |= steps[-1] > rung  # Or it would have stopped here.
                 standing = run.trial.race.standing(rung, self._rungs[0], steps, metrics)
-                ranked += [] if standing is None else [(standing, run)]
-        ranked.sort(key=lambda entry: -entry[0])
-        return [run for _, run in ranked[survivors(len(ranked)) :]]
+                ranked += [] if standing is None else [((is_sound, standing), run)]
+                diverged += [] if is_sound else [run]
+        ranked.sort(key=lambda entry: entry[0], reverse=True)
+        return [*(run for _, run in ranked[survivors(len(ranked)) :]), *diverged]
 
     def _note(self, trained: Trained) -> None:
         for row, run in enumerate(trained.runs):

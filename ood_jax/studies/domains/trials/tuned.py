@@ -7,7 +7,7 @@ import numpy as np
 
 from ood_jax.analysis import settings_of
 from ood_jax.errors import InputError
-from ood_jax.studies.domains.config import LEAVE_ONE_OUT, Config
+from ood_jax.studies.domains.config import HALVING, LEAVE_ONE_OUT, Config
 from ood_jax.studies.domains.config.baselines import Baseline
 from ood_jax.studies.domains.config.methods import Method
 from ood_jax.studies.domains.trials.about import About
@@ -69,6 +69,11 @@ class _Earlier:
         self._path = path = str(config.tuned_in)
         self.results = tuning.earlier_results(path, "domains")
         self._about, self._stored = About.of(self.results), self.results.about["config"]
+        if self._stored.get("search") == HALVING:
+            raise InputError(
+                f"{path} searched by halving, which drops other draws on each seed, so no draw has "
+                "a mean over the seeds to win by. Tune with search=random."
+            )
         rules = [rule for rule in self._stored["selection"] if rule != "oracle"]
         if not rules:
             raise InputError(
