@@ -16,7 +16,7 @@ TABLES = {
         **{"label": "two_year_recid", "env": "race", "test_envs": "Hispanic"},
         "ignore": "decile_score",
     },
-    "weather.csv.gz": {"label": "rain", "env": "period", "test_envs": "9"},
+    "weather.csv.gz": {"label": "rain", "env": "period", "test_envs": "p10"},
 }
 ALGORITHMS = "erm", "vrex"
 SEARCH = {"algorithms": ALGORITHMS, "draws": 20, "seeds": 6, "steps": 2000, "batch_size": 32}

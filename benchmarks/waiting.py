@@ -9,7 +9,7 @@ import tempfile
 
 from common import LAUNCHER, report_cost, report_ratio, timed_python
 
-ROUNDS = 2
+ROUNDS = 1
 
 
 def commands(table: str) -> dict[str, tuple[list[str], float]]:
