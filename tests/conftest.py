@@ -51,3 +51,12 @@ def _no_hub_unless_marked(request, monkeypatch):
     if not request.node.get_closest_marker("weights"):
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _each_program_is_compiled_once():
+    import executables  # Not at the top, where JAX would read its settings too early.
+
+    with pytest.MonkeyPatch.context() as patch:
+        executables.reuse(patch)
+        yield
