@@ -24,8 +24,8 @@ def resnet50():
     return Backbone(network, jax.tree.map(lambda one: np.ones(one.shape, one.dtype), shapes))
 
 
-@pytest.mark.parametrize(("precision", "dtype"), [("float32", "f32"), ("bfloat16", "bf16")])
-def test_resnet50_on_96_images_of_224_pixels_needs_under_8_gb(precision, dtype):
+def test_resnet50_on_96_images_of_224_pixels_needs_under_8_gb():
+    """In float32, which needs more than bfloat16."""
     rows = np.arange(240)
     images = np.random.default_rng(0).integers(0, 256, (len(rows), 224, 224, 3), np.uint8)
     config = dataclasses.replace(
@@ -33,19 +33,18 @@ def test_resnet50_on_96_images_of_224_pixels_needs_under_8_gb(precision, dtype):
         data=(images, rows % 2, rows // 60),
         test_envs="0",
         backbone=resnet50(),
-        precision=precision,
+        precision="float32",
     )
     with mock.patch.object(driver, "forecast", wraps=driver.forecast) as forecast:
         text = domains.STUDY.dry_run(config, devices=described_devices("h100", 1))
-    print(text)  # With -s, the figures of docs/precision.md.
+    print(text)  # With -s, the figure of docs/precision.md.
     dry = chunks.DryRun(text, forecast.call_args.args[0].jobs)
     assert dry.memory < 8e9
 
     convolutions = [one for one in dry.products if one.target.startswith("__cudnn$conv")]
-    assert {one.shapes[0].dtype for one in convolutions} == {dtype}
-    if precision == "float32":  # At any lower precision, cuDNN would use TF32.
-        asked = {one.find(r"operand_precision=\{(\w+,\w+)") for one in convolutions}
-        assert asked == {"highest,highest"}
+    assert {one.shapes[0].dtype for one in convolutions} == {"f32"}
+    asked = {one.find(r"operand_precision=\{(\w+,\w+)") for one in convolutions}
+    assert asked == {"highest,highest"}  # At any lower precision, cuDNN would use TF32.
     # ResNet-50's 53 convolutions take 4.09 billion multiplications for an image of that size.
     gradients = [one for one in convolutions if one.target == "__cudnn$convBackwardFilter"]
     assert len(gradients) == 53
