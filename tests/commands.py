@@ -31,16 +31,16 @@ def started(*arguments, cwd=None, **variables):
             process.kill()
 
 
-def output_of(process, status=0, tracebacks=False):
+def output_of(process, status=0):
     output, _ = process.communicate(timeout=PATIENCE)
     assert process.returncode == status, output
-    assert tracebacks or "Traceback" not in output, output
+    assert "Traceback" not in output, output
     return output
 
 
-def python(*arguments, status=0, tracebacks=False, **options):
+def python(*arguments, status=0, **options):
     with started(*arguments, **options) as process:
-        return output_of(process, status, tracebacks)
+        return output_of(process, status)
 
 
 def wait_for(folder, pattern, process, known=()):

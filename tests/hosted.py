@@ -25,6 +25,7 @@ def dawdle():
 
 
 def strike(evaluation):
+    steps.append(evaluation.step if evaluation.labels["draw"] == 0 else 99)
     if (evaluation.labels["draw"], evaluation.step) != (0, 4):
         return
     dawdle()
@@ -36,7 +37,7 @@ def strike(evaluation):
 
 if __name__ == "__main__":  # pytest imports this file to look for doctests.
     (workdir, fault), _ = flags.parse(sys.argv[1:], [])
-    events = []
+    events, steps = [], []
     jax.monitoring.register_event_listener(lambda name, **_: events.append(name.rpartition("/")[2]))
 
     if fault == "late":
@@ -56,4 +57,5 @@ if __name__ == "__main__":  # pytest imports this file to look for doctests.
         sys.exit(str(error))
     print(f"trained={results.effort.runs} retrained={results.effort.retrained}")
     print(f"compiled={events.count('cache_misses')} cached={events.count('cache_hits')}")
+    print(f"resumed={min(steps, default=0) > 4}")
     print(f"gpus={jax.config.values['jax_cuda_visible_devices']}")

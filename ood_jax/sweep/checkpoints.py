@@ -240,12 +240,7 @@ def _remove(folder: epath.Path) -> None:
 
 
 def _checkpointer(name: str) -> Any:
-    import orbax.checkpoint as ocp  # It takes seconds to load, and most sweeps never need it.
+    # Orbax takes seconds to load, and most sweeps never need it.
+    from ood_jax.sweep.checkpointer import checkpointer
 
-    # Each host saves its own runs, and must not wait for the others.
-    host = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(
-        primary_host=host, active_processes={host}, barrier_sync_key_prefix=name
-    )
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+    return checkpointer(name)

@@ -80,9 +80,7 @@ def test_a_write_that_the_system_refuses(folder, flags, undisturbed, tmp_path):
         "from ood_jax.launch.main import main; main()"
     )
     arguments = command(tmp_path, *flags)[2:]
-    # When one of a checkpoint's writes fails, orbax's storage library prints about the others.
-    options = {"tracebacks": folder == "checkpoints", "JAX_ENABLE_COMPILATION_CACHE": "false"}
-    output = python("-c", script, *arguments, status=2, **options)
+    output = python("-c", script, *arguments, status=2, JAX_ENABLE_COMPILATION_CACHE="false")
     assert f"Error: Cannot write {tmp_path / folder}" in output
     assert "File too large" in output
     assert not list(tmp_path.glob("checkpoints/*"))

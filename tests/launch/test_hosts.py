@@ -95,6 +95,7 @@ def test_sigterm_to_one_saves_both_and_neither_compiles_again(tmp_path):
     with walking(by_hand, tmp_path, ["gpus", "gpus"]) as hosts:
         outputs = [*map(output_of, hosts)]
     assert all("trained=4 retrained=0\ncompiled=0 cached=" in output for output in outputs), outputs
+    assert all("resumed=True" in output for output in outputs), outputs
     assert not any("cached=0" in output for output in outputs)
     assert [output.split("gpus=")[1].split()[0] for output in outputs] == ["0,2", "1,3"]
     assert_complete(tmp_path)
@@ -115,6 +116,7 @@ def test_two_hosts_stop_and_resume_in_one_bucket(tmp_path):
                 outputs = [output_of(host, status) for host in hosts]
             assert not status or any(n.endswith(".json") for n in storage.names("w/checkpoints/"))
         assert all("trained=4 retrained=0" in output for output in outputs)
+        assert all("resumed=True" in output for output in outputs), outputs
         for disk, name in itertools.product("01", storage.names("w/")):
             if name == "config.json" or name.startswith(("runs/", "models/")):
                 (path := tmp_path / disk / name).parent.mkdir(parents=True, exist_ok=True)
