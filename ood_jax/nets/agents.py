@@ -54,16 +54,16 @@ class Speaker(nn.Module):
         h = jnp.tanh(_dense(self, "head", features, self.hidden))
         cell = Cell.within(self, self.cell, self.embedding, self.hidden)
         start = weights(self, "start", nn.initializers.normal(0.01), (self.embedding,))
-        embed = _layer(self, "embedding", self.vocab_size, self.embedding)
+        embed = cell.embedding(*_layer(self, "embedding", self.vocab_size, self.embedding))
         to_logits = _layer(self, "logits", self.hidden, self.vocab_size)
 
         def say(state: Any, projected: Array, key: Array) -> tuple[Any, tuple[Array, Array]]:
             state = cell.step(state, projected)
-            logits = to_logits(state[0])
+            logits = affine(state[0], *to_logits)
             return state, (send(key, logits), logits)
 
         def go_on(carry: Any, key: Array) -> Any:
-            state, said = say(carry[0], cell.project(embed(carry[1])), key)
+            state, said = say(carry[0], embed(carry[1]), key)
             return (state, said[0]), said
 
         keys = jax.random.split(key, self.length)
@@ -87,8 +87,8 @@ class Listener(nn.Module):
     def hear(self, symbols: Array) -> Array:
         """The state after each of symbols[R, T, V], [R, T, H]."""
         cell = Cell.within(self, self.cell, self.embedding, self.hidden)
-        embed = _layer(self, "embedding", symbols.shape[-1], self.embedding, _DISTINCT)
-        return cell.read(cell.project(embed(symbols.swapaxes(0, 1)))).swapaxes(0, 1)
+        layer = _layer(self, "embedding", symbols.shape[-1], self.embedding, _DISTINCT)
+        return cell.read(symbols.swapaxes(0, 1), cell.embedding(*layer)).swapaxes(0, 1)
 
     @nn.compact
     def see(self, objects: Any, train: bool = False) -> Array:
@@ -145,15 +145,15 @@ def _encoded(encoder: nn.Module | None, objects: Any, rows: Array | None, train:
 
 def _layer(
     module: nn.Module, name: str, inputs: int, outputs: int, initial: Any = _UNIFORM
-) -> Callable[[Array], Array]:
-    """A dense layer as a plain function, which `lax.scan` can call."""
+) -> tuple[Array, Array]:
+    """A dense layer's kernel and bias, which unlike a module can be used within `lax.scan`."""
     kernel = weights(module, f"{name}_kernel", initial, (outputs, inputs))
     bias = weights(module, f"{name}_bias", nn.initializers.zeros, (outputs,))
-    return lambda x: affine(x, kernel, bias)
+    return kernel, bias
 
 
 def _dense(module: nn.Module, name: str, x: Array, outputs: int) -> Array:
-    return _layer(module, name, x.shape[-1], outputs)(x)
+    return affine(x, *_layer(module, name, x.shape[-1], outputs))
 
 
 def _linear(module: nn.Module, name: str, x: Array, outputs: int) -> Array:

@@ -81,7 +81,7 @@ class SequenceEncoder(nn.Module):
     def __call__(self, objects: Graphs | Array, train: bool = False) -> Array:
         nodes, sizes = _nodes(objects)
         cell = Cell.within(self, self.cell, nodes.shape[-1], self.width)
-        states = cell.read(cell.project(nodes.swapaxes(0, 1)))
+        states = cell.read(nodes.swapaxes(0, 1), cell.project)
         return states[-1] if sizes is None else states[sizes - 1, jnp.arange(len(sizes))]
 
 

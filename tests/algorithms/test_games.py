@@ -49,6 +49,23 @@ def test_a_rollout_scores_each_message_where_it_ends(length, end_symbol):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("length", [3, 7])
+def test_unused_objects_change_no_cost_or_gradient(length):
+    """Among many objects the candidates are gathered, and among few all objects are scored."""
+    game = small_game(length, end_symbol=True, channel=GumbelSoftmax(hard=False))
+    agents, rounds = sharp_agents(game), ROUNDS[:8]
+
+    @quick_jit
+    @jax.value_and_grad
+    def loss(agents, objects):
+        return game.rollout(KEY, agents, objects, rounds).loss
+
+    few, many = (jax.tree.leaves(loss(agents, np.tile(OBJECTS, (n, 1)))) for n in (1, 6))
+    for expected, found in zip(few, many, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.slow
 def test_evaluation_is_discrete_and_the_same_however_the_objects_are_shared():
     game = small_game(channel=GumbelSoftmax(5.0, hard=False))
     agents = sharp_agents(game)

@@ -97,7 +97,7 @@ def test_cells_follow_pytorchs_equations(kind, steps):
         @nn.compact
         def __call__(self, x):
             cell = Cell.within(self, kind, 5, 4)
-            return cell.read(cell.project(x))
+            return cell.read(x, cell.project)
 
     x = RNG.normal(size=(steps, 5)).astype("f")
     found, variables = quick_jit(Reader().init_with_output)(KEY, x[:, None])

@@ -15,6 +15,7 @@ from ood_jax.errors import require_count
 from ood_jax.pytree import Node
 
 Variables = dict[str, Any]
+_STEPS_SCORED_APART = 6
 
 
 class Agents(NamedTuple):
@@ -119,10 +120,7 @@ class ReferentialGame(Node):
             self.listener, agents.listener, listener_key, train, (shown, train), "see"
         )
         heard, weights = self._heard(listener, symbols)
-        if len(seen) <= 16 * candidates.shape[1]:  # One product is quicker than many gathers.
-            scores = jnp.take_along_axis(heard @ seen.T, candidates[:, None], axis=-1)
-        else:
-            scores = jnp.einsum("rth,rkh->rtk", heard, seen[candidates])
+        scores = _scores(heard, seen, candidates)
         read = symbols.shape[1] + self.end_symbol - jnp.arange(weights.shape[1])[::-1]
         costs = (weights * (self.length_cost * read - jax.nn.log_softmax(scores)[..., 0])).sum(-1)
         is_best = scores == scores.max(axis=-1, keepdims=True)
@@ -179,6 +177,18 @@ class ReferentialGame(Node):
                 view_key = jax.random.fold_in(key, index)
                 views[index], trunk = _apply(self.trunk, trunk, view_key, train, (view, train))
         return [views[0], views[-1]], trunk
+
+
+def _scores(heard: Array, seen: Array, candidates: Array) -> Array:
+    """Of candidates[R, K] among seen[N, H], after each step of heard[R, T, H]: [R, T, K]."""
+    if len(seen) <= 16 * candidates.shape[1]:  # One product is quicker than many gathers.
+        return jnp.take_along_axis(heard @ seen.T, candidates[:, None], axis=-1)
+    shown = seen[candidates]
+    if heard.shape[1] > _STEPS_SCORED_APART:
+        return jnp.einsum("rth,rkh->rtk", heard, shown)
+    # On a CPU, a batch of such small matrix products is slower than one of vectors for each step.
+    steps = [jnp.einsum("rh,rkh->rk", step, shown) for step in jnp.unstack(heard, axis=1)]
+    return jnp.stack(steps, axis=1)
 
 
 def _apply(
