@@ -4,7 +4,8 @@ Those take only channels-last operands. XLA transposes others to fit, but not in
 the gradient of a convolution then runs 30 times slower. So the transposes are written out here.
 A kernel's gradient sums over all images at once, and is up to three times as fast in parts.
 An odd number of channels, such as an image's three, is up to nine times as slow as one more.
-The gradient of a strided layer's input multiplies mostly by zeros, unless it is split into phases.
+The gradient of a strided layer's input multiplies mostly by zeros. `blocks` avoids that, and where
+it does not apply, the gradient is split into phases.
 """
 
 import itertools
@@ -18,7 +19,7 @@ import numpy as np
 from jax import Array, lax
 from jax.interpreters import mlir
 
-from ood_jax.cpu import winograd
+from ood_jax.cpu import blocks, winograd
 
 # More groups than this are a depthwise layer, which XLA should see whole.
 _MAX_SPLIT_GROUPS = 16
@@ -39,10 +40,12 @@ def rule(context: Any, *operands: Any, **params: Any) -> Any:
     may_loop = not context.avals_in[0].sharding.mesh.auto_axes
     if may_loop and (by_tiles := _by_tiles(params, *context.avals_in, *context.avals_out)):
         return mlir.lower_fun(by_tiles, False)(context, *operands)
-    if given == _channels_last(given) and not is_changed:
+    in_blocks = may_loop and _in_blocks(params, *context.avals_in, *context.avals_out)
+    if given == _channels_last(given) and not (is_changed or in_blocks):
         usual = mlir._platform_specific_lowerings["cpu"][lax.conv_general_dilated_p].rule
         return usual(context, *operands, **params)
-    return mlir.lower_fun(lambda x, w: _convolve(x, w, params), False)(context, *operands)
+    method = in_blocks or _whole
+    return mlir.lower_fun(lambda x, w: _convolve(x, w, params, method), False)(context, *operands)
 
 
 def _by_tiles(params: dict[str, Any], x: Any, kernel: Any, result: Any) -> Callable | None:
@@ -76,7 +79,25 @@ def _by_tiles(params: dict[str, Any], x: Any, kernel: Any, result: Any) -> Calla
     return backward if sides == [3, 3] and winograd.pays(inputs, window, images, outputs) else None
 
 
-def _convolve(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
+def _in_blocks(params: dict[str, Any], x: Any, kernel: Any, result: Any) -> Callable | None:
+    """A channels-last method from `blocks` for operands of these types, if one applies and pays."""
+    _, of_kernel, of_result = params["dimension_numbers"]
+    _, inputs, *window = (kernel.shape[axis] for axis in of_kernel)
+    images, _, *sides = (result.shape[axis] for axis in of_result)
+    is_plain = params["batch_group_count"] * params["feature_group_count"] == 1
+    is_plain &= {x.dtype, result.dtype} == {np.dtype("float32")} and len(window) == 2
+    # A kernel's gradient has a window larger than its result.
+    if not (is_plain and x.size and kernel.size and math.prod(window) <= math.prod(sides)):
+        return None
+    if _has_phases(params):
+        return blocks.scattered
+    size = blocks.images_at_once(images, math.prod(sides), math.prod(window) * inputs)
+    if size == images or math.prod(window) == 1:
+        return None
+    return lambda x, kernel, own: blocks.mapped(lambda few: _in_parts(few, kernel, own), x, size)
+
+
+def _convolve(x: Array, kernel: Array, params: dict[str, Any], method: Callable) -> Array:
     of_x, of_kernel, of_result = given = params["dimension_numbers"]
     x = x.transpose(of_x[0], *of_x[2:], of_x[1])
     kernel = kernel.transpose(*of_kernel[2:], of_kernel[1], of_kernel[0])
@@ -88,9 +109,13 @@ def _convolve(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
         inputs = jnp.split(x, groups, axis=0 if by_batch > 1 else -1)
         pieces = list(zip(inputs, jnp.split(kernel, groups, axis=-1), strict=True))
         params |= {"batch_group_count": 1, "feature_group_count": 1}
-    results = [(_by_phase if _has_phases(params) else _in_parts)(*two, params) for two in pieces]
+    results = [method(*two, params) for two in pieces]
     order = np.argsort([of_result[0], *of_result[2:], of_result[1]])
     return jnp.concatenate(results, axis=-1).transpose(order.tolist())
+
+
+def _whole(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
+    return (_by_phase if _has_phases(params) else _in_parts)(x, kernel, params)
 
 
 def _by_phase(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
@@ -147,17 +172,11 @@ def _in_parts(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
             kernel = jnp.pad(kernel, [(0, 0)] * (x.ndim - 2) + [(0, 1), (0, 0)])
         return lax.conv_general_dilated_p.bind(x, kernel, **params)
 
-    def blocks(rows: Array) -> Array:
-        rows = jnp.pad(rows, [(0, -channels % size)] + [(0, 0)] * (rows.ndim - 1))
-        return rows.reshape(-1, size, *rows.shape[1:])
-
     def part(rows: Array, slopes: Array) -> Array:
         operands = rows.swapaxes(0, -1), jnp.moveaxis(slopes, 0, -2)
         return lax.conv_general_dilated_p.bind(*operands, **params)
 
-    pairs = blocks(x.swapaxes(0, -1)), blocks(jnp.moveaxis(kernel, -2, 0))
-    zeros = jnp.zeros_like(jax.eval_shape(part, pairs[0][0], pairs[1][0]))
-    return lax.scan(lambda total, pair: (total + part(*pair), None), zeros, pairs)[0]
+    return blocks.summed(part, (x.swapaxes(0, -1), jnp.moveaxis(kernel, -2, 0)), size)
 
 
 def _is_cropped(params: dict[str, Any]) -> bool:

@@ -15,6 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ood_jax.cpu import blocks
+
 _A = np.array([[1, 0], [1, 1], [1, -1], [0, -1]])
 _B = np.array([[1, 0, 0, 0], [0, 1, -1, 1], [-1, 1, 1, 0], [0, 0, 0, -1]])
 _G = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
@@ -47,28 +49,25 @@ def convolve(x: Array, kernel: Array, padding: Padding) -> Array:
         tiles = jnp.stack([jnp.stack(row, 3) for row in _mixed(_A.T, products)], 2)
         return lax.collapse(lax.collapse(tiles, 3, 5), 1, 3)[:, :height, :width]
 
-    return lax.collapse(lax.map(block, _blocks(x, height, width)), 0, 2)
+    return blocks.mapped(block, x, _images_at_once(len(x), height, width))
 
 
 def kernel_gradient(x: Array, slopes: Array, padding: Padding) -> Array:
     """That of `convolve`, [3, 3, I, O], from x[N, H, W, I] and slopes[N, H', W', O]."""
-    _, height, width, outputs = slopes.shape
+    _, height, width, _ = slopes.shape
 
-    def add(total: Grid, block: tuple[Array, Array]) -> tuple[Grid, None]:
-        even = jnp.pad(block[1], [(0, 0), (0, height % 2), (0, width % 2), (0, 0)])
+    def block(images: Array, slopes: Array) -> Grid:
+        even = jnp.pad(slopes, [(0, 0), (0, height % 2), (0, width % 2), (0, 0)])
         spread = _mixed(_A, [[_every_second(even, i, j, 0) for j in range(2)] for i in range(2)])
-        products = _each(_over_tiles, _patches(block[0], padding, height, width), spread)
-        return _each(operator.add, total, products), None
+        return _each(_over_tiles, _patches(images, padding, height, width), spread)
 
-    zeros: Grid = [[jnp.zeros((x.shape[-1], outputs), x.dtype)] * 4] * 4
-    total, _ = lax.scan(add, zeros, (_blocks(x, height, width), _blocks(slopes, height, width)))
+    total = blocks.summed(block, (x, slopes), _images_at_once(len(x), height, width))
     return jnp.stack([jnp.stack(row) for row in _mixed(_G.T, total)])
 
 
-def _blocks(images: Array, height: int, width: int) -> Array:
+def _images_at_once(images: int, height: int, width: int) -> int:
     most = max(4 * _TILES_AT_ONCE // (height * width), 1)
-    size = max(size for size in range(1, most + 1) if len(images) % size == 0)
-    return images.reshape(-1, size, *images.shape[1:])
+    return max(size for size in range(1, most + 1) if images % size == 0)
 
 
 def _patches(x: Array, padding: Padding, height: int, width: int) -> Grid:

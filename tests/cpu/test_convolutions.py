@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from ood_jax import cpu
-from ood_jax.cpu import winograd
+from ood_jax.cpu import blocks, winograd
 
 pytestmark = pytest.mark.numbers
 
@@ -37,9 +37,13 @@ def test_a_spread_input_gives_the_sum_over_its_windows(size, window, spread, bef
         padding, layout = [*zip(before, after, strict=True)], ("NHWC", "HWIO", "NHWC")
         return jax.lax.conv_general_dilated(x, kernel, (1, 1), padding, spread, None, layout)
 
-    lowered = cpu.lower(jax.jit(convolve).trace(x, kernel))
+    def in_groups(x, kernel):
+        """Which takes the other lowering, by phases."""
+        return jax.vmap(convolve)(x[None].repeat(2, 0), kernel[None].repeat(2, 0))[1]
+
+    lowered = cpu.lower(jax.jit(lambda *two: [convolve(*two), in_groups(*two)]).trace(x, kernel))
     expected = np.einsum("nhwiab,abio->nhwo", windows, kernel)
-    assert_allclose(lowered.compile()(x, kernel), expected, atol=1e-5)
+    assert_allclose(lowered.compile()(x, kernel), [expected] * 2, atol=1e-5)
 
 
 def compiled(function, *arguments):
@@ -47,28 +51,18 @@ def compiled(function, *arguments):
     return lowered.as_text(), cpu.build(lowered)(*arguments)
 
 
-@pytest.mark.slow
-@pytest.mark.filterwarnings("error:ood_jax's CPU lowerings")
-@pytest.mark.parametrize(
-    ("count", "size", "padding", "layout"),
-    [
-        (6, (7, 10), ((1, 1), (1, 1)), ("NHWC", "HWIO", "NHWC")),
-        (5, (9, 8), ((0, 2), (1, 0)), ("NCHW", "OIHW", "NCHW")),
-    ],
-)
-def test_winograds_form_gives_the_sums_and_their_gradients(
-    count, size, padding, layout, monkeypatch
-):
-    monkeypatch.setattr(winograd, "pays", lambda *sizes: True)
-    monkeypatch.setattr(winograd, "_TILES_AT_ONCE", 40)
+def sums_and_gradients(count, size, channels, window, strides, padding, layout):
+    """Holds a convolution and its two gradients to NumPy's. Returns the lowered text."""
     rng = np.random.default_rng(0)
-    x, kernel = rng.normal(size=(count, *size, 4)), rng.normal(size=(3, 3, 4, 2))
+    x, kernel = rng.normal(size=(count, *size, channels)), rng.normal(size=(*window, channels, 2))
     padded = np.pad(x, [(0, 0), *padding, (0, 0)])
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, window, (1, 2))
+    windows = windows[:, :: strides[0], :: strides[1]]
     result = np.einsum("nhwiab,abio->nhwo", windows, kernel)
     slopes, by_padded = rng.normal(size=result.shape), np.zeros_like(padded)
-    for a, b in np.ndindex(3, 3):
-        by_padded[:, a : a + result.shape[1], b : b + result.shape[2]] += slopes @ kernel[a, b].T
+    for a, b in np.ndindex(window):
+        read = by_padded[:, a :: strides[0], b :: strides[1]]
+        read[:, : result.shape[1], : result.shape[2]] += slopes @ kernel[a, b].T
     (top, _), (left, _) = padding
     by_x = by_padded[:, top : top + size[0], left : left + size[1]]
     by_kernel = np.einsum("nhwiab,nhwo->abio", windows, slopes)
@@ -79,15 +73,52 @@ def test_winograds_form_gives_the_sums_and_their_gradients(
 
     def with_gradients(x, kernel, slopes):
         def convolve(x, kernel):
-            return jax.lax.conv_general_dilated(x, kernel, (1, 1), padding, None, None, layout)
+            return jax.lax.conv_general_dilated(x, kernel, strides, padding, None, None, layout)
 
         result, backward = jax.vjp(convolve, x, kernel)
         return *backward(slopes), result
 
     text, found = compiled(with_gradients, *laid_out(x, kernel, slopes))
-    assert "stablehlo.convolution" not in text
     for ours, expected in zip(found, laid_out(by_x, by_kernel, result), strict=True):
         assert_allclose(ours, expected, atol=1e-4)
+    return text
+
+
+LAST, FIRST = ("NHWC", "HWIO", "NHWC"), ("NCHW", "OIHW", "NCHW")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:ood_jax's CPU lowerings")
+@pytest.mark.parametrize(
+    ("count", "size", "padding", "layout"),
+    [(6, (7, 10), ((1, 1), (1, 1)), LAST), (5, (9, 8), ((0, 2), (1, 0)), FIRST)],
+)
+def test_winograds_form_gives_the_sums_and_their_gradients(
+    count, size, padding, layout, monkeypatch
+):
+    monkeypatch.setattr(winograd, "pays", lambda *sizes: True)
+    monkeypatch.setattr(winograd, "_TILES_AT_ONCE", 40)
+    text = sums_and_gradients(count, size, 4, (3, 3), (1, 1), padding, layout)
+    assert "stablehlo.convolution" not in text
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:ood_jax's CPU lowerings")
+@pytest.mark.parametrize(
+    "case",
+    [
+        (6, (12, 15), 3, (3, 3), (2, 2), ((1, 1), (1, 1)), LAST),
+        (25, (14, 20), 4, (2, 3), (2, 3), ((0, 2), (2, 0)), FIRST),
+        (7, (24, 22), 2, (1, 1), (2, 2), ((0, 0), (0, 0)), LAST),
+    ],
+)
+def test_blocks_of_images_give_the_sums_and_their_gradients(case, monkeypatch):
+    monkeypatch.setattr(blocks, "_FEWEST_VALUES", 0)
+    monkeypatch.setattr(blocks, "_VALUES_AT_ONCE", 0)
+    monkeypatch.setattr(blocks, "_FEWEST_PIXELS", 80)
+    text = sums_and_gradients(*case)
+    assert "stablehlo.scatter" in text
+    assert "dynamic_update_slice" in text
 
 
 @pytest.mark.slow

@@ -1,0 +1,78 @@
+"""Channels-last convolutions on a few images at a time, so that their windows stay in the cache.
+
+XLA copies every window of the whole batch before it multiplies any. A strided layer's input
+gradient needs no windows: it is one product, whose rows are added into place.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+# Counts of the windows' values. A loop copies its operands, which does not pay for a small batch.
+_VALUES_AT_ONCE, _FEWEST_VALUES = 2**17, 2**21
+# Each block packs the kernel anew.
+_FEWEST_PIXELS = 128
+
+
+def images_at_once(images: int, pixels: int, window: int) -> int:
+    """A divisor of `images`, each of which has `pixels` windows of `window` values."""
+    if images * pixels * window < _FEWEST_VALUES:
+        return images
+    least = max(_VALUES_AT_ONCE // (pixels * window), -(-_FEWEST_PIXELS // pixels), 1)
+    return next((size for size in range(least, images) if images % size == 0), images)
+
+
+def mapped(function: Callable[[Array], Array], x: Array, size: int) -> Array:
+    """The function's results for blocks of `size` images, which must divide their number."""
+    if size == len(x):
+        return function(x)
+    function = jax.jit(function)  # Traced once.
+    like = jax.eval_shape(function, x[:size])
+
+    # With `lax.map`, XLA would compute x again for each shape that it is cut into.
+    def fill(index: Array, results: Array) -> Array:
+        result = function(lax.dynamic_slice_in_dim(x, index * size, size))
+        return lax.dynamic_update_slice_in_dim(results, result, index * size, 0)
+
+    return lax.fori_loop(0, len(x) // size, fill, jnp.zeros((len(x), *like.shape[1:]), like.dtype))
+
+
+def summed(function: Callable[..., Any], arrays: tuple[Array, ...], size: int) -> Any:
+    """The sum of a function of blocks of this many images. Images of zeros fill the last."""
+    arrays = tuple(jnp.pad(x, [(0, -len(x) % size)] + [(0, 0)] * (x.ndim - 1)) for x in arrays)
+    function = jax.jit(function)
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *(x[:size] for x in arrays)))
+
+    def add(index: Array, total: Any) -> Any:
+        part = function(*(lax.dynamic_slice_in_dim(x, index * size, size) for x in arrays))
+        return jax.tree.map(jnp.add, total, part)
+
+    return lax.fori_loop(0, len(arrays[0]) // size, add, zeros)
+
+
+def scattered(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
+    """x[N, H, W, I], with zeros between its pixels, and kernel[h, w, I, O], at a stride of 1."""
+    (images, *sides, inputs), (*window, _, outputs) = x.shape, kernel.shape
+    down, across = spreads = params["lhs_dilation"]
+    height, width = (np.subtract(sides, 1) * spreads + window).tolist()
+    ends = [(a - k + 1, b - k + 1, 0) for (a, b), k in zip(params["padding"], window, strict=True)]
+    taps = kernel[::-1, ::-1].transpose(2, 0, 1, 3).reshape(inputs, -1)
+    size = images_at_once(images, math.prod(sides), taps.shape[1])
+    # With a row's pixels side by side, a window is a few long runs of memory.
+    image, row, column = np.indices((size, *sides), np.int32).reshape(3, -1)
+    corners = np.stack([image * height + row * down, column * across * outputs], axis=1)
+    numbers = lax.ScatterDimensionNumbers((1, 2), (), (0, 1))
+
+    def block(x: Array) -> Array:
+        windows = (x.reshape(-1, inputs) @ taps).reshape(len(corners), window[0], -1)
+        zeros = jnp.zeros((size * height, width * outputs), x.dtype)
+        whole = lax.scatter_add(zeros, corners, windows, numbers, mode="promise_in_bounds")
+        whole = whole.reshape(size, height, width, outputs)
+        return lax.pad(whole, jnp.zeros((), x.dtype), [(0, 0, 0), *ends, (0, 0, 0)])
+
+    return mapped(block, x, size)
