@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 COMPILER_OPTIONS: dict[str, Any] = {
     # XLA stops at 256-bit vectors unless asked. Processors without wider ones are not affected.
@@ -64,6 +65,15 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
         return programs[key](*arguments)
 
     return call
+
+
+def apart(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+    """`function(*arrays)`, in kernels of its own.
+
+    XLA otherwise repeats a cheap-looking result in each kernel that reads it, and on a CPU it drops
+    `optimization_barrier` before it decides that.
+    """
+    return set_xla_metadata(jax.jit(function)(*arrays), inlineable="false")
 
 
 def cached(

@@ -7,6 +7,7 @@ array. Whatever else reads it gets the array itself, and XLA never builds it if 
 
 import functools
 from collections.abc import Callable
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend import core
+
+from ood_jax.cpu import apart
 
 # A lookup and its gradient cost a CPU about as much as multiplying so many features.
 FEWEST_CATEGORIES = 48
@@ -108,6 +111,10 @@ def _times_weights(
 ) -> Array:
     """X W, [N, H]."""
     total = jnp.dot(narrow, jnp.concatenate([weights[a:b] for a, b in gaps]), precision=precision)
+    return apart(_plus_rows, total, positions, weights)
+
+
+def _plus_rows(total: Array, positions: Array, weights: Array) -> Array:
     for position in positions.T:
         found = weights.at[position].get(mode="clip", wrap_negative_indices=False)
         total += jnp.where(position[:, None] < len(weights), found, 0)
@@ -119,11 +126,11 @@ def _weights_gradient(
 ) -> Array:
     """X' G, [F, H]."""
     product = lax.dot_general(narrow, slopes, (((0,), (0,)), ((), ())), precision=precision)
-    features = gaps[-1][1]
-    total = jnp.zeros((features, slopes.shape[1]), slopes.dtype)
-    places = np.concatenate([np.arange(*span) for span in gaps])
-    total = total.at[places].set(product, indices_are_sorted=True, unique_indices=True)
-    for position in positions.T:
+    # The narrow features' rows, with zeros between them for the wide columns.
+    parts = jnp.split(product, np.cumsum([stop - start for start, stop in gaps])[:-1])
+    zeros = [jnp.zeros((b[0] - a[1], slopes.shape[1]), slopes.dtype) for a, b in pairwise(gaps)]
+    total = jnp.concatenate([parts[0], *chain.from_iterable(zip(zeros, parts[1:], strict=True))])
+    for position in positions.T:  # One scatter for all would first copy the slopes for each.
         total = total.at[position].add(slopes, mode="drop", wrap_negative_indices=False)
     return total
 

@@ -33,6 +33,7 @@ class Rows(struct.PyTreeNode):
         n_groups: Static.
         standardise: Whether the columns of x[N, D] are standardised, unless `keeps_integers`.
             Static.
+        categories: How many each column has, or 0 for a quantity, if `of` made the rows. Static.
         wide: The columns with so many categories that looking them up is quicker. Static.
     """
 
@@ -45,6 +46,7 @@ class Rows(struct.PyTreeNode):
     codes: Array | None
     n_groups: int = struct.field(pytree_node=False)
     standardise: bool = struct.field(pytree_node=False, default=True)
+    categories: tuple[int, ...] = derived_field(())
     wide: tuple[Wide, ...] = derived_field(())
 
     @classmethod
@@ -59,7 +61,7 @@ class Rows(struct.PyTreeNode):
                 for code in range(count) or [-1]
             ]
             columns, codes = np.array(features, np.int32).T
-        counts = dataset.categories or ()
+        counts = tuple(map(int, dataset.categories or ()))
         stops = itertools.accumulate(max(count, 1) for count in counts)
         wide = tuple(
             Wide(column, int(stop - count), int(stop))
@@ -68,7 +70,7 @@ class Rows(struct.PyTreeNode):
         )
         split = np.zeros(len(group), np.int8) if dataset.split is None else dataset.split
         arrays: list = [dataset.x, dataset.y, dataset.env, group, split, columns, codes]
-        return cls(*arrays, n_groups=n_groups, wide=wide)  # type: ignore[misc]
+        return cls(*arrays, n_groups=n_groups, categories=counts, wide=wide)  # type: ignore[misc]
 
     @property
     def keeps_integers(self) -> bool:
@@ -125,26 +127,55 @@ class Scaling(struct.PyTreeNode):
         quantities = jnp.where(jnp.isnan(x), 0, (x - self.x[0]) * self.x[1])
         if rows.columns is None or rows.codes is None or self.seen is None:
             return quantities
-        is_category = jnp.zeros(x.shape[-1], bool).at[rows.columns].set(rows.codes >= 0)
-        values = jnp.where(is_category, x, quantities)
         columns, codes, seen = map(jnp.asarray, (rows.columns, rows.codes, self.seen))
 
-        def features(chosen: Any) -> Array:
-            own = values[..., columns[chosen]]
-            return jnp.where(codes[chosen] < 0, own, (own == codes[chosen]) & seen[chosen])
+        def features(skipped: tuple[Wide, ...]) -> Array:
+            kept = narrow_features(skipped, len(codes)) if skipped else ...
+
+            def by_feature() -> Array:
+                is_category = jnp.zeros(x.shape[-1], bool).at[columns].set(codes >= 0)
+                own = jnp.where(is_category, x, quantities)[..., columns[kept]]
+                return jnp.where(codes[kept] < 0, own, (own == codes[kept]) & seen[kept])
+
+            def by_column() -> Array:
+                return jnp.where(seen[kept], _spread(x, quantities, rows.categories, skipped), 0)
+
+            if not rows.categories:
+                return by_feature()
+            # A CPU reads one value at a time, and there are far fewer columns than features.
+            return jax.lax.platform_dependent(cpu=by_column, default=by_feature)
 
         if not rows.wide:
-            return features(...)
+            return features(())
         wide, start, stop = np.array(rows.wide).T
         positions = start + x[..., wide].astype(int)
         is_known = _is_code(x[..., wide], stop - start) & seen.at[positions].get(mode="clip")
-        narrow = features(narrow_features(rows.wide, len(codes)))
-        return marked_as_one_hot(features(...), narrow, jnp.where(is_known, positions, len(codes)))
+        positions = jnp.where(is_known, positions, len(codes))
+        return marked_as_one_hot(features(()), features(rows.wide), positions)
 
     def targets(self, rows: Rows, indices: Array) -> Array:
         """Their classes, or their standardised targets."""
         y = jnp.asarray(rows.y).at[indices].get(mode="clip")
         return y if self.y is None else (y - self.y[0]) / self.y[1]
+
+
+def _spread(
+    x: Array, quantities: Array, categories: tuple[int, ...], skipped: tuple[Wide, ...]
+) -> Array:
+    """The quantities and the one-hot categories of x[..., D], without the skipped columns."""
+    counts = np.array(categories)
+    widths = np.maximum(counts, 1)
+    widths[[one.column for one in skipped]] = 0
+    total, is_code = int(widths.sum()), _is_code(x, counts)
+    places = np.cumsum(widths) - widths + jnp.where(is_code, x, 0).astype(int)
+    places = jnp.where(widths > 0, places, total)
+    values = jnp.where(counts > 0, is_code, quantities)
+
+    def spread(places: Array, values: Array) -> Array:
+        blank = jnp.zeros(total, values.dtype)
+        return blank.at[places].set(values, mode="drop", wrap_negative_indices=False)
+
+    return jnp.vectorize(spread, signature="(d),(d)->(f)")(places, values)
 
 
 def _column_moments(x: Any, is_training: Array) -> tuple[Array, Array]:

@@ -110,15 +110,18 @@ class Splitter(struct.PyTreeNode):
         counts = jnp.bincount(cells, length=4 * n_envs * rows.n_groups)
 
         is_scored = jnp.where(part == TRAIN, ranks < SCORED_TRAINING_ROWS, part != UNUSED)
+        # In the data's order, in which a large table is read fastest.
+        marks = jnp.zeros_like(cells).at[shuffled].set(2 * cells + is_scored)
+        own_cells, is_scored = marks // 2, marks % 2 == 1
         places = jnp.where(is_scored, jnp.cumsum(is_scored) - 1, n_rows)
         return Split(
             order=jax.lax.sort((cells, shuffled), num_keys=1)[1],
             counts=counts.reshape(4, n_envs, rows.n_groups),
-            scored=jnp.zeros_like(shuffled).at[places].set(shuffled, mode="drop"),
-            cells=jnp.full_like(cells, len(counts) - 1).at[places].set(cells, mode="drop"),
+            scored=jnp.zeros_like(shuffled).at[places].set(jnp.arange(n_rows), mode="drop"),
+            cells=jnp.full_like(cells, len(counts) - 1).at[places].set(own_cells, mode="drop"),
             train_envs=self.train_envs,
             validation_envs=self.validation_envs,
-            scaling=Scaling.fit(rows, jnp.zeros(n_rows, bool).at[shuffled].set(part == TRAIN)),
+            scaling=Scaling.fit(rows, own_cells < n_envs * rows.n_groups),
         )
 
 

@@ -32,6 +32,7 @@ Interval = tuple[list[Array], Metrics, Metrics, Array, Metrics]
 # One run's part in a call. From (experiment, seed, carried, (shared, own), start, stop) it gives
 # what is carried anew, and then any other results.
 Lane = Callable[..., tuple[Any, ...]]
+_MOST_JOINED = 2**16
 
 
 def over_chunk(program: Program, lane: Lane, width: int) -> Lane:
@@ -184,9 +185,18 @@ def outcome(
         stop == experiment.steps, lambda: conclusions(experiment, key, state, data, metrics)
     )
     # An infinity in the state may be meant, as in a best loss so far.
-    faults = [jnp.isnan(array).any() for array in arrays]
-    faults += [~jnp.isfinite(metric).all() for metric in (metrics | last).values()]
-    return arrays, metrics, last, jnp.array(faults, bool).any(), unrecorded
+    faults = [jnp.isnan(array) for array in arrays if jnp.issubdtype(array.dtype, jnp.inexact)]
+    faults += [~jnp.isfinite(metric) for metric in (metrics | last).values()]
+    return arrays, metrics, last, _any(faults), unrecorded
+
+
+def _any(flags: list[Array]) -> Array:
+    """Whether any is set. A reduction is up to three kernels to compile, so most share one."""
+    small = [one.ravel() for one in flags if one.size <= _MOST_JOINED]
+    found = jax.lax.optimization_barrier(jnp.concatenate([jnp.zeros(1, bool), *small])).any()
+    return functools.reduce(
+        jnp.logical_or, (f.any() for f in flags if f.size > _MOST_JOINED), found
+    )
 
 
 def _if_last(is_last: Any, compute: Callable[[], Metrics]) -> Metrics:

@@ -65,6 +65,16 @@ def test_products_and_their_gradients_are_those_of_one_hot_rows(others, place):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
+@pytest.mark.parametrize("known", ["by column", "by feature"])
+def test_inputs_are_one_hot_however_they_are_built(known):
+    categories = [0, 5, 1, 0, 3]
+    dataset, rows = table(categories)
+    rows = rows.replace(categories=()) if known == "by feature" else rows
+    inputs = jax.jit(lambda r: Scaling.fit(r, jnp.arange(90) < 6).inputs(r, jnp.arange(90)))(rows)
+    expected = one_hot_by_hand(dataset.x, categories, 6)
+    np.testing.assert_allclose(inputs, expected, atol=1e-5)
+
+
 def experiment_of(method):
     learner = method(nets.MLP(2, (8,)), "softmax")
     return domains.DomainExperiment(learner, steps=5)
@@ -84,7 +94,7 @@ def test_a_run_equals_the_run_without_lookups(name):
     experiment, splitter = experiment_of(getattr(algorithms, name)), Splitter.of(dataset, [2], 0.2)
     ours, plain = (
         jax.jit(run)(experiment, jax.random.key(0), SharedData(given, splitter))
-        for given in (rows, rows.replace(wide=()))
+        for given in (rows, rows.replace(wide=(), categories=()))
     )
     for found, expected in zip(*map(jax.tree.leaves, (ours, plain)), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5)
@@ -93,4 +103,4 @@ def test_a_run_equals_the_run_without_lookups(name):
 def test_stored_runs_are_known_by_the_same_description():
     _, rows = table([100])
     assert rows.wide
-    assert Describer()(rows) == Describer()(rows.replace(wide=()))
+    assert Describer()(rows) == Describer()(rows.replace(wide=(), categories=()))

@@ -157,13 +157,22 @@ def test_a_diverged_run_is_recorded_and_leaves_its_neighbours_alone(tmp_path):
 
 
 @pytest.mark.slow
-def test_nan_in_the_state_is_divergence_even_if_the_metrics_hide_it():
-    class Hidden(NoisyDescent):
-        def evaluate(self, key, state, data):
-            return {"accuracy": (state["w"] > 0).mean()}
+@pytest.mark.parametrize("size", [3, 70_000])
+def test_one_nan_in_the_state_is_divergence_even_if_the_metrics_hide_it(size):
+    class Hidden(Experiment):
+        last: float
 
-    results = sweep(grid(Hidden(steps=3), lr=[0.1, np.nan]), 1, data=points)
-    assert results.status.tolist() == [["ok"], ["diverged"]]
+        def init(self, key, data):
+            return jnp.zeros(2), jnp.zeros(size), jnp.int32(0)
+
+        def advance(self, key, state, data, start, stop):
+            return state[0], state[1].at[-1].set(self.last), state[2]
+
+        def evaluate(self, key, state, data):
+            return {"accuracy": (state[1] > 0).mean()}
+
+    results = sweep([Hidden(last) for last in (0.1, np.nan, np.inf)], 1)
+    assert results.status.tolist() == [["ok"], ["diverged"], ["ok"]]
 
 
 MIXED = [*TRIALS, *grid(NoisyDescent(steps=5), lr=np.linspace(0.1, 0.9, 5))]

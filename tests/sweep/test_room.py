@@ -11,7 +11,7 @@ from toys import sized
 
 from ood_jax.errors import InputError
 from ood_jax.ops import split_batch
-from ood_jax.sweep import grid, sweep
+from ood_jax.sweep import Experiment, grid, sweep
 from ood_jax.sweep.footprint import footprint
 from ood_jax.sweep.stages import compile as compiling
 from ood_jax.sweep.stages.size import Limits
@@ -72,6 +72,25 @@ def test_an_accelerators_first_guess_counts_the_activations(compiled, monkeypatc
     assert runs[10] == 100
     assert 2 < runs[250_000] < 30
     assert max(compiled.values()) <= 2
+
+
+@pytest.mark.parametrize(("floats", "rows", "width"), [(4, 8, 20), (40_000, 1, 10)])
+def test_a_core_takes_few_runs_with_a_large_state_and_all_of_one_seed(floats, rows, width):
+    class Idle(Experiment):
+        scale: float
+
+        def init(self, key, data):
+            return jnp.zeros(floats)
+
+        def advance(self, key, state, data, start, stop):
+            return state
+
+        def evaluate(self, key, state, data):
+            return {"value": self.scale * state[0]}
+
+    trials = [Idle(float(scale)) for scale in range(20)]
+    (layout,) = sized(trials, 8, jax.devices()[:1]).layouts
+    assert (layout.rows_per_device, *layout.widths.values()) == (rows, width)
 
 
 def test_the_footprint_is_the_most_that_is_alive_at_once():

@@ -26,6 +26,10 @@ from ood_jax.sweep.stages.plan import Planned, Row, Work
 _CPU_DATA_BYTES = 4 * 2**20
 _CPU_RUN_BYTES = 128 * 2**20
 _CPU_RUNS = (32, 4096)
+# The states of a row's trials, and those of one trial in all rows. Trials share their batches, so
+# several always gain. Seeds share only the cost of calling a kernel, which a network outweighs.
+_CPU_STATE_BYTES = 2**20, 2**17
+_CPU_FEWEST_TRIALS = 10
 _ACCELERATOR_RUNS = 16_384
 # Runs that take turns gain little from a larger chunk, and each checkpoint holds all of them.
 _IN_TURN_BYTES = 256 * 2**20
@@ -182,8 +186,11 @@ def _first_rooms(work: Work, limits: Limits) -> dict[Program, Room]:
         rooms[program] = _first_room(program, count, limits, streams)
     if limits.on_cpu:
         # Its caches set these sizes, and generating the data once gains more than finer ones.
-        least = min((room.runs for p, room in rooms.items() if not p.convolves), default=1)
-        rooms |= {p: room._replace(runs=least) for p, room in rooms.items() if not p.convolves}
+        mapped = {program: room for program, room in rooms.items() if not program.convolves}
+        for field in ("runs", "rows"):
+            least = min((getattr(room, field) for room in mapped.values()), default=1)
+            mapped = {program: room._replace(**{field: least}) for program, room in mapped.items()}
+        rooms |= mapped
     return rooms
 
 
@@ -209,6 +216,8 @@ def _first_room(program: Program, count: int, limits: Limits, streams: bool) -> 
         runs = min(runs, left // (8 * state * (len(limits.devices) if limits.on_cpu else 1)))
     elif limits.on_cpu:
         runs = min(max(_CPU_RUN_BYTES // (shared + own + state), _CPU_RUNS[0]), _CPU_RUNS[1])
+        runs = min(runs, max(_CPU_STATE_BYTES[0] // state, _CPU_FEWEST_TRIALS))
+        rows = min(rows, _CPU_STATE_BYTES[1] // state)
     else:
         runs = left // (2 * state + footprint(program))
         # Programs whose runs all fit then have the same room, and share their data.
