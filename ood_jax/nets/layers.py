@@ -56,6 +56,29 @@ def conv(
     )
 
 
+class BatchNorm(nn.BatchNorm):
+    """Flax's in training, over the last axis, as one factor and one shift for each channel.
+
+    The gradient then needs no centred copy of x, which saves three passes over a large map. Its
+    base class gets it a mask of any padding, and its name keeps the names of its variables.
+    """
+
+    @nn.compact
+    def __call__(self, x: Array, *, mask: Array | None = None) -> Array:  # type: ignore[override]
+        axes, like = tuple(range(x.ndim - 1)), (x.shape[-1:], jnp.float32)
+        mean = jnp.mean(x, axes, where=mask)
+        variance = jnp.maximum(0.0, jnp.mean(x * x, axes, where=mask) - mean * mean)
+        for name, first, now in (("mean", jnp.zeros, mean), ("var", jnp.ones, variance)):
+            kept = self.variable("batch_stats", name, first, *like)
+            if not self.is_initializing():
+                kept.value = self.momentum * kept.value + (1 - self.momentum) * now
+        factor = jax.lax.rsqrt(variance + self.epsilon) * self.param(
+            "scale", self.scale_init, *like
+        )
+        return x * factor + (self.param("bias", self.bias_init, *like) - mean * factor)
+
+
 def batch_norm(x: Array, train: bool, name: str | None = None) -> Array:
     """Batch norm whose statistics keep 0.9 of their past."""
-    return nn.BatchNorm(use_running_average=not train, momentum=0.9, name=name)(x)
+    kind = BatchNorm if train and x.ndim == 4 and x.dtype == jnp.float32 else nn.BatchNorm
+    return kind(use_running_average=not train, momentum=0.9, name=name)(x)
