@@ -11,7 +11,8 @@ from flax import struct
 from jax import Array
 
 from ood_jax.data.dataset import Dataset, as_positions
-from ood_jax.data.lookup import FEWEST_CATEGORIES, Wide, marked_as_one_hot, narrow_features
+from ood_jax.data.lookup import FEWEST_CATEGORIES, Wide, marked_as_one_hot
+from ood_jax.data.one_hot import features_of, is_code, seen_features
 from ood_jax.on_disk import OnDisk
 from ood_jax.pytree import derived_field
 from ood_jax.window import Window, take_rows
@@ -110,7 +111,7 @@ class Scaling(struct.PyTreeNode):
             mean, deviation = _moments(rows.y, is_training)
             y = mean, jnp.where(deviation > 0, deviation, 1)
         if rows.columns is not None and rows.codes is not None:
-            seen = _seen(rows.x, is_training, rows.columns, rows.codes)
+            seen = seen_features(rows.x, is_training, rows.columns, rows.codes)
         return cls(x, y, seen)
 
     def inputs(self, rows: Rows, indices: Array) -> Array:
@@ -127,55 +128,20 @@ class Scaling(struct.PyTreeNode):
         quantities = jnp.where(jnp.isnan(x), 0, (x - self.x[0]) * self.x[1])
         if rows.columns is None or rows.codes is None or self.seen is None:
             return quantities
-        columns, codes, seen = map(jnp.asarray, (rows.columns, rows.codes, self.seen))
-
-        def features(skipped: tuple[Wide, ...]) -> Array:
-            kept = narrow_features(skipped, len(codes)) if skipped else ...
-
-            def by_feature() -> Array:
-                is_category = jnp.zeros(x.shape[-1], bool).at[columns].set(codes >= 0)
-                own = jnp.where(is_category, x, quantities)[..., columns[kept]]
-                return jnp.where(codes[kept] < 0, own, (own == codes[kept]) & seen[kept])
-
-            def by_column() -> Array:
-                return jnp.where(seen[kept], _spread(x, quantities, rows.categories, skipped), 0)
-
-            if not rows.categories:
-                return by_feature()
-            # A CPU reads one value at a time, and there are far fewer columns than features.
-            return jax.lax.platform_dependent(cpu=by_column, default=by_feature)
-
+        layout = rows.columns, rows.codes, (seen := jnp.asarray(self.seen))
+        features = functools.partial(features_of, x, quantities, layout, rows.categories)
         if not rows.wide:
             return features(())
         wide, start, stop = np.array(rows.wide).T
         positions = start + x[..., wide].astype(int)
-        is_known = _is_code(x[..., wide], stop - start) & seen.at[positions].get(mode="clip")
-        positions = jnp.where(is_known, positions, len(codes))
+        is_known = is_code(x[..., wide], stop - start) & seen.at[positions].get(mode="clip")
+        positions = jnp.where(is_known, positions, len(seen))
         return marked_as_one_hot(features(()), features(rows.wide), positions)
 
     def targets(self, rows: Rows, indices: Array) -> Array:
         """Their classes, or their standardised targets."""
         y = jnp.asarray(rows.y).at[indices].get(mode="clip")
         return y if self.y is None else (y - self.y[0]) / self.y[1]
-
-
-def _spread(
-    x: Array, quantities: Array, categories: tuple[int, ...], skipped: tuple[Wide, ...]
-) -> Array:
-    """The quantities and the one-hot categories of x[..., D], without the skipped columns."""
-    counts = np.array(categories)
-    widths = np.maximum(counts, 1)
-    widths[[one.column for one in skipped]] = 0
-    total, is_code = int(widths.sum()), _is_code(x, counts)
-    places = np.cumsum(widths) - widths + jnp.where(is_code, x, 0).astype(int)
-    places = jnp.where(widths > 0, places, total)
-    values = jnp.where(counts > 0, is_code, quantities)
-
-    def spread(places: Array, values: Array) -> Array:
-        blank = jnp.zeros(total, values.dtype)
-        return blank.at[places].set(values, mode="drop", wrap_negative_indices=False)
-
-    return jnp.vectorize(spread, signature="(d),(d)->(f)")(places, values)
 
 
 def _column_moments(x: Any, is_training: Array) -> tuple[Array, Array]:
@@ -217,15 +183,3 @@ def _moments(values: Array, counted: Array) -> tuple[Array, Array]:
     mean = units.sum(axis=0) / count
     variance = jnp.sum((units - mean) ** 2, axis=0, where=counted) / count
     return low + span * mean, span * jnp.sqrt(variance)
-
-
-def _is_code(values: Array, counts: Any) -> Array:
-    return (values >= 0) & (values < counts) & (values == jnp.floor(values))
-
-
-def _seen(x: Array, is_training: Array, columns: Array, codes: Array) -> Array:
-    first = jnp.searchsorted(columns, jnp.arange(x.shape[1]))
-    counts = jnp.where(jnp.asarray(codes)[first] >= 0, jnp.diff(first, append=len(codes)), 0)
-    counted = is_training[:, None] & _is_code(x, counts)
-    features = jnp.where(counted, first + x.astype(int), len(codes))
-    return (codes < 0).at[features].set(True, mode="drop")
