@@ -4,15 +4,18 @@ Each side keeps every core busy, PyTorch with one process per core, and they tak
 busy machine slows both. Times are CPU times unless a row says otherwise.
 """
 
+import atexit
 import concurrent.futures
 import functools
 import importlib
 import multiprocessing
 import os
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -27,11 +30,13 @@ _SPAWN = multiprocessing.get_context("spawn")
 
 
 def use_cpu() -> None:
-    """A JAX device per core, as the launchers have."""
+    """A JAX device per core and a compilation cache, as the launchers have."""
     import jax
 
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", CORES)
+    atexit.register(shutil.rmtree, cache := tempfile.mkdtemp())
+    jax.config.update("jax_compilation_cache_dir", cache)
 
 
 def torch_seconds(module: str, *arguments: Any) -> float:

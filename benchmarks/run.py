@@ -14,6 +14,7 @@ import stand_ins
 # Each benchmark, and the option that names its data.
 BENCHMARKS = {
     "startup": None,
+    "waiting": "readmission",
     "linear": None,
     "scaling": None,
     "tables": "adult",
@@ -46,18 +47,19 @@ def main() -> None:
     parser.add_argument("--adult", help="UCI Adult as a CSV, with income, race and sex")
     parser.add_argument("--mnist", help="MNIST as an .npz")
     parser.add_argument("--photos", help="a folder of JPEG files")
+    parser.add_argument("--readmission", help="the Diabetes 130-US Hospitals table, for `waiting`")
     options = vars(parser.parse_args())
-    for kind in ("adult", "mnist", "photos"):
+    for kind in filter(None, BENCHMARKS.values()):
         if options[kind] and not pathlib.Path(options[kind]).exists():
             parser.error(f"There is no {options[kind]}.")
     table, notes, failed = [HEADER], [], []
     with tempfile.TemporaryDirectory() as folder:
         for name in options["only"]:
             kind = BENCHMARKS[name]
-            if kind and not options[kind]:
+            if kind and not options[kind] and hasattr(stand_ins, kind):
                 options[kind] = str(getattr(stand_ins, kind)(pathlib.Path(folder)))
                 notes.append(f"Made-up data stood in for --{kind}.")
-            rows, is_whole = rows_of(name, *([options[kind]] if kind else []))
+            rows, is_whole = rows_of(name, *filter(None, [options.get(kind)]))
             table += rows
             failed += [] if is_whole else [name]
     print("", *table, "", *notes, sep="\n")

@@ -1,4 +1,4 @@
-"""Whole commands with an empty cache: python benchmarks/waiting.py READMISSION [OTHER_PYTHON]
+"""Whole commands with an empty cache: python benchmarks/waiting.py [READMISSION [OTHER_PYTHON]]
 
 READMISSION is the Diabetes 130-US Hospitals table. OTHER_PYTHON is the interpreter of an
 environment with another version of ood_jax, which then takes turns with this one.
@@ -12,16 +12,16 @@ from common import LAUNCHER, report_cost, report_ratio, timed_python
 ROUNDS = 1
 
 
-def commands(table: str) -> dict[str, tuple[list[str], float]]:
+def commands(table: str | None) -> dict[str, tuple[list[str], float]]:
     """The flags of each, and the ratio to reach against commit 4c9eef2."""
     fields = {"data": table, "label": "readmitted", "env": "admission_source_id", "seeds": 2}
     fields |= {"test_envs": "id7", "ignore": "patient_nbr"}
     fields |= {"algorithms": "erm,erm_pooled,group_dro,irm_v1"}
     flags = [f"--config.{name}={value}" for name, value in fields.items()]
-    return {
-        "the quickstart": (["linear", "--config=quick"], 1.5),
-        "four methods on readmission": (["domains", "--config=quick", *flags], 2.5),
-    }
+    found = {"the quickstart": (["linear", "--config=quick"], 1.5)}
+    if table:
+        found["four methods on readmission"] = ["domains", "--config=quick", *flags], 2.5
+    return found
 
 
 def seconds(flags: list[str], python: str = sys.executable) -> float:
@@ -30,7 +30,7 @@ def seconds(flags: list[str], python: str = sys.executable) -> float:
         return timed_python("-P", *arguments, cache=f"{folder}/cache", python=python).seconds
 
 
-def main(table: str, other: str | None = None) -> None:
+def main(table: str | None = None, other: str | None = None) -> None:
     for name, (flags, target) in commands(table).items():
         if other is None:
             report_cost(f"waiting: {name}", seconds(flags), "s")
@@ -42,6 +42,4 @@ def main(table: str, other: str | None = None) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
     main(*sys.argv[1:])

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -168,3 +168,12 @@ class Run(NamedTuple):
     @property
     def id(self) -> str:
         return run_id(self.trial.id, self.seed)
+
+
+def by_race(trials: Iterable[IdentifiedTrial]) -> dict[str, list[IdentifiedTrial]]:
+    """The trials that race, by the name of their race."""
+    races: dict[str, list[IdentifiedTrial]] = {}
+    for trial in trials:
+        if trial.race:
+            races.setdefault(trial.race.name, []).append(trial)
+    return races

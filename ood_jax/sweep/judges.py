@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ood_jax.sweep.groups import IdentifiedTrial, Run
+from ood_jax.sweep.groups import IdentifiedTrial, Run, by_race
 from ood_jax.sweep.identity import Describer, digest, run_id
 from ood_jax.sweep.observers import Contest, Lazy
 from ood_jax.sweep.records import PlannedTrial, Record
@@ -38,10 +38,7 @@ class Jury:
     def teams(self) -> list[list[IdentifiedTrial]]:
         """All trials, in the smallest sets that keep each with its judges and its rivals."""
         teams, seen = [], set()
-        races: dict[str, list[str]] = {}
-        for key, trial in self._trials.items():
-            if trial.race:
-                races.setdefault(trial.race.name, []).append(key)
+        races = by_race(self._trials.values())
         for first in self._trials:
             if first not in seen:
                 team = [first]
@@ -49,7 +46,9 @@ class Jury:
                 for key in team:  # It grows meanwhile.
                     judges = (one for panel in self._panels.get(key, {}).values() for one in panel)
                     rivals = races.pop(race.name, ()) if (race := self._trials[key].race) else ()
-                    linked = dict.fromkeys([*judges, *self.judged.get(key, ()), *rivals])
+                    linked = dict.fromkeys(
+                        [*judges, *self.judged.get(key, ()), *(t.id for t in rivals)]
+                    )
                     team += [one for one in linked if one not in seen]
                     seen.update(linked)
                 teams.append([self._trials[key] for key in team])

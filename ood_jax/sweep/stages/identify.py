@@ -21,10 +21,9 @@ from ood_jax.sweep.experiment import (
     key_shape,
     shapes_of,
 )
-from ood_jax.sweep.groups import Family, IdentifiedTrial, Program, Source
+from ood_jax.sweep.groups import Family, IdentifiedTrial, Program, Source, by_race
 from ood_jax.sweep.identity import Code, Describer, digest, jax_settings, trace
 from ood_jax.sweep.loader import Loader
-from ood_jax.sweep.races import Race
 from ood_jax.sweep.records import PlannedTrial
 from ood_jax.sweep.signature import flatten, shapes_key
 from ood_jax.sweep.trials import Experiments, Trial, as_seeds, as_trials
@@ -82,18 +81,15 @@ def identify(
 
 def _with_rivals(trials: list[IdentifiedTrial]) -> list[IdentifiedTrial]:
     """Where a run of a race stops depends on the whole race, so that enters its id."""
-    races: dict[str, list[tuple[IdentifiedTrial, Race]]] = {}
-    for trial in trials:
-        if trial.race:
-            races.setdefault(trial.race.name, []).append((trial, trial.race))
     digests = {}
-    for name, entries in races.items():
-        programs = {trial.program for trial, _ in entries}
+    for name, rivals in by_race(trials).items():
+        programs = {trial.program for trial in rivals}
         if any(program.on_host for program in programs):
             raise InputError(f"A HostExperiment cannot stop early, so it cannot race in {name!r}.")
         if len({(*program.example.evaluation_steps,) for program in programs}) > 1:
             raise InputError(f"The trials of the race {name!r} must evaluate at the same steps.")
-        digests[name] = digest(Describer()([(t.id, r.version, r.after) for t, r in entries]))
+        entries = [(one.id, one.race.version, one.race.after) for one in rivals if one.race]
+        digests[name] = digest(Describer()(entries))
 
     def entered(trial: IdentifiedTrial, race: str) -> IdentifiedTrial:
         return trial._replace(id=digest([trial.id, race]), config=trial.config | {"race": race})

@@ -43,9 +43,7 @@ class Keeper:
             k: one for k, one in trials.items() if one.observer or k in self._jury.judged
         }
         self._stands_for = {old: k for k, ids in planned.folder.accepted.items() for old in ids}
-        rows = (row for work in planned.work.values() for row in work.values())
-        to_do = (run for row in rows for runs in row.values() for run in runs)
-        self._to_do = {run.id: run for run in to_do} if self._jury.judged else {}
+        self._to_do = planned.runs_by_id() if self._jury.judged else {}
         self._records: dict[str, Record] = {}  # By the id that the sweep asked for.
         self._leaders: dict[tuple[str, int], _Leader] = {}
         self._led: dict[Place, set[tuple[str, int]]] = {}  # Where each has led at some time.

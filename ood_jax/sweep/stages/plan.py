@@ -31,6 +31,11 @@ class Planned(NamedTuple):
     to_do: int
     until: Mapping[str, int] = {}
 
+    def runs_by_id(self) -> dict[str, Run]:
+        """All the runs of `work`."""
+        rows = (row for work in self.work.values() for row in work.values())
+        return {run.id: run for row in rows for runs in row.values() for run in runs}
+
 
 def plan(
     identified: Identified,

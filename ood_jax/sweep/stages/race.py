@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 from ood_jax.sweep.checkpoints import Observed
-from ood_jax.sweep.groups import Program, Run
+from ood_jax.sweep.groups import Program, Run, by_race
 from ood_jax.sweep.races import rungs_of, survivors
 from ood_jax.sweep.stages.execute import Execution, Trained
 
@@ -21,9 +21,7 @@ Rivals = list[Run]  # All of a race on one seed, finished or not, in the sweep's
 
 def raced(execution: Execution) -> Iterator[Trained]:
     """The execution's training. What is at a rung must be saved before the next is asked for."""
-    planned = execution.compiled.planned
-    rows = (row for work in planned.work.values() for row in work.values())
-    to_do = {run.id: run for row in rows for runs in row.values() for run in runs}
+    to_do = execution.compiled.planned.runs_by_id()
     racing = [run for run in to_do.values() if run.trial.race]
     if not racing:
         yield from execution
@@ -36,10 +34,7 @@ def raced(execution: Execution) -> Iterator[Trained]:
 
 def _heats(execution: Execution, racing: list[Run]) -> Iterator[list[Rivals]]:
     """As few races at a time as fill a chunk at the end, since all their states wait at a rung."""
-    entrants: dict[str, list[Any]] = {}
-    for trial in execution.compiled.planned.identified.distinct.values():
-        if trial.race:
-            entrants.setdefault(trial.race.name, []).append(trial)
+    entrants = by_race(execution.compiled.planned.identified.distinct.values())
     rows = {program: job.layout.rows for job in execution.compiled.jobs for program in job.programs}
     races: dict[Program, list[Rivals]] = {}
     entries = {(run.trial.race.name, run.seed): run for run in racing if run.trial.race}
