@@ -25,7 +25,7 @@ from ood_jax.studies.shared.study import Study
 from ood_jax.sweep import described_devices, driver, hlo
 from ood_jax.sweep.cards import CARDS
 from ood_jax.sweep.costs import cost
-from ood_jax.sweep.estimates import kind_of
+from ood_jax.sweep.estimates import kind_of, steps_in_turn
 from ood_jax.sweep.experiment import STEPS_SCOPE
 from ood_jax.sweep.stages.compile import Compiled, _Compiler
 from ood_jax.sweep.stages.size import format_bytes
@@ -78,8 +78,8 @@ def dry_run(study: Study, config: SweepConfig) -> None:
 
 
 def print_steps(compiled: Compiled) -> None:
-    """One turn of each program's loop over steps, for the runs that share it on one card."""
-    print("| Program | Runs in a step | Kernels | Bytes moved | Operations | At full rates |")
+    """One step of each program, for the runs that share it on one card."""
+    print("| Program | Runs | Kernels | Bytes moved | Operations in products | At full rates |")
     print("|---|---|---|---|---|---|")
     for job in compiled.jobs:
         for program, executable in job.programs.items():
@@ -89,7 +89,7 @@ def print_steps(compiled: Compiled) -> None:
             name = " ".join(str(labels[key]) for key in ("problem", "algorithm") if key in labels)
             for one in hlo.parse(executable.result().as_text()).walk():
                 if one.opcode == "while" and kind_of(one) == STEPS_SCOPE:
-                    step = cost(one.called[1], CARDS["h100"])
+                    step = cost(one.called[1], CARDS["h100"]) * (1 / steps_in_turn(one))
                     print(
                         f"| {name} | {1 if program.convolves else runs} | {step.kernels:,.0f} | "
                         f"{format_bytes(step.bytes)} | {step.flops:.2g} | "

@@ -8,7 +8,10 @@ from unittest import mock
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import STUDIES
 from ood_jax.sweep import described_devices, driver, hlo
-from ood_jax.sweep.costs import product_flops
+from ood_jax.sweep.cards import CARDS
+from ood_jax.sweep.costs import cost, product_flops
+from ood_jax.sweep.estimates import kind_of, steps_in_turn
+from ood_jax.sweep.experiment import STEPS_SCOPE
 
 COLLECTIVES = ("all-", "collective-", "ragged-all-", "reduce-scatter")
 # A kernel that is none of these could call Python, or wait for the host.
@@ -46,6 +49,19 @@ class DryRun:
     def host_traffic(self):
         """Transfers, callbacks, and arrays that lie in the host's memory."""
         return [one for one in self.instructions if touches_host(one)]
+
+    @property
+    def steps_loop(self):
+        """The outermost loop over steps, of a study that has one program."""
+        ((executable,),) = (job.programs.values() for job in self.jobs)
+        loops = (one for one in read(executable).walk() if one.opcode == "while")
+        return next(one for one in loops if kind_of(one) == STEPS_SCOPE)
+
+    @property
+    def step(self):
+        """The cost of one of its steps."""
+        loop = self.steps_loop
+        return cost(loop.called[1], CARDS["h100"]) * (1 / steps_in_turn(loop))
 
     @property
     def memory(self):

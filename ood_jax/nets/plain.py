@@ -1,11 +1,14 @@
 """Plain feed-forward networks, each from inputs to logits."""
 
 import math
+from typing import Any
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jax import Array, lax
 
 from ood_jax.nets.layers import FAN_IN_UNIFORM, batch_norm, conv, dense
+from ood_jax.ops.fusion import FUSING
 
 _LEAST_UNPADDED_SIDE = 22
 
@@ -25,12 +28,23 @@ class MLP(nn.Module):
     def __call__(self, x: Array, train: bool = False) -> Array:
         initial = nn.initializers.xavier_uniform()
         x = x.reshape(len(x), -1)
-        for width in self.hidden:
-            x = nn.Dense(width, kernel_init=initial)(x)
+        for index, width in enumerate(self.hidden):
+            is_copied = FUSING.value and index == 0 and x.shape[1] <= width
+            product = _product_of_own_rows if is_copied else None
+            x = nn.Dense(width, kernel_init=initial, dot_general=product)(x)
             if self.batch_norm:
                 x = batch_norm(x, train)
             x = nn.Dropout(self.dropout, deterministic=not train)(nn.relu(x))
         return nn.Dense(self.outputs, kernel_init=initial)(x)
+
+
+def _product_of_own_rows(x: Array, kernel: Array, *arguments: Any, **options: Any) -> Array:
+    """`lax.dot_general`, for which each run under `vmap` has a copy of the rows that runs share.
+
+    One product for all runs would put the runs' axis last, and a GPU would transpose the result and
+    its gradient. Narrow rows are cheaper to copy.
+    """
+    return lax.dot_general(jnp.where(kernel[:1, :1].any(), x, x), kernel, *arguments, **options)
 
 
 class GroupNorm(nn.Module):

@@ -102,7 +102,8 @@ def _kernel(one: Instruction, card: Card) -> Cost:
         elif part.opcode in _ARITHMETIC:
             seconds += part.size / card.float32_flops
         elif part.opcode == "reduce":
-            seconds += part.operands[0].size / card.float32_flops
+            each = sum(step.opcode in _ARITHMETIC for step in part.called[0].instructions)
+            seconds += max(each, 1) * part.operands[0].size / card.float32_flops
     moved = _bytes_moved(one)
     return Cost(max(seconds, moved / card.bytes_per_second), flops, moved, 1)
 

@@ -14,6 +14,7 @@ from ood_jax.sweep.cards import Card
 from ood_jax.sweep.costs import Cost, cost
 from ood_jax.sweep.experiment import BLOCKS_SCOPE, STEPS_SCOPE, Data, generate, initial_state
 from ood_jax.sweep.groups import Program, Source
+from ood_jax.sweep.rounds import ROUNDS_SCOPE
 from ood_jax.sweep.stages.jobs import Executable, Job
 from ood_jax.sweep.streaming import StreamingExperiment
 from ood_jax.window import Window
@@ -45,7 +46,11 @@ def estimate(jobs: list[Job], card: Card) -> Estimate:
     @functools.cache
     def call(executable: Executable, steps: float = 1, blocks: int = 1) -> Cost:
         lengths = {STEPS_SCOPE: steps, BLOCKS_SCOPE: blocks}
-        return cost(parsed(executable), card, lambda loop: lengths.get(kind_of(loop), 1))
+
+        def turns(loop: hlo.Instruction) -> float:
+            return lengths.get(kind_of(loop), 1) / steps_in_turn(loop)
+
+        return cost(parsed(executable), card, turns)
 
     total, rows_read = Cost(), 0
     for job in jobs:
@@ -71,6 +76,12 @@ def kind_of(loop: hlo.Instruction) -> str:
     """`STEPS_SCOPE` for the loop over steps, `BLOCKS_SCOPE` for an evaluation's, or else ""."""
     match = _LOOP.search(loop.scope)
     return match[1] if match else ""
+
+
+def steps_in_turn(loop: hlo.Instruction) -> int:
+    """The length of a round if the loop is that of `repeat_in_rounds`, and otherwise 1."""
+    match = re.search(rf"{ROUNDS_SCOPE}(\d+)\)*/while$", loop.scope)
+    return int(match[1]) if match else 1
 
 
 def _rows(positions: list[Any]) -> int:

@@ -14,7 +14,7 @@ from ood_jax import sweep
 from ood_jax.data import stored
 from ood_jax.errors import InputError
 from ood_jax.sweep.cards import CARDS
-from ood_jax.sweep.costs import product_flops
+from ood_jax.sweep.costs import known_length, product_flops
 from ood_jax.sweep.estimates import estimate
 
 pytestmark = pytest.mark.h100
@@ -121,14 +121,38 @@ def test_bfloat16_convolves_in_bfloat16_and_keeps_float32_weights(streamed):
     assert "bfloat16" not in state
 
 
-def test_wide_networks_fill_the_card_within_two_compilations(monkeypatch):
-    lowered = []
-    compile_ = jax.stages.Lowered.compile
-    monkeypatch.setattr(
-        jax.stages.Lowered, "compile", lambda self: lowered.append(self) or compile_(self)
-    )
+@pytest.fixture(scope="module")
+def wide():
+    """400 runs of a wide MLP, and the programs that were compiled to size their chunks."""
+    lowered, compile_ = [], jax.stages.Lowered.compile
     fields = {"algorithms": "erm", "test_envs": "a", "hidden": "2048,2048", "batch_size": 2048}
-    dry = chunks.dry_run("domains", 1, **fields, seeds=1, draws=400)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            jax.stages.Lowered, "compile", lambda self: lowered.append(self) or compile_(self)
+        )
+        return chunks.dry_run("domains", 1, **fields, seeds=1, draws=400), lowered
+
+
+def test_an_mlps_step_draws_no_rows_transposes_nothing_and_has_a_loop_of_known_length(wide):
+    dry, _ = wide
+    (inner,) = (one for one in dry.steps_loop.called[1].walk() if one.opcode == "while")
+    assert known_length(inner) == 20
+    assert not {"xor", "gather", "scatter"} & {one.opcode for one in inner.called[1].walk()}
+    assert dry.step.kernels < 26
+    # It makes 17 passes over the activations of a layer, and 10 over the large kernel.
+    runs = dry.jobs[0].layout.runs_per_device
+    assert dry.step.bytes < runs * 4 * (18 * 3 * 2048 * 2048 + 10 * 2048 * 2048)
+
+
+def test_the_estimate_counts_each_step_of_a_round_once(wide):
+    dry, _ = wide
+    # Two of the three products by the first layer's kernel, and all three by the others'.
+    training = 400 * 40 * 3 * 2048 * 2 * 2048 * (2 * 10 + 3 * 2048 + 3 * 2)
+    assert training < estimate(dry.jobs, H100).cost.flops < 1.05 * training
+
+
+def test_wide_networks_fill_the_card_within_two_compilations(wide):
+    dry, lowered = wide
     (job,) = dry.jobs
     assert 1 < job.layout.runs_per_device < 400
     budget = H100.usable_memory * 3 // 4

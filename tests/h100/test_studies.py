@@ -1,5 +1,6 @@
 """Every study's real chunks compile for one H100 and for eight, with the kernels that we expect."""
 
+import functools
 import re
 
 import chunks
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.h100
 # Each study's changes to its smoke config, which leave few programs, since each compilation is
 # dear. A study that is not listed is compiled as its smoke config has it.
 CASES = {
-    "linear": {"problems": "example2s", "algorithms": "irm_v1"},
+    "linear": {"problems": "example2s", "algorithms": "irm_v1", "n_samples": 40_000, "draws": 20},
     "dro": {"calibration": "none", "audit": "none"},
     "vision": {"models": "cnn", "widths": 8},
     "games": {"encoders": "bow", "message_length": 2},
@@ -27,10 +28,20 @@ CASES = {
 EVERY = [(name, count) for name in STUDIES if name not in ("rank", "domains") for count in (1, 8)]
 
 
-@pytest.fixture(scope="module", params=EVERY, ids=lambda case: f"{case[0]}-{case[1]}")
+@functools.cache
+def dry_run(name, count):
+    return chunks.dry_run(name, count, seeds=2 * count, **CASES.get(name, {}))
+
+
+@pytest.fixture(params=EVERY, ids=lambda case: f"{case[0]}-{case[1]}")
 def case(request):
-    name, count = request.param
-    return count, chunks.dry_run(name, count, seeds=2 * count, **CASES.get(name, {}))
+    return request.param[1], dry_run(*request.param)
+
+
+def test_a_linear_step_reads_the_rows_once_for_each_derivative_and_stores_no_logit():
+    step, rows = dry_run("linear", 1).step, 2 * 3 * 40_000 * 11 * 4  # The bytes of two seeds.
+    assert step.kernels <= 14
+    assert 2 * rows < step.bytes < 2.5 * rows
 
 
 def test_runs_are_spread_over_the_cards_and_never_meet(case):

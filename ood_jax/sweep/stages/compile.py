@@ -14,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from ood_jax import cpu
 from ood_jax.host_memory import usable_cores
+from ood_jax.ops.fusion import FUSING
 from ood_jax.ops.recomputation import RECOMPUTING
 from ood_jax.ops.sharding import RUN_AXIS
 from ood_jax.progress import progress_bar
@@ -179,7 +180,7 @@ class _Compiler:
         split = _split(function, arguments, mesh)
         jit = functools.partial(jax.jit, out_shardings=by_row, donate_argnums=donated)
         if not self._limits.on_cpu:
-            with RECOMPUTING(True):
+            with RECOMPUTING(True), FUSING(self._limits.devices[0].platform == "gpu"):
                 return jit(split).lower(*arguments)
         if key is not None and RUN_AXIS not in mesh.axis_names:
             kept = functools.partial(program_cache.kept, key, "mlir")

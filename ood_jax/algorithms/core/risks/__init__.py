@@ -2,6 +2,7 @@
 
 `autodiff` does it for any model and loss. `linear` is the tuned path, which gives the same results
 for a linear model from the closed forms in `kernels`. `risks_at` chooses between the two.
+`fused` is the logistic loss's gradient in the form that a GPU gets.
 """
 
 from typing import Any

@@ -15,6 +15,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array, lax
 
+from ood_jax.algorithms.core.risks import fused
+from ood_jax.ops.fusion import FUSING
 from ood_jax.ops.masked import fill_absent
 from ood_jax.ops.precision import product
 
@@ -99,12 +101,16 @@ class SignedRows(struct.PyTreeNode):
     present: Array | None  # [E]
 
     @classmethod
-    def of(cls, inputs: Array, y: Array, counts: Array, present: Array | None) -> Self:
+    def of(cls, inputs: Array, y: Array, counts: Array, present: Array | None) -> "SignedRows":
         """From inputs[E, N, D + 1] and y[E, N], which are zero on padding."""
         hard = (y > 0.5).astype(y.dtype)
         signed = (1 - 2 * hard)[..., None] * inputs
         soft = ((hard - y)[..., None] * inputs).sum(axis=1) / counts[:, None]
         rows = signed.swapaxes(1, 2)
+        if FUSING.value and rows.shape[1] <= fused.MAX_COLUMNS:
+            return SignedColumns(jnp.unstack(fused.in_blocks(rows), axis=1), soft, counts, present)
+        if FUSING.value:
+            return StackedRows(lax.collapse(fused.in_blocks(rows), 2), soft, counts, present)
         return cls(tuple(rows) if len(rows) <= _MAX_UNROLLED_ENVS else rows, soft, counts, present)
 
     def values(self, theta: Array) -> Array:
@@ -114,13 +120,39 @@ class SignedRows(struct.PyTreeNode):
 
     def gradients(self, theta: Array) -> Array:
         """g_e = mean_n sigmoid(u_n . theta) u_n + soft_e, [E, D + 1]."""
-        totals = self._each(lambda u: _weighted_sum(_sigmoid(product(theta, u)), u))
-        return fill_absent(totals / self.counts[:, None] + self.soft, self.present)
+        return fill_absent(self._sums(theta) / self.counts[:, None] + self.soft, self.present)
+
+    def _sums(self, theta: Array) -> Array:
+        return self._each(lambda u: _weighted_sum(_sigmoid(product(theta, u)), u))
 
     def _each(self, function: Callable[[Array], Array]) -> Array:
         if isinstance(self.rows, tuple):
             return jnp.stack([function(u) for u in self.rows])
         return jax.vmap(function)(self.rows)
+
+
+class SignedColumns(SignedRows):
+    """The same for a GPU, whose `rows` are the D + 1 columns of `fused.in_blocks`."""
+
+    def values(self, theta: Array) -> Array:
+        logits = functools.reduce(operator.add, map(operator.mul, self.rows, theta))
+        totals = (jax.nn.softplus(logits) * abs(self.rows[-1])).sum(axis=(1, 2))
+        return totals / self.counts + (self.soft * theta).sum(axis=-1)
+
+    def _sums(self, theta: Array) -> Array:
+        return fused.sigmoid_sums(tuple(self.rows), theta)
+
+
+class StackedRows(SignedRows):
+    """The same for a GPU and many columns. `rows` are [E, D + 1, N], padded to whole blocks.
+
+    With one theta for all environments, or other lengths, XLA would copy the rows in every step.
+    """
+
+    def _sums(self, theta: Array) -> Array:
+        rows = jnp.asarray(self.rows)
+        each = jnp.broadcast_to(theta, rows.shape[:2])
+        return jax.vmap(lambda own, u: _weighted_sum(_sigmoid(product(own, u)), u))(each, rows)
 
 
 def _weighted_sum(weights: Array, rows: Array) -> Array:

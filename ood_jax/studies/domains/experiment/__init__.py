@@ -14,11 +14,15 @@ from ood_jax.data import Batch, Rows, Sampler, Split
 from ood_jax.data.lookup import looking_up
 from ood_jax.data.samplers import gather
 from ood_jax.data.splits import TRAIN, UNUSED, VALIDATION
+from ood_jax.ops.fusion import FUSING
 from ood_jax.ops.penalties import row_losses
 from ood_jax.pretrained import Backbone
 from ood_jax.studies.shared.models import reads_quantities
 from ood_jax.sweep import Opened, StreamingExperiment, Unrecorded, repeat
 from ood_jax.sweep.experiment import Step
+from ood_jax.sweep.footprint import size_in_bytes
+from ood_jax.sweep.rounds import repeat_in_rounds, round_length
+from ood_jax.window import Window
 
 Data = tuple[Rows, Split]
 FineTuningData = tuple[tuple[Rows, Backbone], Split]
@@ -85,6 +89,12 @@ class DomainExperiment(StreamingExperiment):
         self, key: Array, state: LearnerState, data: Data, start: Step, stop: Step
     ) -> LearnerState:
         data = self._as_read(data)  # Once, and not in every step.
+        if (length := self._round_length(key, data)) > 1:
+            return repeat_in_rounds(
+                lambda key: self._draw(key, data),
+                lambda drawn, old: self.learner.step(drawn[0], old, drawn[1])[0],
+                *(length, key, state, start, stop),
+            )
         if not self.sampler.whole:
             return super().advance(key, state, data, start, stop)
         whole = self.learner.prepare(self.sampler(key, *data))
@@ -93,6 +103,18 @@ class DomainExperiment(StreamingExperiment):
             return self.learner.step(jax.random.split(key)[1], old, whole)[0]
 
         return repeat(step, key, state, start, stop)
+
+    def _draw(self, key: Array, data: Data) -> tuple[Array, Batch]:
+        """The key and the batch that `step` gives the learner."""
+        batch_key, step_key = jax.random.split(key)
+        return step_key, self.sampler(batch_key, *data)
+
+    def _round_length(self, key: Array, data: Data) -> int:
+        """How many steps' batches to draw at once. A window holds only the next few."""
+        is_plain = type(self).step is DomainExperiment.step and not isinstance(data[0].x, Window)
+        if not (FUSING.value and is_plain) or self.sampler.whole:
+            return 1
+        return round_length(self, size_in_bytes(jax.eval_shape(lambda: self._draw(key, data)[1])))
 
     def evaluate(self, key: Array, state: LearnerState, data: Data) -> dict[str, Any]:
         return super().evaluate(key, state, self._as_read(data))
