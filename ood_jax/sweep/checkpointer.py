@@ -11,7 +11,7 @@ import tensorstore
 from orbax.checkpoint import type_handlers
 
 
-class _OwnArrays(type_handlers.NumpyHandler):  # type: ignore[misc]
+class _OwnArrays(type_handlers.NumpyHandler):
     """Orbax takes a NumPy array to be the same on all hosts, and writes it on host 0 alone."""
 
     async def serialize(
