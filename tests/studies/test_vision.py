@@ -8,11 +8,13 @@ import pytest
 from compiling import unoptimised
 
 from ood_jax import data, nets
+from ood_jax.analysis import Score, Scores
 from ood_jax.errors import InputError
 from ood_jax.launch import main as launcher
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import vision
 from ood_jax.studies.vision.experiment import inputs
+from ood_jax.studies.vision.report.scores import with_averages
 from ood_jax.sweep import load, run
 from ood_jax.sweep.experiment import generate
 
@@ -150,6 +152,22 @@ def test_the_mean_of_twelve_variants_and_a_draw_chosen_without_test_accuracy(tmp
     lost = results.records[first]._replace(status="diverged")
     table = vision.STUDY.report(dataclasses.replace(results, records={first: lost})).tables[0].cells
     assert table["all"][0] == table["red_square"][0] == "1 run diverged"
+
+
+@pytest.mark.parametrize(
+    ("task", "variants"),
+    [
+        ("sort_of_clevr", "0 1 2 3 4 5 6"),
+        ("synbols", "iid font scale rotation x_translation compositional"),
+    ],
+)
+def test_the_shifted_mean_leaves_out_the_unshifted_variant_and_needs_all_others(task, variants):
+    values = np.random.default_rng(0).random((len(variants.split()), 3))
+    rows = [Score((v, "cnn"), "a", row) for v, row in zip(variants.split(), values, strict=True)]
+    whole, short = (Scores(("variant", "model"), [0, 1, 2], part) for part in (rows, rows[:-1]))
+    (mean,) = with_averages(task, whole).where(variant="shifted").rows
+    np.testing.assert_allclose(mean.values, values[1:].mean(axis=0))
+    assert not with_averages(task, short).where(variant="shifted").rows
 
 
 @pytest.mark.slow

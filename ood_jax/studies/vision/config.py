@@ -214,6 +214,15 @@ def digit_counts(variant: str) -> list[int]:
     return counts
 
 
+def averaged_variants(task: str) -> dict[str, tuple[str, ...]]:
+    """The variants behind each mean of Table 4.2 and Figures 4.8 and 4.14, by the mean's name."""
+    variants = _of_table(task, "default")
+    if task == "not_so_clevr":
+        return {"all" + suffix: tuple(v + suffix for v in variants) for suffix in ("", STRICT)}
+    shifted = tuple(variant for variant in variants if variant not in ("0", "iid"))
+    return {} if task == "multi_mnist" else {"shifted": shifted}
+
+
 def _of_table(task: str, kind: str) -> tuple[str, ...]:
     if task == "synbols":
         letters = tuple(split for split in SYNBOLS_SPLITS if split != "char")

@@ -21,6 +21,14 @@ def regress(inputs, targets):
 
 
 @pytest.mark.slow
+def test_any_linear_models_errors_on_example1_are_affine_in_the_squared_scale():
+    x, y, *_ = draw("example1s", n_samples=100_000).test
+    weights = np.random.default_rng(0).normal(size=(10, 20))
+    first, second, third = np.square(x @ weights + 0.5 - y[..., None]).mean(axis=1)
+    assert_allclose((third - second) / (second - first), 1.75 / 2.24, atol=0.05)
+
+
+@pytest.mark.slow
 def test_example1_has_one_mechanism_and_the_published_noise():
     x, y, *_ = draw("example1").train
     fits = [regress(x[env, :, :5], y[env]) for env in range(3)]

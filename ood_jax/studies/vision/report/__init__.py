@@ -10,7 +10,7 @@ import pandas as pd
 
 from ood_jax.analysis import Report, Scores, Setting, Table
 from ood_jax.analysis.scores import pivot
-from ood_jax.studies.vision.config import NFM, digit_counts
+from ood_jax.studies.vision.config import NFM, averaged_variants, digit_counts
 from ood_jax.studies.vision.report.plots import plots
 from ood_jax.studies.vision.report.scores import metric_name, scores_of, selected
 from ood_jax.studies.vision.trials import About
@@ -49,7 +49,7 @@ _RULES = {
 def report(results: Results) -> Report:
     """Accuracies at the last step, beside the task's baselines."""
     task, settings = results.about["config"]["task"], selected(results)
-    scores, rules = scores_of(settings, results.seeds)
+    scores, rules = scores_of(task, settings, results.seeds)
     caption = f"Percent at the last step: mean ± standard deviation over seeds. {_COLUMNS[task]}"
     titles = {metric_name(subset): title for subset, title in _SUBSETS.items()}
     tables = [
@@ -79,6 +79,9 @@ def report(results: Results) -> Report:
         [*titles, *_DIGITS], lambda variant, model: (task, variant, model, "")
     )
     notes = _notes(results, {row.key[1] for row in rules.rows})
+    if any(row.key[0] == "shifted" for row in scores.rows):
+        variants = ", ".join(averaged_variants(task)["shifted"])
+        notes.append(f"The column shifted is each seed's mean over the variants {variants}.")
     return Report(_TITLES[task], results, data, tables, plots(results, settings), notes, headlines)
 
 

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from ood_jax.analysis import Chosen, Score, Scores, Setting, select, settings_of
-from ood_jax.data.tasks.clevr import OBJECTS
-from ood_jax.studies.vision.config import STRICT
+from ood_jax.studies.vision.config import averaged_variants
 from ood_jax.sweep import Results
 
 
@@ -22,7 +21,7 @@ def metric_name(subset: str) -> str:
     return "test_accuracy" if subset == "all" else f"test_accuracy_{subset}"
 
 
-def scores_of(settings: list[Setting], seeds: list[int]) -> tuple[Scores, Scores]:
+def scores_of(task: str, settings: list[Setting], seeds: list[int]) -> tuple[Scores, Scores]:
     """The models' accuracies, and the rules'. A subset without a question has none."""
     models: list[Score] = []
     rules: dict[tuple[str, str, str], np.ndarray] = {}
@@ -37,8 +36,8 @@ def scores_of(settings: list[Setting], seeds: list[int]) -> tuple[Scores, Scores
                 models.append(setting.score(metric, values))
     guesses = [Score(key[:2], key[2], values, absent="n/a") for key, values in rules.items()]
     return (
-        _with_averages(Scores(("variant", "model"), seeds, models)),
-        _with_averages(Scores(("variant", "rule"), seeds, guesses)),
+        with_averages(task, Scores(("variant", "model"), seeds, models)),
+        with_averages(task, Scores(("variant", "rule"), seeds, guesses)),
     )
 
 
@@ -54,17 +53,17 @@ def _accuracies(chosen: Chosen) -> dict[tuple[str, str], Any]:
     return found
 
 
-def _with_averages(scores: Scores) -> Scores:
-    """Adds each seed's mean over Not-so-CLEVR's variants, if all were run, as in Table 4.2."""
+def with_averages(task: str, scores: Scores) -> Scores:
+    """Adds each seed's mean over the task's `averaged_variants`, if all of them were run."""
     averages = []
-    for suffix in ("", STRICT):
+    for name, variants in averaged_variants(task).items():
         parts: dict[tuple[str, str], list[Score]] = {}
-        for row in scores.where(variant=[name + suffix for name in OBJECTS]).rows:
+        for row in scores.where(variant=[*variants]).rows:
             parts.setdefault((row.key[1], row.metric), []).append(row)
         for (who, metric), rows in parts.items():
-            if len(rows) == len(OBJECTS):
+            if len(rows) == len(variants):
                 mean = np.array([row.values for row in rows]).mean(axis=0)
                 diverged = sum(row.diverged for row in rows)
                 absent = "n/a" if all(row.absent for row in rows) else None
-                averages.append(Score(("all" + suffix, who), metric, mean, diverged, absent))
+                averages.append(Score((name, who), metric, mean, diverged, absent))
     return dataclasses.replace(scores, rows=[*scores.rows, *averages])
