@@ -137,8 +137,9 @@ def test_max_pooling_gives_the_largest_of_each_window(size, window, stride, padd
 @pytest.mark.parametrize(
     "equation", ["ni,no->io", "no,ni->oi", "bni,bno->bio", "nbi,bno->bio", "mni,nmbo->ibo"]
 )
-def test_a_sum_over_the_first_axes_gives_numpys(equation):
-    sizes, rng = {"n": 300, "m": 2, "b": 3, "i": 5, "o": 24}, np.random.default_rng(0)
+@pytest.mark.parametrize("widths", [{"i": 5, "o": 24}, {"i": 64, "o": 70}])
+def test_a_sum_over_the_first_axes_gives_numpys(equation, widths):
+    sizes, rng = {"n": 300, "m": 2, "b": 3, **widths}, np.random.default_rng(0)
     shapes = [[sizes[axis] for axis in axes] for axes in equation.split("->")[0].split(",")]
     operands = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
     text, found = compiled(lambda *two: jax.numpy.einsum(equation, *two), *operands)

@@ -187,9 +187,9 @@ def _first_rooms(work: Work, limits: Limits) -> dict[Program, Room]:
     if limits.on_cpu:
         # Its caches set these sizes, and generating the data once gains more than finer ones.
         mapped = {program: room for program, room in rooms.items() if not program.convolves}
-        runs = min((room.runs for room in mapped.values()), default=1)
+        least = min((room.runs for room in mapped.values()), default=1)
         rows = min((room.rows for room in mapped.values()), default=1)
-        rooms |= {program: room._replace(runs=runs, rows=rows) for program, room in mapped.items()}
+        rooms |= {p: room._replace(runs=least, rows=rows) for p, room in mapped.items()}
     return rooms
 
 
