@@ -24,7 +24,8 @@ class Split(struct.PyTreeNode):
         order: The rows by part, then environment, then group, [N].
         counts: The length of each of those runs in `order`, [4, D, G].
         scored: The rows to evaluate, and then filler, [N]: those that validate and test, and up to
-            1,000 of each environment's training rows.
+            1,000 of each environment's training rows. They are by environment, and shuffled within
+            it, since in a file that is sorted by label a row's place would give its label away.
         cells: Where in `counts.ravel()` each of them belongs; filler is in the unused part, [N].
         train_envs: The environments that have training rows, [E].
         validation_envs: Those whose validation rows may select, [V]: not held out, and not marked
@@ -110,18 +111,15 @@ class Splitter(struct.PyTreeNode):
         counts = jnp.bincount(cells, length=4 * n_envs * rows.n_groups)
 
         is_scored = jnp.where(part == TRAIN, ranks < SCORED_TRAINING_ROWS, part != UNUSED)
-        # In the data's order, in which a large table is read fastest.
-        marks = jnp.zeros_like(cells).at[shuffled].set(2 * cells + is_scored)
-        own_cells, is_scored = marks // 2, marks % 2 == 1
         places = jnp.where(is_scored, jnp.cumsum(is_scored) - 1, n_rows)
         return Split(
             order=jax.lax.sort((cells, shuffled), num_keys=1)[1],
             counts=counts.reshape(4, n_envs, rows.n_groups),
-            scored=jnp.zeros_like(shuffled).at[places].set(jnp.arange(n_rows), mode="drop"),
-            cells=jnp.full_like(cells, len(counts) - 1).at[places].set(own_cells, mode="drop"),
+            scored=jnp.zeros_like(shuffled).at[places].set(shuffled, mode="drop"),
+            cells=jnp.full_like(cells, len(counts) - 1).at[places].set(cells, mode="drop"),
             train_envs=self.train_envs,
             validation_envs=self.validation_envs,
-            scaling=Scaling.fit(rows, own_cells < n_envs * rows.n_groups),
+            scaling=Scaling.fit(rows, jnp.zeros(n_rows, bool).at[shuffled].set(part == TRAIN)),
         )
 
 

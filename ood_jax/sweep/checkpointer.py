@@ -42,7 +42,9 @@ def checkpointer(name: str) -> Any:
     handler = ocp.PyTreeCheckpointHandler(
         multiprocessing_options=alone,
         type_handler_registry=type_handlers.create_type_handler_registry(
-            (np.ndarray, _OwnArrays())
+            (np.ndarray, _OwnArrays()),
+            # It saves no such array, but warns if it has no handler for one.
+            (jax.Array, type_handlers.ArrayHandler(array_metadata_store=None)),
         ),
     )
     return ocp.Checkpointer(handler, multiprocessing_options=alone)

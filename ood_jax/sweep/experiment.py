@@ -16,6 +16,7 @@ from flax import struct
 from jax import Array, lax
 
 from ood_jax.errors import InputError
+from ood_jax.ops.fusion import FUSING
 from ood_jax.ops.precision import full_precision
 from ood_jax.pytree import Node
 from ood_jax.sweep.observers import Unrecorded, named_leaves
@@ -132,7 +133,7 @@ class RunData:
 
     def __call__(self, key: Array) -> Data:
         key = key if _IN_GENERATOR.value else _stream(key, "data")
-        with _IN_GENERATOR(True), full_precision():
+        with _IN_GENERATOR(True), full_precision(), FUSING(False):
             return self.source(key)
 
     def __getattr__(self, name: str) -> Any:
@@ -207,7 +208,8 @@ def generate(data: Data, key: Array) -> Data:
 @full_precision()
 def initial_state(experiment: Experiment, key: Array, data: Data) -> State:
     """A run's state at step 0."""
-    return experiment.init(_stream(key, "init"), data)
+    with FUSING(False):
+        return experiment.init(_stream(key, "init"), data)
 
 
 @full_precision()

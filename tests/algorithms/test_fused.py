@@ -13,6 +13,8 @@ from ood_jax.algorithms.core.risks import fused, kernels
 from ood_jax.algorithms.core.risks.autodiff import LOSSES
 from ood_jax.data import Batch
 from ood_jax.ops.fusion import FUSING
+from ood_jax.studies.linear import LinearExperiment
+from ood_jax.sweep.experiment import generate, initial_state
 
 
 def normal(*shape):
@@ -33,6 +35,24 @@ def test_each_run_of_each_seed_sums_over_its_own_rows(length, seeds_first):
     weights = expit(np.einsum("sekn,srk->sren", rows.astype(float), thetas))
     expected = np.einsum("sren,sekn->srek", weights, rows)
     assert_allclose(quick_jit(mapped)(rows, thetas), expected, rtol=1e-5, atol=1e-4)
+
+
+def test_a_batch_prepared_in_the_data_or_the_first_state_keeps_its_structure():
+    learner = alg.ERM(alg.LinearModel(), "logistic")
+    batch = Batch(normal(2, 9, 3), (normal(2, 9) > 0).astype(np.float32))
+
+    class Preparing(LinearExperiment):
+        def init(self, key, data):
+            return learner.prepare(batch)
+
+    def both(key):
+        data = generate(lambda key: learner.prepare(batch), key)
+        return data, initial_state(Preparing(learner), key, None)
+
+    usual = jax.eval_shape(both, jax.random.key(0))
+    with FUSING(True):
+        assert jax.eval_shape(both, jax.random.key(0)) == usual
+        assert jax.eval_shape(learner.prepare, batch) != usual[0]
 
 
 @pytest.mark.slow

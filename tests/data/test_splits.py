@@ -42,6 +42,14 @@ def test_a_fifth_of_each_environment_validates_whatever_is_held_out(seed, env):
     assert (np.diff(cells[split.order]) >= 0).all()
 
 
+def test_scored_rows_are_by_environment_and_do_not_follow_a_sorted_files_labels():
+    labels, env = np.repeat([0, 1], 300), np.arange(600) % 3
+    _, split, parts = split_of(Dataset.from_arrays(np.zeros((600, 1, 1)), labels, env), [2])
+    assert (np.diff(env[split.scored]) >= 0).all()
+    tested = labels[split.scored[parts[split.scored] == TEST]]
+    assert abs(np.corrcoef(tested, np.arange(len(tested)))[0, 1]) < 0.25
+
+
 def test_the_datas_own_split_is_kept():
     given = (np.arange(100) % 3).astype(np.int8)
     dataset = dataclasses.replace(DATASET, split=given)

@@ -199,6 +199,12 @@ sweep(forever, 1, workdir={str(tmp_path)!r})
 
 
 @pytest.mark.slow
+def test_resuming_warns_of_nothing(stopped, caplog):
+    sweep(TRIALS, 2, data=points, workdir=stopped, checkpoint_seconds=0)
+    assert [record.message for record in caplog.records if record.levelname == "WARNING"] == []
+
+
+@pytest.mark.slow
 def test_a_damaged_checkpoint_restarts_its_runs(stopped, intervals, caplog):
     for path in stopped.glob("checkpoints/*/**/*"):
         if path.is_file() and path.parent.name == "d":
