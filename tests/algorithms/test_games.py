@@ -66,6 +66,25 @@ def test_unused_objects_change_no_cost_or_gradient(length):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("hard", "length_cost", "moves"), [(True, 0.0, False), (True, 0.1, True), (False, 0.0, True)]
+)
+def test_a_deaf_listeners_errors_do_not_move_the_end_of_a_hard_message(hard, length_cost, moves):
+    game = small_game(3, end_symbol=True, length_cost=length_cost, channel=GumbelSoftmax(hard=hard))
+    agents = sharp_agents(game)
+    own = agents.listener["params"]
+    deaf = {"params": own | {"embedding_kernel": 0 * own["embedding_kernel"]}}
+
+    def loss(speaker):
+        return game.rollout(
+            KEY, agents._replace(speaker=speaker, listener=deaf), OBJECTS, ROUNDS
+        ).loss
+
+    slopes = jax.tree.leaves(quick_jit(jax.grad(loss))(agents.speaker))
+    assert any(np.any(slope) for slope in slopes) == moves
+
+
+@pytest.mark.slow
 def test_evaluation_is_discrete_and_the_same_however_the_objects_are_shared():
     game = small_game(channel=GumbelSoftmax(5.0, hard=False))
     agents = sharp_agents(game)

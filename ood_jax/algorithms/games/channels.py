@@ -30,6 +30,10 @@ class Channel(Node, abc.ABC):
     def send(self, key: Array, logits: Array, step: ArrayLike) -> Array:
         """A soft or one-hot symbol [..., V] for logits[..., V], after so many steps."""
 
+    def answer_weights(self, weights: Array) -> Array:
+        """The weights[R, T] of `ops.stop_weights`, as they multiply the listener's errors."""
+        return weights
+
     def speaker_loss(
         self, symbols: Array, logits: Array, is_said: Array, costs: Array, mean_cost: ArrayLike
     ) -> Array:
@@ -73,6 +77,11 @@ class GumbelSoftmax(Channel):
 
     def send(self, key: Array, logits: Array, step: ArrayLike) -> Array:
         return ops.gumbel_softmax(key, logits, self.temperature_at(step), self.hard)
+
+    def answer_weights(self, weights: Array) -> Array:
+        # A hard message trains the listener only where it ends. The errors at other places would
+        # then push the speaker to the longest message, whatever the object is.
+        return jax.lax.stop_gradient(weights) if self.hard else weights
 
 
 class Reinforce(Channel):

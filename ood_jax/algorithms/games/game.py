@@ -122,7 +122,9 @@ class ReferentialGame(Node):
         heard, weights = self._heard(listener, symbols)
         scores = _scores(heard, seen, candidates)
         read = symbols.shape[1] + self.end_symbol - jnp.arange(weights.shape[1])[::-1]
-        costs = (weights * (self.length_cost * read - jax.nn.log_softmax(scores)[..., 0])).sum(-1)
+        errors = -jax.nn.log_softmax(scores)[..., 0]
+        answering = self.channel.answer_weights(weights)
+        costs = (weights * self.length_cost * read + answering * errors).sum(-1)
         is_best = scores == scores.max(axis=-1, keepdims=True)
         accuracy = (weights * is_best[..., 0] / is_best.sum(axis=-1)).sum(axis=-1)
 
