@@ -18,6 +18,7 @@ from etils import epath
 
 from ood_jax.errors import InputError
 from ood_jax.files import content_of, reading, write_atomically, writing
+from ood_jax.sweep.checkpointer import checkpointer
 from ood_jax.sweep.kept import read_arrays, to_bytes
 from ood_jax.sweep.outputs import matching
 from ood_jax.sweep.records import FORMAT_VERSION
@@ -133,7 +134,7 @@ class Checkpoints:
         with writing(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
         try:
-            _checkpointer(name).save(self._folder / name, tree)
+            checkpointer(name).save(self._folder / name, tree)
         except Exception as error:  # Its storage layers have no common class of errors.
             with contextlib.suppress(InputError):
                 for part in matching(self._folder, f"{name}*"):
@@ -156,7 +157,7 @@ class Checkpoints:
             arrays = arrays or [np.empty((len(places), *s[1:]), d) for s, d in index.arrays]
             try:
                 held = self._held.get(name)
-                tree = held[0] if held else _checkpointer(name).restore(self._folder / name)
+                tree = held[0] if held else checkpointer(name).restore(self._folder / name)
                 for number, array in enumerate(arrays):
                     if array.size:
                         array[to_rows] = tree[str(number)][rows]
@@ -237,10 +238,3 @@ def _remove(folder: epath.Path) -> None:
             folder.rmtree(missing_ok=True)
     except InputError as error:
         _LOGGER.warning("A checkpoint is no longer needed, but stays. %s", error)
-
-
-def _checkpointer(name: str) -> Any:
-    # Orbax takes seconds to load, and most sweeps never need it.
-    from ood_jax.sweep.checkpointer import checkpointer
-
-    return checkpointer(name)
