@@ -25,8 +25,8 @@ def launch_and_print_effort() -> None:
 
     efforts, plain = [], sweep.sweep
 
-    def observed(**arguments):
-        results = plain(**arguments)
+    def observed(*arguments, **options):
+        results = plain(*arguments, **options)
         efforts.append(results.effort)
         return results
 
