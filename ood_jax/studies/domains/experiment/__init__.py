@@ -78,12 +78,13 @@ class DomainExperiment(StreamingExperiment):
         return self.learner.init(key, self.sampler(jax.random.fold_in(key, 0), *data))
 
     def step(self, key: Array, state: LearnerState, data: Data) -> LearnerState:
-        batch_key, step_key = jax.random.split(key)
-        rows, split = self._as_read(data)
-        return looking_up(
-            rows.wide,
-            lambda: self.learner.step(step_key, state, self.sampler(batch_key, rows, split))[0],
-        )
+        data = self._as_read(data)
+
+        def stepped() -> LearnerState:
+            step_key, batch = self._draw(key, data)
+            return self.learner.step(step_key, state, batch)[0]
+
+        return looking_up(data[0].wide, stepped)
 
     def advance(
         self, key: Array, state: LearnerState, data: Data, start: Step, stop: Step
@@ -105,7 +106,7 @@ class DomainExperiment(StreamingExperiment):
         return repeat(step, key, state, start, stop)
 
     def _draw(self, key: Array, data: Data) -> tuple[Array, Batch]:
-        """The key and the batch that `step` gives the learner."""
+        """The key and the batch that the learner gets for one step."""
         batch_key, step_key = jax.random.split(key)
         return step_key, self.sampler(batch_key, *data)
 
@@ -214,8 +215,7 @@ class DomainExperiment(StreamingExperiment):
         learner = self.learner
         if getattr(type(learner), "objective", None) is ERM.objective:
             return jnp.nan
-        batch_key, step_key = jax.random.split(key)
-        batch = self.sampler(batch_key, rows, split)
+        step_key, batch = self._draw(key, (rows, split))
         given = learner.prepare(batch) if self.sampler.whole else batch
         _, metrics = learner.step(step_key, state, given)
         if not isinstance(metrics, dict) or not {"objective", "risks"} <= metrics.keys():
