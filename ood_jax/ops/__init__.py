@@ -35,7 +35,7 @@ from ood_jax.ops.gradients import (
     sand_mask,
 )
 from ood_jax.ops.graphs import graph_hash
-from ood_jax.ops.maps import baker_image, henon_image, orbit, skew_binary, skew_tent
+from ood_jax.ops.maps import baker_image, henon_image, matched_noise, orbit, skew_binary, skew_tent
 from ood_jax.ops.masked import masked_mean, masked_variance, zero_padding
 from ood_jax.ops.neurons import Neuron, exact_orbit, gls_neuron, gls_table
 from ood_jax.ops.penalties import (
@@ -97,6 +97,7 @@ __all__ = [
     "layer_attention",
     "masked_mean",
     "masked_variance",
+    "matched_noise",
     "message_lengths",
     "min_norm_mixture",
     "mmd_penalty",

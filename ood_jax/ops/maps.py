@@ -15,6 +15,8 @@ from jax.typing import ArrayLike
 
 from ood_jax.errors import InputError
 
+_BISECTIONS = 12
+
 
 def skew_tent(x: ArrayLike, b: ArrayLike) -> Array:
     """The skew tent map of [0, 1]: x / b where x < b, and otherwise (1 - x) / (1 - b).
@@ -62,6 +64,31 @@ def henon_image(image: Array, a: ArrayLike = 1.4, b: ArrayLike = 0.3) -> Array:
     u, v = (3 * centres - 1.5 for centres in _centres(image))
     before = v / b
     return _at(image, before / 3 + 0.5, (u - 1 + a * before**2) / 3 + 0.5)
+
+
+def matched_noise(key: Array, image: Array, changed: Array) -> Array:
+    """The image with Gaussian noise that takes it as far, by Euclidean distance, as `changed` is.
+
+    It is the control for an augmentation. The result has the image's shape and type, and is
+    clipped to [0, 255] for uint8 and otherwise to [0, 1]. The noise's scale is found by bisection,
+    so that the distance holds after the clipping, or else is the most that clipping allows.
+    """
+    image = jnp.asarray(image)
+    is_bytes, x = image.dtype == np.uint8, image.astype(float)
+    white, wanted = 255 if is_bytes else 1, ((x - changed) ** 2).sum()
+    noise = white * jax.random.normal(key, x.shape)
+
+    def noisy(share: Array) -> Array:
+        """Shares from 0 to 1 give every scale. A value that was out of range gets no further."""
+        moved = x + share / (1 - share) * noise
+        moved = moved.clip(jnp.minimum(x, 0), jnp.maximum(x, white))
+        return moved.round() if is_bytes else moved
+
+    def halve(turn: Array, share: Array) -> Array:
+        tried = share + 0.5 ** (turn + 1)
+        return jnp.where(((noisy(tried) - x) ** 2).sum() <= wanted, tried, share)
+
+    return noisy(lax.fori_loop(0, _BISECTIONS, halve, jnp.zeros(()))).astype(image.dtype)
 
 
 def _centres(image: Array) -> tuple[Array, Array]:

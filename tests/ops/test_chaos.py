@@ -185,6 +185,20 @@ def test_a_spot_moves_where_the_bakers_and_henons_maps_send_it(point):
         assert centres[np.argwhere(moved[..., 0])].mean(axis=0) == pytest.approx(place, abs=0.01)
 
 
+@pytest.mark.parametrize(("white", "dtype"), [(255, np.uint8), (1, np.float32)])
+def test_matched_noise_moves_an_image_as_far_as_another_is_after_clipping(white, dtype):
+    rng, noise = np.random.default_rng(0), jax.jit(ops.matched_noise)
+    image = (white * rng.random((28, 28, 1)) * (rng.random((28, 28, 1)) < 0.3)).astype(dtype)
+    for changed in (image, (0.8 * image).astype(dtype), image[::-1]):
+        noisy = np.asarray(noise(jax.random.key(0), image, changed))
+        assert (noisy.dtype, noisy.min(), noisy.max() <= white) == (dtype, 0, True)
+        moved, wanted = (np.linalg.norm(x.astype(float) - image) for x in (noisy, changed))
+        assert moved == pytest.approx(wanted, rel=0.01)
+    # Noise pushes half of a black image's pixels down, so it cannot reach a white one.
+    noisy = noise(jax.random.key(0), 0 * image, 0 * image + white)
+    assert np.mean(noisy == white) == pytest.approx(0.5, abs=0.05)
+
+
 @pytest.mark.slow
 def test_a_step_function_refuses_to_give_a_gradient_of_zero():
     neuron, image = ops.gls_neuron(**MNIST), np.full((4, 4, 1), 0.5, np.float32)

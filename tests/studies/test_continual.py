@@ -120,6 +120,22 @@ def test_each_epoch_has_the_means_of_its_own_mapped_images():
 
 
 @pytest.mark.slow
+def test_the_noise_control_leaves_the_first_epoch_and_moves_later_ones_as_far_as_its_map():
+    options = {"learners": "nearest_mean", "epochs": "3", "samples_per_task": "1"}
+    trials = continual.STUDY.trials(smoke(augment="henon,henon_noise", **options))
+    assert [trial.labels["augment"] for trial in trials] == ["henon", "henon_noise"]
+    # With one sample a task, a class's means are that sample as each epoch saw it.
+    mapped, noisy = (
+        np.asarray(jax.jit(run)(trial.experiment, KEY, trial.data)[0].totals) for trial in trials
+    )
+    np.testing.assert_array_equal(noisy[0], mapped[0])
+    by_noise, by_map = (np.linalg.norm(own[1:] - own[0], axis=-1) for own in (noisy, mapped))
+    np.testing.assert_allclose(by_noise, by_map, rtol=0.01)
+    assert np.count_nonzero(by_map) == 2 * 5
+    assert np.abs(noisy[1] - mapped[1]).max() > 0.5
+
+
+@pytest.mark.slow
 def test_streams_deal_every_training_row_once_whether_ordered_or_shuffled():
     options = {"samples_per_task": "0", "tasks": "3", "shuffle_tasks": "true"}
     (rows, ordered), (_, mixed) = stream_of(**options), stream_of(**options, order="shuffled")

@@ -26,7 +26,7 @@ LEARNERS = (
     *("slda", "random_features", "cnn", "replay"),
 )
 """The learners that `Config.learners` can name."""
-SWEPT = ("tasks", "samples_per_task", "epochs")
+SWEPT = ("tasks", "samples_per_task", "epochs", "augment")
 _CHOICES = {
     "scenario": SCENARIOS,
     "order": ("ordered", "shuffled"),
@@ -93,7 +93,9 @@ class Config(TableFields, SweepConfig):
     order: str = option("ordered", "ordered, task by task; or shuffled, with all tasks mixed.")
     shuffle_tasks: bool = option(False, "Whether each seed deals classes to tasks at random.")
     permute: str = option("none", "Reorder the pixels: none, shared or per_task.")
-    augment: str = option("none", "baker or henon: epoch e sees images mapped e times.")
+    augment: tuple[str, ...] = option(
+        ("none",), "baker, henon: epoch e maps images e times. baker_noise, henon_noise: controls."
+    )
 
     learners: tuple[str, ...] = option(
         tuple(name for name in LEARNERS if name != "gls_block"), f"Any of {', '.join(LEARNERS)}."
@@ -129,7 +131,7 @@ class Config(TableFields, SweepConfig):
         require_number("test_fraction", self.test_fraction, above=0, below=1)
         if self.shrinkage is not None:
             require_number("shrinkage", self.shrinkage, above=0, at_most=1)
-        if self.augment != "none" and max(self.epochs) <= 1:
+        if self.augment != ("none",) and max(self.epochs) <= 1:
             raise InputError("augment maps the images from the second epoch on. Set epochs too.")
 
     @property

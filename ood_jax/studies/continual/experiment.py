@@ -16,8 +16,10 @@ from ood_jax.sweep import Experiment, repeat
 from ood_jax.sweep.experiment import Metrics, Step
 
 Data = tuple[Labelled, Stream]
-AUGMENTATIONS: dict[str, Any] = {"none": None, "baker": ops.baker_image, "henon": ops.henon_image}
+_MAPS: dict[str, Any] = {"baker": ops.baker_image, "henon": ops.henon_image}
+AUGMENTATIONS = ("none", *_MAPS, *(f"{name}_noise" for name in _MAPS))
 _ORDER_FREE_ROWS, _EVALUATED_ROWS = 1024, 256
+_NOISE_STREAM = 2**31 - 1  # Apart from the keys that a learner splits off.
 # A prime number of blocks, so that labels that repeat in a cycle do not line up with them.
 BLOCKS = 101
 # With epochs = 0: the training rows that are checked, and the balanced accuracy that ends a task.
@@ -49,7 +51,8 @@ class ContinualExperiment(Experiment):
         epochs: Passes over each task, in new orders. With 0, a learner that depends on the order
             repeats a task until its balanced accuracy on the task's training rows is 95%, or its
             loss on them has stopped falling. Static.
-        augment: With baker or henon, epoch e sees its images mapped e times. Static.
+        augment: With baker or henon, epoch e sees its images mapped e times. With baker_noise or
+            henon_noise, it sees them with Gaussian noise that moves each as far. Static.
     """
 
     learner: StreamLearner
@@ -140,12 +143,20 @@ class ContinualExperiment(Experiment):
         def update(key: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
             old, at = carry
             x, y = stream.samples(labelled, rows[at], tasks[at])
-            if (warp := AUGMENTATIONS[self.augment]) is not None:
-                x = lax.fori_loop(0, epoch, lambda _, images: jax.vmap(warp)(images), x)
-            samples = Samples(x, y, rows[at] >= 0, epoch, stream.heads)
+            samples = Samples(self._augmented(key, x, epoch), y, rows[at] >= 0, epoch, stream.heads)
             return self.learner.update(key, old, samples), at + 1
 
         return repeat(update, key, (state, jnp.zeros((), int)), 0, batches)[0]
+
+    def _augmented(self, key: Array, x: Array, epoch: Array) -> Array:
+        if self.augment == "none":
+            return x
+        name, _, noise = self.augment.partition("_")
+        mapped = lax.fori_loop(0, epoch, lambda _, images: jax.vmap(_MAPS[name])(images), x)
+        if not noise:
+            return mapped
+        keys = jax.random.split(jax.random.fold_in(key, _NOISE_STREAM), len(x))
+        return jax.vmap(ops.matched_noise)(keys, x, mapped)
 
     def _judge(self, state: Any, data: Data, rows: Array, tasks: Array) -> tuple[Array, Array]:
         """For each row, 1 if it is right or 0, and the cross-entropy of its scores.

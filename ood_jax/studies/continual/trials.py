@@ -80,10 +80,11 @@ def plan(config: Config) -> Plan:
             permute=config.permute,
         )
         source = SharedData(data, streamer)
-        for epochs, name in itertools.product(config.epochs, learners):
-            labels = {"learner": name, **dict(zip(SWEPT, (tasks, samples, epochs), strict=True))}
+        for epochs, augment, name in itertools.product(config.epochs, config.augment, learners):
+            values = tasks, samples, epochs, augment
+            labels = {"learner": name, **dict(zip(SWEPT, values, strict=True))}
             for setting, neuron in neurons[_KINDS[name]] if name in _KINDS else [({}, None)]:
-                experiment = _experiment(config, name, neuron, streamer, epochs)
+                experiment = _experiment(config, name, neuron, streamer, epochs, augment)
                 made.append(Trial(experiment, source, labels | setting))
     about = About(
         rows=[len(data.train), len(data.validation), len(data.test)],
@@ -129,7 +130,7 @@ def _neurons(config: Config, kind: str) -> Settings:
 
 
 def _check(config: Config, data: Labelled, neurons: dict[str, Settings]) -> None:
-    if data.x.ndim != 4 and (config.augment != "none" or "gls_block" in config.learners):
+    if data.x.ndim != 4 and (config.augment != ("none",) or "gls_block" in config.learners):
         raise InputError(
             f"augment and gls_block need images, and a row has shape {data.x.shape[1:]}."
         )
@@ -154,9 +155,9 @@ def _check(config: Config, data: Labelled, neurons: dict[str, Settings]) -> None
 
 
 def _experiment(
-    config: Config, name: str, neuron: Any, streamer: Streamer, epochs: int
+    config: Config, name: str, neuron: Any, streamer: Streamer, epochs: int, augment: str
 ) -> ContinualExperiment:
-    classes, augment = streamer.outputs, config.augment if epochs > 1 else "none"
+    classes, augment = streamer.outputs, augment if epochs > 1 else "none"
     if name not in ("cnn", "replay") and augment == "none":
         epochs = 1  # The same samples again would change nothing.
     learner: algorithms.StreamLearner
