@@ -186,6 +186,36 @@ def test_the_rate_follows_the_optimiser_and_long_visual_messages_take_adam():
 
 
 @pytest.mark.slow
+def test_a_matched_bag_of_equal_degrees_is_at_chance_and_loads_with_its_own_width(tmp_path):
+    options = {"game": "graph", "degrees": "same", "objects": "50", "encoder_parameters": "1000"}
+    report = games.STUDY.run(smoke(encoders="bow_sum", **options), tmp_path, progress=False)
+    found = means(report, split="ood")
+    assert found["accuracy"] == pytest.approx(1 / 5)
+    assert not any("topsim" in metric for metric in found)
+    assert "is chance" in report.to_markdown()
+    # A unit has 10 weights from the degrees, a bias and 16 weights to the agent: 37 have 999.
+    game, agents = games.load_model(tmp_path)
+    assert game.speaker.encoder.width == 37
+    assert jax.eval_shape(game.speak, KEY, agents.speaker, np.eye(10)[None]).shape == (1, 3)
+
+
+@pytest.mark.slow
+def test_each_encoder_gets_the_width_that_is_nearest_to_the_parameters_asked_for():
+    config = smoke(properties="4,4,4", encoders="gcn,bow,linear", encoder_parameters="2000")
+    widths = {one.labels["encoder"]: one.labels["width"] for one in games.STUDY.trials(config)}
+    w = np.arange(1, 100)  # Trees have 4 nodes of 7 features, and the agents 16 units.
+    sizes = {"gcn": (7 + 1) * w + (w + 1) * w + 16 * w, "bow": (4 * 7 + 1) * w + 16 * w}
+    assert widths == {k: w[abs(v - 2000).argmin()] for k, v in sizes.items()} | {"linear": 16}
+
+
+@pytest.mark.slow
+def test_each_encoder_may_have_its_own_rate():
+    trials = games.STUDY.trials(smoke(encoders="bow,linear", encoder_rates="0.5,0.25"))
+    rates = {one.labels["encoder"]: one.experiment.population.learning_rate for one in trials}
+    assert rates == {"bow": 0.5, "linear": 0.25}
+
+
+@pytest.mark.slow
 def test_graphs_come_from_an_npz_or_from_jraph(tmp_path):
     graphs = data.graph_world(KEY, 30, 6).objects
     np.savez(tmp_path / "g.npz", Adjacency=np.tile(graphs.adjacency, (2, 1, 1)).astype(float))
@@ -213,6 +243,12 @@ def test_graphs_come_from_an_npz_or_from_jraph(tmp_path):
         ({"numeric": "size"}, "for a table or a World"),
         ({"eval_objects": "4"}, "eval_objects is 4"),
         ({"game": "graph", "nodes": "4", "objects": "50"}, "only 11 different ones"),
+        ({"degrees": "same"}, "degrees is for game=graph"),
+        ({"game": "graph", "degrees": "shufled"}, "Did you mean 'shuffled'"),
+        ({"game": "graph", "degrees": "same", "meaning_distance": "cosine"}, "no topsim"),
+        ({"game": "visual", "encoder_parameters": "100"}, "for trees and graphs"),
+        ({"encoder_rates": "0.1,0.2"}, "has 2 values, and encoders has 4"),
+        ({"encoders": "gcn", "encoder_rates": "0"}, "encoder_rates must be above 0"),
         ({"vocab_size": "1"}, "vocab_size must be a whole number of at least 2"),
         ({"temperature": "0"}, "temperature must be above 0"),
         ({"min_temperature": "0"}, "min_temperature must be above 0"),

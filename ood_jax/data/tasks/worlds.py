@@ -3,6 +3,7 @@
 Słowik, "Out-of-distribution generalisation in machine learning", 2022, section 5.1.2.2.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,13 +15,15 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from ood_jax import ops
-from ood_jax.errors import InputError, require_count, require_number
+from ood_jax.errors import InputError, choose, require_count, require_number
 from ood_jax.nets.graphs import Graphs
 from ood_jax.pytree import Node
 
 MAX_OBJECTS, MAX_NODES, MAX_BYTES = 1_000_000, 200, 4 * 10**9
+DEGREES = ("free", "same", "shuffled")
 _PAIRS_AT_ONCE = 2**21  # Of nodes, in the graphs that are drawn or hashed together.
 _DRAWS_PER_GRAPH = 50
+_TRADES_PER_NODE = 20
 _FEATURE_NUMBERS = 256  # Of a graph's meaning, which every run records for each object.
 
 
@@ -129,15 +132,54 @@ def random_graphs(key: Array, count: int, nodes: int, edge_probability: Any = 0.
     return upper | upper.swapaxes(1, 2)
 
 
-def graph_world(key: Array, count: int, nodes: int, edge_probability: float = 0.5) -> World:
-    """Game-2: a world of `count` different `random_graphs`. See `adjacency_world`."""
+def rewired(key: Array, graph: ArrayLike, count: int, shuffle: bool = False) -> np.ndarray:
+    """Random graphs [count, n, n] whose nodes have the degrees of the undirected graph[n, n].
+
+    Two nodes at a time pool the neighbours that only one of them has, and deal them out again.
+    These "curveball" trades tend to the uniform distribution over all such graphs. With `shuffle`,
+    each graph's nodes are then put in a random order.
+    """
+    generator = np.random.default_rng(np.asarray(jax.random.bits(key, (4,))))
+    graphs = np.repeat(np.asarray(graph, bool)[None], count, axis=0)
+    nodes = graphs.shape[1]
+    for _ in range(_TRADES_PER_NODE):
+        for i, j in generator.permutation(nodes)[: nodes // 2 * 2].reshape(-1, 2):
+            is_pooled = graphs[:, i] ^ graphs[:, j]
+            is_pooled[:, [i, j]] = False
+            order = (generator.random((count, nodes)) + ~is_pooled).argsort(axis=1)
+            is_first = np.arange(nodes) < (graphs[:, i] & is_pooled).sum(axis=1, keepdims=True)
+            to_i = np.empty_like(is_pooled)
+            np.put_along_axis(to_i, order, is_first, axis=1)
+            for node, dealt in ((i, to_i), (j, ~to_i)):
+                graphs[:, node] = graphs[:, :, node] = np.where(is_pooled, dealt, graphs[:, node])
+    if not shuffle:
+        return graphs
+    order = generator.random((count, nodes)).argsort(axis=1)
+    return graphs[np.arange(count)[:, None, None], order[..., None], order[:, None]]
+
+
+def graph_world(
+    key: Array, count: int, nodes: int, edge_probability: float = 0.5, degrees: str = "free"
+) -> World:
+    """Game-2: a world of `count` random graphs, none isomorphic to another. See `adjacency_world`.
+
+    With `degrees="free"` the edges are independent, and the degrees alone tell most graphs apart.
+    With `same`, all are rewirings of one such graph, in which every node keeps its degree. Their
+    features are then equal, and only their edges differ. `shuffled` gives those graphs with their
+    nodes in random orders. Neither has meanings, as the sorted degrees are all alike.
+    """
+    degrees = choose(degrees, DEGREES, "degrees")
     require_count("objects", count)
     require_count("nodes", nodes)
     _require_room(count, nodes, nodes)
     if not 0 < edge_probability < 1:
         raise InputError(f"edge_probability must be between 0 and 1, not {edge_probability}.")
     block = max(min(_PAIRS_AT_ONCE // nodes**2, 4 * count), 64)
-    draw = jax.jit(lambda key: random_graphs(key, block, nodes, edge_probability))
+    draw: Any = jax.jit(lambda key: random_graphs(key, block, nodes, edge_probability))
+    if degrees != "free":
+        first, key = jax.random.split(key)
+        model = random_graphs(first, 1, nodes, edge_probability)[0]
+        draw = functools.partial(rewired, graph=model, count=block, shuffle=degrees == "shuffled")
     found: dict[bytes, np.ndarray] = {}
     turns, fruitless = 0, 0
     while len(found) < count:
@@ -147,11 +189,13 @@ def graph_world(key: Array, count: int, nodes: int, edge_probability: float = 0.
                 found[name] = graph.copy()
         turns, fruitless = turns + 1, 0 if len(found) > before else fruitless + block
         if len(found) < count and (fruitless > 2000 or turns * block > _DRAWS_PER_GRAPH * count):
+            kind = "random graphs" if degrees == "free" else "rewirings of a graph"
             raise InputError(
-                f"{turns * block:,} random graphs of {nodes} nodes gave only {len(found):,} "
+                f"{turns * block:,} {kind} of {nodes} nodes gave only {len(found):,} "
                 f"different ones, and objects is {count:,}. Lower it, or raise nodes."
             )
-    return _with_degrees(np.stack([*found.values()][:count]))
+    world = _with_degrees(np.stack([*found.values()][:count]))
+    return world if degrees == "free" else world._replace(meanings=None)
 
 
 def adjacency_world(graphs: Graphs | ArrayLike) -> World:

@@ -6,6 +6,7 @@ from typing import Any
 from ood_jax.algorithms.games.channels import BASELINES
 from ood_jax.algorithms.games.population import OPTIMISERS
 from ood_jax.analysis.meanings import DISTANCES
+from ood_jax.data.tasks.worlds import DEGREES
 from ood_jax.errors import InputError, choose, require_number
 from ood_jax.nets.graphs import POOLINGS
 from ood_jax.nets.mixed import PRECISIONS
@@ -49,7 +50,7 @@ _SYMBOLIC = {
 }
 PROTOCOLS: dict[str, dict[str, Any]] = {
     "tree": _SYMBOLIC | {"properties": (10, 6, 8)},
-    "graph": _SYMBOLIC | {"nodes": 10, "objects": 2000, "edge_probability": 0.5},
+    "graph": _SYMBOLIC | {"nodes": 10, "objects": 2000, "edge_probability": 0.5, "degrees": "free"},
     "visual": {
         "encoders": ("frozen",),
         "vocab_size": (512,),
@@ -78,6 +79,7 @@ _CHOICES = {
     "baseline": BASELINES,
     "optimiser": OPTIMISERS,
     "meaning_distance": DISTANCES,
+    "degrees": DEGREES,
 }
 # The least and the most of each whole number.
 _COUNTS = {
@@ -88,13 +90,14 @@ _COUNTS = {
     **dict.fromkeys(("hidden", "embedding", "batch_size", "distractors"), (1, 16_384)),
     **dict.fromkeys(("seeds", "draws", "steps", "epochs", "anneal_every"), (1, 2**31 - 1)),
     **dict.fromkeys(("eval_every", "data_seed", "max_images"), (0, 2**31 - 1)),
+    "encoder_parameters": (1, 10**8),
     "eval_objects": (2, 60_000),
     "blobs": (0, 60_000),
     "image_size": (1, 1024),
 }
 _ONLY_FOR = {
     "tree": ("properties", "ignore"),
-    "graph": ("nodes", "objects", "edge_probability"),
+    "graph": ("nodes", "objects", "edge_probability", "degrees"),
     "visual": ("ood_data", "ood_classes", "label", "split", "image_column"),
 }
 
@@ -131,6 +134,9 @@ class Config(TableFields, StudyConfig):
     nodes: int | None = option(None, "graph: how many nodes each graph has.")
     objects: int | None = option(None, "graph: how many different graphs there are.")
     edge_probability: float | None = option(None, "graph: the probability of each edge.")
+    degrees: str | None = option(
+        None, "graph: free; the same in all graphs, node by node; or the same but shuffled."
+    )
 
     made_up_digits: bool = option(False, "visual: without data, use made-up digits in five tints.")
     ood_data: Any = option(None, "visual: other images to be the ood split.")
@@ -153,6 +159,9 @@ class Config(TableFields, StudyConfig):
     pooling: tuple[str, ...] = option(("sum",), "Over a graph's nodes: sum, mean or max.")
     layers: int = option(2, "The layers of a graph encoder.")
     hidden: int | None = option(None, "The width of the encoders and of the agents.")
+    encoder_parameters: int | None = option(
+        None, "Trees and graphs: give each encoder the width that has about so many parameters."
+    )
     embedding: int = option(32, "The size of a symbol's vector in a recurrent agent.")
     cell: str = option("gru", "Of the agents and of the sequence encoder: gru, lstm or rnn.")
     population: tuple[int, ...] = option((1,), "How many speakers, and as many listeners.")
@@ -177,6 +186,9 @@ class Config(TableFields, StudyConfig):
     optimiser: str | None = option(None, "adam, lars or sgd.")
     learning_rate: float | None = option(
         None, "The first learning rate; by default, the optimiser's own."
+    )
+    encoder_rates: tuple[float, ...] = option(
+        (), "A learning rate for each of encoders, in place of learning_rate."
     )
     weight_decay: float | None = option(None, "Weight decay that joins the gradient.")
     clip_norm: float = option(0.0, "The largest norm of an agent's gradient; 0 for no limit.")
@@ -206,6 +218,11 @@ class Config(TableFields, StudyConfig):
             if getattr(self, name) in (None, ()) and not is_replaced:
                 settle(self, **{name: value})
         settle_choices(self, _CHOICES)
+        if self.degrees not in (None, "free") and self.meaning_distance is not None:
+            raise InputError(
+                f"With degrees={self.degrees} all graphs have the same sorted degrees, so there is "
+                "no topsim. Leave out meaning_distance."
+            )
         self._settle_encoders()
         if self.learning_rate is None:
             settle(self, learning_rate=LEARNING_RATES[str(self.optimiser)])
@@ -222,6 +239,8 @@ class Config(TableFields, StudyConfig):
             raise InputError("categorical and numeric are for a table or a World in data.")
         if self.game == "visual" and self.meaning_distance is not None:
             raise InputError("meaning_distance is for trees and graphs, as images have no topsim.")
+        if self.game == "visual" and self.encoder_parameters is not None:
+            raise InputError("encoder_parameters is for trees and graphs.")
         if self.game != "visual" and any(self.augment):
             raise InputError("augment is for game=visual.")
         if self.ood_classes and self.ood_data is not None:
@@ -243,6 +262,13 @@ class Config(TableFields, StudyConfig):
         require_counts(self, _COUNTS)
         for name in ("temperature", "min_temperature", "learning_rate"):
             require_number(name, getattr(self, name), above=0)
+        for rate in self.encoder_rates:
+            require_number("Each of encoder_rates", rate, above=0)
+        if len(self.encoder_rates) not in (0, len(self.encoders)):
+            raise InputError(
+                f"encoder_rates has {len(self.encoder_rates)} values, and encoders has "
+                f"{len(self.encoders)}. Give a rate for each encoder."
+            )
         for name in ("length_cost", "entropy_weight", "weight_decay", "clip_norm"):
             require_number(name, getattr(self, name), at_least=0)
         require_number("temperature_decay", self.temperature_decay, above=0, at_most=1)

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from ood_jax import data, nets, ops
+from ood_jax.data.tasks.worlds import rewired
 from ood_jax.errors import InputError
 
 KEY = jax.random.key(0)
@@ -44,6 +46,37 @@ def test_the_34_graphs_of_five_nodes_are_found_once_each_and_a_35th_is_refused()
     np.testing.assert_array_equal(world.objects.nodes.argmax(-1), world.objects.adjacency.sum(-1))
     with pytest.raises(InputError, match="only 34 different ones, and objects is 35"):
         data.graph_world(KEY, 35, 5)
+
+
+def test_rewiring_draws_all_graphs_with_the_given_degrees_equally_often():
+    edges = np.array([*itertools.product((False, True), repeat=15)])
+    upper = np.zeros((len(edges), 6, 6), bool)
+    upper[:, *np.triu_indices(6, 1)] = edges
+    every = upper | upper.swapaxes(1, 2)
+    every = every[(every.sum(axis=-1) == [3, 3, 2, 2, 1, 1]).all(axis=-1)]
+    drawn, counts = np.unique(rewired(KEY, every[0], 5000), axis=0, return_counts=True)
+    np.testing.assert_array_equal(drawn, np.unique(every, axis=0))
+    assert stats.chisquare(counts).pvalue > 0.001
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("degrees", ["same", "shuffled"])
+def test_graphs_of_one_degree_sequence_are_not_isomorphic_and_only_some_encoders_see_it(degrees):
+    world = data.graph_world(jax.random.key(1), 8, 7, degrees=degrees)
+    graphs, counted = world.objects, world.objects.adjacency.sum(axis=-1)
+    assert len({canonical(graph) for graph in graphs.adjacency}) == 8
+    assert len({tuple(sorted(own)) for own in counted}) == 1
+    np.testing.assert_array_equal(graphs.nodes.argmax(axis=-1), counted)
+    assert world.meanings is None
+
+    def told_apart(encoder):
+        vectors = np.asarray(jax.jit(encoder.init_with_output)(KEY, graphs)[0])
+        is_alike = np.abs(vectors[:, None] - vectors).max(axis=-1) < 1e-4
+        return len(np.unique(is_alike, axis=0))
+
+    assert told_apart(nets.GCN(32)) == 8
+    assert told_apart(nets.BagOfWords(32, shuffled=False)) == 1
+    assert told_apart(nets.SequenceEncoder(32)) == {"same": 1, "shuffled": 8}[degrees]
 
 
 def test_random_graphs_are_undirected_with_the_share_of_edges_asked_for():
@@ -140,6 +173,7 @@ def test_each_seed_holds_out_its_own_fifth():
     [
         (lambda: data.tree_world([100] * 9), "limits are 1,000,000 objects"),
         (lambda: data.tree_world([4, 0]), "at least 1"),
+        (lambda: data.graph_world(KEY, 10, 4, degrees="same"), "rewirings of a graph of 4 nodes"),
         (lambda: data.graph_world(KEY, 10, 5000), "200 nodes"),
         (lambda: data.graph_world(KEY, 10, 5, 1.0), "between 0 and 1"),
         (lambda: data.adjacency_world(np.full((2, 3, 3), 0.5)), "only 0 and 1"),

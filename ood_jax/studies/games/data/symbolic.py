@@ -20,6 +20,13 @@ from ood_jax.studies.games.data import Summary, attributes
 from ood_jax.studies.games.data.attributes import Symbolic
 from ood_jax.sweep import SharedData
 
+_BLIND = {
+    "same": "Each node has the same degree in every graph, so only the edges tell graphs apart. "
+    "The ceiling of sequence, bow, bow_sum and linear, which do not read them, is chance.",
+    "shuffled": "All graphs have the same degrees, in random orders. The ceiling of bow and "
+    "bow_sum is chance. sequence and linear can tell graphs apart by that order alone.",
+}
+
 
 class Validated(data.HoldOut):
     """Holds out the same `ood` objects, and so many others as `validation`, to select draws on."""
@@ -70,9 +77,13 @@ def _world(config: Config) -> Symbolic:
         frame = read_cells(given, config.sheet) if isinstance(given, str) else given
         return attributes.of_table(frame, config)
     if given is None:
-        made: Any = config.objects, config.nodes, config.edge_probability
+        made: Any = config.objects, config.nodes, config.edge_probability, config.degrees
         world = data.graph_world(jax.random.key(config.data_seed), *made)
-        return attributes.of_graphs(world, config)
+        if config.degrees == "free":
+            return attributes.of_graphs(world, config)
+        found = Symbolic(world)
+        found.notes.append(_BLIND[str(config.degrees)])
+        return found
     graphs = _graphs(given)
     found = attributes.of_graphs(data.adjacency_world(graphs), config)
     left, count = found.world.size, len(graphs.adjacency if isinstance(graphs, Graphs) else graphs)

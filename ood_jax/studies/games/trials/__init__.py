@@ -15,7 +15,7 @@ from ood_jax.studies.games.data import Summary, symbolic
 from ood_jax.studies.games.data.meanings import Meanings
 from ood_jax.studies.games.data.visual import Visual
 from ood_jax.studies.games.experiment import GameExperiment
-from ood_jax.studies.games.trials.agents import build_game
+from ood_jax.studies.games.trials.agents import build_game, matched_width
 from ood_jax.studies.shared.kept import final_models
 from ood_jax.studies.shared.loading import name_of, users_code
 from ood_jax.studies.shared.study import Plan
@@ -26,6 +26,7 @@ from ood_jax.sweep.trials import require_run_count
 NOT_USED = "none"
 _FACTOR = LogUniform(-1, 1)  # Of the given rate, and in its square root of the temperature.
 _EVALUATIONS = 10
+_FAILS = "The encoder {} fails when called as encoder(objects, train)"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,15 +57,19 @@ def plan(config: Config) -> Plan:
         for setting in _settings(config, given)
     ]
     sources, summary = _sources(config, {labels["backbone"] for labels, _ in games})
-    made, parameters = [], {}
+    if config.encoder_parameters:
+        encoders = dict(zip(names, config.encoders, strict=True))
+        games = _matched(config, encoders, [labels for labels, _ in games], sources[NOT_USED])
+    made, parameters, rates = [], {}, dict(zip(names, config.encoder_rates, strict=False))
     for labels, game in games:
         source, size = sources[labels["backbone"]], labels["population"]
         per_epoch = max(summary.training // config.batch_size, 1)
         steps = size * (config.steps or (config.epochs or 0) * per_epoch)
         every = math.ceil(steps / _EVALUATIONS) if config.eval_every is None else config.eval_every
+        rate: Any = rates.get(labels["encoder"], config.learning_rate)
         for draw in range(config.draws):
             experiment = GameExperiment(
-                _population(config, game, size, steps, draw),
+                _population(config, game, float(rate), size, steps, draw),
                 labels["distractors"],
                 config.batch_size,
                 config.independent_rounds,
@@ -90,6 +95,18 @@ def _settings(config: Config, encoder: Any) -> list[dict[str, Any]]:
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
+def _matched(
+    config: Config, encoders: dict[str, Any], settings: list[dict[str, Any]], source: Any
+) -> list[tuple[dict[str, Any], Any]]:
+    """The same games, each with its encoder's `width`, which only the objects can settle."""
+    widths = {}
+    for name, given in encoders.items():
+        with users_code(_FAILS.format(name)):
+            widths[name] = matched_width(config, given, source.arrays.objects)
+    settings = [labels | {"width": widths[labels["encoder"]]} for labels in settings]
+    return [(own, build_game(config, encoders[own["encoder"]], own)) for own in settings]
+
+
 def _label(value: Any) -> Any:
     return "your own" if hasattr(value, "network") else value
 
@@ -109,8 +126,9 @@ def _sources(config: Config, backbones: set[str]) -> tuple[dict[str, Any], Summa
     return sources, images.summary
 
 
-def _population(config: Any, game: Any, size: int, steps: int, draw: int) -> Population:
-    rate = float(config.learning_rate)
+def _population(
+    config: Any, game: Any, rate: float, size: int, steps: int, draw: int
+) -> Population:
     if draw:
         generator = generator_of(draw)
         rate *= _FACTOR(generator)
@@ -129,7 +147,6 @@ def _parameters(trial: Trial) -> int:
         state = trial.experiment.init(key, data(key) if callable(data) else data)
         return [side.get("params") for side in Population.pair(state.population.agents)]
 
-    name = trial.labels["encoder"]
-    with users_code(f"The encoder {name} fails when called as encoder(objects, train)"):
+    with users_code(_FAILS.format(trial.labels["encoder"])):
         shapes = jax.eval_shape(start, key_shape(), shapes_of(trial.data))
     return sum(leaf.size for leaf in jax.tree.leaves(shapes))

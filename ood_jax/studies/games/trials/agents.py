@@ -1,5 +1,6 @@
 """The game that a setting names: its encoders, its agents and its channel."""
 
+import bisect
 from typing import Any
 
 import flax.linen as nn
@@ -14,6 +15,9 @@ from ood_jax.nets.mixed import with_precision
 from ood_jax.pretrained.backbone import IMAGENET_MEAN, IMAGENET_STD
 from ood_jax.studies.games.config import Config
 from ood_jax.studies.shared.loading import name_of, named_object, users_code
+from ood_jax.sweep.experiment import key_shape
+
+_WIDEST = 16_384
 
 
 class InOrder(nn.Module):
@@ -35,9 +39,10 @@ class Normalised(nn.Module):
 
 
 def build_game(config: Config, given: Any, setting: dict[str, Any]) -> ReferentialGame:
-    """For one encoder, and one value of each swept field."""
+    """For one encoder, one value of each swept field, and perhaps the encoder's own `width`."""
     hidden: Any = config.hidden
-    encoder, trunk = _encoder(config, given, setting["pooling"]), None
+    width = setting.get("width", hidden)
+    encoder, trunk = _encoder(config, given, setting["pooling"], width), None
     if config.game == "visual" and setting["shared"]:
         encoder, trunk = None, encoder
     vocabulary, length = setting["vocab_size"], setting["message_length"]
@@ -61,6 +66,32 @@ def build_game(config: Config, given: Any, setting: dict[str, Any]) -> Referenti
     )
 
 
+def matched_width(config: Config, given: Any, objects: Any) -> int:
+    """The width at which an encoder, with the agent's layer that reads it, is nearest to having
+    `encoder_parameters`. One whose size does not depend on the width keeps `hidden`.
+    """
+    hidden: Any = config.hidden
+    wanted: Any = config.encoder_parameters
+    first = jax.tree.map(lambda x: x[:1], objects)
+
+    def size(width: int) -> int:
+        encoder: Any = _encoder(config, given, "sum", width)
+
+        def start(key: Array) -> Any:
+            keys = dict.fromkeys(("params", "dropout", "shuffle"), key)
+            return encoder.init_with_output(keys, jax.tree.map(jax.numpy.asarray, first), False)
+
+        features, variables = jax.eval_shape(start, key_shape())
+        return features.size * hidden + sum(
+            x.size for x in jax.tree.leaves(variables.get("params"))
+        )
+
+    if size(1) == size(_WIDEST):
+        return hidden
+    above = 1 + bisect.bisect_left(range(1, _WIDEST), wanted, key=size)
+    return min(max(above - 1, 1), above, key=lambda width: abs(size(width) - wanted))
+
+
 def _channel(config: Config, name: str) -> Channel:
     entropy_weight = float(config.entropy_weight or 0)
     if name == "reinforce":
@@ -75,8 +106,7 @@ def _channel(config: Config, name: str) -> Channel:
     )
 
 
-def _encoder(config: Config, given: Any, pooling: str) -> nn.Module | None:
-    width: Any = config.hidden
+def _encoder(config: Config, given: Any, pooling: str, width: int) -> nn.Module | None:
     if not isinstance(given, str) or ":" in given:
         return _own(named_object(given) if isinstance(given, str) else given, width)
     graph = width, config.layers, pooling

@@ -1,0 +1,14 @@
+"""The same on graphs that all have one degree sequence."""
+
+from ml_collections import ConfigDict
+
+from ood_jax.configs.games import matched_graph
+
+
+def get_config() -> ConfigDict:
+    config = matched_graph.get_config()
+    config.degrees = "shuffled"
+    config.encoders = ("gcn", "sequence")
+    config.encoder_rates = (1e-3, 1e-3)
+    config.seeds = 3
+    return config
