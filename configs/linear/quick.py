@@ -1,4 +1,4 @@
-"""Every problem and method at full length, with fewer rows, seeds and draws."""
+"""The problems and methods of thesis at full length, with fewer rows, seeds and draws."""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,4 @@
-"""The full protocol of Słowik's Tables 3.1 and 3.2, with all eleven methods."""
+"""The full protocol of Słowik's Tables 3.1 and 3.2, with every method but screened_erm."""
 
 from ml_collections import ConfigDict
 

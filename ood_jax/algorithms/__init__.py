@@ -32,7 +32,7 @@ from ood_jax.algorithms.games.game import Agents, ReferentialGame, Rollout
 from ood_jax.algorithms.games.population import Population, PopulationState, lars
 from ood_jax.algorithms.methods.gradients import IGA, ANDMask, Fish, Fishr, SANDMask
 from ood_jax.algorithms.methods.invariance import IBERM, IBIRM, IRMv1, VREx
-from ood_jax.algorithms.methods.linear import CLRG, ISRMean, WhitenedERM
+from ood_jax.algorithms.methods.linear import CLRG, ISRMean, ScreenedERM, WhitenedERM
 from ood_jax.algorithms.methods.matching import CORAL, DANN, MMD
 from ood_jax.algorithms.methods.robust import EQRM, ChiSquareDRO, CVaRDRO, GroupDRO
 from ood_jax.algorithms.methods.two_stage import DFR, JTT
@@ -88,6 +88,7 @@ __all__ = [
     "Rollout",
     "SANDMask",
     "Samples",
+    "ScreenedERM",
     "StatefulModel",
     "StreamLearner",
     "StreamingLDA",

@@ -58,6 +58,7 @@ from ood_jax.ops.robust import (
     worst_group_update,
 )
 from ood_jax.ops.rounds import draw_rounds, expected_accuracy
+from ood_jax.ops.screening import screened_whitening
 from ood_jax.ops.sharding import split_batch
 from ood_jax.ops.slices import Conditions, peer_means, worst_slices
 from ood_jax.ops.subspaces import isr_mean_basis, whitening
@@ -109,6 +110,7 @@ __all__ = [
     "rescale",
     "rescaled_and_mask",
     "sand_mask",
+    "screened_whitening",
     "sd_penalty",
     "shift_hue",
     "skew_binary",

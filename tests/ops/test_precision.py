@@ -40,6 +40,7 @@ CALLS = {
     "min_norm_mixture": (FEATURES[0, :5] - 50,),
     "whitening": (FEATURES, MASK),
     "isr_mean_basis": (FEATURES, (TARGETS > 0).astype(int), 2, MASK),
+    "screened_whitening": (FEATURES, TARGETS, 0, MASK),
 }
 MASKS = {
     "and_mask": (GRADIENTS, 0.5),

@@ -1,8 +1,8 @@
 """Methods made for linear models, which only the linear study runs.
 
-Whitened ERM and ISR fit a linear map of the inputs before training: the first to undo their scales,
-and the second to keep only the invariant directions. CLRG plays a game between one model per
-environment, in which the weights that they disagree on cancel.
+Whitened ERM, ISR and screened ERM fit a linear map of the inputs before training: the first to undo
+their scales, and the others to keep only the invariant directions. CLRG plays a game between one
+model per environment, in which the weights that they disagree on cancel.
 """
 
 import dataclasses
@@ -19,7 +19,9 @@ from ood_jax.algorithms.core.learner import Learner, Metrics
 from ood_jax.algorithms.core.models import LearnerState, LinearModel, Model, Params, mark_weights
 from ood_jax.algorithms.core.risks import PreparedBatch, Risks, risks_at
 from ood_jax.algorithms.core.search import LogUniform, SearchSpace
+from ood_jax.algorithms.core.stateful import as_stateful
 from ood_jax.data import Batch
+from ood_jax.errors import InputError
 from ood_jax.ops.masked import count_present
 from ood_jax.ops.precision import product
 
@@ -91,6 +93,45 @@ class ISRMean(WhitenedERM):
         basis = ops.isr_mean_basis(x, batch.y, self.dim_inv, batch.mask)
         mean, matrix = ops.whitening(product(x, basis), batch.mask)
         return product(basis, mean), product(basis, matrix)
+
+
+class ScreenedERM(WhitenedERM):
+    """`ERM` on `ops.screened_whitening` of the rows x[E, N, D] given to `init`.
+
+    It drops the directions in which the environments differ by more than chance: in their class
+    means if the loss is "logistic" or "softmax", and in their gradients if it is "squared". It is
+    told nothing else of the problem. The method is our own, and extends `ISRMean`.
+
+    `margin` (static) is that of the test. It is not searched, since validation rows from the
+    training environments would favour keeping the spurious directions.
+    """
+
+    margin: float = struct.field(pytree_node=False, default=1.0, kw_only=True)
+
+    compares_environments: ClassVar[bool] = True
+
+    def inapplicable(self, n_envs: int) -> str | None:
+        if callable(self.loss):
+            return "it needs a named loss, which says whether the target is a class or a number"
+        return super().inapplicable(n_envs)
+
+    def fit_inputs(self, batch: Batch) -> InputMap:
+        self._require_applicable(batch)
+        if batch.y.shape[2:] not in ((), (1,)):
+            raise InputError(
+                f"{type(self).__name__} needs one target a row, not {batch.y.shape[2:]}."
+            )
+        y = batch.y.reshape(batch.x.shape[:2])
+        return ops.screened_whitening(
+            batch.x, y, self._classes(batch.x[0]), batch.mask, self.margin
+        )
+
+    def _classes(self, x: Array) -> int:
+        if self.loss != "softmax":
+            return 2 if self.loss == "logistic" else 0
+        network = as_stateful(self.model)
+        shapes = jax.eval_shape(lambda: network.apply(*network.init(jax.random.key(0), x), x))
+        return max(shapes.outputs.size // len(x), 2)
 
 
 class CLRG(Learner):

@@ -38,6 +38,7 @@ ALGORITHMS: dict[str, Callable[..., algorithms.Learner]] = {
     "ib_irm": partial(algorithms.IBIRM, **_IRM, **_IB),
     "whitened_erm": algorithms.WhitenedERM,
     "isr_mean": algorithms.ISRMean,
+    "screened_erm": algorithms.ScreenedERM,
     "oracle": algorithms.ERM,  # On data whose spurious features are shuffled in training too.
 }
 """The methods that `Config.algorithms` can name."""
