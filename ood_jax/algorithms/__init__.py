@@ -5,6 +5,7 @@ has their families, and `contrib` those kept for comparison. `calibrated`, `game
 train in other ways than by steps on batches of environments. Import every name from this package.
 """
 
+from ood_jax.algorithms.calibrated.borrowing import fit_borrowing
 from ood_jax.algorithms.calibrated.cross_fitting import cross_fitted_calibration
 from ood_jax.algorithms.calibrated.problem import GroupProblem
 from ood_jax.algorithms.calibrated.rounds import CalibratedDRO
@@ -96,6 +97,7 @@ __all__ = [
     "VREx",
     "WhitenedERM",
     "cross_fitted_calibration",
+    "fit_borrowing",
     "lars",
     "mixture_calibration",
     "sample_weights",

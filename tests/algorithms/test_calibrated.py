@@ -294,3 +294,42 @@ def test_labels_outside_the_classes_are_refused_or_give_nan(loss):
         with pytest.raises(InputError, match="labels must be whole numbers from 0 to 1"):
             call(params, rows)
     assert np.isnan(jax.jit(problem.risks)(params, rows)).all()
+
+
+@pytest.mark.slow
+def test_borrowing_equals_ridge_regressions_and_a_loop_over_folds():
+    # A majority, a group with its rule, one with a like rule, one with its own, and a few rows.
+    rng, sizes, shares = np.random.default_rng(1), np.array([300, 24, 30, 80, 6]), (0, 0.4, 0.8, 1)
+    group = np.repeat(np.arange(5), sizes)
+    x = rng.normal(size=(len(group), 8))
+    y = x[:, 0] + np.array([0, 0, 1, 5, 5])[group] * x[:, 1] + rng.normal(size=len(x))
+    rows, problem = GroupedRows.of(x, y, group), alg.GroupProblem(loss="squared", l2=L2, slack=1e-9)
+    fit = jax.jit(alg.fit_borrowing, static_argnums=4)
+    found = fit(KEY, problem, problem.init(KEY, rows), rows, shares[::-1])
+    fold = np.array(jax.jit(deal_folds)(KEY, rows))[np.array(rows.mask)]
+    x = np.c_[x, np.ones(len(x))]
+
+    def ridge(seen, own, share):
+        weights = (1 - share) * (seen & own) / np.sum(seen & own) + share * seen / seen.sum()
+        theta = np.linalg.solve(x.T * weights @ x + L2 * np.eye(9), x.T * weights @ y)
+        losses = (x @ theta - y) ** 2
+        return losses, losses[own].mean() + L2 * theta @ theta
+
+    for k in range(5):
+        own = group == k
+        by_fold = np.array([[ridge(fold != f, own, a)[0] for f in range(5)] for a in shares])
+        unseen = by_fold[:, fold, np.arange(len(x))][:, own]
+        best = unseen.mean(axis=1).argmin() if sizes[k] >= 20 else -1
+        gains = unseen[-1] - unseen[best]
+        risk, erm = (ridge(group >= 0, own, share)[1] for share in (shares[best], 1))
+        credit = np.clip(gains.mean() - stats.sem(gains), 0, erm - risk)
+        actual = found.share[k], found.own.risks[k], found.gain[k], found.calibration[k]
+        assert_allclose(actual, [shares[best], risk, gains.mean(), erm - credit], 1e-3, 1e-3)
+    assert found.share[3] == 0 < found.share[2] < found.share[4] == 1
+
+
+@pytest.mark.parametrize("shares", [(), (-0.1,), (0.5, np.nan)])
+def test_shares_that_are_no_weights_are_refused(shares):
+    rows = GroupedRows.of(*made_up(0, "squared"), GROUP)
+    with pytest.raises(InputError, match="share to borrow"):
+        alg.fit_borrowing(KEY, alg.GroupProblem(loss="squared"), None, rows, shares)

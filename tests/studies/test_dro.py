@@ -203,6 +203,40 @@ def test_a_changed_launch_removes_the_model_of_the_last_one(workdir, tmp_path):
     assert (copy / "model.json").exists()
 
 
+@pytest.mark.slow
+def test_borrowing_gives_the_risks_of_weighted_fits_by_scipy(tmp_path):
+    settings = {"calibration": "alone", "borrow": 0.6, "min_rows": 0, "audit": "none"}
+    result = dro.calibrated_dro(TABLE, "ill", "site", workdir=tmp_path, **settings, **QUICK)
+    trains = (result.sample_weights["split"] == "train").to_numpy()
+    x, groups = design(trains), pd.read_csv(tmp_path / "groups.csv")
+    assert_allclose(groups["borrowed_share"], 0.6, rtol=1e-6)
+    for group, row in groups.iterrows():
+        own, held_out = trains & (group == GROUP), ~trains & (group == GROUP)
+        theta, losses, _ = logistic_fit(x, 0.4 * own / own.sum() + 0.6 * trains / trains.sum())
+        risk = losses[own].mean() + 0.005 * theta @ theta
+        assert_allclose([row["calibration"], row["train_risk_borrowing"]], risk, atol=1e-3)
+        expected = losses[held_out].mean() if held_out.any() else np.nan
+        assert_allclose(row["test_risk_borrowing"], expected, atol=2e-3)
+        assert_allclose(row["best_risk_alone"], logistic_fit(x, 1.0 * own)[2], atol=1e-5)
+    assert "risk borrowing" in dro.STUDY.report(load(tmp_path)).to_markdown()
+    assert len(dro.load_model(tmp_path).predict(TABLE)) == len(TABLE)
+
+
+@pytest.mark.slow
+def test_borrowing_nothing_gives_the_models_alone_in_the_targets_units():
+    table = TABLE.assign(cost=100 * SIGNAL + 10 * np.sin(np.arange(len(TABLE))))
+    data = dro.calibrated_dro(table, "cost", "site", audit="none", borrow=0, **QUICK).report.data
+    groups, summary = data["groups"].set_index("group"), data["summary"]
+    risk, excess = (
+        pd.Series(means(summary, "erm", name))[groups.index]
+        for name in ("test_risk", "test_excess_risk")
+    )
+    assert_allclose(groups["train_risk_borrowing"], groups["best_risk_alone"], rtol=1e-5)
+    assert_allclose(groups["test_risk_borrowing"], risk - excess, rtol=1e-3)
+    # The default rule still cross-fits, so it credits less than the gain in training.
+    assert (groups["calibration"] > 1.01 * groups["best_risk_alone"]).all()
+
+
 class Own(nn.Module):
     outputs: int
 
@@ -282,6 +316,9 @@ MANY = pd.DataFrame(
         ({"calibration": "0,0,0,0,x"}, "must be a number"),
         ({"calibration": "<b>=1,<B>=2"}, "twice"),
         ({"calibration": [0, 0, 0, 0, 1e39]}, "must lie between"),
+        ({"borrow": (0.5, 2)}, "share to borrow must be at least 0 and at most 1"),
+        ({"borrow": "much"}, "borrow must be a number"),
+        ({"borrow": 0.5, "calibration": "none"}, "leave borrow out"),
         ({"model": "squared"}, "does not suit 2 classes"),
         ({"model": "hinge", "label": "dose"}, "does not suit a label that is a quantity"),
         ({"model": "hinge", "loss": "logistic"}, "cannot have"),

@@ -64,11 +64,15 @@ def cross_fitted_calibration(
     # The last turn leaves no row out, so the solvers are compiled once.
     gains, fits = lax.scan(fit_without, jnp.zeros(folds.shape), jnp.arange(FOLDS + 1))
     erm, alone = jax.tree.map(lambda leaf: leaf[-1], fits)
-    gain, error = _mean_and_error(gains, rows)
+    gain, error = mean_and_error(gains, rows)
+    return CrossFit(coefficients(gain, error, erm, alone, rows), gain, error, erm, alone)
+
+
+def coefficients(gain: Array, error: Array, erm: Fit, own: Fit, rows: GroupedRows) -> Array:
+    """ERM's risks, less the credit for what the groups' own models gain out of fold, [K]."""
     # A network's own fit is local, and can be worse than ERM's.
-    credit = jnp.clip(gain - error, 0, jnp.maximum(erm.risks - alone.risks, 0))
-    credit = jnp.where(rows.counts >= MIN_ROWS, credit, 0)
-    return CrossFit(erm.risks - credit, gain, error, erm, alone)
+    credit = jnp.clip(gain - error, 0, jnp.maximum(erm.risks - own.risks, 0))
+    return erm.risks - jnp.where(rows.counts >= MIN_ROWS, credit, 0)
 
 
 def fit_baselines(problem: GroupProblem, params: Params, rows: GroupedRows) -> tuple[Fit, Fit]:
@@ -88,7 +92,7 @@ def deal_folds(key: Array, rows: GroupedRows) -> Array:
     return jnp.where(rows.mask, folds.reshape(rows.mask.shape), -1)
 
 
-def _mean_and_error(values: Array, rows: GroupedRows) -> tuple[Array, Array]:
+def mean_and_error(values: Array, rows: GroupedRows) -> tuple[Array, Array]:
     """Each group's mean of values[B, N], and its standard error, which is 0 for one row."""
     mean = rows.totals(jnp.sum(values, axis=1, where=rows.mask)) / rows.counts
     squares = jnp.sum((values - mean[rows.group, None]) ** 2, axis=1, where=rows.mask)

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from ood_jax.algorithms.calibrated.borrowing import checked_shares
 from ood_jax.algorithms.calibrated.problem import LOSSES
 from ood_jax.algorithms.calibrated.rounds import UPDATES
 from ood_jax.data.dataset import TASKS
@@ -50,6 +51,9 @@ class Config(TableFields, SweepConfig):
     l2: float = option(0.005, "The weight of |parameters|^2 in every training risk.")
 
     calibration: Any = option("cross_fitted", "cross_fitted, alone, none, or as in a=0.2,b=0.35.")
+    borrow: tuple[float, ...] = option(
+        (), "Shares, 0 to 1, that all rows may have in a group's own model; folds choose one."
+    )
     size_adjustment: float = option(0.0, "C, to raise each group's risk by C / sqrt(its rows).")
     update: str = option("exponentiated", "exponentiated, or worst_group, which is Algorithm 1.")
     epsilon: float = option(5e-4, "Stop once the worst and best calibrated risks are this close.")
@@ -79,6 +83,8 @@ class Config(TableFields, SweepConfig):
         settled["data"] = as_path(self.data)
         if hasattr(self.calibration, "to_dict"):
             settled["calibration"] = self.calibration.to_dict()
+        shares = convert("borrow", self.borrow, tuple[float, ...])
+        settled["borrow"] = shares and checked_shares(shares)
         settled |= {name: convert(name, getattr(self, name), float) for name in _AT_LEAST_ZERO}
         settle(self, **settled)
 

@@ -35,6 +35,12 @@ class State(NamedTuple):
     rounds: RoundState
 
 
+class BorrowingState(NamedTuple):
+    common: State
+    own: Fit
+    share: Array
+
+
 class DROExperiment(Experiment):
     """Calibrated DRO beside ERM. A step is a round, and the data is `SharedData(Rows, Holdout)`.
 
@@ -59,7 +65,7 @@ class DROExperiment(Experiment):
 
     def init(self, key: Array, data: Data) -> State:
         train = data[1].train
-        problem = self._in_scale(_FIRST_SCALE, data[1]).problem
+        problem = self.first_problem(data[1])
         erm, alone = fit_baselines(problem, problem.init(key, train), train)
         calibration = self.offsets / _unit(data[1]) + self.from_alone * alone.risks
         return State(alone, erm, self.dro.init(erm.params, train, calibration))
@@ -75,6 +81,10 @@ class DROExperiment(Experiment):
         problem = dro.problem.replace(max_evaluations=has_ended * self._round_passes(rounds))
         erm = problem.fit_mixture(state.erm.params, train, train.counts / train.counts.sum())
         return State(state.alone, erm, rounds)
+
+    def first_problem(self, parts: Parts) -> alg.GroupProblem:
+        """The problem for the fits that come before the rounds."""
+        return self._in_scale(_FIRST_SCALE, parts).problem
 
     def _round_passes(self, state: RoundState) -> Array:
         """The most passes over the rows that the rounds so far can have taken."""
@@ -158,7 +168,7 @@ class CrossFittedExperiment(DROExperiment):
 
     def init(self, key: Array, data: Data) -> State:
         train = data[1].train
-        problem = self._in_scale(_FIRST_SCALE, data[1]).problem
+        problem = self.first_problem(data[1])
         start, fold_key = problem.init(key, train), jax.random.fold_in(key, 1)
         found = cross_fitted_calibration(fold_key, problem, start, train)
         calibration = self.offsets / _unit(data[1]) + found.calibration
@@ -168,6 +178,44 @@ class CrossFittedExperiment(DROExperiment):
     @property
     def _first_passes(self) -> int:
         return 0
+
+
+class BorrowingExperiment(Experiment):
+    """Another experiment of this study, with coefficients from `fit_borrowing`'s models.
+
+    Regret is still measured against the groups' models alone, so it compares with other runs'.
+
+    Attributes:
+        inner: Gives the rule of calibration, the rounds and the metrics.
+        shares: What each group chooses from. Static.
+    """
+
+    inner: DROExperiment
+    shares: tuple[float, ...] = struct.field(pytree_node=False)
+
+    def init(self, key: Array, data: Data) -> BorrowingState:
+        inner, train = self.inner, data[1].train
+        problem = inner.first_problem(data[1])
+        start, fold_key = problem.init(key, train), jax.random.fold_in(key, 1)
+        found = alg.fit_borrowing(fold_key, problem, start, train, self.shares)
+        calibration = found.own.risks if inner.from_alone else found.calibration
+        calibration += inner.offsets / _unit(data[1])
+        weights = None if inner.from_alone else train.counts
+        rounds = inner.dro.init(found.erm.params, train, calibration, weights)
+        return BorrowingState(State(found.alone, found.erm, rounds), found.own, found.share)
+
+    def advance(
+        self, key: Array, state: BorrowingState, data: Data, start: Step, stop: Step
+    ) -> BorrowingState:
+        return state._replace(common=self.inner.advance(key, state.common, data, start, stop))
+
+    def evaluate(self, key: Array, state: BorrowingState, data: Data) -> Metrics:
+        parts, problem, unit = data[1], self.inner.dro.problem, _unit(data[1])
+        metrics = {"borrowed_share": state.share, "train_borrowing_risk": unit * state.own.risks}
+        if (test := parts.test) is not None:
+            losses = unit * problem.losses(problem.own_outputs(state.own.params, test), test.y)
+            metrics["test_borrowing_loss_total"] = _totals(losses[None], test)[0]
+        return {**self.inner.evaluate(key, state.common, data), **metrics}
 
 
 def make_problem(

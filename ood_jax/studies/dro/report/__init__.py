@@ -18,6 +18,7 @@ from ood_jax.studies.dro.experiment import ALONE, METHODS
 from ood_jax.studies.dro.experiment.audit import MARGIN
 from ood_jax.studies.dro.report.plots import plots
 from ood_jax.studies.dro.report.scores import (
+    borrowing_risks,
     csv_files,
     excess_metric,
     finished_runs,
@@ -81,9 +82,10 @@ class _Page:
     ) -> None:
         self._runs, self._metrics, self._about, self._config = runs, metrics, about, config
         self._counts, self._rule = np.array(about.counts), rule_of(config["calibration"])
+        self._borrowing = borrowing_risks(runs, about)
         self._spec = ".4g" if self._about.is_regression else ".3f"
         n_groups = len(self._about.groups)
-        excess = self._metrics[excess_metric(self._rule)][:, :ALONE, :n_groups].max(axis=(0, 1))
+        excess = self._metrics[excess_metric(self._config)][:, :ALONE, :n_groups].max(axis=(0, 1))
         self._shown = sorted(np.argsort(-excess, kind="stable")[:_GROUPS_SHOWN].tolist())
         self._rows = [*self._shown, n_groups, n_groups + 1]
         seeds = len(runs.finished)
@@ -108,8 +110,10 @@ class _Page:
             "rows": [*(f"{counts[row]:,}" for row in self._shown), "", f"{counts.sum():,}"],
             "risk alone": self._texts(metrics[f"{part}_risk"][:, ALONE]),
         }
+        if self._borrowing:
+            columns["risk borrowing"] = self._texts(self._borrowing[part])
         shortfall = (
-            {"regret": "test_regret"} if part == "test" else {"excess": excess_metric(self._rule)}
+            {"regret": "test_regret"} if part == "test" else {"excess": excess_metric(self._config)}
         )
         shown = {"risk": f"{part}_risk", **shortfall, "accuracy": f"{part}_accuracy"}
         for title, metric in shown.items():
@@ -117,19 +121,31 @@ class _Page:
                 columns[f"{method.upper()} {title}"] = self._texts(metrics[metric][:, model])
         return columns
 
+    def _of_groups(self, metric: str) -> list[str]:
+        """A column that has no summary over the groups."""
+        values = np.pad(self._runs.at(metric), [(0, 0), (0, 2)], constant_values=np.nan)
+        return self._texts(values, ".3f")
+
     def training(self) -> Table:
         config, columns = self._config, self._by_group("train")
-        weights = np.pad(self._runs.at("weights"), [(0, 0), (0, 2)], constant_values=np.nan)
-        columns["DRO weight"] = self._texts(weights, ".3f")
-        target = _TARGETS[self._rule]
+        columns["DRO weight"] = self._of_groups("weights")
+        target, borrowing = _TARGETS[self._rule], ""
+        if self._borrowing:
+            columns["borrowed share"] = self._of_groups("borrowed_share")
+            target = target.replace("that alone", "that of the group's own model")
+            borrowing = (
+                "A group's own model here is the one borrowing, which gives the borrowed share of "
+                "its weight to the rows of all groups. "
+            )
         if config["size_adjustment"]:
             target += f", plus {config['size_adjustment']:g} / sqrt(rows)"
         if self._rule in ("none", None):
             target += ". Excess is the risk above that alone"
         caption = (
             f"A risk is the mean {self._about.loss} loss plus {config['l2']:g} times the squared "
-            "parameters. Alone is the best for a model of that group only. DRO minimises the "
-            f"worst {target}. Each column has its own worst group. {self._spread}"
+            "parameters. Alone is the best for a model of that group only. "
+            f"{borrowing}DRO minimises the worst {target}. Each column has its own worst group. "
+            f"{self._spread}"
         )
         return Table("Training rows", caption, pd.DataFrame(columns))
 
@@ -139,8 +155,8 @@ class _Page:
         caption = "The same models. A risk here is the mean loss, with no penalty. "
         if "test_regret" in self._metrics:
             caption += (
-                "Regret is the risk above the best of three for that group: ERM, its own model, "
-                "and the mean of their outputs. "
+                "Regret is the risk above the best of three for that group: ERM, its own model"
+                f"{' alone' * bool(self._borrowing)}, and the mean of their outputs. "
             )
         caption += self._spread
         return [Table("Held-out rows", caption, pd.DataFrame(self._by_group("test")))]
@@ -242,7 +258,7 @@ class _Page:
             notes.append("No row is held out, so nothing here says how the models do on new rows.")
         if self._rule == "cross_fitted":
             warn(train < MIN_ROWS, f"Held to ERM's risk, with under {MIN_ROWS} training rows")
-        elif self._rule == "alone":
+        elif self._rule == "alone" and not self._borrowing:
             warn(
                 train < max(5 * about.features, 30),
                 f"Too small for calibration=alone on {about.features:,} features, as their own "

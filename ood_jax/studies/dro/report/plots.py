@@ -14,7 +14,6 @@ from ood_jax.data import majority_and_minority
 from ood_jax.studies.dro.experiment import METHODS
 from ood_jax.studies.dro.report.scores import excess_metric, history
 from ood_jax.studies.dro.trials import About
-from ood_jax.studies.dro.trials.calibration import rule_of
 
 _MOST_BARS, _MOST_LINES = 30, 12
 
@@ -23,7 +22,7 @@ def plots(
     runs: Setting, metrics: dict[str, np.ndarray], about: About, config: dict[str, Any]
 ) -> list[Plot]:
     """The groups, the rounds, and for the made-up table its boundaries."""
-    first, excess = runs.finished[0], excess_metric(rule_of(config["calibration"]))
+    first, excess = runs.finished[0], excess_metric(config)
     figures = [_groups(metrics, about.groups, excess), _rounds(first, about.groups)]
     if (
         config["data"] is None

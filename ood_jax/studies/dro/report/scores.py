@@ -13,6 +13,7 @@ from ood_jax.studies.dro.data import ALL, WORST
 from ood_jax.studies.dro.experiment import ALONE, ERM, METHODS
 from ood_jax.studies.dro.experiment.audit import Slice, checked_slices
 from ood_jax.studies.dro.trials import About
+from ood_jax.studies.dro.trials.calibration import rule_of
 from ood_jax.sweep import Results
 
 _KEYS = ("method", "group")
@@ -25,9 +26,10 @@ def finished_runs(results: Results) -> Setting:
     return select(setting, np.zeros(setting.status.shape)) if seeds else setting
 
 
-def excess_metric(rule: str | None) -> str:
+def excess_metric(config: dict[str, Any]) -> str:
     """The training metric that tables and plots call the excess, under this calibration."""
-    return "train_calibrated_risk" if rule == "cross_fitted" else "train_excess_risk"
+    is_calibrated = rule_of(config["calibration"]) == "cross_fitted" or config.get("borrow")
+    return "train_calibrated_risk" if is_calibrated else "train_excess_risk"
 
 
 def metrics_of(runs: Setting, about: About) -> dict[str, np.ndarray]:
@@ -54,6 +56,22 @@ def metrics_of(runs: Setting, about: About) -> dict[str, np.ndarray]:
         found = from_totals(total, counts, train, higher_is_better=name.endswith("accuracy"))
         metrics[name] = np.dstack([found.per_group, found.worst, found.pooled])
     return metrics
+
+
+def borrowing_risks(runs: Setting, about: About) -> dict[str, np.ndarray]:
+    """For "train" and "test", the regularised models' risks, by seed and as in `metrics_of`."""
+    if not runs.records("borrowed_share"):
+        return {}
+    train, test = np.array(about.counts)
+    parts = {"train": (train * runs.at("train_borrowing_risk"), train)}
+    if test.any():
+        parts["test"] = runs.at("test_borrowing_loss_total"), test
+    risks = {}
+    for part, (total, counts) in parts.items():
+        counts = np.broadcast_to(counts, total.shape)
+        found = from_totals(total, counts, train, higher_is_better=False)
+        risks[part] = np.column_stack([found.per_group, found.worst, found.pooled])
+    return risks
 
 
 def slices_of(run: Chosen, about: About) -> list[Slice]:
@@ -110,6 +128,10 @@ def csv_files(
         "calibration": runs.at("calibration").ravel(),
         "weight": runs.at("weights").ravel(),
     }
+    if borrowing := borrowing_risks(runs, about):
+        by_group["borrowed_share"] = runs.at("borrowed_share").ravel()
+    for part, risks in borrowing.items():
+        by_group[f"{part}_risk_borrowing"] = risks[:, : len(groups)].ravel()
     rounds = [
         (run.record.seed, number, worst, group, weight)
         for run in runs.finished

@@ -14,14 +14,20 @@ from ood_jax.studies.dro.config import Config
 from ood_jax.studies.dro.data import GroupedTable, load_data
 from ood_jax.studies.dro.data.conditions import conditions_of
 from ood_jax.studies.dro.data.holdout import Holdout
-from ood_jax.studies.dro.experiment import CrossFittedExperiment, DROExperiment, audit, make_problem
+from ood_jax.studies.dro.experiment import (
+    BorrowingExperiment,
+    CrossFittedExperiment,
+    DROExperiment,
+    audit,
+    make_problem,
+)
 from ood_jax.studies.dro.trials.calibration import own_coefficients, rule_of
 from ood_jax.studies.dro.trials.exports import export
 from ood_jax.studies.shared.config import evaluation_interval
 from ood_jax.studies.shared.inspection import overview
 from ood_jax.studies.shared.sources import source_name
 from ood_jax.studies.shared.study import Plan
-from ood_jax.sweep import Results, SharedData, Trial
+from ood_jax.sweep import Experiment, Results, SharedData, Trial
 
 # A network's fits never settle, so each round moves it a little way.
 _NETWORK_FIT_PASSES, _NETWORK_ROUND_PASSES = 300, 10
@@ -52,6 +58,11 @@ class About:
 
 def plan(config: Config, table: GroupedTable | None = None) -> Plan:
     """One trial, which fits ERM and DRO on each seed's split. `table` saves reading the data."""
+    if config.borrow and rule_of(config.calibration) not in ("cross_fitted", "alone"):
+        raise InputError(
+            "borrow changes the groups' own models, which only calibration=cross_fitted and "
+            "calibration=alone read. Use one of those, or leave borrow out."
+        )
     table = table or load_data(config)
     dataset, notes = table.dataset, list(table.dataset.notes)
     splitter = Splitter.of(dataset, (), config.test_fraction)
@@ -67,7 +78,7 @@ def plan(config: Config, table: GroupedTable | None = None) -> Plan:
     offsets = own_coefficients(config.calibration, dataset.env_names, table.whole.env_names)
     offsets = offsets + np.asarray(alg.size_adjustment(counts[0], config.size_adjustment))
     conditions, condition_names = _conditions(config, table, counts[1].sum(), notes)
-    experiment = (CrossFittedExperiment if rule == "cross_fitted" else DROExperiment)(
+    inner = (CrossFittedExperiment if rule == "cross_fitted" else DROExperiment)(
         dro,
         offsets.astype(np.float32),
         conditions,
@@ -77,6 +88,11 @@ def plan(config: Config, table: GroupedTable | None = None) -> Plan:
         steps=config.steps,
         eval_every=evaluation_interval(config.eval_every, config.steps),
     )
+    experiment: Experiment = inner
+    if config.borrow:
+        experiment = BorrowingExperiment(
+            inner, config.borrow, steps=inner.steps, eval_every=inner.eval_every
+        )
     rows = Rows.of(dataset, np.zeros_like(dataset.env), 1)
     trial = Trial(experiment, SharedData(rows, Holdout.of(splitter, counts)))
     about = About(

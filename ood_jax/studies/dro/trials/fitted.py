@@ -18,7 +18,7 @@ from ood_jax.data.tables import read_cells
 from ood_jax.errors import InputError, choose
 from ood_jax.studies.dro.config import MODELS, Config
 from ood_jax.studies.dro.data import GroupedTable
-from ood_jax.studies.dro.experiment import METHODS, DROExperiment, make_problem
+from ood_jax.studies.dro.experiment import METHODS, BorrowingExperiment, DROExperiment, make_problem
 from ood_jax.studies.shared.predictions import predicted, prediction_columns, unseen_column
 from ood_jax.sweep import FORMAT_VERSION, Record, Trial
 from ood_jax.sweep.workdir import require_known_format
@@ -104,8 +104,10 @@ class FittedModel:
 
 def fitted_model(config: Config, table: GroupedTable, trial: Trial, record: Record) -> FittedModel:
     """The models of a finished run."""
-    assert isinstance(trial.experiment, DROExperiment)
-    problem = trial.experiment.dro.problem
+    experiment = trial.experiment
+    experiment = experiment.inner if isinstance(experiment, BorrowingExperiment) else experiment
+    assert isinstance(experiment, DROExperiment)
+    problem = experiment.dro.problem
     last = {name: values[-1] for name, values in record.metrics.items()}
     is_built_in = isinstance(config.model, str) and config.model in MODELS
     content = {
