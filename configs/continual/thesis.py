@@ -6,5 +6,5 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.samples_per_task = (96,)
-    config.epochs = (1, 10)
+    config.epochs = (1, 10, 0)  # In 10 epochs the network does not learn its later tasks.
     return config

@@ -10,5 +10,4 @@ def get_config() -> ConfigDict:
     config.degrees = "shuffled"
     config.encoders = ("gcn", "sequence")
     config.encoder_rates = (1e-3, 1e-3)
-    config.seeds = 3
     return config

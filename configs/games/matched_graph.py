@@ -16,5 +16,4 @@ def get_config() -> ConfigDict:
     config.batch_size = 64
     config.steps = 8000
     config.eval_every = 1000
-    config.seeds = 5
     return config

@@ -1,4 +1,4 @@
-"""Game-1 at the scale of docs/games.md."""
+"""A short run of Game-1 on 43,200 trees."""
 
 from ml_collections import ConfigDict
 
