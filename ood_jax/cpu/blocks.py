@@ -13,10 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ood_jax.cpu import apart
+
 # Counts of the windows' values. A loop copies its operands, which does not pay for a small batch.
 _VALUES_AT_ONCE, _FEWEST_VALUES = 2**17, 2**21
 # Each block packs the kernel anew.
 _FEWEST_PIXELS = 128
+_PIXELS_AT_ONCE = 800  # In a kernel's gradient.
 
 
 def images_at_once(images: int, pixels: int, window: int) -> int:
@@ -76,3 +79,33 @@ def scattered(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
         return lax.pad(whole, jnp.zeros((), x.dtype), [(0, 0, 0), *ends, (0, 0, 0)])
 
     return mapped(block, x, size)
+
+
+def kernel_gradient(x: Array, slopes: Array, params: dict[str, Any]) -> Array:
+    """That of a layer of stride 1, [I, h, w, O], from x[I, H, W, N] and slopes[H', W', N, O].
+
+    It is one product for each block of images: the windows of the operand with fewer channels, by
+    the other operand. XLA's convolution is up to seven times as slow on so few channels.
+    """
+    x, slopes = x.swapaxes(0, -1), jnp.moveaxis(slopes, 2, 0)
+    dilation, (before, after) = params["window_strides"], np.transpose(params["padding"])
+    reach = np.array(x.shape[1:3]) + before + after - slopes.shape[1:3]
+    taps = reach // dilation + 1
+    corners = np.indices(taps).reshape(2, -1).T * dilation
+    is_swapped = slopes.shape[-1] < x.shape[-1]
+    if is_swapped:  # Then each pixel of x meets the slopes of the windows that hold it.
+        x, slopes, corners = slopes, x, reach - corners
+        before, after = reach - before, reach - after
+    ends = [(0, 0, 0)] * 2 + [(int(a), int(b), 0) for a, b in zip(before, after, strict=True)]
+    _, height, width, channels = slopes.shape
+
+    def block(narrow: Array, wide: Array) -> Array:
+        planes = apart(lambda one: one.transpose(3, 0, 1, 2), narrow)
+        planes = lax.pad(planes, jnp.zeros((), planes.dtype), ends)
+        windows = jnp.stack([planes[..., i : i + height, j : j + width] for i, j in corners])
+        return windows.reshape(len(corners) * len(planes), -1) @ wide.reshape(-1, channels)
+
+    most = max(_PIXELS_AT_ONCE // (height * width), 1)
+    size = max(size for size in range(1, most + 1) if len(x) % size == 0)
+    total = summed(block, (x, slopes), size).reshape(*taps, -1, channels)
+    return total.transpose(3, 0, 1, 2) if is_swapped else total.transpose(2, 0, 1, 3)

@@ -27,6 +27,8 @@ _MAX_SPLIT_GROUPS = 16
 _TERMS_AT_ONCE = 512
 # Each phase is compiled apart.
 _MAX_PHASES = 9
+# Where `blocks.kernel_gradient` pays. It copies its windows tap by tap.
+_MOST_NARROW_CHANNELS, _MAX_TAPS, _FEWEST_PIXELS = 32, 9, 1024
 
 
 def rule(context: Any, *operands: Any, **params: Any) -> Any:
@@ -82,13 +84,17 @@ def _by_tiles(params: dict[str, Any], x: Any, kernel: Any, result: Any) -> Calla
 def _in_blocks(params: dict[str, Any], x: Any, kernel: Any, result: Any) -> Callable | None:
     """A channels-last method from `blocks` for operands of these types, if one applies and pays."""
     _, of_kernel, of_result = params["dimension_numbers"]
-    _, inputs, *window = (kernel.shape[axis] for axis in of_kernel)
+    outputs, inputs, *window = (kernel.shape[axis] for axis in of_kernel)
     images, _, *sides = (result.shape[axis] for axis in of_result)
     is_plain = params["batch_group_count"] * params["feature_group_count"] == 1
     is_plain &= {x.dtype, result.dtype} == {np.dtype("float32")} and len(window) == 2
-    # A kernel's gradient has a window larger than its result.
-    if not (is_plain and x.size and kernel.size and math.prod(window) <= math.prod(sides)):
+    if not (is_plain and x.size and kernel.size):
         return None
+    if math.prod(window) > math.prod(sides):  # A kernel's gradient, whose window is the slopes.
+        is_dense = math.prod((*params["lhs_dilation"], *params["rhs_dilation"])) == 1
+        is_narrow = min(images, outputs) <= _MOST_NARROW_CHANNELS and math.prod(sides) <= _MAX_TAPS
+        is_large = inputs * math.prod(window) >= _FEWEST_PIXELS
+        return blocks.kernel_gradient if is_dense and is_narrow and is_large else None
     if _has_phases(params):
         return blocks.scattered
     size = blocks.images_at_once(images, math.prod(sides), math.prod(window) * inputs)

@@ -123,7 +123,7 @@ def test_blocks_of_images_give_the_sums_and_their_gradients(case, monkeypatch):
 
 @pytest.mark.slow
 @given(size=axes(3, 7), window=axes(1, 3), stride=axes(1, 3), padding=axes(0, 1))
-def test_max_pooling_gives_the_largest_of_each_window(size, window, stride, padding):
+def test_pooling_gives_the_largest_or_the_mean_of_each_window(size, window, stride, padding):
     x = np.random.default_rng(0).normal(size=(2, *size, 3)).astype(np.float32)
     x[0, 0, 0] = np.nan
     padded = np.pad(x, [(0, 0), padding, padding, (0, 0)], constant_values=-np.inf)
@@ -131,6 +131,47 @@ def test_max_pooling_gives_the_largest_of_each_window(size, window, stride, padd
     text, found = compiled(lambda x: nn.max_pool(x, window, stride, [padding] * 2), x)
     assert "reduce_window" not in text
     np.testing.assert_array_equal(found, windows[:, :: stride[0], :: stride[1]].max(axis=(4, 5)))
+    text, found = compiled(lambda x: nn.avg_pool(x, window, stride, [padding] * 2), x)
+    assert "reduce_window" not in text
+    windows = np.where(np.isinf(windows), 0, windows)[:, :: stride[0], :: stride[1]]
+    assert_allclose(found, windows.mean(axis=(4, 5)), atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:ood_jax's CPU lowerings")
+@example(window=(3, 3), dilation=(2, 2), before=(2, 2), after=(2, 2), channels=(3, 2), count=6)
+@example(window=(3, 2), dilation=(1, 3), before=(-1, 4), after=(3, -1), channels=(3, 1), count=5)
+@example(window=(3, 2), dilation=(1, 3), before=(-1, 4), after=(3, -1), channels=(1, 3), count=5)
+@given(
+    window=axes(1, 3),
+    dilation=axes(1, 3),
+    before=axes(0, 3),
+    after=axes(0, 3),
+    channels=axes(1, 3),
+    count=st.integers(4, 6),
+)
+def test_a_narrow_kernels_gradient_is_the_sum_over_its_windows(
+    window, dilation, before, after, channels, count
+):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(count, 23, 24, channels[0])).astype(np.float32)
+    padded = np.pad(x, [(0, 0), (5, 5), (5, 5), (0, 0)])
+    padded = padded[:, 5 - before[0] : after[0] - 5, 5 - before[1] : after[1] - 5]
+    spans = (np.array(window) - 1) * dilation + 1
+    windows = np.lib.stride_tricks.sliding_window_view(padded, spans, (1, 2))
+    windows = windows[..., :: dilation[0], :: dilation[1]]
+    slopes = rng.normal(size=(*windows.shape[:3], channels[1])).astype(np.float32)
+
+    def gradient(x, slopes):
+        def convolve(kernel):
+            padding = [*zip(before, after, strict=True)]
+            return jax.lax.conv_general_dilated(x, kernel, (1, 1), padding, None, dilation, LAST)
+
+        return jax.linear_transpose(convolve, np.zeros((*window, *channels), np.float32))(slopes)
+
+    text, (found,) = compiled(gradient, x, slopes)
+    assert "stablehlo.convolution" not in text
+    assert_allclose(found, np.einsum("nhwiab,nhwo->abio", windows, np.float64(slopes)), atol=1e-3)
 
 
 @pytest.mark.slow
