@@ -41,6 +41,20 @@ def derived_field(default: Any) -> Any:
     )
 
 
+def added_field(default: Any) -> Any:
+    """A static field that stored runs predate. At its default, it is no part of a description."""
+    return struct.field(False, default=default, metadata={"added": True})
+
+
+def described(value: Any) -> dict[str, Any]:
+    """The values that describe a dataclass, by field."""
+    return {
+        field.name: getattr(value, field.name)
+        for field in fields_of(value)
+        if not (field.metadata.get("added") and getattr(value, field.name) == field.default)
+    }
+
+
 def fields_of(value: Any) -> list[dataclasses.Field]:
     """A dataclass's fields, without the derived ones."""
     return [field for field in dataclasses.fields(value) if not field.metadata.get("derived")]

@@ -15,7 +15,7 @@ import numpy as np
 from ood_jax.digests import array_bytes, primitives, program_digest, trace_afresh
 from ood_jax.errors import InputError
 from ood_jax.on_disk import OnDisk, known_by
-from ood_jax.pytree import fields_of
+from ood_jax.pytree import described
 from ood_jax.sweep import program_cache
 from ood_jax.sweep.experiment import Data, Experiment, key_shape, shapes_of, whole_run
 from ood_jax.sweep.signature import shapes_key
@@ -89,7 +89,7 @@ class Describer:
         if named is value:
             return named.__qualname__
         if dataclasses.is_dataclass(value):
-            parts = {field.name: getattr(value, field.name) for field in fields_of(value)}
+            parts = described(value)
         elif isinstance(value, tuple) and hasattr(value, "_asdict"):
             parts = value._asdict()
         elif not jax.tree_util.all_leaves([value]):

@@ -12,8 +12,18 @@ from toys import TRIALS, NoisyDescent, points
 
 from ood_jax.data import linear_problem
 from ood_jax.errors import InputError
+from ood_jax.pytree import Node, added_field, described
 from ood_jax.sweep import SharedData, Trial, generate, grid, load, run, sweep
 from ood_jax.sweep.stages.identify import identify
+
+
+def test_an_added_field_describes_a_run_only_where_it_is_set():
+    class Later(Node):
+        rate: float = 0.1
+        added: bool = added_field(False)
+
+    assert described(Later()) == {"rate": 0.1}
+    assert described(Later(added=True)) == {"rate": 0.1, "added": True}
 
 
 def test_one_changed_value_in_the_data_is_another_run(tmp_path):
