@@ -8,7 +8,8 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from ood_jax.nets.foreign import refuse_nnx
-from ood_jax.nets.layers import dense
+from ood_jax.nets.layers import batch_norm, dense
+from ood_jax.pytree import added_field
 
 
 class ImageClassifier(nn.Module):
@@ -25,6 +26,8 @@ class ImageClassifier(nn.Module):
         hidden: Empty for a linear head.
         grid: 1 is global average pooling, which forgets where things are.
         dropout: Before the last layer.
+        question_scale: Multiplies the questions. At 1, a few bits beside hundreds of features
+            hardly change which ReLUs are active, and the network learns to ignore them.
     """
 
     trunk: nn.Module
@@ -32,9 +35,12 @@ class ImageClassifier(nn.Module):
     hidden: tuple[int, ...] = (256, 256)
     grid: int = 5
     dropout: float = 0.1
+    question_scale: float = added_field(1.0)
 
     @nn.compact
     def __call__(self, images: Array, questions: Array | None = None, train: bool = False) -> Array:
+        questions = _scaled(questions, self.question_scale)
+
         def join(width: int, features: Array) -> Array:
             if questions is None:
                 return dense(width)(features)
@@ -59,6 +65,9 @@ class RelationNetwork(nn.Module):
     An object o is a cell's features, with its row and column from -1 to 1. The sum is over all
     ordered pairs. g has four ReLU layers of width `hidden`, and f two. Santoro et al., "A simple
     neural network module for relational reasoning", 2017.
+
+    With `pair_norm`, a batch norm follows the sum, most of which is otherwise the same constant for
+    every image, from the pairs of empty cells.
     """
 
     trunk: nn.Module
@@ -66,10 +75,13 @@ class RelationNetwork(nn.Module):
     hidden: int = 256
     grid: int = 5
     dropout: float = 0.1
+    question_scale: float = added_field(1.0)
+    pair_norm: bool = added_field(False)
 
     @nn.compact
     def __call__(self, images: Array, questions: Array | None = None, train: bool = False) -> Array:
         refuse_nnx(self.trunk, "The trunk")
+        questions = _scaled(questions, self.question_scale)
         cells = _cells(self.trunk(images, train), self.grid)
         axes = [np.linspace(-1, 1, side, dtype=np.float32) for side in cells.shape[1:3]]
         places = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
@@ -86,10 +98,15 @@ class RelationNetwork(nn.Module):
         for _ in range(3):
             x = nn.relu(dense(self.hidden)(x))
         x = x.reshape(*pairs.shape[:2], -1, self.hidden).sum(axis=2)
+        x = batch_norm(x, train) if self.pair_norm else x
         for _ in range(2):
             x = nn.relu(dense(self.hidden)(x))
         x = dense(self.outputs)(nn.Dropout(self.dropout, deterministic=not train)(x))
         return x[:, 0] if questions is None else x
+
+
+def _scaled(questions: Array | None, scale: float) -> Array | None:
+    return questions if questions is None or scale == 1 else scale * questions
 
 
 def _part(width: int, fan_in: int, bias: bool = False) -> nn.Dense:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
+import numpy as np
 from flax import traverse_util
 from jax import Array
 
@@ -12,6 +13,7 @@ from ood_jax import ops
 from ood_jax.errors import InputError, require_count
 from ood_jax.nets import layers
 from ood_jax.nets.foreign import mode_flags, refuse_nnx
+from ood_jax.pytree import added_field
 
 Stage = Callable[..., Array]
 
@@ -53,8 +55,8 @@ class NFM(nn.Module):
     around a batch norm and a ReLU. Each gamma starts at 0, so it starts as `Stages(stages)`.
 
     The defaults are the code of Lamb et al., "Neural Function Modules with Sparse Arguments", 2021.
-    Both flags together give Algorithm 2 and Figure 4.4 of Słowik, "Out-of-distribution
-    generalisation in machine learning", 2022.
+    `first_pass_reads` and `plain_reads` give Algorithm 2 of Słowik, "Out-of-distribution
+    generalisation in machine learning", 2022, and `share_weights` adds its Figure 4.4.
 
     Attributes:
         stages: As for `Stages`. Each pass gets a copy.
@@ -67,6 +69,9 @@ class NFM(nn.Module):
             attention's parameters are always each pass's own.
         batch_norm: Whether `out` has its batch norm.
         window: The side of `out`'s convolutions. With 1 it mixes no positions, as tokens may need.
+        plain_reads: Whether a read is multi-head attention and no more. The memory then holds the
+            outputs y, which each read rescales to its own positions and channels and projects with
+            its own weights. There is no null slot, and `out` is one linear map.
     """
 
     stages: Sequence[Stage] | nn.Sequential
@@ -78,6 +83,7 @@ class NFM(nn.Module):
     share_weights: bool = False
     batch_norm: bool = True
     window: int = 3
+    plain_reads: bool = added_field(False)
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
@@ -88,7 +94,7 @@ class NFM(nn.Module):
         # One pass has the backbone's names, and so its initial weights under the same key.
         named = 0 if self.share_weights else self.passes - 1
         owners: dict[int, nn.Module] = {}
-        keys, values = [], []
+        keys, values, outputs = [], [], []
         for turn in range(self.passes):
             h = x
             for index, stage in enumerate(stages):
@@ -101,9 +107,16 @@ class NFM(nn.Module):
                         f"An NFM's stages must keep a leading batch axis, and stage {index} gives "
                         f"{h.shape} for inputs of shape {x.shape}."
                     )
+                reads = turn or self.first_pass_reads or self.passes == 1
+                if self.plain_reads:
+                    outputs.append(h)
+                    if reads:
+                        sizes = self.heads, self.head_size, self.top_k
+                        h = _PlainRead(*sizes, name=f"{site}_read")(h, outputs)
+                    continue
                 keys.append(layers.dense(self.heads * self.head_size, f"{site}_key")(h))
                 values.append(layers.dense(self.heads * self.head_size, f"{site}_value")(h))
-                if turn or self.first_pass_reads or self.passes == 1:
+                if reads:
                     options = self.heads, self.top_k, self.batch_norm, self.window
                     h = _Read(*options, name=f"{site}_read")(h, keys, values, train)
         return h
@@ -128,6 +141,31 @@ class _Read(nn.Module):
         self.sow("intermediates", "attention", weights)
         read = layers.batch_norm(layer(read), train) if self.batch_norm else layer(read)
         return y + self.param("gamma", nn.initializers.zeros, ()) * layer(nn.relu(read))
+
+
+class _PlainRead(nn.Module):
+    heads: int
+    head_size: int
+    top_k: int | None
+
+    @nn.compact
+    def __call__(self, y: Array, outputs: list[Array]) -> Array:
+        def fitted(x: Array) -> Array:
+            # A projection commutes with rescaling the positions, so it takes the smaller map.
+            if x[..., 0].size > y[..., 0].size:
+                x = ops.rescale(x, y.shape[1:-1])
+            old, new = x.shape[-1], y.shape[-1]
+            return x if old == new else x[..., np.arange(new) * old // new]
+
+        query, key, value = (
+            layers.dense(self.heads * self.head_size, name) for name in ("query", "key", "value")
+        )
+        memory = [*map(fitted, outputs)]
+        keys, values = [*map(key, memory)], [*map(value, memory)]
+        read, weights = ops.layer_attention(query(y), keys, values, self.heads, self.top_k, False)
+        self.sow("intermediates", "attention", weights)
+        out = layers.dense(y.shape[-1], "out")
+        return y + self.param("gamma", nn.initializers.zeros, ()) * out(read)
 
 
 def with_attention(

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from ood_jax.errors import require_count
+from ood_jax.ops.sharding import has_split_batches
 
 _EPSILON = 1e-7
 
@@ -63,6 +64,7 @@ def layer_attention(
     values: Sequence[Array],
     heads: int = 1,
     top_k: int | None = None,
+    null_slot: bool = True,
 ) -> tuple[Array, Array]:
     """a = sum_s w_s v_s, with w = sparsify_top_k(softmax_s(q . k_s / sqrt D), top_k).
 
@@ -75,6 +77,7 @@ def layer_attention(
         values: For each layer [N, ..., heads * V], likewise.
         heads: Static.
         top_k: Static; None for dense attention.
+        null_slot: Static. Without it, slot 0 has the weight 0, and the softmax is over the layers.
 
     Returns:
         a[N, ..., heads * V] and w[N, ..., heads, L + 1].
@@ -84,7 +87,7 @@ def layer_attention(
     size = query.shape[-1] // heads
 
     def rows(x: Array) -> Array:
-        return rescale(x, query.shape[1:-1]).reshape(-1, x.shape[-1])
+        return _rescaled_rows(x, query.shape[1:-1])
 
     def times(x: Array, matrix: np.ndarray) -> Array:
         return jnp.dot(x, matrix.astype(x.dtype), precision=lax.Precision.HIGHEST)
@@ -93,9 +96,11 @@ def layer_attention(
     # over them, and each slot is an array of its own. That is twice as fast as a stack.
     summing = np.eye(heads).repeat(size, axis=0) / math.sqrt(size)
     spreading = np.eye(heads).repeat(values[0].shape[-1] // heads, axis=1)
-    weights = _softmax([times(rows(query) * rows(key), summing).ravel() for key in keys])
+    weights = _softmax([times(rows(query) * rows(k), summing).ravel() for k in keys], null_slot)
     if top_k is not None:
         weights = _sparsify(weights, top_k)
+    if not null_slot:
+        weights = [jnp.zeros_like(weights[0]), *weights]
     terms = [
         times(weight.reshape(-1, heads), spreading) * rows(value)
         for weight, value in zip(weights[1:], values, strict=True)
@@ -104,9 +109,20 @@ def layer_attention(
     return read, jnp.stack(weights, axis=-1).reshape(*query.shape[:-1], heads, -1)
 
 
-def _softmax(logits: list[Array]) -> list[Array]:
-    """Over a null slot and these. The barriers keep XLA from repeating the work for each slot."""
-    logits = [jnp.zeros_like(logits[0]), *lax.optimization_barrier(logits)]
+def _rescaled_rows(x: Array, positions: tuple[int, ...]) -> Array:
+    """`rescale`, with a row for each example and position."""
+    if x.ndim != len(positions) + 2 or x.shape[1:-1] == positions or has_split_batches():
+        return rescale(x, positions).reshape(-1, x.shape[-1])
+    # The gradient of a lookup of whole rows needs no transposes, which saves a quarter of a read.
+    rows = x.reshape(-1, x.shape[-1])
+    places = rescale(jnp.arange(len(rows)).reshape(*x.shape[:-1], 1), positions)
+    return rows.at[places.ravel()].get(mode="promise_in_bounds")
+
+
+def _softmax(logits: list[Array], null_slot: bool) -> list[Array]:
+    """Over any null slot and these. The barriers keep XLA from repeating the work for each slot."""
+    null = [jnp.zeros_like(logits[0])] if null_slot else []
+    logits = [*null, *lax.optimization_barrier(logits)]
     largest = lax.stop_gradient(functools.reduce(jnp.maximum, logits))
     return _normalised([jnp.exp(logit - largest) for logit in logits], 0.0)
 

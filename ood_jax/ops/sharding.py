@@ -15,6 +15,11 @@ def split_batch(tree: Any) -> Any:
     and otherwise adds nothing to a program. No value changes: the compiler gathers or sums over
     devices wherever a later operation reads the whole batch.
     """
-    if RUN_AXIS not in jax.sharding.get_abstract_mesh().auto_axes:
+    if not has_split_batches():
         return tree
     return jax.lax.with_sharding_constraint(tree, PartitionSpec(RUN_AXIS))
+
+
+def has_split_batches() -> bool:
+    """Whether `split_batch` acts in the program that is being traced."""
+    return RUN_AXIS in jax.sharding.get_abstract_mesh().auto_axes

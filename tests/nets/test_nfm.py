@@ -43,6 +43,7 @@ def size(model, shape):
         ({}, [5, 6, 7]),
         ({"passes": 1}, [2, 3, 4]),
         ({"first_pass_reads": True, "share_weights": True}, [2, 3, 4, 5, 6, 7]),
+        ({"first_pass_reads": True, "plain_reads": True}, [2, 3, 4, 5, 6, 7]),
         ({"passes": 3, "top_k": None, "batch_norm": False}, [5, 6, 7, 8, 9, 10]),
     ],
 )
@@ -78,6 +79,39 @@ def test_a_read_is_the_published_block():
     out = layer(read["Dense_1"], np.maximum(layer(read["Dense_0"], mixed), 0))
     found = quick_jit(model.apply)({"params": params}, x)
     np.testing.assert_allclose(found, ys[1] + 0.7 * out, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_plain_reads_follow_algorithm_2_line_by_line():
+    stages = [nn.Dense(2), nn.Sequential([lambda x: x[:, ::2, ::2], nn.Dense(5)])]
+    model = nets.NFM(stages, 2, 2, 3, top_k=None, first_pass_reads=True, plain_reads=True)
+    params = filled(model, IMAGES)["params"]
+
+    def layer(own, h):
+        return h @ own["kernel"] + own["bias"]
+
+    def rescale(m, shape):
+        return m[np.ix_(*(np.arange(n) * old // n for old, n in zip(m.shape, shape, strict=True)))]
+
+    memory = []
+    for turn, prefix in enumerate(("pass0_", "")):
+        h = IMAGES.astype(float)
+        for index in range(2):
+            own, read = params[f"{prefix}stage{index}"], params[f"pass{turn}_stage{index}_read"]
+            read["gamma"] = np.float32(0.3 + index)
+            y = layer(own["stage1"], h[:, ::2, ::2]) if index else layer(own, h)
+            memory.append(y)
+            scaled = np.stack([rescale(m, y.shape) for m in memory])
+            query, keys, values = (
+                layer(read[name], x).reshape(*x.shape[:-1], 2, 3)
+                for name, x in (("query", y), ("key", scaled), ("value", scaled))
+            )
+            scores = np.exp((query * keys).sum(-1, keepdims=True) / np.sqrt(3))
+            heads = (scores * values).sum(0) / scores.sum(0)
+            h = y + read["gamma"] * layer(read["out"], heads.reshape(*y.shape[:-1], 6))
+    found, maps = quick_jit(lambda: nets.with_attention(model, {"params": params}, IMAGES))()
+    np.testing.assert_allclose(found, h, rtol=1e-4, atol=1e-4)
+    assert not any(weights[..., 0].any() for weights in maps.values())
 
 
 def test_shared_passes_have_one_set_of_weights_and_their_own_statistics():
@@ -189,7 +223,8 @@ def test_backbones_have_their_published_sizes():
     assert size(trunk, large) == pytest.approx(4.67e6 - 0.505e6, abs=0.01e6)
 
 
-def test_the_heads_equal_dense_layers_on_concatenated_inputs():
+@pytest.mark.parametrize("scale", [1.0, 4.0])
+def test_the_heads_equal_dense_layers_on_concatenated_inputs(scale):
     x, questions = IMAGES[:2, :2, :3], IMAGES[:2, 0]
     trunk = nets.Stages([])
 
@@ -206,7 +241,8 @@ def test_the_heads_equal_dense_layers_on_concatenated_inputs():
     for model in nets.ImageClassifier(trunk, 2, (4, 4)), nets.RelationNetwork(trunk, 2, 4):
         params = filled(model, x, questions)["params"]
         last = params[f"Dense_{len(params) - 1}"]
-        found = quick_jit(model.apply)({"params": params}, x, questions)
+        scaled = model.clone(question_scale=scale)
+        found = quick_jit(scaled.apply)({"params": params}, x, questions / scale)
         for n, q in np.ndindex(questions.shape[:2]):
             if isinstance(model, nets.ImageClassifier):
                 h = through(params, 2, np.r_[x[n].ravel(), questions[n, q]], 1)
@@ -215,6 +251,18 @@ def test_the_heads_equal_dense_layers_on_concatenated_inputs():
                 pairs = np.array([np.r_[a, b, questions[n, q]] for a in cells for b in cells])
                 h = rest(params, through(params, 3, pairs, 3).sum(axis=0), (6, 7))
             np.testing.assert_allclose(found[n, q], h @ last["kernel"] + last["bias"], rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_pair_norm_takes_out_what_the_sums_of_all_images_share():
+    def logits(pair_norm, shift):
+        model = nets.RelationNetwork(nets.Stages([]), 2, 4, dropout=0.0, pair_norm=pair_norm)
+        variables = jax.tree.map(np.abs, filled(model, IMAGES))  # So that no ReLU cuts.
+        variables["params"]["Dense_4"]["bias"] += shift
+        return model.apply(variables, IMAGES, None, True, mutable="batch_stats")[0]
+
+    np.testing.assert_allclose(logits(True, 1), logits(True, 0), atol=0.02)
+    assert (logits(False, 1) - logits(False, 0) > 1).all()
 
 
 def test_pooling_leaves_no_position_out():
