@@ -6,4 +6,5 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.task = "not_so_clevr"
+    config.cnn_grid = 1
     return config

@@ -14,7 +14,7 @@ from ood_jax.launch import main as launcher
 from ood_jax.launch.settings import resolve
 from ood_jax.studies import vision
 from ood_jax.studies.vision.experiment import inputs
-from ood_jax.studies.vision.report.scores import with_averages
+from ood_jax.studies.vision.report.scores import LEARNING_SPEED, compare, with_averages
 from ood_jax.sweep import load, run
 from ood_jax.sweep.experiment import generate
 
@@ -65,6 +65,65 @@ def test_epochs_see_each_training_image_once_and_evaluation_counts_all_without_d
     assert metrics["train_accuracy"].mean() < 0.6
 
 
+class Asked(nn.Module):
+    """Notes which questions it trains on, with which images. It answers with the question."""
+
+    @nn.compact
+    def __call__(self, images, questions, train):
+        seen = self.variable("visits", "seen", np.zeros, (8, 40), np.float32)
+        rows, asked = (255 * images[:, :1, 0, 0]).round().astype(int), questions[..., 0].astype(int)
+        if train:
+            seen.value = seen.value.at[rows, asked].add(1)
+        return jax.nn.one_hot(asked, 40) + 0 * self.param("unused", nn.initializers.zeros, ())
+
+
+@pytest.mark.slow
+def test_batches_of_questions_ask_each_once_an_epoch_with_its_image_and_answer():
+    rows, asked = np.arange(8), np.arange(40).reshape(8, 5)
+    images = rows.astype(np.uint8).reshape(-1, 1, 1, 1)
+    task = data.ImageTask(images, asked[..., None], asked, rows[2:], rows[:1], rows[1:2], {}, {})
+    experiment = vision.VisionExperiment(Asked(), batch_size=10, by_question=True, steps=6)
+    state, metrics = jax.jit(run)(experiment, jax.random.key(0), task)
+    expected = 2 * np.eye(8).repeat(5, axis=1) * (rows >= 2)[:, None]
+    np.testing.assert_array_equal(state.variables["visits"]["seen"], expected)
+    assert metrics["train_accuracy"][-1] == 1
+    assert metrics["asked/all"][-1] == 5
+
+
+@pytest.mark.slow
+def test_the_thesis_config_has_its_pooling_head_size_and_updates():
+    config = resolve(vision.STUDY, "thesis", {"models": "cnn_nfm,densenet", "variants": "0"})
+    nfm, dense = (trial.experiment for trial in vision.STUDY.trials(config))
+    assert (nfm.steps, nfm.batch_size, nfm.by_question) == (150 * 2 * 1531, 64, True)
+    assert (nfm.model.grid, nfm.model.trunk.head_size, dense.model.grid) == (1, 16, 5)
+
+
+@pytest.mark.slow
+def test_other_rates_join_the_draws_of_every_model_and_a_control_has_its_nfms_size():
+    names = "relation_network_nfm,relation_network_matched"
+    plan = vision.trials.plan(smoke(models=names, draws="2", other_rates="0.1,0.2"))
+    rates = np.reshape([trial.experiment.learning_rate for trial in plan.trials], (2, 4))
+    assert rates[0].tolist() == rates[1].tolist() == [1e-3, rates[0, 1], 0.1, 0.2]
+    nfm, matched = plan.about().parameters.values()
+    assert matched == pytest.approx(nfm, rel=0.02)
+
+
+def test_each_model_is_compared_with_its_controls_at_the_end_and_along_the_way():
+    names = ["cnn", "cnn_matched", "cnn_algorithm2", "densenet", "dilated_densenet", "wrn28_nfm"]
+    metrics = ["test_accuracy", "test_accuracy_relational", "train_accuracy", LEARNING_SPEED]
+    values = np.random.default_rng(0).random((6, 4, 3))
+    rows = [Score(("2", names[i]), metrics[j], values[i, j]) for i, j in np.ndindex(6, 4)]
+    both = Scores(("variant", "model"), [0, 1, 2], rows)
+    table = compare("sort_of_clevr", both.where(metric=metrics[:3]), both.where(metric=metrics[3]))
+    expected = {
+        (names[i], names[k], metrics[j]): (values[i, j] - values[k, j]).mean()
+        for i, k in ((2, 0), (2, 1), (4, 3))
+        for j in (0, 1, 3)
+    }
+    found = table.set_index(["model", "baseline", "metric"])["difference"].to_dict()
+    assert found == pytest.approx(expected)
+
+
 @pytest.mark.slow
 def test_batch_statistics_are_those_of_the_last_weights():
     images = np.random.default_rng(0).integers(0, 256, (8, 4, 4, 1), np.uint8)
@@ -95,6 +154,11 @@ def test_the_launcher_reports_nfm_on_digits_from_a_path_with_spaces(tmp_path, mo
     assert [*means.index] == [(v, m) for v in ("1+2", "1+3") for m in ("cnn", "cnn_nfm")]
     by_count = means[[f"test_accuracy_digits_{count}" for count in range(1, 6)]]
     np.testing.assert_allclose(by_count.mean(axis=1), means["test_accuracy"])
+
+    curves = [one.metrics["validation_accuracy"] for one in load(workdir).records.values()]
+    speeds = np.reshape(curves, (2, 2, -1)).mean(axis=-1)
+    differences = pd.read_csv(workdir / "differences.csv").query("metric == @LEARNING_SPEED")
+    np.testing.assert_allclose(differences["difference"], speeds[:, 1] - speeds[:, 0], atol=1e-6)
 
     module, variables = vision.load_model(workdir, "cnn_nfm", "1+3", seed=1)
     task = jax.jit(generate)(vision.STUDY.trials(smoke(**fields))[-1].data, jax.random.key(1))
@@ -202,6 +266,8 @@ def test_synbols_splits_share_their_images():
         ({"images": "1e9"}, "the limit"),
         ({"epochs": "0"}, "epochs must be"),
         ({"learning_rate": "0"}, "learning_rate must be above 0"),
+        ({"other_rates": "0.1,-1"}, "other_rates must be above 0"),
+        ({"question_scale": "0"}, "question_scale must be above 0"),
         ({"dropout": "1"}, "dropout must be"),
         ({"passes": "100"}, "at most 8"),
         ({"models": "flax.linen:Dense"}, "takes .images, questions, train."),

@@ -16,7 +16,7 @@ STUDY = Study.from_plan(
     Config,
     trials.plan,
     report.report,
-    files=("baselines.csv",),
+    files=("baselines.csv", "differences.csv"),
     chosen=chosen_runs,
 )
 """What `ood-jax vision` runs. `STUDY.run(Config(...), workdir)` does the same in Python."""

@@ -24,10 +24,14 @@ from ood_jax.studies.shared.config import (
 )
 from ood_jax.studies.shared.sources import as_path
 
-NFM = "_nfm"
+NFM, ALGORITHM_2, MATCHED = "_nfm", "_algorithm2", "_matched"
 MODELS = (
-    *("cnn", "cnn_nfm", "cnn_matched", "resnet12", "resnet12_nfm", "wrn28", "wrn28_nfm"),
-    *("relation_network", "relation_network_nfm", "densenet", "dilated_densenet"),
+    *(
+        backbone + suffix
+        for backbone in ("cnn", "relation_network")
+        for suffix in ("", NFM, ALGORITHM_2, MATCHED)
+    ),
+    *("resnet12", "resnet12_nfm", "wrn28", "wrn28_nfm", "densenet", "dilated_densenet"),
 )
 """The models that `Config.models` can name."""
 STRICT = "_strict"
@@ -78,7 +82,7 @@ _COUNTS = {
     "head_size": (1, 256),
     **dict.fromkeys(("seeds", "draws", "steps", "epochs", "batch_size", "hidden"), (1, None)),
     **dict.fromkeys(
-        ("images", "validation_images", "test_images", "image_size", "grid"), (1, None)
+        ("images", "validation_images", "test_images", "image_size", "grid", "cnn_grid"), (1, None)
     ),
     **dict.fromkeys(("eval_every", "top_k", "data_seed", "settling_batches"), (0, None)),
 }
@@ -120,6 +124,9 @@ class Config(StudyConfig):
     width_factor: float = option(1.0, "Scales the channels of every backbone.")
     hidden: int = option(256, "The width of the layers that answer a question.")
     grid: int | None = option(None, "The cells a side that the last map is averaged in.")
+    cnn_grid: int | None = option(None, "The grid of the cnn models alone, in place of grid.")
+    question_scale: float = option(1.0, "Multiplies the bits of a question, for our models.")
+    pair_norm: bool = option(False, "Whether a batch norm follows a relation network's sum.")
     dropout: float | None = option(None, "The dropout rate; by default 0.1, or 0.2 in DenseNets.")
     passes: int = option(2, "NFM's passes.")
     heads: int = option(4, "NFM's attention heads.")
@@ -134,7 +141,11 @@ class Config(StudyConfig):
     devices_per_run: int = devices_per_run_option()
     epochs: int | None = option(None, "Passes over the training images.")
     batch_size: int | None = option(None, "Images per step, each with all of its questions.")
+    by_question: bool = option(
+        False, "Whether batch_size and epochs count questions, each with its image."
+    )
     learning_rate: float | None = option(None, "Adam's learning rate.")
+    other_rates: tuple[float, ...] = option((), "Further learning rates to validate, as draws.")
     decoupled_weight_decay: float | None = option(None, "Decoupled weight decay, as in AdamW.")
     weight_decay: float | None = option(None, "Weight decay that joins the gradient.")
     cosine: bool | None = option(None, "Whether the rate falls to 0 along a cosine.")
@@ -165,8 +176,11 @@ class Config(StudyConfig):
     def _check_numbers(self) -> None:
         require_counts(self, _COUNTS)
         require_number("width_factor", self.width_factor, above=0, at_most=16)
+        require_number("question_scale", self.question_scale, above=0)
         if self.learning_rate is not None:
             require_number("learning_rate", self.learning_rate, above=0)
+        for rate in self.other_rates:
+            require_number("other_rates", rate, above=0)
         for name in ("decoupled_weight_decay", "weight_decay", "dropout"):
             require_number(name, getattr(self, name) or 0, at_least=0, below=1)
 

@@ -14,6 +14,7 @@ from ood_jax.data import ImageTask
 from ood_jax.data.samplers import Epochs
 from ood_jax.ops import split_batch
 from ood_jax.ops.labels import Labels, is_concrete, nan_unless_labels, require_labels
+from ood_jax.pytree import added_field
 from ood_jax.studies.shared.blocks import map_blocks
 from ood_jax.sweep import Experiment, Unrecorded
 from ood_jax.sweep.experiment import Step
@@ -52,6 +53,8 @@ class VisionExperiment(Experiment):
         cosine: Whether the rate falls to 0 along a cosine. Static.
         settling_batches: Training batches that pass, with the weights fixed, before an evaluation.
             Batch statistics that lag behind the weights can cost most of the accuracy. Static.
+        by_question: Whether a batch is of single questions, each with its image, and an epoch is
+            over all questions. Static.
     """
 
     model: nn.Module = struct.field(pytree_node=False)
@@ -61,6 +64,7 @@ class VisionExperiment(Experiment):
     batch_size: int = struct.field(pytree_node=False, default=64)
     cosine: bool = struct.field(pytree_node=False, default=False)
     settling_batches: int = struct.field(pytree_node=False, default=50)
+    by_question: bool = added_field(False)
 
     def init(self, key: Array, data: ImageTask) -> VisionState:
         variables = dict(self.model.init(key, *inputs(data, data.train[:1]), False))
@@ -73,20 +77,27 @@ class VisionExperiment(Experiment):
         self, key: Array, state: VisionState, data: ImageTask, start: Step, stop: Step
     ) -> VisionState:
         order_key, dropout_key, settling_key = jax.random.split(key, 3)
-        epochs = Epochs(order_key, data.train, min(self.batch_size, len(data.train)))
+        examples, count = data.train, data.answers.shape[1]
+        if self.by_question:
+            examples = (count * examples[:, None] + jnp.arange(count)).ravel()
+        epochs = Epochs(order_key, examples, min(self.batch_size, len(examples)))
+
+        def batch(step: Array, order: Array) -> tuple[ImageTask, Array]:
+            chosen = epochs.batch(step, order)
+            return _single_questions(data, chosen) if self.by_question else (data, chosen)
 
         def one(step: Array, carry: tuple[VisionState, Array]) -> tuple[VisionState, Array]:
             old, order = carry
             order = epochs.order(step, start, order)
-            rows = epochs.batch(step, order)
-            return self.step(jax.random.fold_in(dropout_key, step), old, data, rows), order
+            chosen = batch(step, order)
+            return self.step(jax.random.fold_in(dropout_key, step), old, *chosen), order
 
         fresh = state._replace(training=jnp.zeros_like(state.training))
-        state, order = lax.fori_loop(start, stop, one, (fresh, jnp.asarray(data.train)))
+        state, order = lax.fori_loop(start, stop, one, (fresh, jnp.asarray(examples)))
 
         def settle(turn: Array, variables: Variables) -> Variables:
-            turn_key, rows = jax.random.fold_in(settling_key, turn), epochs.batch(turn, order)
-            return variables | self._forward(turn_key, variables, data, rows)[1]
+            turn_key = jax.random.fold_in(settling_key, turn)
+            return variables | self._forward(turn_key, variables, *batch(turn, order))[1]
 
         if self.settling_batches and "batch_stats" in state.variables:
             settled = lax.fori_loop(0, self.settling_batches, settle, state.variables)
@@ -172,6 +183,16 @@ def inputs(data: ImageTask, rows: Array) -> tuple[Array, Array | None]:
     if data.questions is None:
         return images, None
     return images, jnp.asarray(data.questions)[rows].astype(jnp.float32)
+
+
+def _single_questions(data: ImageTask, examples: Array) -> tuple[ImageTask, Array]:
+    """A task with a row for each example, which is Q * image + question; and all of its rows."""
+    rows, asked = jnp.divmod(examples, data.answers.shape[1])
+    questions, answers = jax.tree.map(
+        lambda x: jnp.asarray(x)[rows, asked][:, None], (data.questions, data.answers)
+    )
+    images = jnp.asarray(data.images)[rows]
+    return data._replace(images=images, questions=questions, answers=answers), jnp.arange(len(rows))
 
 
 def _kind(answers: Array) -> Labels:

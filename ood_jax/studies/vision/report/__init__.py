@@ -10,9 +10,16 @@ import pandas as pd
 
 from ood_jax.analysis import Report, Scores, Setting, Table
 from ood_jax.analysis.scores import pivot
-from ood_jax.studies.vision.config import NFM, averaged_variants, digit_counts
+from ood_jax.studies.vision.config import averaged_variants, digit_counts
 from ood_jax.studies.vision.report.plots import plots
-from ood_jax.studies.vision.report.scores import metric_name, scores_of, selected
+from ood_jax.studies.vision.report.scores import (
+    LEARNING_SPEED,
+    compare,
+    learning_speeds,
+    metric_name,
+    scores_of,
+    selected,
+)
 from ood_jax.studies.vision.trials import About
 from ood_jax.sweep import Results
 
@@ -39,6 +46,7 @@ _SUBSETS = {
     "shape_only": "Pairs that differ in shape alone",
 }
 _DIGITS = {metric_name(f"digits_{count}"): count for count in range(1, 6)}
+_COMPARED = {"test_accuracy": "test accuracy", LEARNING_SPEED: "mean validation accuracy"}
 _RULES = {
     "commonest_answer": "gives each kind of question its commonest answer in training",
     "shape_from_colour": "sees everything but a restricted colour's shape, and assumes training's",
@@ -62,16 +70,17 @@ def report(results: Results) -> Report:
         tables.append(
             Table(title, f"{caption} † marks a number seen in training.", _counts(scores))
         )
-    headlines, comparisons = len(tables), _comparisons(task, scores)
-    if len(comparisons):
-        explained = "Differences in test accuracy, as fractions, with 95% intervals over seeds."
-        named = comparisons.assign(**{"": comparisons["model"] + " - " + comparisons["baseline"]})
-        tables.append(Table("What NFM adds", explained, pivot(named, [""], "variant")))
+    headlines = len(tables)
+    differences = compare(task, scores, learning_speeds(task, settings, results.seeds))
+    if len(differences):
+        tables.append(_differences(differences))
+    differences = differences.drop(columns="text")
     tables.append(Table("Models", "Trained parameters.", _sizes(results, settings)))
     data = {
         "summary": scores.summarise(),
         "baselines": rules.summarise(),
-        "comparisons": comparisons.drop(columns="text"),
+        "comparisons": differences[differences["metric"] == "test_accuracy"].copy(),
+        "differences": differences,
     }
     for frame in data.values():
         frame.insert(0, "task", task)
@@ -106,13 +115,23 @@ def _counts(scores: Scores) -> pd.DataFrame:
     return pivot(pd.concat(frames).sort_index(kind="stable"), ["model", "tested on"], "variant")
 
 
-def _comparisons(task: str, scores: Scores) -> pd.DataFrame:
-    """Each NFM model against its backbone and its control, paired by seed."""
-    models = dict.fromkeys(row.key[1] for row in scores.rows)
-    pairs = [(model, model.removesuffix(NFM)) for model in models if model.endswith(NFM)]
-    jump = 0.5 if task == "not_so_clevr" else 0.0  # A seed either learns it or stays at chance.
-    overall = scores.where(metric="test_accuracy")
-    return overall.compare("model", [*pairs, ("cnn_nfm", "cnn_matched")], lambda key: jump)
+def _differences(differences: pd.DataFrame) -> Table:
+    caption = (
+        "Differences, as fractions, with 95% intervals over seeds. Test accuracy is that of the "
+        "last step. Mean validation accuracy is over all evaluations, so it is higher for a model "
+        "that trains faster."
+    )
+    named = differences.assign(
+        **{"": differences["model"] + " - " + differences["baseline"]},
+        of=differences["metric"].map(_COMPARED),
+    )
+    return Table(
+        "What NFM and dilation add",
+        caption,
+        pivot(named.dropna(subset="of"), ["of", ""], "variant").sort_values(
+            "of", ascending=False, kind="stable"
+        ),
+    )
 
 
 def _sizes(results: Results, settings: list[Setting]) -> pd.DataFrame:
@@ -130,8 +149,8 @@ def _notes(results: Results, rules: set[str]) -> list[str]:
     config, about = results.about["config"], About.of(results)
     sizes = dict.fromkeys("/".join(f"{n:,}" for n in parts) for parts in about.images.values())
     notes = [f"Training, validation and test images: {'; '.join(sizes)}."]
-    if config["draws"] > 1:
-        notes.append(f"Of {config['draws']} draws, the best in validation accuracy is reported.")
+    if (draws := config["draws"] + len(config.get("other_rates", ()))) > 1:
+        notes.append(f"Of {draws} draws, the best in validation accuracy is reported.")
     if config["task"] == "synbols":
         shifted = "But for iid, validation images are shifted too."
         notes.append(f"Chance is {100 / about.classes:.1f}%. {shifted}")

@@ -46,7 +46,7 @@ def _curves(settings: list[Setting], about: About) -> pd.DataFrame:
     rows = []
     for setting in settings:
         variant, model = setting.key
-        per_epoch = max(about.images[variant][0] // about.batch_sizes[model], 1)
+        per_epoch = max(about.images[variant][0] * about.examples // about.batch_sizes[model], 1)
         by_part = {
             "test": setting.curve("correct/all") / setting.curve("asked/all"),
             "training": setting.curve("train_accuracy"),

@@ -4,10 +4,13 @@ import dataclasses
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ood_jax.analysis import Chosen, Score, Scores, Setting, select, settings_of
-from ood_jax.studies.vision.config import averaged_variants
+from ood_jax.studies.vision.config import ALGORITHM_2, MATCHED, NFM, averaged_variants
 from ood_jax.sweep import Results
+
+LEARNING_SPEED = "mean_validation_accuracy"
 
 
 def selected(results: Results) -> list[Setting]:
@@ -67,3 +70,32 @@ def with_averages(task: str, scores: Scores) -> Scores:
                 absent = "n/a" if all(row.absent for row in rows) else None
                 averages.append(Score((name, who), metric, mean, diverged, absent))
     return dataclasses.replace(scores, rows=[*scores.rows, *averages])
+
+
+def learning_speeds(task: str, settings: list[Setting], seeds: list[int]) -> Scores:
+    """The mean validation accuracy over a run's evaluations, which rewards learning early."""
+
+    def mean(chosen: Chosen) -> Any:
+        return np.mean(chosen.record.metrics["validation_accuracy"])
+
+    rows = [one.score(LEARNING_SPEED, one.by_seed(mean)) for one in settings if one.finished]
+    return with_averages(task, Scores(("variant", "model"), seeds, rows))
+
+
+def compare(task: str, scores: Scores, speeds: Scores) -> pd.DataFrame:
+    """Each NFM model less its backbone and its control, and the dilated DenseNet less the plain."""
+    pairs = [("dilated_densenet", "densenet")]
+    for model in dict.fromkeys(row.key[1] for row in scores.rows):
+        for suffix in filter(model.endswith, (NFM, ALGORITHM_2)):
+            pairs += [(model, model.removesuffix(suffix) + control) for control in ("", MATCHED)]
+    whole = Scores(
+        scores.keys, scores.seeds, scores.where(metric="test_accuracy").rows + speeds.rows
+    )
+    parts = scores.where(metric=[m for m in scores.metrics if m.startswith(metric_name(""))])
+    # A seed either learns Not-so-CLEVR or stays at chance, where a subset can be all wrong.
+    jump = 0.5 if task == "not_so_clevr" else 0.0
+    frames = (
+        whole.compare("model", pairs, lambda _: jump),
+        parts.compare("model", pairs, lambda _: 2 * jump),
+    )
+    return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)

@@ -45,6 +45,7 @@ class About(NamedTuple):
     notes: Sequence[str]
     samples: dict[str, list[Sample]]  # By the title of their row.
     inputs: Sequence[Any] = ()  # The shapes of one image's batch, and of its questions or None.
+    examples: int = 1  # How many of a batch's examples an image gives in an epoch.
 
     @classmethod
     def of(cls, results: Results) -> Self:
@@ -56,7 +57,8 @@ class About(NamedTuple):
 
 def plan(config: Config) -> Plan:
     """A trial for each variant, model and draw."""
-    require_run_count(len(config.variants) * len(config.models) * config.draws, config.seeds)
+    draws = config.draws + len(config.other_rates)
+    require_run_count(len(config.variants) * len(config.models) * draws, config.seeds)
     names = [name_of(given, "own") for given in config.models]
     if len(set(names)) < len(names):
         raise InputError(f"Two models have the same name, among {', '.join(names)}.")
@@ -70,15 +72,16 @@ def plan(config: Config) -> Plan:
         name: models.build(config, given, batch, task.outputs)
         for name, given in zip(names, config.models, strict=True)
     }
+    questions = shapes[config.variants[0]].answers.shape[1] if config.by_question else 1
     trials = [
         Trial(
-            _experiment(config, name, model, images[variant][0], draw),
+            _experiment(config, name, model, images[variant][0] * questions, draw),
             source,
             {"task": config.task, "variant": variant, "model": name, "draw": draw},
         )
         for variant, source in task.variants.items()
         for name, model in built.items()
-        for draw in range(config.draws)
+        for draw in range(draws)
     ]
 
     def about() -> About:
@@ -86,23 +89,26 @@ def plan(config: Config) -> Plan:
         batch_sizes = {name: config.setting("batch_size", name) for name in names}
         samples = _samples(task, config.variants[-1])
         sizes = [None if part is None else part.shape for part in batch]
-        return About(images, parameters, batch_sizes, task.outputs, task.notes, samples, sizes)
+        rest = task.outputs, task.notes, samples, sizes, questions
+        return About(images, parameters, batch_sizes, *rest)
 
     return Plan(final_models(trials), about)
 
 
 def _experiment(
-    config: Config, name: str, model: nn.Module, images: int, draw: int
+    config: Config, name: str, model: nn.Module, examples: int, draw: int
 ) -> VisionExperiment:
     rates = {
         k: float(config.setting(k, name))
         for k in ("learning_rate", "decoupled_weight_decay", "weight_decay")
     }
-    if draw:
+    if draw >= config.draws:
+        rates["learning_rate"] = float(config.other_rates[draw - config.draws])
+    elif draw:
         generator = generator_of(draw)
         rates |= {k: distribution(generator) for k, distribution in SEARCH_SPACE.items()}
-    batch_size = min(config.setting("batch_size", name), images)
-    per_epoch = images // batch_size
+    batch_size = min(config.setting("batch_size", name), examples)
+    per_epoch = examples // batch_size
     steps = config.steps or config.setting("epochs") * per_epoch
     whole_epochs = per_epoch * math.ceil(steps / per_epoch / _EVALUATIONS)
     return VisionExperiment(
@@ -111,6 +117,7 @@ def _experiment(
         batch_size=batch_size,
         cosine=config.setting("cosine"),
         settling_batches=config.settling_batches,
+        by_question=config.by_question,
         steps=steps,
         eval_every=whole_epochs if config.eval_every is None else config.eval_every,
     )

@@ -12,7 +12,7 @@ from ood_jax import nets
 from ood_jax.errors import InputError
 from ood_jax.nets.mixed import with_precision
 from ood_jax.studies.shared.loading import name_of, named_object, users_code
-from ood_jax.studies.vision.config import MODELS, NFM, Config
+from ood_jax.studies.vision.config import ALGORITHM_2, MATCHED, MODELS, NFM, Config
 
 _WIDTHS = {
     "cnn": (32, 64, 128, 256),
@@ -34,18 +34,19 @@ def build(config: Config, given: Any, inputs: Inputs, outputs: int) -> nn.Module
 def _module(config: Config, given: Any, inputs: Inputs, outputs: int) -> nn.Module:
     if given not in MODELS:
         return _own(given, inputs, outputs)
-    backbone = "cnn" if given == "cnn_matched" else given.removesuffix(NFM)
+    suffix = next((one for one in (NFM, ALGORITHM_2, MATCHED) if given.endswith(one)), "")
+    backbone = given.removesuffix(suffix)
     own = config.widths if backbone in ("cnn", "relation_network") else ()
     widths = [max(round(config.width_factor * w), 1) for w in own or _WIDTHS[backbone]]
 
-    def assemble(widths: Sequence[int], has_nfm: bool = False) -> nn.Module:
-        trunk = _trunk(config, backbone, widths, has_nfm)
+    def assemble(widths: Sequence[int], nfm: str = "") -> nn.Module:
+        trunk = _trunk(config, backbone, widths, nfm)
         return _with_head(config, backbone, trunk, outputs, is_asked=inputs[1] is not None)
 
-    if given == "cnn_matched":
-        target = count_parameters(assemble(widths, has_nfm=True), inputs)
-        widths = _matched(widths, target, lambda own: count_parameters(assemble(own), inputs))
-    return assemble(widths, given.endswith(NFM))
+    if suffix != MATCHED:
+        return assemble(widths, suffix)
+    target = count_parameters(assemble(widths, NFM), inputs)
+    return assemble(_matched(widths, target, lambda own: count_parameters(assemble(own), inputs)))
 
 
 def count_parameters(model: nn.Module, inputs: Inputs) -> int:
@@ -72,7 +73,7 @@ def _matched(widths: list[int], target: int, size: Callable[[list[int]], int]) -
     return min(grown(enough), grown(max(enough - 1, 0)), key=lambda w: abs(size(w) - target))
 
 
-def _trunk(config: Config, backbone: str, widths: Sequence[int], has_nfm: bool) -> nn.Module:
+def _trunk(config: Config, backbone: str, widths: Sequence[int], nfm: str) -> nn.Module:
     dropout: Any = {} if config.dropout is None else {"dropout": config.dropout}
     if backbone == "resnet12":
         stages = nets.resnet12_stages(widths, **dropout)
@@ -82,10 +83,12 @@ def _trunk(config: Config, backbone: str, widths: Sequence[int], has_nfm: bool) 
         stages = nets.densenet_stages(widths[0], backbone != "densenet", **dropout)
     else:
         stages = nets.cnn_stages(widths, first_stride=1 if config.task == "synbols" else 2)
-    if not has_nfm:
+    if not nfm:
         return nets.Stages(stages)
     names = ("passes", "heads", "head_size", "first_pass_reads", "share_weights")
     options = {name: getattr(config, name) for name in names}
+    if nfm == ALGORITHM_2:
+        options |= {"first_pass_reads": True, "plain_reads": True}
     return nets.NFM(stages, top_k=config.top_k or None, **options)
 
 
@@ -93,15 +96,17 @@ def _with_head(
     config: Config, backbone: str, trunk: nn.Module, outputs: int, is_asked: bool
 ) -> nn.Module:
     dropout: Any = {} if config.dropout is None else {"dropout": config.dropout}
+    scale = float(config.question_scale) if is_asked else 1.0
     if backbone == "relation_network":
-        return nets.RelationNetwork(trunk, outputs, config.hidden, config.grid or 5, **dropout)
+        own = dropout | {"question_scale": scale, "pair_norm": config.pair_norm}
+        return nets.RelationNetwork(trunk, outputs, config.hidden, config.grid or 5, **own)
     # Questions need positions, and the published Synbols CNN keeps them.
     keeps_places = is_asked or (config.task, backbone) == ("synbols", "cnn")
     hidden = (config.hidden, config.hidden) if is_asked else ()
-    grid = config.grid or (5 if keeps_places else 1)
+    grid = (backbone == "cnn" and config.cnn_grid) or config.grid or (5 if keeps_places else 1)
     if backbone in ("resnet12", "wrn28") and not is_asked:
         dropout = {"dropout": 0.0}  # The published heads have none.
-    return nets.ImageClassifier(trunk, outputs, hidden, grid, **dropout)
+    return nets.ImageClassifier(trunk, outputs, hidden, grid, question_scale=scale, **dropout)
 
 
 def _own(given: Any, inputs: Inputs, outputs: int) -> nn.Module:
