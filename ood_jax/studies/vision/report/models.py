@@ -1,5 +1,6 @@
 """The reported networks, with their trained variables."""
 
+import dataclasses
 import types
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from etils import epath
 
 from ood_jax.studies.shared import kept
-from ood_jax.studies.vision.config import MODELS
+from ood_jax.studies.vision.config import MODELS, Config
 from ood_jax.studies.vision.report.scores import selected
 from ood_jax.studies.vision.trials import About, models
 from ood_jax.sweep import Record, Results
@@ -46,7 +47,8 @@ def load_model(
     results = kept.finished_sweep(workdir, "vision")
     chosen = kept.chosen_run(results, selected(results), {"model": model, "variant": variant}, seed)
     arrays = kept.kept_arrays(workdir, Place(chosen.record.run_id, chosen.step))
-    about, config = About.of(results), {"precision": "float32"} | results.about["config"]
+    defaults = {field.name: field.default for field in dataclasses.fields(Config)}
+    about, config = About.of(results), defaults | results.about["config"]  # It may predate a field.
     built_in = [name for name in config["models"] if name in MODELS]
     given = kept.code_of(chosen.labels["model"], built_in, own)
     batch: Any = [shape and jax.ShapeDtypeStruct(shape, np.float32) for shape in about.inputs]
