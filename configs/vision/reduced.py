@@ -1,19 +1,20 @@
-"""Sort-of-CLEVR at the scale of docs/vision.md: narrow layers and a few epochs."""
+"""NFM on Sort-of-CLEVR at the scale of docs/vision.md: a small canvas and narrow layers."""
 
 from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
     config = ConfigDict()
-    config.models = ("cnn", "cnn_nfm", "cnn_matched")
-    config.variants = ("0", "2")
-    config.widths = (24, 24, 24, 24)
-    config.head_size = 4
+    config.models = ("cnn", "cnn_matched", "cnn_nfm", "cnn_algorithm2")
+    config.variants = ("2",)
+    config.image_size = 50
+    config.widths = (16, 32, 48, 64)
     config.hidden = 128
-    config.validation_images = 200
+    config.grid = 2
+    config.question_scale = 30.0
+    config.dropout = 0.0
     config.test_images = 1000
-    config.batch_size = 16
-    config.learning_rate = 3e-3
-    config.cosine = True
-    config.epochs = 8
+    config.batch_size = 8
+    config.epochs = 10
+    config.settling_batches = 30
     return config

@@ -6,14 +6,15 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.task = "not_so_clevr"
-    config.models = ("relation_network", "relation_network_nfm")
-    config.variants = ("red_square",)
-    config.image_size = 40
-    config.head_size = 4
+    config.models = ("relation_network", "relation_network_matched", "relation_network_nfm")
+    config.variants = ("red_square", "red_square_strict")
+    config.image_size = 28
     config.hidden = 64
-    config.validation_images = 200
-    config.batch_size = 32
-    config.learning_rate = 4e-4
-    config.epochs = 16
-    config.eval_every = 612
+    config.pair_norm = True
+    config.batch_size = 16
+    config.learning_rate = 0.0005
+    config.weight_decay = 0.001
+    config.steps = 10000
+    config.eval_every = 1000
+    config.settling_batches = 30
     return config
