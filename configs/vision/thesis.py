@@ -1,4 +1,4 @@
-"""Table 4.1 of Słowik's thesis; with another task, that task's table."""
+"""Table 4.1 of Słowik's thesis, with its pooling and its code's number of updates."""
 
 from ml_collections import ConfigDict
 

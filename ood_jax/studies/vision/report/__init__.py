@@ -121,17 +121,13 @@ def _differences(differences: pd.DataFrame) -> Table:
         "last step. Mean validation accuracy is over all evaluations, so it is higher for a model "
         "that trains faster."
     )
-    named = differences.assign(
-        **{"": differences["model"] + " - " + differences["baseline"]},
-        of=differences["metric"].map(_COMPARED),
+    shown = pd.concat(
+        differences[differences["metric"] == metric].assign(metric=name)
+        for metric, name in _COMPARED.items()
     )
-    return Table(
-        "What NFM and dilation add",
-        caption,
-        pivot(named.dropna(subset="of"), ["of", ""], "variant").sort_values(
-            "of", ascending=False, kind="stable"
-        ),
-    )
+    shown["models"] = shown["model"] + " - " + shown["baseline"]
+    cells = pivot(shown, ["metric", "models"], "variant")
+    return Table("What NFM and dilation add", caption, cells)
 
 
 def _sizes(results: Results, settings: list[Setting]) -> pd.DataFrame:
