@@ -28,7 +28,7 @@ _TERMS_AT_ONCE = 512
 # Each phase is compiled apart.
 _MAX_PHASES = 9
 # Where `blocks.kernel_gradient` pays. It copies its windows tap by tap.
-_MOST_NARROW_CHANNELS, _MAX_TAPS, _FEWEST_PIXELS = 32, 9, 1024
+_MOST_NARROW_CHANNELS, _MAX_TAPS, _FEWEST_PIXELS = 24, 9, 1024
 
 
 def rule(context: Any, *operands: Any, **params: Any) -> Any:
