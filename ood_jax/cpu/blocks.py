@@ -30,6 +30,11 @@ def images_at_once(images: int, pixels: int, window: int) -> int:
     return next((size for size in range(least, images) if images % size == 0), images)
 
 
+def images_within(limit: int, images: int, pixels: int) -> int:
+    """The largest divisor of `images`, of so many pixels each, that keeps to the limit; or 1."""
+    return max(size for size in range(1, max(limit // pixels, 1) + 1) if images % size == 0)
+
+
 def mapped(function: Callable[[Array], Array], x: Array, size: int) -> Array:
     """The function's results for blocks of `size` images, which must divide their number."""
     if size == len(x):
@@ -105,7 +110,6 @@ def kernel_gradient(x: Array, slopes: Array, params: dict[str, Any]) -> Array:
         windows = jnp.stack([planes[..., i : i + height, j : j + width] for i, j in corners])
         return windows.reshape(len(corners) * len(planes), -1) @ wide.reshape(-1, channels)
 
-    most = max(_PIXELS_AT_ONCE // (height * width), 1)
-    size = max(size for size in range(1, most + 1) if len(x) % size == 0)
+    size = images_within(_PIXELS_AT_ONCE, len(x), height * width)
     total = summed(block, (x, slopes), size).reshape(*taps, -1, channels)
     return total.transpose(3, 0, 1, 2) if is_swapped else total.transpose(2, 0, 1, 3)

@@ -66,8 +66,7 @@ def kernel_gradient(x: Array, slopes: Array, padding: Padding) -> Array:
 
 
 def _images_at_once(images: int, height: int, width: int) -> int:
-    most = max(4 * _TILES_AT_ONCE // (height * width), 1)
-    return max(size for size in range(1, most + 1) if images % size == 0)
+    return blocks.images_within(4 * _TILES_AT_ONCE, images, height * width)
 
 
 def _patches(x: Array, padding: Padding, height: int, width: int) -> Grid:
