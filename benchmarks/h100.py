@@ -91,7 +91,7 @@ def print_steps(compiled: Compiled) -> None:
                 if one.opcode == "while" and kind_of(one) == STEPS_SCOPE:
                     step = cost(one.called[1], CARDS["h100"]) * (1 / steps_in_turn(one))
                     print(
-                        f"| {name} | {1 if program.convolves else runs} | {step.kernels:,.0f} | "
+                        f"| {name} | {1 if program.takes_turns else runs} | {step.kernels:,.0f} | "
                         f"{format_bytes(step.bytes)} | {step.flops:.2g} | "
                         f"{step.seconds * 1e6:,.2f} µs |"
                     )

@@ -14,7 +14,7 @@ from ood_jax.studies import domains, dro
 from ood_jax.sweep.workdir import Workdir
 
 CHOICES = ("method", "test_env", "seed", "selection")
-FIELDS = ("model", "algorithms", "sheet", "image_column")
+FIELDS = ("model", "algorithms", "sheet", "image_column", "text_column")
 
 
 def predict(workdir: str, new: str, fields: dict[str, str]) -> None:
@@ -39,7 +39,7 @@ def _domains(workdir: str, new: str, fields: dict[str, str]) -> Iterable[pd.Data
         model=fields.get("model"),
         algorithm=fields.get("algorithms"),
     )
-    return model.in_blocks(new, fields.get("sheet"), fields.get("image_column"))
+    return model.in_blocks(new, *map(fields.get, ("sheet", "image_column", "text_column")))
 
 
 def _dro(workdir: str, new: str, fields: dict[str, str]) -> Iterable[pd.DataFrame]:

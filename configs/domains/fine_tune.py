@@ -7,7 +7,7 @@ from ood_jax.configs.domains import domainbed
 
 def get_config() -> ConfigDict:
     config = domainbed.get_config()
-    config.backbone = "microsoft/resnet-50"
+    config.backbone = "timm/resnet50.tv_in1k"  # The weights of DomainBed's published tables.
     config.fine_tune = True
     config.precision = "bfloat16"
     config.batch_size = 32

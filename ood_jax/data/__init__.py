@@ -16,7 +16,7 @@ from ood_jax.data.readers.images.sources import ImageFiles, read_images
 from ood_jax.data.readers.npz import read_npz
 from ood_jax.data.readers.tfds import read_tfds
 from ood_jax.data.readers.wilds import read_wilds
-from ood_jax.data.rows import Rows, Scaling
+from ood_jax.data.rows import Rows, Scaling, TextRows
 from ood_jax.data.samplers import AugmentingSampler, Sampler
 from ood_jax.data.splits import Split, Splitter
 from ood_jax.data.tasks.clevr import NotSoClevr, Scene, SortOfClevr, place_objects, render_scene
@@ -41,6 +41,7 @@ from ood_jax.data.tasks.worlds import (
     random_graphs,
     tree_world,
 )
+from ood_jax.data.text import NGrams, Tokenizer
 
 if typing.TYPE_CHECKING:
     from ood_jax.data.tables import TableEncoder, read_table, table_dataset
@@ -66,6 +67,7 @@ __all__ = [
     "LinearData",
     "LinearProblem",
     "MultiMnist",
+    "NGrams",
     "NotSoClevr",
     "Official",
     "Rows",
@@ -79,6 +81,8 @@ __all__ = [
     "Streamer",
     "Synbols",
     "TableEncoder",
+    "TextRows",
+    "Tokenizer",
     "World",
     "WorldSplit",
     "adjacency_world",

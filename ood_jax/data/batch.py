@@ -18,16 +18,27 @@ _LONGEST_BLOCK = 512
 class Batch(NamedTuple):
     """Inputs `x[E, N, ...]`, targets `y[E, N, ...]` and `mask[E, N]`, which is false on padding.
 
+    `x` may also be a pytree of such arrays, such as a dict of ids and their own mask.
+
     Without a mask every row is real. An environment with no real row drops out of a learner's step.
     If the rows are a sample, `sizes[E]` can say how many each environment has in all. `group[E, N]`
     may number subgroups of the environments, for a method that balances them.
     """
 
-    x: Array
+    x: Any
     y: Array
     mask: Array | None = None
     sizes: Array | None = None
     group: Array | None = None
+
+    @property
+    def layout(self) -> tuple[int, int]:
+        """E and N."""
+        return jax.tree.leaves(self.x)[0].shape[:2]
+
+    def inputs_of(self, env: int) -> Any:
+        """x[env], with arrays [N, ...]."""
+        return jax.tree.map(lambda leaf: leaf[env], self.x)
 
     @property
     def totals(self) -> Array:
@@ -38,12 +49,14 @@ class Batch(NamedTuple):
     def counts(self) -> Array:
         """The real rows of each environment, [E], as floats."""
         if self.mask is None:
-            return jnp.full(self.x.shape[0], float(self.x.shape[1]))
+            return jnp.full(self.layout[0], float(self.layout[1]))
         return jnp.count_nonzero(self.mask, axis=1).astype(float)
 
 
-def stack_environments(environments: Sequence[tuple[ArrayLike, ArrayLike]]) -> Batch:
+def stack_environments(environments: Sequence[tuple[Any, ArrayLike]]) -> Batch:
     """Pads one `(x[n_e, ...], y[n_e, ...])` pair per environment into a `Batch`. n_e may be 0.
+
+    Each x may be a dict or a tuple of arrays.
 
     >>> pairs = [(jnp.ones((2, 4)), jnp.ones(2)), (jnp.ones((1, 4)), jnp.ones(1))]
     >>> stack_environments(pairs).mask.tolist()
@@ -51,25 +64,31 @@ def stack_environments(environments: Sequence[tuple[ArrayLike, ArrayLike]]) -> B
     """
     if not environments:
         raise InputError("A batch needs at least one environment.")
-    pairs = [(jnp.asarray(x), jnp.asarray(y)) for x, y in environments]
+    pairs = [
+        (jax.tree.map(jnp.asarray, x, is_leaf=_is_one_array), jnp.asarray(y))
+        for x, y in environments
+    ]
     for index, (x, y) in enumerate(pairs):
-        if len(x) != len(y):
-            raise InputError(f"Environment {index} has {len(x)} inputs and {len(y)} targets.")
-    counts = [len(x) for x, _ in pairs]
+        for rows in {len(leaf) for leaf in jax.tree.leaves(x)} - {len(y)}:
+            raise InputError(f"Environment {index} has {rows} inputs and {len(y)} targets.")
+    counts = [len(y) for _, y in pairs]
     if not any(counts):
         raise InputError("A batch needs at least one row.")
     # An empty list has no shape or type of its own.
-    x, y = pairs[counts.index(max(counts))]
-    pairs = [pair if count else (x[:0], y[:0]) for pair, count in zip(pairs, counts, strict=True)]
+    empty = jax.tree.map(lambda leaf: leaf[:0], pairs[counts.index(max(counts))])
+    pairs = [pair if count else empty for pair, count in zip(pairs, counts, strict=True)]
 
     def pad(rows: Array) -> Array:
         return jnp.pad(rows, [(0, max(counts) - len(rows))] + [(0, 0)] * (rows.ndim - 1))
 
-    return Batch(
-        x=jnp.stack([pad(x) for x, _ in pairs]),
-        y=jnp.stack([pad(y) for _, y in pairs]),
-        mask=jnp.arange(max(counts)) < jnp.array(counts)[:, None],
-    )
+    x, y = jax.tree.map(lambda *leaves: jnp.stack([*map(pad, leaves)]), *pairs)
+    return Batch(x, y, mask=jnp.arange(max(counts)) < jnp.array(counts)[:, None])
+
+
+def _is_one_array(x: Any) -> bool:
+    """Whether it is an array that is written as a list, or as tuples of numbers."""
+    is_numbers = isinstance(x, tuple) and not any(map(np.ndim, jax.tree.leaves(x)))
+    return isinstance(x, list) or is_numbers
 
 
 class GroupedRows(struct.PyTreeNode):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 TASKS = ("auto", "classification", "regression")
 MAX_CLASSES = 10_000
 MAX_WHOLE_CLASSES = 20
-_BY_ROW = ("x", "y", "env", "split", "group", "positions", "cluster")
+_BY_ROW = ("x", "y", "env", "split", "group", "positions", "cluster", "texts")
 _WHAT = {
     "y": "label",
     "env": "environment",
@@ -74,6 +74,8 @@ class Dataset:
         white_level: The value that became white, if images were read from 16 bits.
         crop: The share of each image file's height and width that was kept.
         cluster: A number that the rows which belong together share, such as one patient's, [N].
+        texts: Each row's text, as objects [N]. x then has the other features, and may be [N, 0].
+        text_column: The table's column that they come from.
     """
 
     x: np.ndarray
@@ -93,6 +95,8 @@ class Dataset:
     white_level: int | None = None
     crop: tuple[float, float] = (1.0, 1.0)
     cluster: np.ndarray | None = None
+    texts: np.ndarray | None = None
+    text_column: str | None = None
 
     def __post_init__(self) -> None:
         numbered = {"y": self.class_names, "env": self.env_names, "group": self.group_names}
@@ -126,7 +130,7 @@ class Dataset:
         Args:
             x: Inputs [N, ...]. With uint8 and three or four axes they are images. So they are with
                 uint16, unless [N, H, W] has a side below 5, and they then become uint8. Other
-                integers stay integers, if they fit in 32 bits.
+                integers stay integers, if they fit in 32 bits. Strings [N] become `texts`.
             y: Labels or targets [N].
             env: Each row's environment [N], as numbers or text. By default there is one.
             split: Each row's split [N]: 0, 1, 2, or train, validation, test.
@@ -144,9 +148,12 @@ class Dataset:
         notes: list[str] = []
         given = {"y": y, "env": env, "split": split, "group": group, "cluster": cluster}
         _require_one_index({"x": x} | given)
-        inputs: Any = x if lazy and isinstance(x, stored.Stored) else np.asarray(x)
-        inputs, white_level = _in_eight_bits(inputs, white_level, notes)
-        inputs = as_inputs(inputs, notes)
+        if (texts := as_texts(x)) is not None:
+            inputs: Any = np.zeros((len(texts), 0), np.float32)
+        else:
+            inputs = x if lazy and isinstance(x, stored.Stored) else np.asarray(x)
+            inputs, white_level = _in_eight_bits(inputs, white_level, notes)
+            inputs = as_inputs(inputs, notes)
         columns = {k: _column(k, v, len(inputs), notes) for k, v in given.items() if v is not None}
         task = choose(task, TASKS, "task")
         y, class_names = _targets(columns["y"], task, notes)
@@ -164,7 +171,9 @@ class Dataset:
         split = None if split is None else name_splits(columns["split"])
         fields = inputs, y, env, env_names, class_names, split, group, names
         cluster = None if cluster is None else name_values(columns["cluster"], "cluster", notes)[0]
-        return cls(*fields, notes=tuple(notes), white_level=white_level, cluster=cluster)
+        return cls(
+            *fields, notes=tuple(notes), white_level=white_level, cluster=cluster, texts=texts
+        )
 
     def take(self, rows: np.ndarray) -> Self:
         """The dataset of the rows at these positions, with the same names and numbering."""
@@ -174,10 +183,29 @@ class Dataset:
 
     def __repr__(self) -> str:
         task = "regression" if self.class_names is None else f"{len(self.class_names):,} classes"
+        row = str(self.x.shape[1:])
+        if self.texts is not None:
+            row = f"text and {row}" if self.x.size else "text"
         return (
-            f"Dataset({len(self.x):,} rows of {self.x.shape[1:]}, "
-            f"{len(self.env_names):,} environments, {task})"
+            f"Dataset({len(self.x):,} rows of {row}, {len(self.env_names):,} environments, {task})"
         )
+
+
+def as_texts(x: Any) -> np.ndarray | None:
+    """A list, array or Series of strings as objects [N]; None for any other inputs."""
+    is_listed = isinstance(x, list | tuple)
+    if not is_listed and (getattr(x, "ndim", 0) != 1 or x.dtype.kind not in "OUT"):
+        return None
+    if not any(are_texts := [isinstance(value, str) for value in x]):
+        return None
+    texts = np.fromiter(x, object, len(x))
+    if not all(are_texts):
+        row = are_texts.index(False)
+        raise InputError(
+            f"The inputs are texts, but row {row:,}, counting from 0, is {texts[row]!r:.60}. Leave "
+            'such rows out, or write "" for a missing text.'
+        )
+    return texts
 
 
 def as_positions(name: str, given: ArrayLike, count: int) -> np.ndarray:

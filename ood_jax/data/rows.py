@@ -1,5 +1,6 @@
 """A dataset on the device, and the scaling that turns its rows into a model's inputs."""
 
+import dataclasses
 import functools
 import itertools
 from typing import Any, Self
@@ -13,6 +14,8 @@ from jax import Array
 from ood_jax.data.dataset import Dataset, as_positions
 from ood_jax.data.lookup import FEWEST_CATEGORIES, Wide, marked_as_one_hot
 from ood_jax.data.one_hot import features_of, is_code, seen_features
+from ood_jax.data.text import NGrams, Tokenizer
+from ood_jax.errors import InputError
 from ood_jax.on_disk import OnDisk
 from ood_jax.pytree import derived_field
 from ood_jax.window import Window, take_rows
@@ -53,6 +56,8 @@ class Rows(struct.PyTreeNode):
     @classmethod
     def of(cls, dataset: Dataset, group: np.ndarray, n_groups: int) -> Self:
         """The rows of a dataset, which fall into these groups."""
+        if dataset.texts is not None:
+            raise InputError("Rows would lose the texts of this data. Use TextRows.with_texts.")
         group = as_positions("group", group, n_groups)
         columns = codes = None
         if dataset.categories and any(dataset.categories):
@@ -81,9 +86,43 @@ class Rows(struct.PyTreeNode):
             bool(jnp.issubdtype(self.x.dtype, jnp.integer)) and not is_image and self.codes is None
         )
 
+    @property
+    def is_costly(self) -> bool:
+        """Whether a row is an image or a sequence, of which a model can take few at once."""
+        return self.x.ndim > 2
+
     def as_quantities(self) -> Self:
         """The rows with such integers as floats, which a `Scaling` standardises like any others."""
         return self.replace(x=self.x.astype(np.float32)) if self.keeps_integers else self
+
+
+class TextRows(Rows):
+    """`Rows` with a text beside each row of x[N, D], where D may be 0.
+
+    A model gets n-grams in one array, after the features of x. It gets tokens as a dict of "ids"
+    and "mask", and of those features as "columns" if there are any.
+
+    Attributes:
+        text: From `NGrams.encode` or `Tokenizer.encode`, [N, ...]. Like x, it may be streamed.
+    """
+
+    text: Any = None
+
+    @classmethod
+    def with_texts(cls, dataset: Dataset, group: np.ndarray, n_groups: int, text: Any) -> Self:
+        """As `Rows.of`, with the dataset's `texts` in their encoded form."""
+        return cls.of(dataclasses.replace(dataset, texts=None), group, n_groups).replace(text=text)
+
+    @property
+    def is_costly(self) -> bool:
+        return self.text.dtype != np.uint8
+
+    def beside_text(self, features: Array, indices: Any) -> Any:
+        """The model's inputs, from the features of these rows' x."""
+        text = take_rows(self.text, indices)
+        if text.dtype == np.uint8:
+            return jnp.concatenate([features, NGrams.inputs(text)], axis=-1)
+        return Tokenizer.inputs(text) | ({"columns": features} if features.shape[-1] else {})
 
 
 class Scaling(struct.PyTreeNode):
@@ -103,7 +142,7 @@ class Scaling(struct.PyTreeNode):
     def fit(cls, rows: Rows, is_training: Array) -> Self:
         """From the rows where `is_training[N]`."""
         x = y = seen = None
-        if rows.x.ndim == 2 and rows.standardise:
+        if rows.x.ndim == 2 and rows.standardise and rows.x.shape[1]:
             mean, deviation = _column_moments(rows.x, is_training)
             # A column that never varies in training can say nothing, whatever it holds later.
             x = mean, jnp.where(deviation > 0, 1 / deviation, 0)
@@ -114,12 +153,17 @@ class Scaling(struct.PyTreeNode):
             seen = seen_features(rows.x, is_training, rows.columns, rows.codes)
         return cls(x, y, seen)
 
-    def inputs(self, rows: Rows, indices: Array) -> Array:
+    def inputs(self, rows: Rows, indices: Array) -> Any:
         """The model's inputs for these rows, [*indices.shape, ...].
 
         Images are divided by 255. A table's quantities are standardised, with the mean where one is
-        missing, and its categories are one-hot. Other integers stay as they are.
+        missing, and its categories are one-hot. Other integers stay as they are. `TextRows` add
+        their text.
         """
+        features = self._features(rows, indices)
+        return rows.beside_text(features, indices) if isinstance(rows, TextRows) else features
+
+    def _features(self, rows: Rows, indices: Array) -> Array:
         x = take_rows(rows.x, indices)
         if rows.keeps_integers:
             return x

@@ -1,8 +1,8 @@
 """Flax modules. Each takes `train` as its last argument, which is false by default.
 
 An architecture belongs here, and how it is trained belongs in `algorithms`. There are plain
-networks, ResNets, the stages and heads of Neural Function Modules, and the agents and encoders of
-referential games.
+networks, ResNets, a transformer, the stages and heads of Neural Function Modules, and the agents
+and encoders of referential games.
 """
 
 from ood_jax.nets.agents import Listener, Speaker, SymbolListener, SymbolSpeaker
@@ -14,6 +14,7 @@ from ood_jax.nets.mixed import MixedPrecision
 from ood_jax.nets.nfm import NFM, Stages, with_attention
 from ood_jax.nets.plain import CNN, MLP, StreamCNN
 from ood_jax.nets.resnet import ResNet
+from ood_jax.nets.transformer import Transformer
 
 __all__ = [
     "CNN",
@@ -34,6 +35,7 @@ __all__ = [
     "StreamCNN",
     "SymbolListener",
     "SymbolSpeaker",
+    "Transformer",
     "cnn_stages",
     "densenet_stages",
     "resnet12_stages",

@@ -9,53 +9,83 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from ood_jax.nets import ResNet
+from ood_jax.data.readers.images.pixels import SQUASHED, Framing
+from ood_jax.data.text import Tokenizer
+from ood_jax.nets import ResNet, Transformer
 from ood_jax.nets.layers import FAN_IN_UNIFORM
 from ood_jax.ops.precision import full_precision
+from ood_jax.pytree import added_field
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Backbone(struct.PyTreeNode):
-    """A ResNet and its variables. It is a pytree, so pass it to `jit` as an argument.
+    """A network and its variables. It is a pytree, so pass it to `jit` as an argument.
 
-    Its methods take images [N, H, W, 3] or [N, H, W, 1], as uint8 or as floats from 0 to 1.
+    The methods of one for images take [N, H, W, 3] or [N, H, W, 1], as uint8 or as floats from 0
+    to 1. Those of one for text take what `backbone.tokenizer(texts)` gives. All fields but
+    `variables` are static.
 
     Attributes:
-        network: Static.
-        variables: Its `params` and `batch_stats`.
-        mean: That of each colour in training, which inputs are centred by. Static.
-        std: The same for the deviation. Static.
+        network: A `ResNet` or a `Transformer`.
+        variables: Its `params`, and a ResNet's `batch_stats`.
+        mean: That of each colour in training, which inputs are centred by.
+        std: The same for the deviation.
+        image_size: The side of the images that it is meant for.
+        framing: How `extract_features` brings an image to that size.
+        tokenizer: That of a network for text.
+        unit_length: Whether the last stage's features are scaled to length 1.
     """
 
-    network: ResNet = struct.field(pytree_node=False)
+    network: ResNet | Transformer = struct.field(pytree_node=False)
     variables: Any = struct.field(repr=False)
     mean: tuple[float, ...] = struct.field(pytree_node=False, default=IMAGENET_MEAN)
     std: tuple[float, ...] = struct.field(pytree_node=False, default=IMAGENET_STD)
+    image_size: int = added_field(224)
+    framing: Framing = added_field(SQUASHED)
+    tokenizer: Tokenizer | None = added_field(None)
+    unit_length: bool = added_field(False)
 
-    def normalise(self, images: Array) -> Array:
-        """The network's inputs (x - mean) / std, [N, H, W, 3]."""
+    @property
+    def reads_text(self) -> bool:
+        """Whether its inputs are tokens, and not images."""
+        return isinstance(self.network, Transformer) and not self.network.patch
+
+    def normalise(self, images: Any) -> Any:
+        """The network's inputs (x - mean) / std, [N, H, W, 3]. Tokens stay as they are."""
+        if self.reads_text:
+            return images
         x = jnp.asarray(images)
         x = x / np.float32(255) if x.dtype == np.uint8 else x
         return (x - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
 
     @full_precision()
-    def logits(self, images: Array) -> Array:
-        """[N, classes], for the classes that it was trained on."""
+    def logits(self, images: Any) -> Array:
+        """[N, classes], for the classes that it was trained on. Without a head, its inputs."""
         return jnp.asarray(self.network.apply(self.variables, self.normalise(images)))
 
     @full_precision()
-    def features(self, images: Array) -> list[Array]:
-        """Each stage's mean over the positions, [N, network.widths[stage]]."""
-        maps: Any = self.network.apply(self.variables, self.normalise(images), method="stages")
-        return [values.mean(axis=(1, 2)) for values in maps]
+    def features(self, images: Any) -> list[Array]:
+        """Each stage's features, [N, network.widths[stage]].
+
+        They are a stage's mean over the positions, except that a transformer's last stage has the
+        pooling that its files name.
+        """
+        stages: Any = self.network.apply(self.variables, self.normalise(images), method="stages")
+        if isinstance(self.network, ResNet):
+            return [values.mean(axis=(1, 2)) for values in stages]
+        if self.unit_length:
+            stages[-1] /= jnp.linalg.norm(stages[-1], axis=1, keepdims=True).clip(1e-12)
+        return list(stages)
 
 
 class FineTuned(nn.Module):
-    """Images [N, H, W, C] -> [N, outputs]: a backbone that trains, under a new linear head.
+    """A backbone's inputs -> [N, outputs]: a backbone that trains, under a new linear head.
 
-    As in Gulrajani and Lopez-Paz, "In Search of Lost Domain Generalization", 2021, the batch
+    As in Gulrajani and Lopez-Paz, "In Search of Lost Domain Generalization", 2021, a ResNet's batch
     statistics stay as they were, unless `batch_norm`. Images are resized to any `image_size`.
+    `dropout` acts before the head, and in each of a transformer's layers. Beside a text's "ids" and
+    "mask", the inputs may have "columns" [N, F], which the head reads too.
     """
 
     backbone: Backbone
@@ -65,23 +95,32 @@ class FineTuned(nn.Module):
     image_size: int | None = None
 
     @nn.compact
-    def __call__(self, images: Array, train: bool = False) -> Array:
+    def __call__(self, images: Any, train: bool = False) -> Array:
         network, given = self.backbone.network.clone(outputs=0), self.backbone.variables
         body = {name: tree for name, tree in given["params"].items() if name != "head"}
         params = self.param("backbone", lambda _: jax.tree.map(jnp.asarray, body))
-        x: Any = self.backbone.normalise(images)
-        if self.image_size and x.shape[1:3] != (self.image_size, self.image_size):
-            x = jax.image.resize(x, (len(x), self.image_size, self.image_size, 3), "bilinear")
-        variables = {"params": params, "batch_stats": given["batch_stats"]}
+        x, size = self.backbone.normalise(images), self.image_size
+        if size and not self.backbone.reads_text and x.shape[1:3] != (size, size):
+            x = jax.image.resize(x, (len(x), size, size, 3), "bilinear")
+        if isinstance(network, Transformer):
+            rngs = {"dropout": self.make_rng("dropout")} if train and self.dropout else {}
+            x = network.clone(dropout=self.dropout).apply({"params": params}, x, train, rngs=rngs)
+        else:
+            x = self._through_resnet(network, params, x, train)
+        x = nn.Dropout(self.dropout, deterministic=not train)(x)
+        if self.backbone.reads_text and "columns" in images:
+            x = jnp.concatenate([images["columns"], x], axis=1)
+        return nn.Dense(self.outputs, kernel_init=FAN_IN_UNIFORM, name="head")(x)
+
+    @nn.nowrap
+    def _through_resnet(self, network: ResNet, params: Any, x: Any, train: bool) -> Any:
+        variables = {"params": params, "batch_stats": self.backbone.variables["batch_stats"]}
         if self.batch_norm:
-            kept = self.variable(
-                "batch_stats", "backbone", jax.tree.map, jnp.asarray, given["batch_stats"]
-            )
+            given = variables["batch_stats"]
+            kept = self.variable("batch_stats", "backbone", jax.tree.map, jnp.asarray, given)
             variables["batch_stats"] = kept.value
         if self.batch_norm and train and not self.is_initializing():
             x, changed = network.apply(variables, x, True, mutable="batch_stats")
             kept.value = changed["batch_stats"]
-        else:
-            x = network.apply(variables, x)
-        x = nn.Dropout(self.dropout, deterministic=not train)(x)
-        return nn.Dense(self.outputs, kernel_init=FAN_IN_UNIFORM, name="head")(x)
+            return x
+        return network.apply(variables, x)

@@ -1,8 +1,9 @@
-"""Each stage's features of many images, computed a batch at a time and kept on disk."""
+"""Each stage's features of many images or texts, computed a batch at a time and kept on disk."""
 
 import dataclasses
 import functools
 import hashlib
+import itertools
 import os
 import pathlib
 import time
@@ -18,12 +19,14 @@ from ood_jax.data import depth
 from ood_jax.data.readers.images import pixels
 from ood_jax.data.readers.images.sources import GaussianBlobs, ImageArray, ImageFiles, log_notes
 from ood_jax.data.stored import Stored, allocate
+from ood_jax.data.text import Tokenizer
 from ood_jax.digests import array_bytes, program_digest, trace_afresh
 from ood_jax.errors import InputError, require_count
 from ood_jax.files import cache_home
 from ood_jax.on_disk import Derived
 from ood_jax.pretrained.backbone import Backbone
 from ood_jax.pretrained.store import Store
+from ood_jax.pretrained.tokens import TokenRows
 from ood_jax.progress import progress_bar
 
 MIN_SIZE, MAX_SIZE = 32, 1024
@@ -32,34 +35,37 @@ _PART_ROWS, _PART_SECONDS = 1024, 30
 # Of a device's batch. A CPU is fastest on what stays in its caches.
 _CPU_PIXELS, _ACCELERATOR_PIXELS = 4 * 224**2, 64 * 224**2
 
-Source = ImageFiles | ImageArray | GaussianBlobs
+Images = ImageFiles | ImageArray | GaussianBlobs
+Source = Images | TokenRows
 
 
 @dataclasses.dataclass(frozen=True)
 class Features:
-    """N images' features on disk.
+    """The features of N images or texts, on disk.
 
     Attributes:
         rows: N.
         widths: How many features each stage has.
-        computed: How many images the cache lacked.
+        computed: How many rows the cache lacked.
+        truncated: How many texts were cut to the tokenizer's `max_tokens`.
     """
 
     rows: int
     widths: tuple[int, ...]
     computed: int
     _store: Store = dataclasses.field(repr=False)
+    truncated: int = 0
 
     def read(
         self, stages: int | Iterable[int] = -1, rows: np.ndarray | slice = slice(None)
     ) -> np.ndarray:
         """Those of the last stage, or of these stages side by side, as float32 [N, D].
 
-        Stages count from 0. `rows` chooses some of the images by their positions.
+        Stages count from 0. `rows` chooses some of the rows by their positions.
         """
         chosen, images = _chosen(stages, self.widths), np.arange(self.rows)[rows]
         stops = np.cumsum([self.widths[stage] for stage in chosen])
-        out = allocate((len(images), int(stops[-1])), "Use fewer images.", np.float32)
+        out = allocate((len(images), int(stops[-1])), "Use fewer rows.", np.float32)
         for stage, stop in zip(chosen, stops, strict=True):
             self._store.read(stage, images, out[:, stop - self.widths[stage] : stop])
         return out
@@ -75,23 +81,25 @@ def extract_features(
     batch_size: int | None = None,
     progress: bool = True,
 ) -> Features:
-    """`backbone.features` of every image that the cache lacks, on all local devices.
+    """`backbone.features` of every image or text that the cache lacks, on all local devices.
 
     Args:
-        backbone: From `load_resnet`.
+        backbone: From `load_backbone`.
         images: Paths, an `ImageFiles`, or uint8 [N, H, W, C], which may be memory-mapped or
-            from a lazy reader. An array of uint16 is first scaled to uint8 in memory.
-        image_size: The side that they are squashed to: by default an `ImageFiles`' own, or 224.
+            from a lazy reader. An array of uint16 is first scaled to uint8 in memory. For a
+            backbone that reads text, the texts, which are batched by their length.
+        image_size: The side that images get, by the backbone's `framing`. By default it is an
+            `ImageFiles`' own, or else the backbone's.
         white_level: The value that is white in 16-bit images, as in `ImageFiles`.
         cache: A folder; by default, ood_jax/features under XDG_CACHE_HOME or ~/.cache. Features
             that were not used lately are deleted to keep it within `$OOD_JAX_CACHE_GB`, or 20 GB.
-        batch_size: Images per device and call; by default, what suits the device.
+        batch_size: Rows per device and call; by default, what suits the device.
         progress: Whether to show a bar on standard error.
     """
-    source = _source(images, image_size, white_level)
+    source = _source(backbone, images, image_size, white_level)
     program = _program(backbone, source)
-    batch_size = images_at_once(source.image_size**2) if batch_size is None else batch_size
-    require_count("batch_size", batch_size)
+    if batch_size is not None:
+        require_count("batch_size", batch_size)
     fingerprints = (
         source.fingerprints(progress) if isinstance(source, ImageFiles) else source.fingerprints()
     )
@@ -100,13 +108,24 @@ def extract_features(
     missing = store.missing()
     if len(missing):
         store.make_folder()
-        with progress_bar("Extracting", len(missing), "images", progress) as bar:
-            batches = _batches(_jitted(program), backbone, source, missing, batch_size)
+        unit = "texts" if backbone.reads_text else "images"
+        with progress_bar("Extracting", len(missing), unit, progress) as bar:
+            batches = _batches(program, backbone, source, missing, batch_size)
             if isinstance(source, ImageFiles):
                 batches = _unchanged(batches, source, fingerprints)
             _keep(store, batches, bar.update)
     store.trim_cache()
-    return Features(len(source), backbone.network.widths, len(missing), store)
+    truncated = source.truncated if isinstance(source, TokenRows) else 0
+    return Features(len(source), backbone.network.widths, len(missing), store, truncated)
+
+
+def text_features(backbone: Backbone, source: TokenRows) -> np.ndarray:
+    """The last stage's features, [N, D], of which nothing is kept on disk."""
+    out = np.zeros((len(source), backbone.network.widths[-1]), np.float32)
+    program, every = _program(backbone, source), np.arange(len(source))
+    for positions, stages in _batches(program, backbone, source, every, None):
+        out[positions] = stages[-1]
+    return out
 
 
 def lazy_features(
@@ -118,20 +137,24 @@ def lazy_features(
 ) -> Derived:
     """These stages of `extract_features` as an array [N, D], which is extracted when it is needed.
 
-    A run's id has the pixels, the weights and the network's program in place of its values.
+    A run's id has the inputs, the weights and the network's program in place of its values.
     """
-    source, widths = _source(images, image_size, None), backbone.network.widths
+    source, widths = _source(backbone, images, image_size, None), backbone.network.widths
     chosen, program = _chosen(stages, widths), _program(backbone, source)
 
     def prepare() -> Callable[[Any], np.ndarray]:
         return functools.partial(extract_features(backbone, source, cache=cache).read, chosen)
 
-    given = source.images if isinstance(source, ImageArray) else source
+    given: Any = source.ids if isinstance(source, TokenRows) else source
+    settings: tuple[Any, ...] = program, chosen, len(source)
+    if isinstance(given, ImageArray):
+        settings += () if given.framing == pixels.SQUASHED else (given.framing,)
+        given = given.images
     if isinstance(given, GaussianBlobs):  # Their seeds are their positions.
         given = given.read(np.arange(1))
     shape = len(source), sum(widths[stage] for stage in chosen)
     inputs = [given, *map(np.asarray, jax.tree.leaves(backbone.variables))]
-    return Derived(shape, prepare, inputs, (program, chosen, len(source)))
+    return Derived(shape, prepare, inputs, settings)
 
 
 def images_at_once(area: int) -> int:
@@ -140,13 +163,30 @@ def images_at_once(area: int) -> int:
     return max((_CPU_PIXELS if on_cpu else _ACCELERATOR_PIXELS) // area, 1)
 
 
-def _source(images: object, image_size: int | None, white_level: int | None) -> Source:
+def _source(
+    backbone: Backbone, given: Any, image_size: int | None, white_level: int | None
+) -> Source:
+    if backbone.reads_text:
+        if isinstance(given, TokenRows):
+            return given
+        if backbone.tokenizer is None or isinstance(given, Images):
+            raise InputError("A backbone for text needs its tokenizer, and a list of texts.")
+        return TokenRows(*backbone.tokenizer.encode(given))
+    size = (
+        backbone.image_size if image_size is None and not isinstance(given, Images) else image_size
+    )
+    images = _images(given, size, white_level)
+    if isinstance(images, GaussianBlobs) or images.framing == backbone.framing:
+        return images
+    return dataclasses.replace(images, framing=backbone.framing)
+
+
+def _images(images: object, image_size: Any, white_level: int | None) -> Images:
     depth.require_white_level(white_level)
     if isinstance(images, ImageFiles) and white_level is not None:
         images = dataclasses.replace(images, white_level=white_level)
-    if isinstance(images, Source):
+    if isinstance(images, Images):
         return images if image_size is None else dataclasses.replace(images, image_size=image_size)
-    image_size = 224 if image_size is None else image_size
     if isinstance(images, np.ndarray | jax.Array | Stored) and images.dtype.kind not in "OU":
         array = images if isinstance(images, Stored) else np.asarray(images)
         if array.size and depth.are_deep_images(array.dtype, array.shape):
@@ -164,7 +204,13 @@ def _chosen(stages: int | Iterable[int], widths: tuple[int, ...]) -> list[int]:
 
 
 def _program(backbone: Backbone, source: Source) -> str:
-    """A hash of the network's operations on one such image."""
+    """A hash of the network's operations on one such image, or on a short text."""
+    backbone = backbone.replace(tokenizer=None)
+    if isinstance(source, TokenRows):
+        if (longest := source.lengths.max(initial=0)) > (most := backbone.network.positions):
+            raise InputError(f"This backbone takes {most:,} tokens at most, not {longest:,}.")
+        ids = jax.ShapeDtypeStruct((1, 1), np.int32)
+        return program_digest(trace_afresh(_features, backbone, ids))
     if not MIN_SIZE <= (side := source.image_size) <= MAX_SIZE:
         raise InputError(
             f"A backbone needs an image_size from {MIN_SIZE} to {MAX_SIZE:,}, not {side}."
@@ -185,26 +231,30 @@ Batch = tuple[np.ndarray, list[np.ndarray]]
 
 
 def _batches(
-    compute: Callable[..., list[jax.Array]],
-    backbone: Backbone,
-    source: Source,
-    positions: np.ndarray,
-    per_device: int,
+    program: str, backbone: Backbone, source: Source, positions: np.ndarray, per_device: int | None
 ) -> Iterator[Batch]:
     """Positions and their features. A batch is decoded while the devices work on the last."""
-    mesh = _mesh()
-    by_image, size = NamedSharding(mesh, PartitionSpec("images")), per_device * mesh.size
-    placed = jax.device_put(backbone, NamedSharding(mesh, PartitionSpec()))
-    waiting = None
-    for start in range(0, len(positions) + size, size):
-        started = None
-        if len(chosen := positions[start : start + size]):
-            images = np.zeros((size, *source.shape[1:]), source.dtype)
-            images[: len(chosen)] = source.read(chosen)
-            started = chosen, compute(placed, jax.device_put(images, by_image))
-        if waiting:
-            yield waiting[0], [np.asarray(stage)[: len(waiting[0])] for stage in waiting[1]]
-        waiting = started
+    mesh, compute = _mesh(), _jitted(program)
+    by_row, everywhere = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in (["images"], []))
+    placed = jax.device_put(backbone.replace(tokenizer=None), everywhere)
+    if isinstance(source, TokenRows):
+        inputs = source.batches(positions, mesh.size, per_device)
+    else:
+        size = (per_device or images_at_once(source.image_size**2)) * mesh.size
+        inputs = _image_batches(source, positions, size)
+    started = ((rows, compute(placed, jax.device_put(x, by_row))) for rows, x in inputs)
+    for (rows, stages), _ in itertools.pairwise(itertools.chain(started, [(positions, [])])):
+        yield rows, [np.asarray(stage)[: len(rows)] for stage in stages]
+
+
+def _image_batches(
+    source: Images, positions: np.ndarray, size: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for start in range(0, len(positions), size):
+        chosen = positions[start : start + size]
+        images = np.zeros((size, *source.shape[1:]), source.dtype)
+        images[: len(chosen)] = source.read(chosen)
+        yield chosen, images
 
 
 def _unchanged(
@@ -234,10 +284,10 @@ def _mesh() -> Mesh:
     return Mesh(np.array(jax.local_devices()), ("images",))
 
 
-def _features(backbone: Backbone, images: jax.Array) -> list[jax.Array]:
+def _features(backbone: Backbone, x: jax.Array) -> list[jax.Array]:
     # A cache serves every device, so an accelerator must not round its products.
     with jax.default_matmul_precision("highest"):
-        return backbone.features(images)
+        return backbone.features(Tokenizer.inputs(x) if backbone.reads_text else x)
 
 
 def _keep(store: Store, batches: Iterator[Batch], advance: Callable[[int], object]) -> None:

@@ -61,7 +61,7 @@ def over_chunk(program: Program, lane: Lane, width: int) -> Lane:
 
     # Under vmap, each run's kernels would be a group of one large convolution. On a GPU its
     # gradients then lose cuDNN's backward kernels, and all runs' activations are held at once.
-    return in_turn if program.convolves else at_once
+    return in_turn if program.takes_turns else at_once
 
 
 def generated(family: Family, shared: Any, generator: Any, seed: Array) -> list[Array]:

@@ -68,6 +68,11 @@ class Experiment(Node, abc.ABC):
         return {}
 
     @property
+    def takes_turns(self) -> bool:
+        """True for a network so large that its runs gain nothing by `vmap`."""
+        return False
+
+    @property
     def evaluation_steps(self) -> list[int]:
         """Each multiple of `eval_every`, and the last step."""
         every = self.eval_every or self.steps

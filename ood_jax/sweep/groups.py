@@ -135,10 +135,14 @@ class Program:
         return is_able and bool(self.family.on_disk)
 
     @functools.cached_property
-    def convolves(self) -> bool:
-        """Whether the experiment has convolutions, besides any that generate its data."""
+    def takes_turns(self) -> bool:
+        """Whether a device trains its runs one after another, and not under `vmap`.
+
+        They do if the experiment asks for it, or has convolutions besides any that make its data.
+        """
         name = jax.lax.conv_general_dilated_p.name
-        return self.code.primitives.get(name, 0) > self.family.code.primitives.get(name, 0)
+        convolves = self.code.primitives.get(name, 0) > self.family.code.primitives.get(name, 0)
+        return convolves or self.example.takes_turns
 
 
 class IdentifiedTrial(NamedTuple):

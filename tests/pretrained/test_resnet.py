@@ -113,7 +113,7 @@ def without(start):
         ({"embedding_size": 8}, r"conv1.weight of shape \(8, 8, 3, 3\), not \(4, 4, 3, 3\)"),
         ({"change": lambda t: t | {"fc.bias": np.nan * t["fc.bias"]}}, "fc.bias .* not finite"),
         ({"depths": None}, "has depths None"),
-        ({"model_type": "vit"}, "no plain ResNet: .* model_type 'vit'"),
+        ({"model_type": "swin"}, "not supported, as .* model_type 'swin'"),
         ({"downsample_in_bottleneck": True}, "downsample_in_bottleneck True"),
         ({"architecture": "resnetblur18"}, "architecture 'resnetblur18'"),
     ],

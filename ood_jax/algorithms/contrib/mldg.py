@@ -37,10 +37,10 @@ class MLDG(ERM):
 
     def direction(self, key: Array, state: LearnerState, batch: Batch | PreparedBatch) -> Direction:
         rows = rows_of(batch)
-        n_envs = len(rows.x)
+        n_envs = rows.layout[0]
         order_key, pass_key = jax.random.split(key)
         risks = self.risks(state.params, batch).during(state, pass_key)
-        count = count_present(rows.x, risks.present)
+        count = count_present(rows.y, risks.present)
         order, places = shuffled(order_key, n_envs, risks.present), jnp.arange(n_envs - 1)
         n_test = jnp.clip(jnp.asarray(self.n_meta_test, int), 1, jnp.maximum(count - 1, 1))
         beta = self.beta * (count > 1)

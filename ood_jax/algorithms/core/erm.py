@@ -86,7 +86,7 @@ class ERM(Learner):
 
     def init(self, key: Array, batch: Batch) -> LearnerState:
         self._require_applicable(batch)
-        params, model_state = as_stateful(self.model).init(key, batch.x[0])
+        params, model_state = as_stateful(self.model).init(key, batch.inputs_of(0))
         step = jnp.zeros((), jnp.int32)
         state = LearnerState(params, step, self.optimiser(step).init(params), None, model_state)
         Risks(self.model, self.loss, params, batch).during(state, key).require_labels()

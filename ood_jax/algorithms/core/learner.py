@@ -1,7 +1,7 @@
 """The shape that every method has."""
 
 import abc
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from flax import struct
 from jax import Array
@@ -25,7 +25,7 @@ class Learner(Node, abc.ABC):
 
     Attributes:
         model: A Linen module, a `StatefulModel`, or anything with `init(key, x)` and
-            `apply(params, x)`. Static.
+            `apply(params, x)`. Its x is an array [N, ...], or a pytree of such arrays. Static.
         loss: "squared", "logistic" (one logit, targets in [0, 1]), "softmax" (integers from 0), or
             a per-example function of (outputs, targets). Static. Labels outside the classes are
             refused, or make the risks and parameters NaN if they are traced.
@@ -63,11 +63,11 @@ class Learner(Node, abc.ABC):
         """The state to predict with. Only a method with `fits_validation` changes it."""
         return state
 
-    def predict(self, state: LearnerState, x: Array) -> Array:
+    def predict(self, state: LearnerState, x: Any) -> Array:
         """The model's outputs (logits, when classifying) for x[N, ...], with dropout off."""
         return self.forward(state, x).outputs
 
-    def forward(self, state: LearnerState, x: Array) -> Forward:
+    def forward(self, state: LearnerState, x: Any) -> Forward:
         """The model's evaluation pass on x[N, ...], with its features."""
         return as_stateful(self.model).apply(state.params, state.model_state, split_batch(x))
 
@@ -110,7 +110,7 @@ class Learner(Node, abc.ABC):
         return None
 
     def _require_applicable(self, batch: Batch) -> None:
-        if reason := self.inapplicable(len(batch.x)):
+        if reason := self.inapplicable(batch.layout[0]):
             raise InputError(f"{type(self).__name__} does not apply here: {reason}.")
 
 

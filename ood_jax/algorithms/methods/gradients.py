@@ -214,7 +214,7 @@ class Fish(ERM):
 
         rows, whole = rows_of(batch), self.risks(state.params, batch).during(state, key)
         whole.require_labels()
-        turns = jax.random.split(key, len(rows.x)), rows, whole.present
+        turns = jax.random.split(key, rows.layout[0]), rows, whole.present
         inner, risks = jax.lax.scan(visit, state, turns)
         risks = fill_absent(risks, whole.present)
         params = jax.tree.map(lambda a, b: a + self.meta_lr * (b - a), state.params, inner.params)

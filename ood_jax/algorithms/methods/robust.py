@@ -38,7 +38,7 @@ class GroupDRO(ERM):
     _can_pool: ClassVar[bool] = False
 
     def first_extra(self, key: Array, state: LearnerState, batch: Batch) -> Array:
-        return jax.nn.log_softmax(jnp.zeros(len(batch.x)))
+        return jax.nn.log_softmax(jnp.zeros(batch.layout[0]))
 
     def next_extra(self, risks: Risks) -> Array:
         bonus = self.adjustment / jnp.sqrt(jnp.maximum(risks.batch.totals, 1))

@@ -56,7 +56,7 @@ class JTT(ERM):
         return self.first_steps
 
     def first_extra(self, key: Array, state: LearnerState, batch: Batch) -> Any:
-        return as_stateful(self.model).init(key, batch.x[0])
+        return as_stateful(self.model).init(key, batch.inputs_of(0))
 
     def restarts(self) -> tuple[ArrayLike, ...]:
         return (self.first_steps,)
@@ -109,7 +109,8 @@ class DFR(ERM):
         return None if self.loss in _CURVATURES else "its head needs one of the named losses"
 
     def finish(self, state: LearnerState, validation: Batch) -> LearnerState:
-        x, mask = ops.zero_padding(validation.x, validation.mask), validation.mask
+        mask = validation.mask
+        x = jax.tree.map(lambda leaf: ops.zero_padding(leaf, mask), validation.x)
         outputs, features = jax.lax.map(lambda rows: self._outputs_and_features(state, rows), x)
         shares = self._shares(validation, outputs.shape[-1])
         # Measured from one row, a feature that never varies is exactly 0.
@@ -152,7 +153,7 @@ class DFR(ERM):
 
     def _shares(self, rows: Batch, n_outputs: int) -> Array:
         """Weights [E, N] that sum to 1, with as much on each group that has a row."""
-        is_real = real_rows(rows.x, rows.mask)
+        is_real = real_rows(rows.y, rows.mask)
         cells = jnp.zeros(is_real.shape, int) if rows.group is None else rows.group
         if self.loss != "squared":
             y = ops.zero_padding(rows.y, rows.mask).reshape(is_real.shape)

@@ -106,6 +106,13 @@ class Cells:
         values = self.point[chosen]
         return [*map(as_text, values.astype("M8[s]") if self.kind == "date" else values)]
 
+    def as_written(self) -> np.ndarray:
+        """Each cell's text, as objects [N]. Equal cells share one string."""
+        words = self.words(every := np.arange(len(self.point)))
+        if self.texts is None:
+            words = ["" if self.is_missing[at] else words[at] for at in every]
+        return np.fromiter(words, object, len(words))[self.codes]
+
     def first(self, chosen: np.ndarray) -> str:
         """For a message, the first cell that holds one of the values where the mask is true."""
         return self.words(self.codes[[chosen[self.codes].argmax()]])[0]

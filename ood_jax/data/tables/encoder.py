@@ -152,6 +152,8 @@ def fit_features(table: Table) -> tuple[TableEncoder, np.ndarray]:
     if faults := table.faults:
         more = f"{len(faults) - 5} more columns are unclear. `ood-jax inspect` lists them all."
         raise InputError("\n".join(faults if len(faults) <= 5 else [*faults[:5], more]))
+    if not values and table.roles.get("text"):
+        return TableEncoder(()), np.zeros((len(table.positions), 0), np.float32)
     if not values:
         raise InputError(" ".join(["No column is left to learn from.", *table.notes]))
     if sum(feature.width for feature in values) > MAX_WIDTH:
@@ -209,7 +211,9 @@ def _fit_category(table: Table, cells: Cells) -> dict[Feature, np.ndarray]:
     if not cells.kind and filled.sum() > columns.MAX_SCALE and amounts[filled].mean() > 0.5:
         raise columns.unclear(cells.name, f"may hold numbers, such as {cells.first(amounts)!r}")
     if is_unique:
-        return _left_out(table, cells, "nearly every row has a value of its own")
+        is_prose = cells.match(r"(?s).*\S\s+\S+\s+\S.*")[filled].mean() > 0.5
+        advice = f". To learn from its words, set text_column={cells.name}" if is_prose else ""
+        return _left_out(table, cells, f"nearly every row has a value of its own{advice}")
     if cells.match(_TIME_OR_MONTH)[filled].mean() > 0.5:
         table.notes.append(f"{said} may hold times or partial dates, but was read as categories.")
     # Among codes such as EU and APAC, NA is one of them.

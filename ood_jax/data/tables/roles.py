@@ -33,6 +33,7 @@ def table_dataset(
     ignore: Sequence[str] = (),
     task: str = "auto",
     images: Images | None = None,
+    text: str | None = None,
     **settings: Any,
 ) -> Dataset:
     """The N rows that have a label, with x as float32 [N, D] from a `TableEncoder`.
@@ -51,6 +52,7 @@ def table_dataset(
         task: "classification" or "regression". With "auto", text, booleans and up to 20 different
             whole numbers (with images, any number) are classes.
         images: A column of paths, and a function from N paths to uint8 [N, H, W, C], which is x.
+        text: A column of text, which becomes `texts`. Any other features are still in x.
         **settings: What settles an unclear table. `categorical` and `numeric` list columns to read
             that way. `missing` lists more words for a missing value, or `COLUMN=WORD`. `decimal` is
             "point" or "comma", `date_order` is "day_first", "month_first" or "year_first", and
@@ -63,7 +65,8 @@ def table_dataset(
     """
     task, image = choose(task, TASKS, "task"), images[0] if images else None
     given = {"label": label, "environment": env, "group": groups, "split": split, "image": image}
-    table = Table(frame, Reading(**settings), **given, cluster=cluster, ignored=ignore)
+    table = Table(frame, Reading(**settings), **given, text=text, cluster=cluster, ignored=ignore)
+    _require_own_text(table)
     y, classes = _read_label(table, _keep_labelled(table, task), task)
     if classes and len(classes) == 1:
         raise InputError(f"Every row has the label {classes[0]!r}, so there is nothing to learn.")
@@ -88,9 +91,38 @@ def table_dataset(
             raise InputError(f"The images must be uint8 [{len(y)}, H, W, C], not {found}.")
     else:
         encoder, x = fit_features(table)
-        fields |= {"categories": encoder.categories, "encoder": encoder}
+        fields |= {"categories": encoder.categories, "encoder": encoder} if x.size else {}
+    for name in table.roles["text"]:
+        fields |= {"texts": _read_texts(table, table.cells[name]), "text_column": name}
     fields |= {"x": x, "columns": table.summary(), "notes": tuple(table.notes)}
     return dataclasses.replace(dataset, **fields, positions=table.positions)
+
+
+def _require_own_text(table: Table) -> None:
+    for name in table.roles["text"]:
+        if table.roles["image"]:
+            raise InputError("A model reads images or text. Unset image_column or text_column.")
+        for role in ("label", "environment", "group", "split", "ignored"):
+            if name in table.roles[role]:
+                raise InputError(f"Column {name!r} cannot be both the text and the {role} column.")
+
+
+def _read_texts(table: Table, cells: Cells) -> np.ndarray:
+    """Each row's text as it is written, [N]. Only an empty cell is missing, and gives ""."""
+    is_number = cells.has_digits & (cells.units == "")
+    if cells.kind == "compound" or is_number[cells.filled].all():
+        raise InputError(f"The text column {cells.name!r} holds no text.")
+    texts, count = cells.as_written(), len(cells.codes)
+    cells.read_as, cells.gaps = "text", int(np.sum(texts == ""))
+    if cells.gaps:
+        table.notes.append(f"Column {cells.name!r} is empty in {cells.gaps:,} of {count:,} rows.")
+    repeated = count - cells.gaps - len({*texts} - {""})
+    if repeated and not table.roles["cluster"]:
+        table.notes.append(
+            f"{repeated:,} of {count:,} rows repeat an earlier text, so a text may both train and "
+            f"validate. Set cluster={cells.name} to keep its copies together."
+        )
+    return texts
 
 
 def _complete(table: Table, role: str) -> Cells:

@@ -23,7 +23,9 @@ def keep_examples(table: Table, kept: np.ndarray, label: Cells | None = None) ->
     A few fractions among a `label` of whole classes are taken for summaries too.
     """
     policy = table.reading.summary_rows
-    found = _summaries(table.cells.values(), len(kept)) | _stray_fractions(label)
+    # A review may say no more than "Average".
+    others = [one for name, one in table.cells.items() if name not in table.roles.get("text", ())]
+    found = _summaries(others, len(kept)) | _stray_fractions(label)
     found &= kept & (policy != "keep")
     numbers = [f"{row + 1:,}" for row in np.flatnonzero(found)]
     if numbers and not policy:

@@ -7,7 +7,7 @@ from ood_jax.data.floor import MIN_ROWS
 from ood_jax.errors import choose, require_number
 from ood_jax.pretrained.loading import DEFAULT
 from ood_jax.studies.difficulty.experiment import OPTIMISERS
-from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP
+from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP, TEXT_HELP, TOKENS_HELP
 from ood_jax.studies.shared.config import (
     SweepConfig,
     distinct_names,
@@ -21,7 +21,7 @@ METRICS = ("accuracy", "official")
 # The least and the most of each whole number.
 _COUNTS = {
     **dict.fromkeys(("seeds", "steps", "epochs", "batch_size"), (1, None)),
-    **dict.fromkeys(("max_images", "image_size"), (1, None)),
+    **dict.fromkeys(("max_images", "image_size", "max_tokens"), (1, None)),
     **dict.fromkeys(("eval_every", "data_seed", "min_rows"), (0, None)),
 }
 
@@ -45,6 +45,7 @@ class Config(TableFields, SweepConfig):
     env: tuple[str, ...] = option((), "The columns, or the key, that name each row's environment.")
     split: str | None = option(None, "A column of train, validation, test. In WILDS: id_val.")
     image_column: str | None = option(None, "A column of image paths, relative to the table.")
+    text_column: str | None = option(None, f"{TEXT_HELP} It needs a backbone for text.")
     test_envs: tuple[str, ...] = option((), "Each is held out in turn; by default, all.")
     min_rows: int = option(
         MIN_ROWS, "An environment with fewer images is listed, but not measured; 0 for none."
@@ -53,7 +54,8 @@ class Config(TableFields, SweepConfig):
     data_seed: int = option(0, "The seed that picks max_images, and makes up digits.")
 
     backbone: Any = option(DEFAULT, BACKBONE_HELP)
-    image_size: int = option(224, "The side, in pixels, to resize to.")
+    image_size: int | None = option(None, "The side, in pixels; by default, the backbone's own.")
+    max_tokens: int | None = option(None, TOKENS_HELP)
     white_level: int | None = option(None, WHITE_LEVEL_HELP)
     feature_cache: str | None = option(None, CACHE_HELP)
 
@@ -79,3 +81,8 @@ class Config(TableFields, SweepConfig):
         require_counts(self, _COUNTS)
         require_number("learning_rate", self.learning_rate, above=0)
         require_number("weight_decay", self.weight_decay, at_least=0)
+
+    @property
+    def side(self) -> int:
+        """`image_size`, or that of most backbones."""
+        return self.image_size or 224

@@ -79,7 +79,12 @@ def _read(config: Config) -> data.Dataset:
             data.tinted_digits(config.data_seed), "The images are made up. Set data for real ones."
         )
     dataset = read_source(
-        source, Columns.of(config), image_size=config.image_size, task="classification", lazy=True
+        source,
+        Columns.of(config),
+        image_size=config.side,
+        task="classification",
+        lazy=True,
+        takes_text=True,
     )
     if dataset.class_names is None:
         raise InputError(f"Probes need classes, and the data is {dataset}.")

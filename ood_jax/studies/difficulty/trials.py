@@ -1,5 +1,6 @@
 """Each task's two trials: its own environments, and random ones of the same sizes."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Mapping, Sequence
@@ -9,11 +10,17 @@ import numpy as np
 
 from ood_jax.data import Dataset
 from ood_jax.data.dataset import Official
+from ood_jax.errors import InputError
 from ood_jax.on_disk import Derived
 from ood_jax.studies.difficulty.config import Config
 from ood_jax.studies.difficulty.data import Task, load
 from ood_jax.studies.difficulty.experiment import Environments, FeatureRows, ProbeExperiment
-from ood_jax.studies.shared.backbones import features_of, load_backbone
+from ood_jax.studies.shared.backbones import (
+    backbones_tokenizer,
+    features_of,
+    load_backbone,
+    tokenized,
+)
 from ood_jax.studies.shared.config import evaluation_interval
 from ood_jax.studies.shared.inspection import overview
 from ood_jax.studies.shared.study import Plan
@@ -45,6 +52,7 @@ class About(NamedTuple):
     notes: Sequence[str]
     small_environments: Mapping[str, int] = {}  # The rows of each that is left out.
     overview: Any = None
+    image_size: int | None = None  # 0 for text.
 
     @classmethod
     def of(cls, results: Results) -> Self:
@@ -58,11 +66,17 @@ def plan(config: Config) -> Plan:
     """A trial trains all of a task's probes."""
     name, dataset, tasks, small = load(config)
     require_run_count(2 * len(tasks), config.seeds)
-    backbone, backbone_name = load_backbone(config.backbone, dataset.x)
-    widths = backbone.network.widths
-    x = features_of(
-        backbone, dataset.x, range(len(widths)), config.image_size, config.feature_cache
-    )
+    backbone, backbone_name = load_backbone(config.backbone, dataset.x, dataset.texts)
+    if config.image_size is None and backbone.image_size != config.side:
+        return plan(dataclasses.replace(config, image_size=backbone.image_size))
+    widths, notes = backbone.network.widths, [*dataset.notes]
+    inputs: Any = dataset.x
+    if dataset.texts is not None:
+        inputs, note = tokenized(backbones_tokenizer(backbone, config.max_tokens), dataset.texts)
+        notes += [note, "Probes read the text, and no other column."][: 1 + bool(dataset.x.size)]
+    elif config.max_tokens:
+        raise InputError(f"max_tokens is for text, and {dataset} has none. Set text_column.")
+    x = features_of(backbone, inputs, range(len(widths)), config.side, config.feature_cache)
     is_grouped = bool(dataset.official and dataset.official.groups)
     rows = FeatureRows(x, dataset.y, dataset.group if is_grouped else np.zeros_like(dataset.y))
     trials = []
@@ -87,10 +101,9 @@ def plan(config: Config) -> Plan:
             labels = {"task": task.name, "environments": kind}
             trials.append(Trial(experiment, SharedData(rows, dealer), labels))
     sizes = {task.name: _sizes(task, dataset) for task in tasks}
-    official, notes = dataset.official, dataset.notes
-    return Plan(
-        trials, About(name, backbone_name, official, sizes, notes, small, overview(dataset))
-    )
+    side = 0 if backbone.reads_text else config.side
+    facts = name, backbone_name, dataset.official, sizes, notes, small, overview(dataset), side
+    return Plan(trials, About(*facts))
 
 
 def _scaling(

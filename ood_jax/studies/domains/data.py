@@ -33,11 +33,14 @@ def load_data(config: Config, lazy: bool = False) -> Floored:
             task=config.task,
             lazy=lazy,
             needs_env=needs_env,
+            takes_text=True,
         )
     elif config.recipe:
         raise InputError("A recipe needs data: mnist, for TFDS's, or an .npz of the digits.")
     elif config.backbone is not None:
-        raise InputError("A backbone needs images. Set data, such as a folder DOMAIN/CLASS/image.")
+        raise InputError(
+            "A backbone needs images or text. Set data, such as a folder DOMAIN/CLASS/image."
+        )
     else:
         columns.refuse("the made-up table, which is used when data is not set")
         dataset = spurious_table(config.data_seed)

@@ -33,6 +33,7 @@ class Config(TableFields):
     cluster: str | None = option(None, "The column that says which rows belong together.")
     ignore: tuple[str, ...] = option((), "Columns that are no features.")
     image_column: str | None = option(None, "The column of image paths.")
+    text_column: str | None = option(None, "The column of text.")
     task: str = option("auto", "classification, regression or auto.")
 
 
@@ -75,6 +76,7 @@ def inspect(path: str, config: Config) -> str:
     frame, reading = read_cells(path, config.sheet), reading_of(config)
     names = "label", "env", "groups", "split", "cluster", "ignore"
     roles = {name: getattr(config, name) for name in names}
+    roles["text"] = config.text_column
     image = config.image_column
     images = (image, lambda paths: np.zeros((len(paths), 1, 1, 1), np.uint8)) if image else None
     try:
@@ -83,7 +85,7 @@ def inspect(path: str, config: Config) -> str:
         # The columns are still worth seeing, and each unclear one says what would settle it.
         named = {"label": config.label, "environment": config.env, "group": config.groups}
         named |= {"split": config.split, "cluster": config.cluster}
-        named |= {"image": image, "ignored": config.ignore}
+        named |= {"image": image, "text": config.text_column, "ignored": config.ignore}
         table = ParsedTable(frame, Reading(**reading), **named)
         for name in table.roles["label"]:
             table.cells[name].read_as = "not read"

@@ -27,8 +27,9 @@ def reads_quantities(model: Any) -> bool:
     return type(unwrapped(model)) in (nets.MLP, nets.CNN, LinearModel)
 
 
-def build_model(given: Any, inputs: jax.ShapeDtypeStruct, outputs: int, **options: Any) -> Any:
-    """A model from `inputs[N, ...]` to that many outputs. `options` are a built-in model's."""
+def build_model(given: Any, inputs: Any, outputs: int, **options: Any) -> Any:
+    """A model from inputs of these shapes to that many outputs. `options` are a built-in one's."""
+    first = jax.tree.leaves(inputs)[0]
     options = {name: value for name, value in options.items() if value}
     if is_built_in := isinstance(given, str) and ":" not in given:
         model = _built_in(choose(given, MODELS, "model"), inputs, outputs, options)
@@ -44,16 +45,17 @@ def build_model(given: Any, inputs: jax.ShapeDtypeStruct, outputs: int, **option
     except InputError:
         raise
     except Exception as error:  # The model is the user's program, and may fail in any way.
-        kind = "integer inputs" if np.issubdtype(inputs.dtype, np.integer) else "inputs"
+        kind = "integer inputs" if np.issubdtype(first.dtype, np.integer) else "inputs"
+        shapes = jax.tree.map(lambda leaf: leaf.shape, inputs)
         raise InputError(
-            f"The model fails on {kind} of shape {inputs.shape}: {type(error).__name__}: {error}"
+            f"The model fails on {kind} of shape {shapes}: {type(error).__name__}: {error}"
         ) from error
     if shape and shape == wider:
         raise InputError(
             f"The first argument of {type(model).__name__} is not its number of outputs. Give an "
             "instance instead, or a function from that number to one."
         )
-    rows = len(inputs)
+    rows = len(first)
     if shape != (rows, outputs) and (shape, outputs) != ((rows,), 1):
         raise InputError(
             f"For {rows} rows the model gives outputs of shape {shape}, and the data and the loss "
@@ -62,7 +64,7 @@ def build_model(given: Any, inputs: jax.ShapeDtypeStruct, outputs: int, **option
     return model
 
 
-def _output_shape(model: Any, inputs: jax.ShapeDtypeStruct) -> tuple[int, ...] | None:
+def _output_shape(model: Any, inputs: Any) -> tuple[int, ...] | None:
     network = as_stateful(model)
     forward = jax.eval_shape(
         lambda x: network.apply(*network.init(jax.random.key(0), x), x), inputs

@@ -61,6 +61,7 @@ class Columns(NamedTuple):
     summary_rows: str | None = None
     white_level: int | None = None  # Of images from any source.
     cluster: str | None = None
+    text_column: str | None = None
 
     @classmethod
     def of(cls, config: Any) -> "Columns":
@@ -104,13 +105,23 @@ def read_source(
     task: str = "auto",
     lazy: bool = False,
     needs_env: bool = True,
+    takes_text: bool = False,
 ) -> data.Dataset:
     """Image files are resized to `image_size`, and with `lazy` they are left as an `ImageFiles`.
 
     Large arrays and prepared TFDS sets then stay on disk too. With `needs_env`, a table must name
-    its environments or mark its test rows. Its paths of images start at its folder.
+    its environments or mark its test rows. Its paths of images start at its folder. Data with
+    texts is refused, unless the study `takes_text`.
     """
+    dataset = _read(source, columns, image_size, task, lazy, needs_env)
+    if dataset.texts is not None and not takes_text:
+        raise InputError("This data is text, which only the domains and difficulty studies read.")
+    return dataset
 
+
+def _read(
+    source: Any, columns: Columns, image_size: int, task: str, lazy: bool, needs_env: bool
+) -> data.Dataset:
     def from_table(frame: pd.DataFrame, folder: pathlib.Path) -> data.Dataset:
         notes: list[str] = []
         reading: dict[str, Any] = {}
@@ -125,7 +136,12 @@ def read_source(
         images = (columns.image_column, read_images) if columns.image_column else None
         roles = {name: getattr(columns, name) for name in _ROLES}
         dataset = data.table_dataset(
-            frame, **roles, **reading_of(columns), task=task, images=images
+            frame,
+            **roles,
+            **reading_of(columns),
+            task=task,
+            images=images,
+            text=columns.text_column,
         )
         if needs_env and not columns.env and not columns.split:
             raise InputError(

@@ -186,7 +186,7 @@ def _first_rooms(work: Work, limits: Limits) -> dict[Program, Room]:
         rooms[program] = _first_room(program, count, limits, streams)
     if limits.on_cpu:
         # Its caches set these sizes, and generating the data once gains more than finer ones.
-        mapped = {program: room for program, room in rooms.items() if not program.convolves}
+        mapped = {program: room for program, room in rooms.items() if not program.takes_turns}
         least = min((room.runs for room in mapped.values()), default=1)
         rows = min((room.rows for room in mapped.values()), default=1)
         rooms |= {p: room._replace(runs=least, rows=rows) for p, room in mapped.items()}
@@ -205,12 +205,12 @@ def _first_room(program: Program, count: int, limits: Limits, streams: bool) -> 
     rows = _CPU_DATA_BYTES // (own + 1) if limits.on_cpu else left // (2 * own + 1)
     if streams:
         each = sum(source.nbytes // len(source) for source in program.family.on_disk)
-        rows = 1 if program.convolves else min(rows, limits.window_bytes // (_WINDOW_ROWS * each))
-    if limits.on_cpu and program.convolves and not streams:
+        rows = 1 if program.takes_turns else min(rows, limits.window_bytes // (_WINDOW_ROWS * each))
+    if limits.on_cpu and program.takes_turns and not streams:
         runs = rows = 1  # A CPU loses nothing by a call for each run.
     elif limits.chunk_size:
         runs, rows = limits.chunk_size // devices, limits.chunk_size
-    elif program.convolves:
+    elif program.takes_turns:
         runs = max(_IN_TURN_BYTES // state, _SHARING_RUNS * streams)
         runs = min(runs, left // (8 * state * (len(limits.devices) if limits.on_cpu else 1)))
     elif limits.on_cpu:
@@ -236,7 +236,7 @@ def shrink(program: Program, layout: Layout, limits: Limits, needed: int, copies
     if limits.chunk_size and room.devices * runs > 1:
         raise limits.refusal(f"A chunk of {room.devices * runs:,} runs needs {need}", "chunk_size")
     fixed = sum(_data_bytes(program.family, layout.streams)) * copies
-    if program.convolves:
+    if program.takes_turns:
         # Runs that take turns share their activations' memory, and each has its state at least.
         each = size_in_bytes(program.state_shapes) * copies + 1
         fewer = runs - math.ceil((needed - limits.budget) / each)

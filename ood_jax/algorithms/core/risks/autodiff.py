@@ -1,6 +1,7 @@
 """Risks of any model under any loss."""
 
 import copy
+import math
 from collections.abc import Sequence
 from functools import cached_property, reduce
 from typing import Any, Self
@@ -109,8 +110,12 @@ class Risks:
 
     @cached_property
     def _forward(self) -> Forward:
-        x, mask = ops.zero_padding(self.batch.x, self.batch.mask), self.batch.mask
-        rows, is_real = x.reshape(-1, *x.shape[2:]), None if mask is None else mask.reshape(-1)
+        mask = self.batch.mask
+        x = jax.tree.map(lambda leaf: ops.zero_padding(leaf, mask), self.batch.x)
+        rows = jax.tree.map(
+            lambda leaf: leaf.reshape(math.prod(leaf.shape[:2]), *leaf.shape[2:]), x
+        )
+        is_real = None if mask is None else mask.reshape(-1)
         return self.model.apply(
             self.params, self._model_state, ops.split_batch(rows), self.key, is_real
         )
@@ -124,12 +129,12 @@ class Risks:
     def outputs(self) -> Array:
         """f(x), [E, N, ...]."""
         outputs = self._forward.outputs
-        return outputs.reshape(*self.batch.x.shape[:2], *outputs.shape[1:])
+        return outputs.reshape(*self.batch.layout, *outputs.shape[1:])
 
     @cached_property
     def features(self) -> Array:
         """z, the inputs of the model's last layer, [E, N, D]."""
-        return features_of(self._forward).reshape(*self.batch.x.shape[:2], -1)
+        return features_of(self._forward).reshape(*self.batch.layout, -1)
 
     @cached_property
     def losses(self) -> Array:
@@ -154,7 +159,7 @@ class Risks:
             alone.key, alone._model_state = key, self._model_state
             return alone.values[0]
 
-        keys = None if self.key is None else jax.random.split(self.key, len(self.batch.x))
+        keys = None if self.key is None else jax.random.split(self.key, self.batch.layout[0])
         self.require_labels()
         batch = with_stand_ins(self.batch, self.present)
         gradients = jax.vmap(jax.grad(risk), (None, 0, 0))(self.params, batch, keys)

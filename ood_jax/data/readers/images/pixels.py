@@ -8,7 +8,7 @@ import io
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,39 @@ MAX_THREADS = 8  # Pillow parses headers in Python, so more threads only wait fo
 ROWS_PER_TASK = 8
 SLOW_ROW_SECONDS = 1e-3  # Quicker rows are mostly Python, which threads slow down.
 MAX_CHANNELS = 4
+_MOST_ELONGATED = 32
+
+
+class Framing(NamedTuple):
+    """How an image becomes a square. By default it is squashed by bilinear resizing.
+
+    Attributes:
+        resample: The filter, by its number in Pillow: 2 is bilinear, and 3 bicubic.
+        zoom: It is resized to this many times the square's side, and the centre is kept.
+        keeps_shape: Whether that is the length of its shorter side, and not of both.
+    """
+
+    resample: int = 2
+    zoom: float = 1.0
+    keeps_shape: bool = False
+
+    def square(self, image: "Image", size: int, crop: tuple[float, float] = (1.0, 1.0)) -> "Image":
+        """With this side, from the central share `crop` of the height and of the width."""
+        high, wide = image.height * crop[0], image.width * crop[1]
+        sides = [short := round(size * self.zoom)] * 2
+        if self.keeps_shape:
+            # The ends of a strip are cut off anyway, and enlarged they could fill the memory.
+            high, wide = (min(side, _MOST_ELONGATED * min(high, wide)) for side in (high, wide))
+            crop = high / image.height, wide / image.width
+            sides = [max(int(short * side / min(high, wide)), short) for side in (wide, high)]
+        top, left = image.height * (1 - crop[0]) / 2, image.width * (1 - crop[1]) / 2
+        box = left, top, image.width - left, image.height - top
+        image = image.resize((sides[0], sides[1]), self.resample, box)
+        left, top = ((side - size) // 2 for side in sides)
+        return image.crop((left, top, left + size, top + size))
+
+
+SQUASHED = Framing()
 
 
 def decode(
@@ -34,12 +67,13 @@ def decode(
     upright: bool = True,
     crop: tuple[float, float] = (1.0, 1.0),
     white_level: int = depth.FULL,
+    framing: Framing = SQUASHED,
 ) -> np.ndarray:
     """One image as uint8 [size, size, 3], or with one channel if `grey`.
 
-    It is squashed to a square by bilinear resizing with antialiasing, or keeps its height and width
-    if `size` is None. `upright` applies its EXIF rotation. `crop` is the share of the height and of
-    the width that is resized, about the centre. `white_level` is white in a 16-bit image.
+    It becomes a square by `framing`, with antialiasing, or keeps its height and width if `size` is
+    None. `upright` applies its EXIF rotation. `crop` is the share of the height and of the width
+    that is resized, about the centre. `white_level` is white in a 16-bit image.
     """
     from PIL import Image, ImageOps
 
@@ -55,9 +89,7 @@ def decode(
         image = deep_files.eight_bit(opened, file, white_level, prepare)
         image = _opaque(image).convert("L" if grey else "RGB")
     if size is not None:
-        top, left = image.height * (1 - crop[0]) / 2, image.width * (1 - crop[1]) / 2
-        box = left, top, image.width - left, image.height - top
-        image = image.resize((size, size), Image.Resampling.BILINEAR, box)
+        image = framing.square(image, size, crop)
     return np.asarray(image).reshape(image.height, image.width, -1)
 
 

@@ -35,6 +35,7 @@ class ImageFiles(Stored):
             8, 10, 12, 14 or 16 bits, whichever are the fewest that hold every value of every such
             file. A selection keeps that of the whole.
         notes: What the user should know of that scale.
+        framing: Another way to make the square, such as a backbone's.
     """
 
     paths: np.ndarray
@@ -42,6 +43,7 @@ class ImageFiles(Stored):
     crop: tuple[float, float] = (1.0, 1.0)
     white_level: int | None = None
     notes: tuple[str, ...] = ()
+    framing: pixels.Framing = pixels.SQUASHED
     _last_change: int | None = dataclasses.field(default=None, init=False)  # As `key` found it.
 
     def __post_init__(self) -> None:
@@ -116,10 +118,10 @@ class ImageFiles(Stored):
         self._refuse(failures, is_whole=True)
 
     def key(self) -> str:
-        settings = self.image_size, self.crop, self.white_level, pixels.decoder_digest(__name__)
+        settings = self.image_size, self.crop, self.white_level, tuple(self.framing)
         files, last_change = status(self.paths.tolist())
         object.__setattr__(self, "_last_change", last_change)
-        return key_of(files, *settings)
+        return key_of(files, *settings, pixels.decoder_digest(__name__))
 
     def _decode(
         self, paths: np.ndarray, advance: Callable[[int], object]
@@ -128,7 +130,9 @@ class ImageFiles(Stored):
 
         def decode(path: str) -> np.ndarray:
             file, white = pathlib.Path(path), self.white_level or depth.FULL
-            return pixels.decode(file, self.image_size, crop=self.crop, white_level=white)
+            return pixels.decode(
+                file, self.image_size, crop=self.crop, white_level=white, framing=self.framing
+            )
 
         failures = pixels.fill(images, paths.tolist(), decode, advance)
         return images, [f"{paths[row]} ({reason})" for row, reason in failures.items()]
@@ -147,7 +151,7 @@ class ImageFiles(Stored):
             except OSError as error:
                 raise InputError(f"Cannot read {path}: {error.strerror}.") from None
             bar.update()
-            return ascii(facts).encode()
+            return ascii((facts, self.framing)).encode()
 
         with progress_bar("Checking images", len(self), "images", progress) as bar:
             return _hashes(map(describe, self.paths), len(self))
@@ -159,6 +163,7 @@ class ImageArray:
 
     images: Any
     image_size: int
+    framing: pixels.Framing = pixels.SQUASHED
 
     dtype: ClassVar[np.dtype] = np.dtype(np.uint8)
 
@@ -178,13 +183,13 @@ class ImageArray:
 
         def resized(image: np.ndarray) -> np.ndarray:
             colour = Image.fromarray(np.broadcast_to(image, (*image.shape[:2], 3)))
-            return np.asarray(colour.resize([self.image_size] * 2, Image.Resampling.BILINEAR))
+            return np.asarray(self.framing.square(colour, self.image_size))
 
         return np.stack([*map(resized, rows_of(self.images, rows))])
 
     def fingerprints(self) -> np.ndarray:
         """Hashes of each image's pixels and of the size, [N]."""
-        shapes = repr((self.images.shape[1:], self.image_size)).encode()
+        shapes = repr((self.images.shape[1:], self.image_size, self.framing)).encode()
         parts = (rows_of(self.images, rows) for rows in blocks(self.images, "Checking images"))
         return _hashes((shapes + image.tobytes() for part in parts for image in part), len(self))
 

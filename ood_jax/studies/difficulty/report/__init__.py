@@ -64,7 +64,8 @@ def report(results: Results) -> Report:
         cells = pd.DataFrame({"environment": [*small], "rows": [f"{n:,}" for n in small.values()]})
         caption = "These environments have fewer rows than min_rows, and so no probe and no task."
         details.append(Table("Too small to measure", caption, cells))
-    features = f"Linear probes on {about.backbone}, at {config['image_size']} pixels."
+    side = config["image_size"] if about.image_size is None else about.image_size
+    features = f"Linear probes on {about.backbone}{f', at {side} pixels' if side else ''}."
     return Report(
         title="Task difficulty",
         results=results,

@@ -10,6 +10,7 @@ from ood_jax.data import Dataset, colored_mnist, rotated_mnist
 from ood_jax.data.dataset import TASKS
 from ood_jax.data.floor import MIN_ROWS
 from ood_jax.data.samplers import SAMPLERS
+from ood_jax.data.text import NGRAM_FEATURES, NGrams
 from ood_jax.errors import InputError, choose, require_count, require_number
 from ood_jax.nets.mixed import PRECISIONS
 from ood_jax.studies.domains.config.baselines import BASELINES, Baseline, is_estimator
@@ -21,7 +22,7 @@ from ood_jax.studies.domains.config.methods import (
     resolve_methods,
 )
 from ood_jax.studies.domains.config.metrics import METRICS_HELP, resolve_metrics
-from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP
+from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP, TEXT_HELP, TOKENS_HELP
 from ood_jax.studies.shared.config import (
     TunableConfig,
     devices_per_run_option,
@@ -76,8 +77,8 @@ class Config(TableFields, TunableConfig):
     `model` may be a model, or a function from the number of outputs to one. An algorithm may be a
     `Learner` subclass, a scikit-learn estimator, or a pair of a name and an estimator.
     `hyperparameters` may be a dict, with a dict inside for one algorithm, and a distribution or a
-    list for a value. `backbone` may be a `pretrained.Backbone`. A metric may be a function, or
-    what `analysis.own_metric` makes of one.
+    list for a value. `backbone` may be a `pretrained.Backbone`, and `tokenizer` a `data.Tokenizer`.
+    A metric may be a function, or what `analysis.own_metric` makes of one.
     """
 
     seeds: int = option(3, "How many seeds, counting from 0. Each has its own split.")
@@ -99,9 +100,10 @@ class Config(TableFields, TunableConfig):
     ignore: tuple[str, ...] = option((), "Columns that are no features.")
     image_column: str | None = option(None, "A column of image paths, relative to the table.")
     image_size: int | None = option(
-        None, "The side, in pixels, to resize to; by default 64, or with a backbone 224."
+        None, "The side, in pixels, to resize to; by default 64, or a backbone's own."
     )
     white_level: int | None = option(None, WHITE_LEVEL_HELP)
+    text_column: str | None = option(None, f"{TEXT_HELP} Other columns are still features.")
     task: str = option("auto", f"One of {', '.join(TASKS)}.")
     recipe: str | None = option(None, f"A shift to make from MNIST: {', '.join(RECIPES)}.")
     data_seed: int = option(0, "The seed of the recipe, or of the made-up table.")
@@ -135,8 +137,16 @@ class Config(TableFields, TunableConfig):
 
     backbone: Any = option(None, f"{BACKBONE_HELP} model then reads its frozen features.")
     fine_tune: bool = option(False, "Train the backbone too, under a linear head.")
-    augment: bool | None = option(None, "DomainBed's augmentation; by default, when fine-tuning.")
+    augment: bool | None = option(
+        None, "DomainBed's augmentation; by default, to fine-tune on images."
+    )
     feature_cache: str | None = option(None, CACHE_HELP)
+    ngram_features: int | None = option(
+        None,
+        f"Without a backbone, text is hashed to so many features; by default {NGRAM_FEATURES}.",
+    )
+    tokenizer: Any = option(None, "Give your own model the text as this model's ids, and a mask.")
+    max_tokens: int | None = option(None, TOKENS_HELP)
 
     algorithms: tuple[Any, ...] = option(
         ("all",),
@@ -169,14 +179,16 @@ class Config(TableFields, TunableConfig):
         settled["precision"] = choose(self.precision, PRECISIONS, "precision")
         settled["hidden"] = tuple(listed("hidden", self.hidden, minimum=0))
         settled["data"] = as_source(self.data, settled["task"], white_level=self.white_level)
-        if isinstance(self.backbone, str | os.PathLike):
-            name = os.fspath(self.backbone)
-            settled["backbone"] = None if name.strip().casefold() in ("", "none") else name
+        for field in ("backbone", "tokenizer"):
+            if isinstance(given := getattr(self, field), str | os.PathLike):
+                name = os.fspath(given)
+                settled[field] = None if name.strip().casefold() in ("", "none") else name
         if hasattr(self.hyperparameters, "to_dict"):
             settled["hyperparameters"] = self.hyperparameters.to_dict()
         settle(self, **settled)
         require_count("image_size", self.side)
         self._check_backbone()
+        self._check_text()
         if self.search == HALVING:
             self._check_halving()
         if self.cluster and self.recipe:
@@ -194,6 +206,21 @@ class Config(TableFields, TunableConfig):
             raise InputError("A fine-tuned backbone has a linear head, so model must be unset.")
         if self.is_frozen and self.augment:
             raise InputError("Frozen features are computed once, so augment needs fine_tune.")
+
+    def _check_text(self) -> None:
+        has_tokens = self.backbone is not None or self.tokenizer is not None
+        if self.backbone is not None and self.tokenizer is not None:
+            raise InputError("A backbone brings its own tokenizer, so tokenizer must be unset.")
+        if self.tokenizer is not None and isinstance(self.model, str) and ":" not in self.model:
+            raise InputError("tokenizer is for your own model. Set model, or else use a backbone.")
+        if self.max_tokens is not None:
+            require_count("max_tokens", self.max_tokens)
+            if not has_tokens:
+                raise InputError(
+                    "N-grams cut no text, so max_tokens needs a backbone or tokenizer."
+                )
+        if self.ngram_features is not None and NGrams(self.ngram_features) and has_tokens:
+            raise InputError("With a backbone or a tokenizer, ngram_features must be unset.")
 
     def _check_halving(self) -> None:
         if len(self.selection) > 1 or self.selection[0] in (LEAVE_ONE_OUT, "oracle"):
@@ -215,7 +242,7 @@ class Config(TableFields, TunableConfig):
 
     @property
     def augments(self) -> bool:
-        """Whether training images are augmented."""
+        """Whether training images are augmented, if the data has any."""
         return self.fine_tune if self.augment is None else self.augment
 
     @property

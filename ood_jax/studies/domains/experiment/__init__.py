@@ -27,7 +27,7 @@ from ood_jax.window import Window
 Data = tuple[Rows, Split]
 FineTuningData = tuple[tuple[Rows, Backbone], Split]
 
-# Rows to evaluate at once, and the most per environment to refit on: for vectors, and for images.
+# Rows to evaluate at once, and the most per environment to refit on: for vectors, and for the rest.
 _EVALUATED_ROWS = 512, 128
 _REFIT_ROWS = 1024, 256
 OVERFLOW = 2.0**127
@@ -112,7 +112,8 @@ class DomainExperiment(StreamingExperiment):
 
     def _round_length(self, key: Array, data: Data) -> int:
         """How many steps' batches to draw at once. A window holds only the next few."""
-        is_plain = type(self).step is DomainExperiment.step and not isinstance(data[0].x, Window)
+        is_streamed = any(isinstance(part, Window) for part in vars(data[0]).values())
+        is_plain = type(self).step is DomainExperiment.step and not is_streamed
         if not (FUSING.value and is_plain) or self.sampler.whole:
             return 1
         return round_length(self, size_in_bytes(jax.eval_shape(lambda: self._draw(key, data)[1])))
@@ -141,7 +142,7 @@ class DomainExperiment(StreamingExperiment):
             state = for_prediction(self.learner, state)
 
         no_rows = split.scaling.inputs(rows, indices[:0])
-        x = jax.ShapeDtypeStruct((size, *no_rows.shape[1:]), no_rows.dtype)
+        x = jax.tree.map(lambda a: jax.ShapeDtypeStruct((size, *a.shape[1:]), a.dtype), no_rows)
         block = jax.eval_shape(lambda x: self.learner.predict(state, x), x)
         zeros, wide = jnp.zeros(split.counts.size, rows.y.dtype), _wide(block.dtype)
         blank = jnp.zeros((len(indices), block.size // size), wide)
@@ -257,6 +258,10 @@ class FineTuningExperiment(StreamingExperiment):
     def can_stream(self) -> bool:
         return super().can_stream and self.inner.can_stream
 
+    @property
+    def takes_turns(self) -> bool:
+        return True
+
     def _with_weights(self, data: FineTuningData) -> tuple[DomainExperiment, Data]:
         ((rows, backbone), split), learner = data, self.inner.learner
         model: Any = learner.model
@@ -276,7 +281,7 @@ def predicts_as_usual(learner: Learner) -> bool:
 
 
 def _block_size(rows: Rows) -> int:
-    return min(_EVALUATED_ROWS[rows.x.ndim > 2], len(rows.y))
+    return min(_EVALUATED_ROWS[rows.is_costly], len(rows.y))
 
 
 def _wide(dtype: Any) -> Any:
@@ -287,7 +292,7 @@ def _half_of_validation(rows: Rows, split: Split) -> tuple[Batch, Array]:
     """Evenly spaced validation rows of each environment, at most half; and which they are, [N]."""
     starts = split.starts[VALIDATION][split.validation_envs, :1]
     sizes = split.counts[VALIDATION][split.validation_envs].sum(axis=1, keepdims=True)
-    most = min(_REFIT_ROWS[rows.x.ndim > 2], len(rows.y))
+    most = min(_REFIT_ROWS[rows.is_costly], len(rows.y))
     counts, ranks = jnp.minimum((sizes + 1) // 2, most), jnp.arange(most)
     places = starts + ranks * (sizes // counts) + ranks * (sizes % counts) // counts
     mask = ranks < counts

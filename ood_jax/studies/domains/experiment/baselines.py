@@ -169,7 +169,7 @@ class OwnEstimator(_ByScikitLearn):
     def fit(self, seed: int, rows: Rows, split: Split, training: np.ndarray) -> Fitted:
         from sklearn.base import clone
 
-        everyone, rows = np.arange(len(rows.y)), rows.replace(x=np.asarray(rows.x))
+        everyone, rows = np.arange(len(rows.y)), jax.tree.map(np.asarray, rows)
         x = np.asarray(jax.jit(Scaling.inputs)(split.scaling, rows.as_quantities(), everyone))
         name, y = type(self.estimator).__name__, rows.y[training]
         with users_code(f"{name} failed"):

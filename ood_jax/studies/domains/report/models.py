@@ -7,7 +7,9 @@ from typing import Any
 
 from flax import traverse_util
 
+from ood_jax.data import Tokenizer
 from ood_jax.errors import InputError
+from ood_jax.pytree import fields_of
 from ood_jax.studies.domains.config import LEAVE_ONE_OUT, Config
 from ood_jax.studies.domains.report.selection import selected
 from ood_jax.studies.domains.trials.about import About
@@ -19,6 +21,7 @@ from ood_jax.studies.domains.trials.fitted.catalogue import (
     Environments,
     OwnCode,
     StoredBackbone,
+    StoredText,
     file_hash,
 )
 from ood_jax.studies.domains.trials.fitted.network import Network, Setting, own_parts, run_of
@@ -40,8 +43,10 @@ class Exporter:
         dataset = inputs.dataset
         self._classes = classes_of(dataset, config.data, config.label)
         self._layout = Layout.of(dataset, config.image_column, config.white_level)
-        if config.is_frozen:
-            self._layout = dataclasses.replace(self._layout, shape=(config.side, config.side, 3))
+        self._text = inputs.texts.encoder if inputs.texts else None
+        if config.is_frozen and not inputs.texts:
+            shape, framing = (config.side, config.side, 3), inputs.backbone.framing
+            self._layout = dataclasses.replace(self._layout, shape=shape, framing=framing)
         given = {name_of(one, ""): one for one in config.algorithms} | {"model": config.model}
         self._own_code = {
             name: OwnCode(one, file_hash(one))
@@ -54,6 +59,7 @@ class Exporter:
         if results.missing:
             return {}
         about, (backbone, files) = About.of(results), self._stored_backbone()
+        text, tokenizer = self._stored_text()
         tests = [
             Environments(*([about.environments[env] for env in envs] for envs in test[:3]))
             for test in about.tests
@@ -68,8 +74,9 @@ class Exporter:
             tests=tests,
             seeds=results.seeds,
             models=self._entries(results, about),
+            text=text,
         )
-        return files | {MODEL_FILE: catalogue.to_json()}
+        return files | tokenizer | {MODEL_FILE: catalogue.to_json()}
 
     def _entries(self, results: Results, about: About) -> list[Entry]:
         entries = []
@@ -95,7 +102,7 @@ class Exporter:
         given = self._backbone, self._config.is_frozen, learner.model, learner
         try:
             if (key := json.dumps([spec, envs])) not in self._networks:
-                setting = Setting(self._layout, classes, envs, *given)
+                setting = Setting(self._layout, classes, envs, *given, text=self._text)
                 self._networks[key] = Network(spec, arrays, setting)
             return self._networks[key].check(arrays).tolist()
         except InputError:  # It must not cost the report. Loading this model gives the reason.
@@ -107,8 +114,15 @@ class Exporter:
         content = to_bytes(traverse_util.flatten_dict(backbone.variables, sep="/"))
         # Named by its contents and in a folder, so that later launches share it and copy nothing.
         file = f"backbones/{hashlib.sha256(content).hexdigest()[:20]}.safetensors"
-        network = {
-            n: getattr(backbone.network, n) for n in ("depths", "bottleneck", "outputs", "width")
-        }
+        fields = (field.name for field in fields_of(backbone.network))
+        network = {n: getattr(backbone.network, n) for n in fields if n not in ("parent", "name")}
         mean, std = ([*map(float, values)] for values in (backbone.mean, backbone.std))
-        return StoredBackbone(file, network, mean, std, self._config.is_frozen), {file: content}
+        given = file, network, mean, std, self._config.is_frozen, backbone.unit_length
+        return StoredBackbone(*given), {file: content}
+
+    def _stored_text(self) -> tuple[StoredText | None, dict[str, str | bytes]]:
+        if not isinstance(encoder := self._text, Tokenizer):
+            return StoredText(encoder.features) if encoder else None, {}
+        content = encoder.definition.encode()
+        file = f"backbones/{hashlib.sha256(content).hexdigest()[:20]}.json"
+        return StoredText(None, file, encoder.max_tokens), {file: content}

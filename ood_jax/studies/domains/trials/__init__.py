@@ -1,10 +1,11 @@
 """From a config to its trials: each method that applies, on each set of held-out environments."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from ood_jax import algorithms as alg
-from ood_jax.data import AugmentingSampler, Dataset, Sampler, Splitter
+from ood_jax.data import AugmentingSampler, Dataset, Sampler
 from ood_jax.data.clusters import cluster_notes
 from ood_jax.data.floor import floor_of
 from ood_jax.data.splits import TRAIN, VALIDATION
@@ -45,6 +46,8 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
     require_run_count(len(_runs(config, tests)) * len(methods) * config.draws, config.seeds)
     measured, baseline = measuring(config, dataset, groups, tests), baseline_of(config, methods)
     inputs = Inputs(config, dataset, groups)
+    if config.image_size is None and inputs.backbone and inputs.backbone.image_size != config.side:
+        return plan(dataclasses.replace(config, image_size=inputs.backbone.image_size), exporters)
     loss, outputs = _loss(config, dataset)
     notes = list(dataset.notes)
     if config.recipe in ("colored_irm", "greyscale_irm"):
@@ -78,7 +81,7 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
         # Other runs do not depend on min_rows, and so are kept when it changes.
         balances = setup.sampler == "group_balanced" or learners[0].fits_validation
         for held_out in needed:
-            sampler = _sampler(config, setup, dataset, inputs.splitter(held_out))
+            sampler = _sampler(inputs, setup, held_out)
             source = inputs.source(held_out, balances and bool(groups.is_small.any()))
             for draw, learner in enumerate(learners):
                 labels = {
@@ -147,8 +150,9 @@ def _loss(config: Config, dataset: Dataset) -> tuple[str, int]:
     return loss, suitable[loss]
 
 
-def _sampler(config: Config, setup: Setup, dataset: Dataset, splitter: Splitter) -> Sampler:
-    make = AugmentingSampler if config.augments else Sampler
+def _sampler(inputs: Inputs, setup: Setup, held_out: HeldOut) -> Sampler:
+    dataset, splitter = inputs.dataset, inputs.splitter(held_out)
+    make = AugmentingSampler if inputs.augments else Sampler
     if setup.batch_size:
         return make(setup.sampler, setup.batch_size)
     sizes = splitter.sizes(dataset)[TRAIN, splitter.train_envs]

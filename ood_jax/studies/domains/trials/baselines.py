@@ -3,6 +3,7 @@
 from typing import Any
 
 from ood_jax.data import Dataset
+from ood_jax.data.text import NGRAM_FEATURES
 from ood_jax.errors import InputError
 from ood_jax.studies.domains.config import Config
 from ood_jax.studies.domains.config.baselines import CONSTANT, NO_SAMPLER, Baseline
@@ -21,13 +22,15 @@ from ood_jax.sweep import Trial
 
 # Each iteration grows a tree for every class.
 MAX_CLASSES_FOR_TREES = 100
+# An estimator gets all rows in one dense array, and may copy it in float64.
+MAX_NGRAM_CELLS = 2**29
 
 
 def for_this_data(
     methods: list[Method | Baseline], config: Config, dataset: Dataset
 ) -> list[Method | Baseline]:
     """The methods, less the baselines that only a word such as `all` names, unless for a table."""
-    if dataset.x.ndim == 2 and config.backbone is None:
+    if dataset.x.ndim == 2 and config.backbone is None and dataset.texts is None:
         return methods
     if wanted := [one for one in methods if not isinstance(one, Baseline) or one.is_named]:
         return wanted
@@ -43,7 +46,7 @@ def baseline_trials(
         return [], [f"n/a: {name} does not apply, as {reason}."]
     draws = baseline.draws(config.draws)
     with users_code(f"{name} cannot be used as it is set"):
-        experiments = [_experiment(baseline, values, config, dataset) for values in draws]
+        experiments = [_experiment(baseline, values, config, inputs) for values in draws]
     labels = {"sampler": NO_SAMPLER, "warm_up": 0, "on_after": 0}
     trials = [
         Trial(
@@ -66,6 +69,11 @@ def _why_not(baseline: Baseline, config: Config, dataset: Dataset) -> str | None
         return None
     if config.fine_tune:
         return "it cannot fine-tune a backbone. It can read frozen features"
+    if dataset.texts is not None and not config.is_frozen:
+        if baseline.is_trees or config.tokenizer is not None:
+            return "it reads text only as a backbone's frozen features"
+        if len(dataset.y) * (config.ngram_features or NGRAM_FEATURES) > MAX_NGRAM_CELLS:
+            return f"the rows times ngram_features are over its limit of {MAX_NGRAM_CELLS:,}"
     if dataset.x.ndim != 2 and not config.is_frozen:
         shape = " by ".join(map(str, dataset.x.shape[1:]))
         return f"it reads a table or a backbone's frozen features, and each input is {shape}"
@@ -75,13 +83,13 @@ def _why_not(baseline: Baseline, config: Config, dataset: Dataset) -> str | None
 
 
 def _experiment(
-    baseline: Baseline, values: dict[str, Any], config: Config, dataset: Dataset
+    baseline: Baseline, values: dict[str, Any], config: Config, inputs: Inputs
 ) -> BaselineExperiment:
-    classes = len(dataset.class_names or ())
+    classes = len((dataset := inputs.dataset).class_names or ())
     if baseline.name == CONSTANT:
         return Constant(classes)
     if baseline.is_trees:
-        trees = BoostedTrees(classes, tuple(dataset.categories or ()), values)
+        trees = BoostedTrees(classes, tuple(inputs.categories or ()), values)
         # Our own draws are valid, so a finished sweep need not import scikit-learn.
         if baseline.fixed:
             _require_valid(trees.unfitted())

@@ -1,4 +1,4 @@
-"""What a config's runs read and train: rows or pixels, frozen features, or a backbone itself."""
+"""What a config's runs read and train: rows, pixels or texts; frozen features; or a backbone."""
 
 import dataclasses
 import functools
@@ -8,16 +8,19 @@ import jax
 import numpy as np
 from jax import Array
 
-from ood_jax.data import Dataset, Rows, Split, Splitter
+from ood_jax.data import Dataset, Rows, Split, Splitter, TextRows
 from ood_jax.data.splits import SmallGroupsSplitter
 from ood_jax.errors import InputError, require_number
+from ood_jax.nets import Transformer
 from ood_jax.nets.mixed import with_precision
-from ood_jax.on_disk import OnHost
+from ood_jax.on_disk import Derived, OnHost
 from ood_jax.pretrained import Backbone, FineTuned
+from ood_jax.pretrained.tokens import TokenRows
 from ood_jax.pytree import Node
 from ood_jax.studies.domains.config import Config
 from ood_jax.studies.domains.data import Groups
 from ood_jax.studies.domains.trials.held_out import HeldOut, splitter_of
+from ood_jax.studies.domains.trials.texts import after_columns, encoded_texts
 from ood_jax.studies.shared.backbones import features_of, load_backbone
 from ood_jax.studies.shared.models import build_model, reads_quantities
 from ood_jax.sweep import SharedData
@@ -46,31 +49,62 @@ class Inputs:
         self.model = functools.cache(self._model)
         self.notes: list[str] = []
         self.backbone: Any = None
-        x = dataset.x
-        if config.augments and (x.dtype != np.uint8 or x.ndim != 4 or x.shape[-1] not in (1, 3)):
+        x, has_text = dataset.x, dataset.texts is not None
+        self.augments = config.augments and not has_text
+        if config.augment and (x.dtype != np.uint8 or x.ndim != 4 or x.shape[-1] not in (1, 3)):
             raise InputError(f"augment needs colour or grey images, not {dataset}.")
         if config.backbone is not None:
-            self.backbone, name = load_backbone(config.backbone, x)
+            self.backbone, name = load_backbone(config.backbone, x, dataset.texts)
             how = "Fine-tuning" if config.fine_tune else "Frozen features of"
-            self.notes.append(f"{how} {name}, at {config.side} pixels.")
-        if config.augments:
+            self.notes.append(f"{how} {name}{'' if has_text else f', at {config.side} pixels'}.")
+            if config.batch_norm and config.fine_tune and self._is_transformer:
+                raise InputError("A transformer has no batch norm, so batch_norm must be unset.")
+        if self.augments:
             self.notes.append("Training images are augmented as in DomainBed.")
+        self.texts = encoded_texts(config, dataset, self.backbone)
+        if self.texts:
+            self.notes.append(self.texts.note)
+            # Its large text must not enter every program's description.
+            self.backbone = self.backbone and self.backbone.replace(tokenizer=None)
+
+    @property
+    def categories(self) -> tuple[int, ...] | None:
+        """`Dataset.categories`, with any frozen features after the table's own columns."""
+        own = self.dataset.categories
+        return (
+            own + (0,) * self.backbone.network.widths[-1] if own and self._config.is_frozen else own
+        )
+
+    @property
+    def _is_transformer(self) -> bool:
+        return self.backbone is not None and isinstance(self.backbone.network, Transformer)
+
+    @functools.cached_property
+    def _lazy_rows(self) -> Rows:
+        config, dataset, groups = self._config, self.dataset, self._groups
+        x: Any = dataset.x
+        if config.is_frozen:
+            given = TokenRows(self.texts.rows) if self.texts else x
+            features = features_of(self.backbone, given, -1, config.side, config.feature_cache)
+            x = after_columns(x, features) if self.texts else features
+        # Categories are counted over all rows on the device, so such a table never streams.
+        x = x if any(dataset.categories or ()) else self._streamable(x)
+        dataset = dataclasses.replace(dataset, x=x, categories=self.categories, texts=None)
+        grouped = dataset, groups.of_row, len(groups.names)
+        if self.texts and not config.is_frozen:
+            return TextRows.with_texts(*grouped, self._streamable(self.texts.rows))
+        # A ResNet's features share a scale, and standardising would blow up those that are rare.
+        return Rows.of(*grouped).replace(standardise=self._is_transformer or not config.is_frozen)
 
     @functools.cached_property
     def _rows(self) -> Rows:
-        config, dataset = self._config, self.dataset
-        x: Any = dataset.x
-        if config.is_frozen:
-            x = features_of(self.backbone, x, -1, config.side, config.feature_cache)
-        # Categories are counted over all rows on the device, so such a table never streams.
-        is_large = config.stream or x.nbytes > _SMALL_BYTES
-        if is_large and isinstance(x, np.ndarray) and not any(dataset.categories or ()):
-            x = OnHost(x)
-        rows = Rows.of(
-            dataclasses.replace(dataset, x=x), self._groups.of_row, len(self._groups.names)
-        )
-        # A backbone's features share a scale, and standardising would blow up those that are rare.
-        return rows.replace(standardise=not config.is_frozen)
+        rows: Any = self._lazy_rows
+        must_load = rows.codes is not None and isinstance(rows.x, Derived)
+        return rows.replace(x=rows.x.load()) if must_load else rows
+
+    def _streamable(self, array: Any) -> Any:
+        is_large = self._config.stream or array.nbytes > _SMALL_BYTES
+        return OnHost(array) if is_large and isinstance(array, np.ndarray) and array.size else array
 
     def _source(self, held_out: HeldOut, marks_small: bool) -> SharedData:
         splitter: Splitter | SmallGroupsSplitter = self.splitter(held_out)
@@ -96,14 +130,16 @@ class Inputs:
                 )
             require_number("dropout", options["dropout"], at_least=0, below=1)
             weightless = self.backbone.replace(variables=None)
-            tuned = FineTuned(weightless, outputs, image_size=config.side, **options)
+            side = None if self.texts else config.side
+            tuned = FineTuned(weightless, outputs, image_size=side, **options)
             return with_precision(tuned, config.precision)
-        if config.is_frozen:
-            shape = self.backbone.network.widths[-1:]
-        else:
-            shape = self._rows.x.shape[1:] if self._rows.codes is None else self._rows.codes.shape
-        has_integers = not config.is_frozen and self._rows.keeps_integers
-        inputs = jax.ShapeDtypeStruct((3, *shape), np.int32 if has_integers else np.float32)
+        rows = self._lazy_rows
+        shape = rows.x.shape[1:] if rows.codes is None else rows.codes.shape
+        has_integers = rows.keeps_integers
+        inputs: Any = jax.ShapeDtypeStruct((3, *shape), np.int32 if has_integers else np.float32)
+        if self.texts and isinstance(rows, TextRows):
+            few = rows.replace(text=self.texts.rows[:1])
+            inputs = jax.eval_shape(lambda x: few.beside_text(x, np.zeros(3, np.int32)), inputs)
         model = build_model(config.model, inputs, outputs, **options)
         if has_integers and not reads_quantities(model) and _INTEGERS not in self.notes:
             self.notes.append(_INTEGERS)

@@ -12,6 +12,7 @@ from flax import traverse_util
 
 from ood_jax import nets
 from ood_jax.analysis.selection import select_draws
+from ood_jax.data import NGrams, Tokenizer
 from ood_jax.errors import InputError, choose, require_count
 from ood_jax.pretrained import Backbone
 from ood_jax.studies.domains.config import NO_TEST
@@ -68,6 +69,7 @@ class StoredBackbone(NamedTuple):
     mean: list[float]
     std: list[float]
     is_frozen: bool
+    unit_length: bool = False
 
     def read(self, folder: epath.Path) -> Backbone:
         try:
@@ -78,8 +80,30 @@ class StoredBackbone(NamedTuple):
                 f"The backbone's weights, {folder / self.file}, are missing or damaged. Run the "
                 "study's command again to write them."
             ) from error
-        fields: Any = self.network | {"depths": tuple(self.network["depths"])}
-        return Backbone(nets.ResNet(**fields), variables, tuple(self.mean), tuple(self.std))
+        fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in self.network.items()}
+        network: Any = (nets.ResNet if "depths" in fields else nets.Transformer)(**fields)
+        colours = tuple(self.mean), tuple(self.std)
+        return Backbone(network, variables, *colours, unit_length=self.unit_length)
+
+
+class StoredText(NamedTuple):
+    """How texts are encoded: as so many n-gram features, or by a tokenizer in the workdir."""
+
+    ngram_features: int | None = None
+    tokenizer: str | None = None
+    max_tokens: int = 0
+
+    def read(self, folder: epath.Path) -> NGrams | Tokenizer:
+        if self.ngram_features:
+            return NGrams(self.ngram_features)
+        file = folder / str(self.tokenizer)
+        try:
+            return Tokenizer(file.read_bytes().decode(), self.max_tokens)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"The tokenizer, {file}, is missing or damaged. Run the study's command again to "
+                "write it."
+            ) from error
 
 
 class OwnCode(NamedTuple):
@@ -110,6 +134,7 @@ class Catalogue:
         tests: The environments of each reported run.
         seeds: The sweep's.
         models: Those that were chosen.
+        text: If the data has any.
     """
 
     inputs: Layout
@@ -121,6 +146,7 @@ class Catalogue:
     tests: list[Environments]
     seeds: list[int]
     models: list[Entry]
+    text: StoredText | None = None
 
     def to_json(self) -> str:
         """The text of the file."""
@@ -133,6 +159,7 @@ class Catalogue:
         try:
             content = json.loads(file.read_bytes())
             require_known_format(content, file, FORMAT_VERSION)
+            content["text"] = content.get("text") and StoredText(**content["text"])
             fields = {field.name: content[field.name] for field in dataclasses.fields(cls)}
             fields["inputs"] = Layout.from_dict(content["inputs"])
             fields["backbone"] = content["backbone"] and StoredBackbone(**content["backbone"])

@@ -1,6 +1,5 @@
 """The kinds of model that can be applied, each with its way to JSON and back."""
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -20,12 +19,13 @@ class Kind(NamedTuple):
         experiments: The classes that train it.
         describe: From such an experiment to JSON.
         restore: From that and the kept arrays to a function. It takes rows as `Dataset.x` has
-            them, or a frozen backbone's features, and gives logits or targets, [N, C].
+            them, or a frozen backbone's features, and any encoded texts. It gives logits or
+            targets, [N, C].
     """
 
     experiments: tuple[type, ...]
     describe: Callable[[Any], dict[str, Any]]
-    restore: Callable[[Mapping[str, Any], Values, Setting], Callable[[np.ndarray], np.ndarray]]
+    restore: Callable[[Mapping[str, Any], Values, Setting], Callable[..., np.ndarray]]
 
 
 KINDS = {
@@ -33,7 +33,7 @@ KINDS = {
     "baseline": Kind(
         (Constant, BoostedTrees),
         describe=lambda experiment: {},
-        restore=lambda spec, arrays, setting: functools.partial(kept_outputs, arrays),
+        restore=lambda spec, arrays, setting: lambda x, text=None: kept_outputs(arrays, x),
     ),
 }
 

@@ -12,9 +12,11 @@ import numpy as np
 import pandas as pd
 from etils import epath
 
+from ood_jax.data import Tokenizer
 from ood_jax.errors import InputError
 from ood_jax.pretrained import Backbone
-from ood_jax.pretrained.features import images_at_once
+from ood_jax.pretrained.features import images_at_once, text_features
+from ood_jax.pretrained.tokens import TokenRows
 from ood_jax.progress import progress_bar
 from ood_jax.studies.domains.trials.fitted.catalogue import MODEL_FILE, Catalogue, Entry, file_hash
 from ood_jax.studies.domains.trials.fitted.kinds import KINDS
@@ -32,6 +34,7 @@ from ood_jax.sweep.observers import Values
 
 _LOGGER = logging.getLogger(__name__)
 _MOST_ROWS, _MOST_VALUES = 8192, 2**22
+_FROZEN_TEXTS, _TOKENIZED_TEXTS = 2048, 128
 _FLAGS = {"model": "--config.model", "algorithm": "--config.algorithms"}
 
 
@@ -43,6 +46,7 @@ class FittedModel:
     - A DataFrame or a table's path, with the feature columns in any order and among any others.
     - An array, an .npz or an .npy, with rows like those of training.
     - For images, also a folder, a list of files, or a table with the column of their paths.
+    - For text without other columns, also a list of texts.
 
     Attributes:
         method: Its name in the report.
@@ -79,7 +83,11 @@ class FittedModel:
         return pd.concat(self.in_blocks(new, **reading))
 
     def in_blocks(
-        self, new: Any, sheet: str | None = None, image_column: str | None = None
+        self,
+        new: Any,
+        sheet: str | None = None,
+        image_column: str | None = None,
+        text_column: str | None = None,
     ) -> Iterator[pd.DataFrame]:
         """`predictions`, some rows at a time.
 
@@ -87,8 +95,9 @@ class FittedModel:
             new: The rows.
             sheet: A workbook's sheet, by its name or its number from 1.
             image_column: A table's column of paths, if it is not the one of training.
+            text_column: The same for its column of text.
         """
-        rows, unseen = self._read(new, sheet, image_column)
+        rows, unseen = self._read(new, sheet, image_column=image_column, text_column=text_column)
         for part, outputs in self._outputs(rows):
             files = {"file": rows.files[part]} if rows.files else {}
             marks = {name: values[part] for name, values in unseen.items()}
@@ -99,19 +108,20 @@ class FittedModel:
         return (outputs for _, outputs in self._outputs(self._read(new)[0]))
 
     def _read(
-        self, new: Any, sheet: str | None = None, image_column: str | None = None
+        self, new: Any, sheet: str | None = None, **columns: Any
     ) -> tuple[NewRows, dict[str, np.ndarray]]:
-        layout = self._setting.layout
-        layout = dataclasses.replace(layout, image_column=image_column or layout.image_column)
+        named = {field: name for field, name in columns.items() if name}
+        layout = dataclasses.replace(self._setting.layout, **named)
         rows = read_new(new, layout, sheet)
         if rows.frame is None or layout.encoder is None:
             return rows, {}
-        is_seen = self._arrays.get("scaling/seen", np.ones(len(layout.encoder.feature_names), bool))
+        width = len(layout.encoder.feature_names)  # A text's frozen features may follow.
+        is_seen = self._arrays.get("scaling/seen", np.ones(width, bool))[:width]
         return rows, unseen_column(layout.encoder, rows.frame, rows.read(slice(None)), is_seen)
 
     def _outputs(self, rows: NewRows) -> Iterator[tuple[slice, np.ndarray]]:
         """Each block's place, and its logits or targets."""
-        setting, count, failed = self._setting, len(rows.index), 0
+        setting, count, failed, truncated = self._setting, len(rows.index), 0, 0
         if not count:
             yield slice(0), np.zeros((0, setting.classes or 1), np.float32)
             return
@@ -120,13 +130,16 @@ class FittedModel:
         with progress_bar("Predicting", count, "rows", shown=True) as bar:
             for start in range(0, count, size):
                 x = rows.read(part := slice(start, start + size))
-                padded = np.pad(x, [(0, size - len(x))] + [(0, 0)] * (x.ndim - 1))
-                if setting.is_frozen:
-                    padded = np.asarray(_features(self._backbone, padded))
-                outputs = self._function(padded)[: len(x)]
+                text = None
+                if setting.text and rows.texts is not None:
+                    text, cut = setting.text.encode(rows.texts[part])
+                    truncated += cut
+                outputs = self._padded_outputs(x, text, size)[: len(x)]
                 failed += int(np.isnan(outputs).any(axis=1).sum())
                 bar.update(len(x))
                 yield part, outputs
+        if truncated:
+            _LOGGER.warning("%s of %s texts were truncated.", f"{truncated:,}", f"{count:,}")
         if failed:
             _LOGGER.warning(
                 "The model gives NaN for %s rows, whose predictions mean nothing. Look for extreme "
@@ -134,15 +147,32 @@ class FittedModel:
                 f"{failed:,}",
             )
 
+    def _padded_outputs(self, x: np.ndarray, text: np.ndarray | None, size: int) -> np.ndarray:
+        def padded(rows: np.ndarray, filler: int = 0) -> np.ndarray:
+            widths = [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1)
+            return np.pad(rows, widths, constant_values=filler)
+
+        if not self._setting.is_frozen:
+            is_ids = text is not None and text.dtype != np.uint8
+            return self._function(padded(x), None if text is None else padded(text, -is_ids))
+        if text is None:
+            return self._function(np.asarray(_features(self._backbone, padded(x))))
+        return self._function(
+            padded(np.hstack([x, text_features(self._backbone, TokenRows(text))]))
+        )
+
     def _most_rows(self) -> int:
-        layout = self._setting.layout
+        layout, text = self._setting.layout, self._setting.text
+        if isinstance(text, Tokenizer):
+            return _FROZEN_TEXTS if self._setting.is_frozen else _TOKENIZED_TEXTS
         if len(layout.shape) == 3:
             return min(images_at_once(math.prod(layout.shape[:2])), _MOST_ROWS)
         width = math.prod(layout.shape) + sum(layout.categories or ()) + self._setting.classes
+        width += text.features if text else 0
         return min(max(_MOST_VALUES // width, 1), _MOST_ROWS)
 
     @functools.cached_property
-    def _function(self) -> Callable[[np.ndarray], np.ndarray]:
+    def _function(self) -> Callable[..., np.ndarray]:
         return KINDS[self._spec["kind"]].restore(self._spec, self._arrays, self._setting)
 
     @functools.cached_property
@@ -217,6 +247,7 @@ def load_model(
         stored.read(folder) if stored else None,
         bool(stored and stored.is_frozen),
         **given,
+        text=catalogue.text.read(folder) if catalogue.text else None,
     )
     arrays = {name: array for name, array in arrays.items() if not name.startswith("test/")}
     fitted = FittedModel(entry, arrays, setting, catalogue)

@@ -12,7 +12,7 @@ from jax import Array
 from ood_jax import algorithms as alg
 from ood_jax import cpu, nets
 from ood_jax.algorithms.core.stateful import as_stateful
-from ood_jax.data import Batch, Dataset, Rows
+from ood_jax.data import Batch, Dataset, NGrams, Rows, TextRows, Tokenizer
 from ood_jax.data.lookup import looking_up
 from ood_jax.data.rows import Scaling
 from ood_jax.errors import InputError
@@ -48,6 +48,7 @@ class Setting(NamedTuple):
         is_frozen: Whether its rows are that backbone's features.
         model: The user's own, as a config takes it.
         algorithm: The same.
+        text: What encodes the texts, if there are any.
     """
 
     layout: Layout
@@ -57,6 +58,7 @@ class Setting(NamedTuple):
     is_frozen: bool = False
     model: Any = None
     algorithm: Any = None
+    text: NGrams | Tokenizer | None = None
 
 
 def run_of(experiment: Any) -> DomainExperiment:
@@ -132,12 +134,12 @@ class Network:
             envs = 1 if spec["pooled"] else setting.environments
             self._like = _state_like(learner, self._inputs, envs, setting.classes)
 
-        def forward(weights: Any, inputs: Array, precision: str = "float32") -> Array:
+        def forward(weights: Any, inputs: Any, precision: str = "float32") -> Array:
             state, backbone = weights
             # As in training, a backbone's weights enter as arguments and not as constants.
             whole = model.clone(backbone=backbone) if backbone else model
             own = learner.replace(model=with_precision(whole, precision))
-            return own.predict(state, inputs).reshape(len(inputs), -1)
+            return own.predict(state, inputs).reshape(len(jax.tree.leaves(inputs)[0]), -1)
 
         @full_precision()
         def apply(weights: Any, scaling: Scaling, rows: Rows) -> Array:
@@ -150,18 +152,22 @@ class Network:
         self._weights = jax.device_put((self._state(arrays), backbone))
         self._forward, self._apply = cpu.jit(forward), cpu.jit(apply)
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
+    def __call__(self, x: np.ndarray, text: np.ndarray | None = None) -> np.ndarray:
         if self._rows.keeps_integers and not np.array_equal(x, np.rint(x)):
             raise InputError("Your model was trained on integers, and these inputs are not whole.")
         rows = self._rows.replace(x=x.astype(self._rows.x.dtype, copy=False))
+        rows = rows if text is None else rows.replace(text=text)
         return np.asarray(self._apply(self._weights, self._scaling, rows))
 
     def check(self, arrays: Values) -> np.ndarray:
         """The float32 outputs with these arrays for a few inputs, which show a change of code."""
-        shape = _CHECKED_ROWS, *self._inputs.shape[1:]
-        waves = np.sin(np.arange(math.prod(shape))).reshape(shape)
-        is_whole = np.issubdtype(self._inputs.dtype, np.integer)
-        inputs = (waves > 0 if is_whole else 2 * waves).astype(self._inputs.dtype)
+
+        def made_up(like: jax.ShapeDtypeStruct) -> np.ndarray:
+            shape = _CHECKED_ROWS, *like.shape[1:]
+            waves = np.sin(np.arange(math.prod(shape))).reshape(shape)
+            return (waves > 0 if like.dtype.kind in "biu" else 2 * waves).astype(like.dtype)
+
+        inputs = jax.tree.map(made_up, self._inputs)
         with jax.default_matmul_precision("highest"):  # So that all devices agree.
             return np.asarray(self._forward((self._state(arrays), self._weights[1]), inputs), float)
 
@@ -186,13 +192,14 @@ def _learner(spec: Mapping[str, Any], model: Any, given: Any) -> alg.Learner:
 def _state_like(learner: alg.Learner, inputs: Any, envs: int, classes: int) -> Any:
     """The shapes of what training kept."""
 
-    def start(x: Array) -> alg.LearnerState:
+    def start(x: Any) -> alg.LearnerState:
         key = jax.random.key(0)
         if type(learner) is alg.ERM:
             params, model_state = as_stateful(learner.model).init(key, x)
             return alg.LearnerState(params, jnp.zeros((), int), model_state=model_state)
-        y = jnp.zeros((envs, len(x)), int if classes else float)
-        batch = Batch(jnp.broadcast_to(x, (envs, *x.shape)), y, jnp.ones(y.shape, bool))
+        x = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (envs, *leaf.shape)), x)
+        y = jnp.zeros(jax.tree.leaves(x)[0].shape[:2], int if classes else float)
+        batch = Batch(x, y, jnp.ones(y.shape, bool))
         return learner.finish(learner.init(key, batch), batch).replace(opt_state=None)
 
     return jax.eval_shape(start, inputs)
@@ -202,9 +209,15 @@ def _rows_like(setting: Setting) -> Rows:
     """One row of what the runs read."""
     layout, zero = setting.layout, np.zeros(1, np.int32)
     x = np.zeros((1, *layout.shape), layout.dtype)
+    categories = layout.categories
     if setting.backbone and setting.is_frozen:
-        x = np.zeros((1, setting.backbone.network.widths[-1]), np.float32)
-    return Rows.of(Dataset(x, zero, zero, (), None, categories=layout.categories), zero, 1)
+        width = setting.backbone.network.widths[-1]
+        x = np.zeros((1, width + (layout.shape[0] if setting.text else 0)), np.float32)
+        categories = categories and categories + (0,) * width
+    dataset = Dataset(x, zero, zero, (), None, categories=categories)
+    if setting.text and not setting.is_frozen:
+        return TextRows.with_texts(dataset, zero, 1, setting.text.encode([""]).rows)
+    return Rows.of(dataset, zero, 1)
 
 
 def _scaling(arrays: Values) -> Scaling:

@@ -1,4 +1,4 @@
-"""New tables, arrays and images, as the rows that the training data would have held."""
+"""New tables, arrays, images and texts, as the rows that the training data would have held."""
 
 import dataclasses
 import os
@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from ood_jax.data import Dataset, ImageFiles, TableEncoder, depth
-from ood_jax.data.dataset import as_inputs
+from ood_jax.data.dataset import as_inputs, as_texts
 from ood_jax.data.readers.images.folders import is_image, list_images
+from ood_jax.data.readers.images.pixels import SQUASHED, Framing
 from ood_jax.data.readers.images.sources import ImageArray, log_notes
 from ood_jax.data.readers.npz import is_array_folder, read_npz_inputs
 from ood_jax.data.stored import rows_of
 from ood_jax.data.tables import as_text, find_column, named_columns, read_cells, read_table
+from ood_jax.data.tables.cells import Cells
 from ood_jax.errors import InputError, some
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # Pillow's weights for grey.
@@ -32,20 +34,31 @@ class Layout:
     image_column: str | None
     white_level: int | None
     crop: tuple[float, float]
+    framing: Framing = SQUASHED
+    has_text: bool = False
+    text_column: str | None = None
 
     @classmethod
     def of(cls, dataset: Dataset, image_column: str | None, white_level: int | None) -> Self:
         """That of this data. `white_level` is the stated one, if any."""
         x, white = dataset.x, dataset.white_level or white_level
         shape, dtype = tuple(x.shape[1:]), x.dtype.name
-        return cls(
-            shape, dtype, dataset.categories, dataset.encoder, image_column, white, dataset.crop
+        fields = (
+            shape,
+            dtype,
+            dataset.categories,
+            dataset.encoder,
+            image_column,
+            white,
+            dataset.crop,
         )
+        return cls(*fields, has_text=dataset.texts is not None, text_column=dataset.text_column)
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:
         """The inverse of `dataclasses.asdict`, also after a trip through JSON."""
         own: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+        own["framing"] = Framing(**own.get("framing", {}))
         return cls(**own | {"encoder": own["encoder"] and TableEncoder.from_dict(own["encoder"])})
 
     @property
@@ -67,12 +80,14 @@ class NewRows(NamedTuple):
         read: Those in a slice, as `Dataset.x` would have them.
         frame: The table, if an encoder read it.
         files: The images' names, if no table lists them.
+        texts: Each row's text, if the model reads any.
     """
 
     index: pd.Index
     read: Callable[[slice], np.ndarray]
     frame: pd.DataFrame | None = None
     files: list[str] | None = None
+    texts: np.ndarray | None = None
 
 
 def read_new(new: Any, layout: Layout, sheet: str | None = None) -> NewRows:
@@ -81,6 +96,8 @@ def read_new(new: Any, layout: Layout, sheet: str | None = None) -> NewRows:
         return _from_path(pathlib.Path(new).expanduser(), layout, sheet)
     if isinstance(new, pd.DataFrame):
         return _from_table(new, pathlib.Path(), layout)
+    if layout.has_text:
+        return _from_texts(new, layout)
     is_listed = isinstance(new, list | tuple) and len(new) > 0 and layout.is_image
     if is_listed and all(isinstance(item, str | os.PathLike) for item in new):
         return _from_files(new, layout)._replace(files=[*map(os.fspath, new)])
@@ -94,8 +111,11 @@ def read_new(new: Any, layout: Layout, sheet: str | None = None) -> NewRows:
 
 
 def _from_path(path: pathlib.Path, layout: Layout, sheet: str | None) -> NewRows:
-    if not path.exists():
-        raise InputError(f"There is no file or folder {path}.")
+    if not os.path.exists(path):  # Unlike pathlib's, it takes a text too long to be a name.
+        advice = " To give texts themselves, put them in a list." if layout.has_text else ""
+        raise InputError(f"There is no file or folder {path}.{advice}")
+    if layout.has_text:
+        return _from_table(read_cells(path, sheet), path.parent, layout)
     if path.is_dir() and not is_array_folder(path):
         _require_images(layout)
         names, others = list_images(path)
@@ -122,6 +142,18 @@ def _from_path(path: pathlib.Path, layout: Layout, sheet: str | None) -> NewRows
 
 
 def _from_table(frame: pd.DataFrame, folder: pathlib.Path, layout: Layout) -> NewRows:
+    if layout.has_text:
+        columns = named_columns(frame, filter(None, [layout.text_column]))
+        if not layout.text_column:
+            raise InputError("Set text_column to the table's column of text.")
+        name = find_column(layout.text_column, columns, "text column")
+        texts = Cells(name, columns[name], "category", ()).as_written()
+        x = (
+            layout.encoder.encode(frame)
+            if layout.encoder
+            else np.zeros((len(frame), 0), np.float32)
+        )
+        return NewRows(frame.index, x.__getitem__, frame, texts=texts)
     if layout.encoder:
         return NewRows(frame.index, layout.encoder.encode(frame).__getitem__, frame)
     if layout.is_image:
@@ -147,6 +179,17 @@ def _from_table(frame: pd.DataFrame, folder: pathlib.Path, layout: Layout) -> Ne
     return _from_array(x, layout)._replace(index=frame.index)
 
 
+def _from_texts(new: Any, layout: Layout) -> NewRows:
+    if layout.encoder:
+        names = [str(layout.text_column), *(feature.name for feature in layout.encoder.features)]
+        raise InputError(f"The model reads a table with the columns {some(names, 20)}.")
+    if (texts := as_texts(new)) is None and np.shape(new) != (0,):
+        raise InputError("The model reads text. Give a list of texts, or a table.")
+    texts = np.zeros(0, object) if texts is None else texts
+    index = new.index if isinstance(new, pd.Series) else pd.RangeIndex(len(texts))
+    return NewRows(index, np.zeros((len(texts), 0), np.float32).__getitem__, texts=texts)
+
+
 def _as_array(layout: Layout) -> str:
     return f"{layout.dtype} arrays [N, {', '.join(map(str, layout.shape))}]"
 
@@ -161,7 +204,7 @@ def _from_files(paths: Any, layout: Layout) -> NewRows:
     _require_images(layout)
     # With a level given, the constructor spares a pass over the files to find one.
     texts = np.array([*map(os.fspath, paths)], object)
-    files = ImageFiles(texts, layout.shape[0], layout.crop, layout.white_level)
+    files = ImageFiles(texts, layout.shape[0], layout.crop, layout.white_level, (), layout.framing)
     log_notes(files.notes)
     return NewRows(pd.RangeIndex(len(files)), lambda rows: _in_colours(files.read(rows), layout))
 
@@ -192,8 +235,9 @@ def _from_array(x: Any, layout: Layout) -> NewRows:
         block = depth.to_eight_bits(block, white) if white else block
         block = as_inputs(block, [], first_row=rows.start)
         is_image = block.dtype == np.uint8
-        if is_image and layout.takes_any_size and block.shape[1:] != layout.shape:
-            block = ImageArray(block, layout.shape[0]).read(np.arange(len(block)))
+        is_ready = block.shape[1:] == layout.shape and layout.framing == SQUASHED
+        if is_image and layout.takes_any_size and not is_ready:
+            block = ImageArray(block, layout.shape[0], layout.framing).read(np.arange(len(block)))
             block = _in_colours(block, layout)
         # Whether floats run to 1 or to 255 cannot be told, so neither kind stands for the other.
         if block.shape[1:] != layout.shape or is_image != layout.is_image:

@@ -16,7 +16,6 @@ Tensors = Mapping[str, np.ndarray]
 
 # Other values give the same tensors another meaning, so no later check would notice them.
 _PLAIN = {
-    "model_type": "resnet",
     "hidden_act": "relu",
     "num_channels": 3,
     "downsample_in_first_stage": False,
@@ -37,8 +36,10 @@ _RENAMINGS: list[tuple[str, Any]] = [
 ]
 
 
-def described_network(config: Mapping[str, Any]) -> ResNet | None:
+def described_resnet(config: Mapping[str, Any]) -> ResNet | None:
     """The network of a config.json from transformers or timm; None if it names none."""
+    if config.get("model_type", "resnet") != "resnet":
+        raise InputError(f"has the model_type {config['model_type']!r}")
     for key, value in _PLAIN.items():
         if config.get(key, value) != value:
             raise InputError(f"has {key} {config[key]!r}, not {value!r}")
@@ -56,7 +57,7 @@ def described_network(config: Mapping[str, Any]) -> ResNet | None:
     return ResNet(tuple(depths), bottleneck, width=width)
 
 
-def recognised_network(tensors: Tensors) -> ResNet:
+def recognised_resnet(tensors: Tensors) -> ResNet:
     """The standard network with as many blocks as the tensors have."""
     names = [*map(_renamed, tensors)]
     depths = tuple(
@@ -72,7 +73,7 @@ def recognised_network(tensors: Tensors) -> ResNet:
     return ResNet(*found)
 
 
-def fit(network: ResNet, tensors: Tensors) -> tuple[ResNet, dict[str, Any]]:
+def fit_resnet(network: ResNet, tensors: Tensors) -> tuple[ResNet, dict[str, Any]]:
     """The network with the tensors' head, if any, and its variables. Every tensor must be used."""
     names = {_renamed(name): name for name in tensors if not name.endswith("num_batches_tracked")}
     head = tensors[names["fc.weight"]] if "fc.weight" in names else ()

@@ -1,0 +1,175 @@
+"""From texts to arrays: a tokenizer's ids, or the hashed words and pairs of words."""
+
+import dataclasses
+import functools
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ood_jax.errors import InputError, require_count
+from ood_jax.progress import progress_bar
+
+NGRAM_FEATURES, MOST_NGRAM_FEATURES = 2**15, 2**20
+_TEXTS_AT_ONCE = 1024
+# Chinese, Japanese and Thai have no spaces, so each of their characters counts as a word.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+# \w lacks the combining marks, which are the vowels of India's scripts.
+_WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0300-\u036f\u0900-\u0dff'])+|\S")
+
+
+class Encoded(NamedTuple):
+    """An array [N, ...] with a row for each text, and how many of the texts were cut short."""
+
+    rows: np.ndarray
+    truncated: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Tokenizer:
+    """Turns texts into the ids that a language model reads, by the `tokenizers` package.
+
+    Attributes:
+        definition: The contents of a tokenizer.json. Its own padding and truncation are ignored.
+        max_tokens: A longer text loses its end. The tokens that mark its start and end count too.
+    """
+
+    definition: str = dataclasses.field(repr=False)
+    max_tokens: int
+
+    def __post_init__(self) -> None:
+        require_count(
+            "max_tokens", self.max_tokens, self._parsed.num_special_tokens_to_add(False) + 1
+        )
+
+    def __call__(self, texts: Iterable[str]) -> dict[str, Array]:
+        """A network's inputs: "ids", and a "mask" that is false on padding, both [N, longest]."""
+        return self.inputs(trimmed(self.encode(texts).rows))
+
+    def encode(self, texts: Iterable[str]) -> Encoded:
+        """Each text's ids and then -1, as int32 [N, max_tokens]."""
+        parsed = self._parsed
+        parsed.enable_truncation(self.max_tokens)
+
+        def fill(rows: np.ndarray, some: list[str]) -> int:
+            encodings = parsed.encode_batch_fast(some)
+            for row, encoding in zip(rows, encodings, strict=True):
+                row[: len(encoding)] = encoding.ids
+            return sum(bool(encoding.overflowing) for encoding in encodings)
+
+        return _encoded(texts, lambda count: np.full((count, self.max_tokens), -1, np.int32), fill)
+
+    @staticmethod
+    def inputs(rows: Any) -> dict[str, Array]:
+        """`encode`'s rows [..., T] as a network's inputs."""
+        return {"ids": jnp.maximum(rows, 0), "mask": jnp.asarray(rows) >= 0}
+
+    def limited(self, max_tokens: int | None) -> Self:
+        """The tokenizer with this limit, if one is given."""
+        return self if max_tokens is None else dataclasses.replace(self, max_tokens=max_tokens)
+
+    @property
+    def vocabulary(self) -> int:
+        """How many ids a model must know."""
+        return max(self._parsed.get_vocab().values()) + 1
+
+    @functools.cached_property
+    def _parsed(self) -> Any:
+        import tokenizers
+
+        try:
+            parsed = tokenizers.Tokenizer.from_str(self.definition)
+        except Exception as error:  # The package raises no narrower type.
+            raise InputError(f"This is no tokenizer.json that can be read: {error}.") from None
+        parsed.no_padding()
+        return parsed
+
+
+@dataclasses.dataclass(frozen=True)
+class NGrams:
+    """Which words, and which pairs of adjacent words, a text has, each hashed to one of F features.
+
+    x_j = b_j / |b|, where b_j is 1 if any of them has the hash j. Letter case is ignored, and a
+    mark of punctuation is a word. Nothing is fitted and no text is cut. Weinberger et al., "Feature
+    Hashing for Large Scale Multitask Learning", 2009.
+
+    Attributes:
+        features: F, a multiple of 8.
+
+    >>> grams = NGrams(64)
+    >>> x = grams.inputs(grams.encode(["Not bad", ""]).rows)
+    >>> x.shape, (x > 0).sum(axis=1).tolist()
+    ((2, 64), [3, 0])
+    """
+
+    features: int = NGRAM_FEATURES
+
+    def __post_init__(self) -> None:
+        require_count("ngram_features", self.features, 8, MOST_NGRAM_FEATURES)
+        if self.features % 8:
+            raise InputError(f"ngram_features must be a multiple of 8, not {self.features:,}.")
+
+    def encode(self, texts: Iterable[str]) -> Encoded:
+        """The bits b, as uint8 [N, F / 8]. Byte i holds the features i, i + F / 8 and so on."""
+        from sklearn.feature_extraction.text import HashingVectorizer
+
+        hashing = HashingVectorizer(
+            preprocessor=_folded,
+            tokenizer=_WORD.findall,
+            token_pattern=None,
+            ngram_range=(1, 2),
+            n_features=self.features,
+            alternate_sign=False,
+            norm=None,
+        )
+
+        def fill(rows: np.ndarray, some: list[str]) -> int:
+            found = hashing.transform(some).tocoo()
+            bit, byte = np.divmod(found.col, rows.shape[1])
+            np.bitwise_or.at(rows, (found.row, byte), (1 << bit).astype(np.uint8))
+            return 0
+
+        return _encoded(texts, lambda count: np.zeros((count, self.features // 8), np.uint8), fill)
+
+    @staticmethod
+    def inputs(rows: Any) -> Array:
+        """`encode`'s rows as a model's inputs x, [..., F]."""
+        counts = jnp.bitwise_count(rows).sum(axis=-1, dtype=np.int32)
+        values = jnp.maximum(counts, 1).astype(np.float32)[..., None, None] ** -0.5
+        is_set = (rows[..., None, :] & (1 << np.arange(8, dtype=np.uint8))[:, None]) > 0
+        return jnp.where(is_set, values, 0).reshape(*rows.shape[:-1], 8 * rows.shape[-1])
+
+
+def trimmed(ids: np.ndarray) -> np.ndarray:
+    """A `Tokenizer`'s rows without the columns that are padding in all of them."""
+    return np.ascontiguousarray(
+        ids[:, : max(np.count_nonzero(ids.max(axis=0, initial=-1) >= 0), 1)]
+    )
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'")
+
+
+def _encoded(
+    texts: Iterable[str],
+    blank: Callable[[int], np.ndarray],
+    fill: Callable[[np.ndarray, list[str]], int],
+) -> Encoded:
+    if isinstance(texts, str):
+        raise InputError("Give a list of texts, not a single text.")
+    listed = list(texts)
+    for row, text in enumerate(listed):
+        if not isinstance(text, str):
+            raise InputError(f"Row {row:,}, counting from 0, is {text!r:.60} and not a text.")
+    rows, truncated = blank(len(listed)), 0
+    with progress_bar("Reading the texts", len(rows), "texts", shown=True) as bar:
+        for start in range(0, len(rows), _TEXTS_AT_ONCE):
+            some = listed[start : start + _TEXTS_AT_ONCE]
+            truncated += fill(rows[start : start + len(some)], [text.strip() for text in some])
+            bar.update(len(some))
+    return Encoded(rows, truncated)

@@ -1,0 +1,278 @@
+"""One transformer encoder for images and for text, laid out so that published weights fit."""
+
+import functools
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import traverse_util
+from jax import Array
+
+from ood_jax.errors import InputError
+from ood_jax.ops.packing import pack_sequences
+from ood_jax.ops.sharding import split_batch
+
+ACTIVATIONS = {
+    "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
+    "gelu_tanh": nn.gelu,
+    "relu": nn.relu,
+}
+_STAGES = 4
+_NORMAL = nn.initializers.normal(0.02)
+# Packed rows pass through the layers in so many parts, of which the empty ones are skipped. In
+# training, each part also costs a sum of all the gradients.
+_PARTS_IN_TRAINING, _PARTS = 8, 32
+# The backward pass keeps the dense layers' outputs, and computes the rest again.
+_checkpoint = functools.partial(
+    jax.checkpoint,
+    prevent_cse=False,
+    policy=jax.checkpoint_policies.dots_with_no_batch_dims_saveable,
+)
+
+
+class Transformer(nn.Module):
+    """Images [N, H, W, 3], or {"ids": [N, T], "mask": [N, T]} -> logits [N, outputs].
+
+    Each layer is x <- x + attention(x), then x <- x + network(x) (Vaswani et al., "Attention Is All
+    You Need", 2017). With a `patch` it is the ViT of Dosovitskiy et al., "An Image is Worth 16x16
+    Words", 2021, which normalises before each branch and at the end. Without, it is the BERT of
+    Devlin et al., 2019, which normalises at the start and after each sum.
+
+    Attributes:
+        layers: How many there are.
+        width: The features of a token.
+        heads: Those of the attention.
+        hidden: The width inside each layer's network.
+        positions: The most tokens of a text; or the patches along a side of the training images.
+            Images of another size get their position vectors by bicubic interpolation.
+        patch: A patch's side in pixels, or 0 for text. Pixels that fill no patch are ignored.
+        vocabulary: How many ids there are.
+        pooling: How the tokens become one vector: "first", "mean" or "max".
+        activation: "gelu", "gelu_tanh" or "relu".
+        epsilon: That of the layer norms.
+        layer_scale: Whether each branch ends in a learnt factor per feature, as in DINOv2.
+        outputs: With 0 there is no head, and the result is the pooled vector.
+        dropout: The rate on each branch's result, in training.
+    """
+
+    layers: int
+    width: int
+    heads: int
+    hidden: int
+    positions: int
+    patch: int = 0
+    vocabulary: int = 0
+    pooling: str = "first"
+    activation: str = "gelu"
+    epsilon: float = 1e-12
+    layer_scale: bool = False
+    outputs: int = 0
+    dropout: float = 0.0
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The features that each of the `stages` gives."""
+        return (self.width,) * _STAGES
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Each parameter's shape, by its path. Those of the layers are stacked."""
+        width, hidden = self.width, self.hidden
+        dense = {"qkv": (width, 3 * width), "out": (width, width)}
+        dense |= {"up": (width, hidden), "down": (hidden, width)}
+        layer: dict[str, tuple[int, ...]] = {}
+        for name, shape in dense.items():
+            layer |= {f"{name}/kernel": shape, f"{name}/bias": shape[1:]}
+        for branch in ("attention", "network"):
+            layer |= {f"{branch}_norm/scale": (width,), f"{branch}_norm/bias": (width,)}
+            layer |= {f"{branch}_gain/scale": (width,)} if self.layer_scale else {}
+        shapes = {f"layers/{path}": (self.layers, *shape) for path, shape in layer.items()}
+        shapes |= {"norm/scale": (width,), "norm/bias": (width,)}
+        if self.patch:
+            shapes |= {"patches/kernel": (self.patch, self.patch, 3, width), "first": (width,)}
+            shapes |= {"patches/bias": (width,), "places": (1 + self.positions**2, width)}
+        else:
+            shapes |= {"words": (self.vocabulary, width), "places": (self.positions, width)}
+        if self.outputs:
+            shapes |= {"head/kernel": (width, self.outputs), "head/bias": (self.outputs,)}
+        return shapes
+
+    def setup(self) -> None:
+        def draw(key: Array, name: str) -> Any:
+            own = {path: s for path, s in self.shapes.items() if path.partition("/")[0] == name}
+            starts = {"scale": nn.initializers.ones, "bias": nn.initializers.zeros}
+            drawn = {
+                path: starts.get(path.rpartition("/")[2], _NORMAL)(own_key, shape)
+                for own_key, (path, shape) in zip(
+                    jax.random.split(key, len(own)), own.items(), strict=True
+                )
+            }
+            return traverse_util.unflatten_dict(drawn, sep="/")[name]
+
+        names = dict.fromkeys(path.partition("/")[0] for path in self.shapes)
+        self.weights = {name: self.param(name, draw, name) for name in names}
+
+    def __call__(self, x: Any, train: bool = False) -> Array:
+        pooled = self._pooled(self.tokens(x, train), x)
+        return _dense(self.weights["head"], pooled) if self.outputs else pooled
+
+    def tokens(self, x: Any, train: bool = False) -> Array:
+        """Each token's last state, [N, T, width]. What stands on padding has no meaning.
+
+        Texts are packed into as few rows as will hold them, and the other rows are not computed.
+        """
+        key = self.make_rng("dropout") if train and self.dropout else None
+        if self.patch:
+            return _encode(self, self._patches(x), None, key)[0]
+        sequence, position, places = pack_sequences(mask := self._mask(x))
+        count = len(mask)
+        rows = -(-count // (_PARTS_IN_TRAINING if train else _PARTS))
+        words = self._words(jnp.asarray(x["ids"])[sequence, position], position)
+
+        def in_parts(array: Array, filler: int) -> Array:
+            padding = [(0, -count % rows)] + [(0, 0)] * (array.ndim - 1)
+            padded = jnp.pad(array, padding, constant_values=filler)
+            return padded.reshape(-1, rows, *array.shape[1:])
+
+        def encode(words: Array, sequence: Array, number: Array) -> Array:
+            own_key = None if key is None else jax.random.fold_in(key, number)
+            allowed = sequence[:, :, None] == sequence[:, None, :]
+            return _encode(self, split_batch(words), allowed, own_key)[0]
+
+        @_checkpoint
+        def unless_empty(part: tuple[Array, Array, Array]) -> Array:
+            return jax.lax.cond(part[1].max() >= 0, encode, lambda words, *_: words, *part)
+
+        parts = in_parts(words, 0), in_parts(sequence, -1), jnp.arange(-(-count // rows))
+        return jax.lax.map(unless_empty, parts).reshape(-1, self.width)[places]
+
+    def stages(self, x: Any) -> list[Array]:
+        """Four vectors [N, width]: the mean token after each quarter of the layers.
+
+        The last is pooled in the network's own way instead. Texts are not packed, so give it texts
+        of like lengths.
+        """
+        if self.patch:
+            last, means = _encode(self, self._patches(x), None, None)
+        else:
+            mask = self._mask(x)
+            words = self._words(jnp.asarray(x["ids"]), jnp.arange(mask.shape[1]))
+            last, means = _encode(self, words, mask[:, None], None)
+        depths = (-(-self.layers * stage // _STAGES) for stage in range(1, _STAGES))
+        return [*(means[depth - 1] for depth in depths), self._pooled(last, x)]
+
+    def _mask(self, x: Any) -> Array:
+        if (length := x["ids"].shape[1]) > self.positions:
+            raise InputError(f"This network takes {self.positions} tokens at most, not {length}.")
+        return jnp.asarray(x["mask"], bool)
+
+    def _words(self, ids: Array, positions: Array) -> Array:
+        words, places = (jnp.asarray(self.weights[name]) for name in ("words", "places"))
+        return _norm(self.weights["norm"], words[ids] + places[positions], self.epsilon)
+
+    def _patches(self, images: Array) -> Array:
+        side, places, patches = self.patch, self.weights["places"], self.weights["patches"]
+        count, rows, columns = len(images), images.shape[1] // side, images.shape[2] // side
+        if not rows or not columns:
+            raise InputError(f"An image needs at least {side} pixels a side to fill one patch.")
+        grid = images[:, : rows * side, : columns * side].reshape(count, rows, side, columns, -1)
+        x = grid.swapaxes(2, 3).reshape(count, rows * columns, -1)
+        x = x @ patches["kernel"].reshape(-1, self.width) + patches["bias"]
+        own = places[1:].reshape(self.positions, self.positions, self.width)
+        if (rows, columns) != own.shape[:2]:
+            down, across = (_bicubic(self.positions, new) for new in (rows, columns))
+            own = jnp.einsum("ri,cj,ijd->rcd", down, across, own, precision="highest")
+        first = jnp.broadcast_to(self.weights["first"] + places[0], (count, 1, self.width))
+        return jnp.concatenate([first, x + own.reshape(-1, self.width)], axis=1)
+
+    def _pooled(self, tokens: Array, x: Any) -> Array:
+        mask = jnp.ones(tokens.shape[:2], bool) if self.patch else self._mask(x)
+        if self.pooling == "mean":
+            return _mean(tokens, mask)
+        if self.pooling == "max":
+            pooled = tokens.max(axis=1, where=mask[..., None], initial=-jnp.inf)
+        else:
+            pooled = tokens[jnp.arange(len(mask)), mask.argmax(axis=1)]
+        return jnp.where(mask.any(axis=1, keepdims=True), pooled, 0)
+
+
+def _encode(
+    network: Transformer, x: Array, allowed: Array | None, key: Array | None
+) -> tuple[Array, Array]:
+    """x[N, T, width] after the layers, and each layer's mean over what the first token may read.
+
+    `allowed[N, T or 1, T]` says which tokens each token may read.
+    """
+    mask = jnp.ones(x.shape[:2], bool) if allowed is None else allowed[:, 0]
+
+    @_checkpoint
+    def advance(x: Array, own: Any) -> tuple[Array, Array]:
+        x = _layer(network, own[0], own[1], x, allowed)
+        return x, _mean(x, mask)
+
+    keys = None if key is None else jax.random.split(key, network.layers)
+    x, means = jax.lax.scan(advance, x, (network.weights["layers"], keys))
+    return _norm(network.weights["norm"], x, network.epsilon) if network.patch else x, means
+
+
+def _layer(
+    network: Transformer, weights: Any, key: Array | None, x: Array, allowed: Array | None
+) -> Array:
+    def attention(x: Array) -> Array:
+        joined = _dense(weights["qkv"], x).reshape(*x.shape[:2], 3, network.heads, -1)
+        query, keys, values = joined.transpose(2, 0, 3, 1, 4)
+        mixed = _attend(query, keys, values, allowed)
+        return _dense(weights["out"], mixed.swapaxes(1, 2).reshape(x.shape))
+
+    def perceptron(x: Array) -> Array:
+        return _dense(weights["down"], ACTIVATIONS[network.activation](_dense(weights["up"], x)))
+
+    for number, (name, branch) in enumerate([("attention", attention), ("network", perceptron)]):
+        norm = functools.partial(_norm, weights[f"{name}_norm"], epsilon=network.epsilon)
+        change = branch(norm(x) if network.patch else x)
+        if network.layer_scale:
+            change *= weights[f"{name}_gain"]["scale"]
+        if key is not None:
+            share = 1 - network.dropout
+            change *= jax.random.bernoulli(jax.random.fold_in(key, number), share, x.shape) / share
+        x = x + change if network.patch else norm(x + change)
+    return x
+
+
+def _attend(query: Array, key: Array, value: Array, allowed: Array | None) -> Array:
+    """softmax(Q K' / sqrt(D)) V, for [N, heads, T, D]."""
+    scores = jnp.einsum("nhqd,nhkd->nhqk", query * query.shape[-1] ** -0.5, key)
+    if allowed is not None:
+        scores = jnp.where(allowed[:, None], scores, jnp.finfo(scores.dtype).min)
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+    return jnp.einsum("nhqk,nhkd->nhqd", weights, value) / weights.sum(axis=-1, keepdims=True)
+
+
+def _dense(weights: Any, x: Array) -> Array:
+    rows = x.reshape(-1, x.shape[-1]) @ weights["kernel"] + weights["bias"]
+    return rows.reshape(*x.shape[:-1], -1)
+
+
+def _norm(weights: Any, x: Array, epsilon: float) -> Array:
+    centred = x - x.mean(axis=-1, keepdims=True)
+    factor = jax.lax.rsqrt(jnp.square(centred).mean(axis=-1, keepdims=True) + epsilon)
+    return centred * factor * weights["scale"] + weights["bias"]
+
+
+def _mean(tokens: Array, mask: Array) -> Array:
+    counts = jnp.maximum(jnp.count_nonzero(mask, axis=1, keepdims=True), 1)
+    return tokens.sum(axis=1, where=mask[..., None]) / counts
+
+
+def _bicubic(old: int, new: int) -> np.ndarray:
+    """The matrix [new, old] of PyTorch's bicubic resizing, whose kernel is not `jax.image`'s."""
+    centres = (np.arange(new) + 0.5) * old / new - 0.5
+    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
+    far = np.abs(taps - centres[:, None])
+    inner, outer = (1.25 * far - 2.25) * far**2 + 1, -0.75 * (far - 1) * (far - 2) ** 2
+    matrix = np.zeros((new, old), np.float32)
+    places = np.arange(new)[:, None], taps.clip(0, old - 1)
+    np.add.at(matrix, places, np.where(far <= 1, inner, outer))
+    return matrix

@@ -1,0 +1,63 @@
+"""How a config turns its data's texts into arrays."""
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ood_jax.data import Dataset, NGrams, Tokenizer
+from ood_jax.data.text import NGRAM_FEATURES, trimmed
+from ood_jax.errors import InputError
+from ood_jax.on_disk import Derived
+from ood_jax.pretrained import Backbone, load_tokenizer
+from ood_jax.studies.domains.config import Config
+from ood_jax.studies.shared.backbones import backbones_tokenizer, tokenized
+
+
+class Texts(NamedTuple):
+    """What encoded the texts, their `rows` [N, ...], and a note for the report."""
+
+    encoder: NGrams | Tokenizer
+    rows: np.ndarray
+    note: str
+
+
+def encoded_texts(config: Config, dataset: Dataset, backbone: Backbone | None) -> Texts | None:
+    """The ids for a backbone or for the user's model, or else n-grams. None without texts."""
+    if dataset.texts is None:
+        for name in ("ngram_features", "tokenizer", "max_tokens"):
+            if getattr(config, name) is not None:
+                raise InputError(f"{name} is for text, and {dataset} has none. Set text_column.")
+        return None
+    if backbone is not None:
+        tokenizer = backbones_tokenizer(backbone, config.max_tokens)
+    elif config.tokenizer is not None:
+        tokenizer = _own_tokenizer(config.tokenizer).limited(config.max_tokens)
+    else:
+        grams = NGrams(config.ngram_features or NGRAM_FEATURES)
+        note = (
+            f"The words and pairs of words of each text are hashed to {grams.features:,} features "
+            "(ngram_features). No text is truncated."
+        )
+        return Texts(grams, grams.encode(dataset.texts).rows, note)
+    tokens, note = tokenized(tokenizer, dataset.texts)
+    # The user's model may depend on the length, and must find it again in new rows.
+    return Texts(tokenizer, tokens.ids if backbone is None else trimmed(tokens.ids), note)
+
+
+def after_columns(x: np.ndarray, features: Derived) -> Derived:
+    """A table's x[N, D], and then the features [N, F] of its texts."""
+
+    def read(rows: Any) -> np.ndarray:
+        return np.hstack([x[rows], features.read(rows)])
+
+    shape = len(x), x.shape[1] + features.shape[1]
+    return Derived(shape, lambda: read, [x, features], "columns first") if x.size else features
+
+
+def _own_tokenizer(given: Any) -> Tokenizer:
+    if isinstance(given, str | os.PathLike):
+        return load_tokenizer(given)
+    if not isinstance(given, Tokenizer):
+        raise InputError(f"tokenizer must be a name, a path or a Tokenizer, not {given!r:.60}.")
+    return given
