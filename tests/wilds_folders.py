@@ -50,6 +50,27 @@ def camelyon17(parent):
     return root
 
 
+IDENTITIES = ["male", "female", "LGBTQ", "christian", "muslim", "other_religions", "black", "white"]
+ODD_COMMENTS = ['She said "no, never",\nand left.\n\n1,2', "NA", "", " caf\u00e9\r\nnull ", "0.5"]
+
+
+def civilcomments(parent, rows=900):
+    """A comment's words tell its class, except in a fifth of the rows."""
+    root, rng = parent / "civilcomments_v1.0", np.random.default_rng(0)
+    toxicity = rng.choice([0, 1 / 6, 0.4999, 0.5, 1], rows)
+    words = np.where((toxicity >= 0.5) ^ (rng.random(rows) < 0.2), "you fool", "thank you")
+    texts = [f"{word} {row % 7}" for row, word in enumerate(words)]
+    frame = pd.DataFrame({"id": 1000 + np.arange(rows), "comment_text": texts})
+    frame.loc[: len(ODD_COMMENTS) - 1, "comment_text"] = ODD_COMMENTS
+    frame["split"], frame["toxicity"] = rng.choice(["train", "val", "test"], rows), toxicity
+    for name in ("other_religion", "asian", *IDENTITIES):
+        shares = [0, 0, 0, 1] if name in IDENTITIES[2::3] else [0, 0, 0, 0.4, np.nan, 0.5, 1]
+        frame[name] = rng.choice(shares, rows)
+    root.mkdir()
+    frame.assign(more_than_one_identity=False).to_csv(root / "all_data_with_identities.csv")
+    return root
+
+
 FMOW_ROWS = [
     ("train", "2002-01-01T00:00:00Z", "FRA", "zoo"),
     ("seq", "2010-05-05T10:00:00Z", "FRA", "zoo"),

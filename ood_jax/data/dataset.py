@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ood_jax.data import depth, stored
+from ood_jax.data.memberships import by_name, read_memberships
 from ood_jax.data.names import name_splits, name_values
 from ood_jax.errors import InputError, choose
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 TASKS = ("auto", "classification", "regression")
 MAX_CLASSES = 10_000
 MAX_WHOLE_CLASSES = 20
-_BY_ROW = ("x", "y", "env", "split", "group", "positions", "cluster", "texts")
+_BY_ROW = ("x", "y", "env", "split", "group", "positions", "cluster", "texts", "memberships")
 _WHAT = {
     "y": "label",
     "env": "environment",
@@ -30,7 +31,8 @@ _MISSING_AS_TEXT = ("", "nan", "NaN", "<NA>", "NaT")
 
 class Official(NamedTuple):
     """A benchmark's name, and its own metric: the worst accuracy among `groups`, each over all
-    environments; or without groups, the accuracy over all rows.
+    environments; or without groups, the accuracy over all rows. With memberships, column m and
+    class k of K are the group m K + k.
     """
 
     name: str
@@ -76,6 +78,9 @@ class Dataset:
         cluster: A number that the rows which belong together share, such as one patient's, [N].
         texts: Each row's text, as objects [N]. x then has the other features, and may be [N, 0].
         text_column: The table's column that they come from.
+        memberships: In place of `group`, whether each row is in each of M groups that may overlap,
+            bool [N, M]. The domains study crosses each with the class.
+        membership_names: Those groups.
     """
 
     x: np.ndarray
@@ -97,6 +102,8 @@ class Dataset:
     cluster: np.ndarray | None = None
     texts: np.ndarray | None = None
     text_column: str | None = None
+    memberships: np.ndarray | None = None
+    membership_names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         numbered = {"y": self.class_names, "env": self.env_names, "group": self.group_names}
@@ -106,6 +113,15 @@ class Dataset:
         if self.class_names is None and np.asarray(self.y).dtype.kind in "biu":
             # Everything downstream tells regression targets by their type.
             object.__setattr__(self, "y", np.asarray(self.y, np.float32))
+        if (members := self.memberships) is not None:
+            if self.group is not None:
+                raise InputError("Figures are by groups or by overlapping_groups. Give only one.")
+            shape = len(self.y), len(self.membership_names)
+            if np.shape(members) != shape or getattr(members, "dtype", None) != np.bool_:
+                raise InputError(
+                    f"memberships must be a bool array {list(shape)}, with a column for each of "
+                    "membership_names. Dataset.from_arrays reads any as overlapping_groups."
+                )
 
     @classmethod
     def from_arrays(
@@ -116,6 +132,7 @@ class Dataset:
         *,
         split: ArrayLike | None = None,
         group: ArrayLike | None = None,
+        overlapping_groups: Any = None,
         cluster: ArrayLike | None = None,
         task: str = "auto",
         lazy: bool = False,
@@ -135,6 +152,8 @@ class Dataset:
             env: Each row's environment [N], as numbers or text. By default there is one.
             split: Each row's split [N]: 0, 1, 2, or train, validation, test.
             group: Each row's group [N].
+            overlapping_groups: In place of `group`, a DataFrame, a dict or an array [N, M], whose
+                columns each mark one group's rows: by 1, true, yes, or a share of 0.5 or more.
             cluster: What each row belongs to [N], such as its patient, if rows are not independent.
             task: "classification" or "regression". With "auto", floats are regression targets
                 unless all are 0 or 1.
@@ -147,7 +166,9 @@ class Dataset:
         """
         notes: list[str] = []
         given = {"y": y, "env": env, "split": split, "group": group, "cluster": cluster}
-        _require_one_index({"x": x} | given)
+        marks = {} if overlapping_groups is None else by_name(overlapping_groups)
+        named = {f"overlapping_groups[{name!r}]": column for name, column in marks.items()}
+        _require_one_index({"x": x} | given | named)
         if (texts := as_texts(x)) is not None:
             inputs: Any = np.zeros((len(texts), 0), np.float32)
         else:
@@ -171,8 +192,15 @@ class Dataset:
         split = None if split is None else name_splits(columns["split"])
         fields = inputs, y, env, env_names, class_names, split, group, names
         cluster = None if cluster is None else name_values(columns["cluster"], "cluster", notes)[0]
+        members = read_memberships(marks, len(inputs), notes) if marks else None
         return cls(
-            *fields, notes=tuple(notes), white_level=white_level, cluster=cluster, texts=texts
+            *fields,
+            notes=tuple(notes),
+            white_level=white_level,
+            cluster=cluster,
+            texts=texts,
+            memberships=members,
+            membership_names=tuple(marks),
         )
 
     def take(self, rows: np.ndarray) -> Self:

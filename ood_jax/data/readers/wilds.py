@@ -1,4 +1,4 @@
-"""Four image sets in the folders of Koh et al., "WILDS: A Benchmark of in-the-Wild Distribution
+"""Five sets in the folders of Koh et al., "WILDS: A Benchmark of in-the-Wild Distribution
 Shifts", 2021.
 """
 
@@ -15,6 +15,7 @@ import numpy as np
 from etils import epy
 
 from ood_jax.data.dataset import Dataset, Official
+from ood_jax.data.readers import civil_comments
 from ood_jax.data.readers.images.sources import ImageFiles
 from ood_jax.errors import InputError, choose
 
@@ -137,18 +138,20 @@ _READERS: dict[str, Callable[[pathlib.Path], _Rows]] = {
     "camelyon17": _camelyon17,
     "fmow": _fmow,
 }
+_NAMES = (*_READERS, civil_comments.NAME)
 
 
 def wilds_name(path: str | os.PathLike) -> str | None:
-    """Which of the four sets a folder holds, by its name or else by its tables; or None."""
+    """Which of the five sets a folder holds, by its name or else by its tables; or None."""
     root = pathlib.Path(path).expanduser()
-    if found := re.fullmatch(rf"({'|'.join(_READERS)})_v[\d.]+", root.name.casefold()):
+    if found := re.fullmatch(rf"({'|'.join(_NAMES)})_v[\d.]+", root.name.casefold()):
         return found[1]
     for name, file, columns in (
         ("fmow", "rgb_metadata.csv", (b"country_code", b"timestamp")),
         ("celeba", "list_attr_celeba.csv", (b"blond_hair", b"male")),
         ("waterbirds", "metadata.csv", (b"img_filename", b"place", b"split")),
         ("camelyon17", "metadata.csv", (b"x_coord", b"center", b"tumor")),
+        (civil_comments.NAME, civil_comments.FILE, (b"comment_text", b"toxicity")),
     ):
         if (root / file).is_file():
             with (root / file).open("rb") as table:
@@ -166,10 +169,12 @@ def read_wilds(
     lazy: bool = False,
     white_level: int | None = None,
 ) -> Dataset:
-    """Waterbirds, CelebA, Camelyon17 or FMoW, with its official splits, groups and metric.
+    """Waterbirds, CelebA, Camelyon17, FMoW or CivilComments, with its splits, groups and metric.
 
     The environments are the pairs of class and attribute for the first two, the hospitals for
-    Camelyon17, and the years for FMoW.
+    Camelyon17, and the years for FMoW. CivilComments gives `texts`, and its eight identities as
+    `memberships`. Its training environments are the pairs of class and the identity black, and each
+    of its other splits is one environment.
 
     Args:
         path: A folder such as `waterbirds_v1.0`.
@@ -183,13 +188,18 @@ def read_wilds(
         raise InputError(f"There is no folder {root}.")
     if (name := wilds_name(root)) is None:
         raise InputError(
-            f"{root} is none of the WILDS sets {', '.join(_READERS)}: it has no metadata.csv, "
-            "list_attr_celeba.csv or rgb_metadata.csv of theirs."
+            f"{root} is none of the WILDS sets {', '.join(_NAMES)}: it has no metadata.csv, "
+            f"list_attr_celeba.csv, rgb_metadata.csv or {civil_comments.FILE} of theirs."
         )
+    splits = [splits] if isinstance(splits, str) else splits
+    if name == civil_comments.NAME:
+        for split in splits:
+            choose(split, civil_comments.SPLITS, f"split of {name}:")
+        return civil_comments.read_civil_comments(root)
     rows = _READERS[name](root)
     present = [split for split in _PARTS if (rows.splits == split).any()]
     chosen = {0: "train", 1: "val", 2: "test"}
-    for split in [splits] if isinstance(splits, str) else splits:
+    for split in splits:
         split = choose(split, present, f"split of {name}:")
         chosen[_PARTS[split]] = split
     kept = np.isin(rows.splits, list(chosen.values()))

@@ -24,6 +24,7 @@ _DOUBTFUL = r"na|n\.a\.|none|--?|\x{2013}|\x{2014}|\."
 # As numbers, 007 would lose its zeros and a long code its last digits.
 CODES = r"0\d+|-?\d{16,}"
 SAVED_INDEX = r"Unnamed: 0(?:\.\d+)*|__index_level_\d+__"
+OVERLAPPING = "overlapping group"  # The role.
 _SAMPLE = 2000
 _THREADS = 2  # Arrow lets other threads run. More would hold more columns in memory at once.
 _CHOICES = {
@@ -161,7 +162,8 @@ class Table:
     Attributes:
         cells: By the column's name.
         roles: The columns that have each role, such as "label" or "ignored".
-        features: The columns that were given no role, or only that of "group".
+        features: The columns that were given no role, or only a group's. Those of overlapping
+            groups are none beside a text.
         positions: Where the rows that are left lie in the frame.
         reading: The user's settings, and the order of dates once a column has shown it.
         notes, faults: What the user should know, and why features are unclear.
@@ -185,7 +187,8 @@ class Table:
         with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
             parsed = pool.map(lambda n: Cells(n, named[n], kinds.get(n, ""), marks[n]), named)
             self.cells = dict(zip(named, parsed, strict=True))
-        taken = {name for role, names in self.roles.items() if role != "group" for name in names}
+        free = ["group"] if self.roles.get("text") else ["group", OVERLAPPING]
+        taken = {name for role, names in self.roles.items() if role not in free for name in names}
         self.features = [n for n in named if n not in taken and not re.fullmatch(SAVED_INDEX, n)]
         self.reading, self.attrs = reading, frame.attrs
         self.positions, self.notes = np.arange(len(frame)), list(frame.attrs.get("notes", ()))

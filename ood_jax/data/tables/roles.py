@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from ood_jax.data.dataset import MAX_WHOLE_CLASSES, TASKS, Dataset
+from ood_jax.data.memberships import read_memberships
 from ood_jax.data.names import commonest, name_splits, spellings
 from ood_jax.data.readers.images.sources import ImageFiles
-from ood_jax.data.tables.cells import CODES, Cells, Reading, Table, as_text, folded
+from ood_jax.data.tables.cells import CODES, OVERLAPPING, Cells, Reading, Table, as_text, folded
 from ood_jax.data.tables.columns import read_quantity, two_answers, unclear
 from ood_jax.data.tables.encoder import fit_features
 from ood_jax.data.tables.summaries import keep_examples
@@ -28,6 +29,7 @@ def table_dataset(
     label: str | None,
     env: Sequence[str] = (),
     groups: Sequence[str] = (),
+    overlapping_groups: Sequence[str] = (),
     split: str | None = None,
     cluster: str | None = None,
     ignore: Sequence[str] = (),
@@ -46,6 +48,8 @@ def table_dataset(
         label: The column to predict.
         env: Columns whose combinations, such as `White/Male`, are the environments.
         groups: Columns whose combinations are the groups. Both may include the label.
+        overlapping_groups: In place of `groups`, columns that each mark one group's rows: by 1,
+            true, yes, or a share of 0.5 or more. They are features, except beside text or images.
         split: A column of train, validation, test, or of 0, 1, 2.
         cluster: A column that says which rows belong together, such as a patient's number.
         ignore: Columns to leave out.
@@ -65,6 +69,7 @@ def table_dataset(
     """
     task, image = choose(task, TASKS, "task"), images[0] if images else None
     given = {"label": label, "environment": env, "group": groups, "split": split, "image": image}
+    given[OVERLAPPING] = overlapping_groups
     table = Table(frame, Reading(**settings), **given, text=text, cluster=cluster, ignored=ignore)
     _require_own_text(table)
     y, classes = _read_label(table, _keep_labelled(table, task), task)
@@ -77,6 +82,10 @@ def table_dataset(
     for role, field in (("environment", "env"), ("group", "group")):
         if names := table.roles[role]:
             fields[field], fields[f"{field}_names"] = name_combinations(table, names, role)
+    if names := table.roles[OVERLAPPING]:
+        marks = {name: _read_marks(table, table.cells[name]) for name in names}
+        members = read_memberships(marks, len(y), table.notes)
+        dataset = dataclasses.replace(dataset, memberships=members, membership_names=tuple(names))
     if table.roles["split"]:
         codes, words = _name_cells(_complete(table, "split"), "split", [])
         fields["split"] = name_splits(np.array(words, object))[codes]
@@ -123,6 +132,22 @@ def _read_texts(table: Table, cells: Cells) -> np.ndarray:
             f"validate. Set cluster={cells.name} to keep its copies together."
         )
     return texts
+
+
+def _read_marks(table: Table, cells: Cells) -> np.ndarray:
+    """An overlapping group's column [N]: each cell's number if it is a share, or else its text."""
+    for role in ("label", "split"):
+        if cells.name in table.roles[role]:
+            raise InputError(
+                f"Column {cells.name!r} cannot be both the {role} and a group's marks."
+            )
+    cells.read_as = "memberships"
+    numbers = np.where(cells.point <= 1, cells.point, cells.comma)
+    is_share = cells.filled & (numbers <= 1) & cells.units.isin(["", "_%"])
+    marks = np.where(is_share, numbers.astype(object), "")
+    is_other = ~is_share & ~cells.is_missing
+    marks[is_other] = cells.words(is_other)
+    return marks[cells.codes]
 
 
 def _complete(table: Table, role: str) -> Cells:

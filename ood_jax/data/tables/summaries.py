@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from ood_jax.data.dataset import MAX_WHOLE_CLASSES
-from ood_jax.data.tables.cells import Cells, Table
+from ood_jax.data.tables.cells import OVERLAPPING, Cells, Table
 from ood_jax.errors import InputError, some
 
 _LAST_ROWS = 8  # Several statistics may follow the data.
@@ -23,8 +23,9 @@ def keep_examples(table: Table, kept: np.ndarray, label: Cells | None = None) ->
     A few fractions among a `label` of whole classes are taken for summaries too.
     """
     policy = table.reading.summary_rows
-    # A review may say no more than "Average".
-    others = [one for name, one in table.cells.items() if name not in table.roles.get("text", ())]
+    # A review may say no more than "Average", and a share among 0s and 1s may be their mean.
+    passed = *table.roles.get("text", ()), *table.roles.get(OVERLAPPING, ())
+    others = [one for name, one in table.cells.items() if name not in passed]
     found = _summaries(others, len(kept)) | _stray_fractions(label)
     found &= kept & (policy != "keep")
     numbers = [f"{row + 1:,}" for row in np.flatnonzero(found)]

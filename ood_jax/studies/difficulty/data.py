@@ -96,6 +96,11 @@ def _read(config: Config) -> data.Dataset:
         )
     if config.metric == "official" and not dataset.official:
         raise InputError("Only a WILDS set has an official metric. Set metric to accuracy.")
+    if config.metric == "official" and dataset.memberships is not None:
+        raise InputError(
+            f"The official metric of {found} is over groups that overlap, which only the domains "
+            "study measures. Set metric to accuracy."
+        )
     return dataset
 
 

@@ -77,7 +77,7 @@ def plan(config: Config) -> Plan:
     elif config.max_tokens:
         raise InputError(f"max_tokens is for text, and {dataset} has none. Set text_column.")
     x = features_of(backbone, inputs, range(len(widths)), config.side, config.feature_cache)
-    is_grouped = bool(dataset.official and dataset.official.groups)
+    is_grouped = bool(dataset.official and dataset.official.groups and dataset.group is not None)
     rows = FeatureRows(x, dataset.y, dataset.group if is_grouped else np.zeros_like(dataset.y))
     trials = []
     for task in tasks:

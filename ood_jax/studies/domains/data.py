@@ -79,6 +79,8 @@ class Groups(NamedTuple):
         sizes: Their rows, [D, G].
         is_small: Which are too small to measure, [D, G].
         notes: For the report.
+        overlapping: The groups to report in their place, if those overlap. Its `of_row` is the
+            data's `memberships`. The ones here are then only for training to balance.
     """
 
     of_row: np.ndarray
@@ -86,26 +88,69 @@ class Groups(NamedTuple):
     sizes: np.ndarray
     is_small: np.ndarray
     notes: list[str]
+    overlapping: "Groups | None" = None
 
 
 def groups_of(dataset: Dataset, min_rows: int) -> Groups:
     """The data's own groups, or else its classes, or else one for each environment."""
+    if dataset.memberships is not None:
+        return _overlapping(dataset, dataset.memberships, min_rows)
     n_envs, notes = len(dataset.env_names), []
     if dataset.group is not None:
         group, names = dataset.group, dataset.group_names
-        if n_envs * len(names) > MAX_CELLS:
-            raise InputError(
-                f"{n_envs} environments of {len(names):,} groups are over the limit of "
-                f"{MAX_CELLS:,} in all. Use fewer groups."
-            )
+        _require_few(n_envs, len(names))
     elif dataset.class_names and n_envs * len(dataset.class_names) <= MAX_CELLS:
         group, names = dataset.y, dataset.class_names
     else:
         group, names = np.zeros_like(dataset.env), ("all rows",)
         if dataset.class_names:
             notes.append("The classes are too many to be groups, so each environment is one.")
-    cells = dataset.env * len(names) + group
-    sizes = np.bincount(cells, minlength=n_envs * len(names)).reshape(n_envs, -1)
+    return _counted(dataset, dataset.env, group, names, min_rows, notes)
+
+
+def _overlapping(dataset: Dataset, members: np.ndarray, min_rows: int) -> Groups:
+    """Training needs one group for each row, so there a row is in the rarest of its own."""
+    suffixes = [f"/{name}" for name in dataset.class_names or ()] or [""]
+    names = tuple(name + end for name in (*dataset.membership_names, "none") for end in suffixes)
+    _require_few(len(dataset.env_names), len(names))
+    reported, classes = names[: -len(suffixes)], len(suffixes)
+    if len({*reported}) < len(reported):
+        raise InputError("Two overlapping groups would have one name. Rename their columns.")
+    y = dataset.y if dataset.class_names else np.zeros_like(dataset.env)
+    rows, columns = np.nonzero(members)
+    group = columns * classes + y[rows]
+    measured = _counted(dataset, dataset.env[rows], group, reported, min_rows, [])
+    counts = members.sum(axis=1)
+    note = (
+        f"The groups overlap: {np.sum(counts > 1):,} of {len(counts):,} rows are in several, and "
+        f"count in each, and {np.sum(counts == 0):,} are in none. Figures that are not by group "
+        "count every row once."
+    )
+    order = np.argsort(members.sum(axis=0), kind="stable")
+    rarest = np.where(counts > 0, order[members[:, order].argmax(axis=1)], len(order))
+    balanced = _counted(dataset, dataset.env, rarest * classes + y, names, min_rows, [])
+    overlapping = measured._replace(of_row=members)
+    return balanced._replace(notes=[note, *measured.notes], overlapping=overlapping)
+
+
+def _require_few(envs: int, groups: int) -> None:
+    if envs * groups > MAX_CELLS:
+        raise InputError(
+            f"{envs} environments of {groups:,} groups are over the limit of {MAX_CELLS:,} in "
+            "all. Use fewer groups."
+        )
+
+
+def _counted(
+    dataset: Dataset,
+    env: np.ndarray,
+    group: np.ndarray,
+    names: tuple[str, ...],
+    min_rows: int,
+    notes: list[str],
+) -> Groups:
+    shape = len(dataset.env_names), len(names)
+    sizes = np.bincount(env * len(names) + group, minlength=shape[0] * shape[1]).reshape(shape)
     floor = floor_of(dataset, min_rows)
     if floor < min_rows and small_groups(sizes, min_rows).any():
         notes.append("min_rows does not apply to a benchmark, so all of its groups count.")

@@ -12,7 +12,7 @@ from ood_jax.analysis.text import to_markdown
 from ood_jax.data import Dataset
 from ood_jax.data.dataset import ColumnSummary
 from ood_jax.data.tables import read_cells, table_dataset
-from ood_jax.data.tables.cells import Reading
+from ood_jax.data.tables.cells import OVERLAPPING, Reading
 from ood_jax.data.tables.cells import Table as ParsedTable
 from ood_jax.data.tables.encoder import fit_features
 from ood_jax.errors import InputError
@@ -29,6 +29,7 @@ class Config(TableFields):
     label: str | None = option(None, "The column to predict.")
     env: tuple[str, ...] = option((), "Columns that name the environments.")
     groups: tuple[str, ...] = option((), "Columns that name the groups.")
+    overlapping_groups: tuple[str, ...] = option((), "Columns that each mark one group's rows.")
     split: str | None = option(None, "The column that marks training, validation and test rows.")
     cluster: str | None = option(None, "The column that says which rows belong together.")
     ignore: tuple[str, ...] = option((), "Columns that are no features.")
@@ -74,7 +75,7 @@ def overview_tables(found: dict[str, Any] | None) -> list[Table]:
 def inspect(path: str, config: Config) -> str:
     """The tables of a file's `overview`, with its notes or the reason to refuse it."""
     frame, reading = read_cells(path, config.sheet), reading_of(config)
-    names = "label", "env", "groups", "split", "cluster", "ignore"
+    names = "label", "env", "groups", "overlapping_groups", "split", "cluster", "ignore"
     roles = {name: getattr(config, name) for name in names}
     roles["text"] = config.text_column
     image = config.image_column
@@ -85,6 +86,7 @@ def inspect(path: str, config: Config) -> str:
         # The columns are still worth seeing, and each unclear one says what would settle it.
         named = {"label": config.label, "environment": config.env, "group": config.groups}
         named |= {"split": config.split, "cluster": config.cluster}
+        named[OVERLAPPING] = config.overlapping_groups
         named |= {"image": image, "text": config.text_column, "ignored": config.ignore}
         table = ParsedTable(frame, Reading(**reading), **named)
         for name in table.roles["label"]:
@@ -97,11 +99,22 @@ def inspect(path: str, config: Config) -> str:
         notes = [*table.notes, *(f"A study would stop here: {one}" for one in refusals)]
     else:
         tables, notes = overview_tables(overview(dataset)), list(dataset.notes)
-        if dataset.group is not None:
-            grouped = dataclasses.replace(dataset, env=dataset.group, env_names=dataset.group_names)
+        if grouped := _by_group(dataset):
             tables[1 + bool(config.env) :] = overview_tables(overview(grouped, "group"))[1:]
     parts = [f"## {title}\n\n{caption}\n\n{to_markdown(cells)}" for title, caption, cells in tables]
     return "\n\n".join([*parts, "\n".join(f"- {note}" for note in notes)]).rstrip()
+
+
+def _by_group(dataset: Dataset) -> Dataset | None:
+    """With its groups as environments. A row comes once for each group that it is in."""
+    if (members := dataset.memberships) is not None:
+        rows, columns = np.nonzero(np.c_[members, ~members.any(axis=1)])
+        names = *dataset.membership_names, "(in none)"
+        bare = dataclasses.replace(dataset, x=dataset.y)  # The inputs need not be copied.
+        return dataclasses.replace(bare.take(rows), env=columns, env_names=names)
+    if dataset.group is None:
+        return None
+    return dataclasses.replace(dataset, env=dataset.group, env_names=dataset.group_names)
 
 
 def _columns_table(columns: Any) -> Table:

@@ -21,7 +21,7 @@ from ood_jax.studies.shared.config import option
 from ood_jax.studies.shared.values import convert
 
 WHITE_LEVEL_HELP = "White in 16-bit images, such as 4095; by default, found from the data."
-_ROLES = ("label", "env", "split", "groups", "cluster", "ignore")
+_ROLES = ("label", "env", "split", "groups", "overlapping_groups", "cluster", "ignore")
 _TFDS_NAME = re.compile(r"[A-Za-z]\w*(/[\w.-]+)?(:[\d.*]+)?")
 
 
@@ -62,6 +62,7 @@ class Columns(NamedTuple):
     white_level: int | None = None  # Of images from any source.
     cluster: str | None = None
     text_column: str | None = None
+    overlapping_groups: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, config: Any) -> "Columns":

@@ -118,3 +118,41 @@ def test_an_image_folder_with_a_table_of_its_own_is_no_wilds_set(tmp_path):
         made.save(tmp_path / name / "0.png", 0)
     (tmp_path / "metadata.csv").write_text("img_filename,author\na/cat/0.png,me\n")
     assert read_labelled_images(str(tmp_path), 4).env_names == ("a", "b")
+
+
+def test_civilcomments_is_what_pandas_reads(tmp_path):
+    root = made.civilcomments(tmp_path, 200)
+    frame = pd.read_csv(root / "all_data_with_identities.csv", index_col=0)
+    comments = read_wilds(root.rename(tmp_path / "my data"))
+    assert comments.texts.tolist() == [*made.ODD_COMMENTS, *frame["comment_text"][5:]]
+    assert comments.x.shape == (200, 0)
+    labels = np.where(frame["toxicity"] >= 0.5, "toxic", "non-toxic").astype(object)
+    assert names(comments.y, comments.class_names) == labels.tolist()
+    assert names(comments.split, ["train", "val", "test"]) == frame["split"].tolist()
+    assert list(comments.membership_names) == made.IDENTITIES
+    np.testing.assert_array_equal(comments.memberships, frame[made.IDENTITIES] >= 0.5)
+    trained = np.where(frame["black"] >= 0.5, "black/", "not black/").astype(object) + labels
+    others = frame["split"].map({"val": "validation split", "test": "test split"})
+    assert names(comments.env, comments.env_names) == others.fillna(pd.Series(trained)).tolist()
+    assert comments.official == Official("civilcomments", "worst-group accuracy", (*range(16),))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text.replace(",muslim,", ",islam,"), "Unknown column 'muslim'"),
+        (lambda text: text.replace(",val,", ",extra,", 1), "Unknown split 'extra'"),
+        (lambda text: text.replace(",0.4999,", ",,", 1), "'toxicity' holds an empty cell"),
+        (lambda text: text.replace(",0.4,", ",4,"), "'male' holds '4'"),
+        (lambda text: text.replace(",test,", ",val,"), "has no test row"),
+        (lambda text: text[: text.index("and left")], "EOF inside string"),
+        (lambda text: text[: text.index("\n")], "has no train row"),
+        (lambda text: "", "No columns"),
+    ],
+)
+def test_a_faulty_table_of_comments(change, message, tmp_path):
+    (path,) = made.civilcomments(tmp_path, 50).iterdir()
+    path.write_text(change(path.read_text("utf-8")), "utf-8")
+    with pytest.raises(InputError, match=message) as raised:
+        read_wilds(path.parent)
+    assert str(path) in str(raised.value)

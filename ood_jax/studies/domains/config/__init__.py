@@ -94,6 +94,9 @@ class Config(TableFields, TunableConfig):
         None, "A column of train, validation, test. In WILDS: id_val, id_test."
     )
     groups: tuple[str, ...] = option((), "Columns to group metrics by; by default, the class.")
+    overlapping_groups: tuple[str, ...] = option(
+        (), "In place of groups, columns of 0 and 1 that each mark one group, such as an identity."
+    )
     cluster: str | None = option(
         None, "The column or key that says which rows belong together, such as one patient's."
     )
@@ -164,7 +167,7 @@ class Config(TableFields, TunableConfig):
         super().__post_init__()
         if self.test_envs is None:  # Unset, and not the word none.
             settle(self, test_envs=())
-        settled = distinct_names(self, "env", "groups", "ignore", "test_envs")
+        settled = distinct_names(self, "env", "groups", "overlapping_groups", "ignore", "test_envs")
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) is not None:
                 settled[name] = choose(value, choices, name)

@@ -62,14 +62,18 @@ class Page:
     def details(self) -> list[Table]:
         """The summaries over groups, and each group's score."""
         kinds = ["test_worst_group", "test_balanced", "test_train_weighted", "test_pooled"]
+        weighted = "their mean weighted by training size, "
+        if self._about.overlap:
+            kinds.remove("test_train_weighted")
+            weighted = ""
         headings = {
             f"{kind}_{self._about.unit}": kind.removeprefix("test_").replace("_", " ")
             for kind in (*kinds, "validation", "train")
         }
         caption = (
-            "Over the groups of all test environments: the worst, their mean, their mean weighted "
-            "by training size, and the mean over rows. Then the training environments' validation "
-            "rows, and up to 1,000 training rows of each."
+            f"Over the groups of all test environments: the worst, their mean, {weighted}and the "
+            "mean over rows. Then the training environments' validation rows, and up to 1,000 "
+            "training rows of each."
         )
         summaries = self._table(f"Summaries of {self._unit}", caption, self._overall(headings))
         return [summaries, *(t for name in self._about.every_metric for t in self._by_group(name))]
@@ -98,12 +102,14 @@ class Page:
             if rows:
                 sizes[env, group] = f"{rows:,.4g}" if rows < 1000 else f"{rows:,.0f}"
                 texts[algorithm, env, group] = score.text(self._config["seeds"], metric.spec)
-        if len(self._about.groups) < 2 or not any(score.summary().n for score in scores.rows):
+        is_whole = len(self._about.groups) < 2 and not self._about.overlap
+        if is_whole or not any(score.summary().n for score in scores.rows):
             return []
         shown = list(sizes)[:_MAX_GROUP_COLUMNS]
         cells = [["(test rows)", *(sizes[key] for key in shown)]]
         cells += [[a, *(texts.get((a, *key), "n/a") for key in shown)] for a in self._selected]
         caption = "By environment and group. A group without test rows is left out."
+        caption += " A row may be in several groups, or in none." * bool(self._about.overlap)
         if len(shown) < len(sizes):
             caption += f" The first {len(shown)} of {len(sizes):,}; groups.csv has all."
         small = self._about.small_names

@@ -11,6 +11,7 @@ from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.studies.domains.config.schedules import labelled_on_after
 from ood_jax.studies.domains.report.selection import Selected
 from ood_jax.studies.domains.trials import About
+from ood_jax.studies.domains.trials.about import SUMS
 from ood_jax.studies.domains.trials.rules import Part
 
 OFFICIAL_ACCURACY = "test_official_accuracy"
@@ -36,9 +37,11 @@ class Figures(NamedTuple):
 class _Tested(NamedTuple):
     """What the chosen runs did on some test environments; NaN on a seed without a choice."""
 
-    totals: np.ndarray  # [seeds, environments, groups], as are the next two.
+    totals: np.ndarray  # [seeds, environments, groups], as are the next four.
     rows: np.ndarray
     training_shares: np.ndarray
+    group_totals: np.ndarray  # By the reported groups, which are other ones if they overlap.
+    group_rows: np.ndarray
     train: np.ndarray  # [seeds, environments], as are the next two.
     validation: np.ndarray
     in_warm_up: np.ndarray
@@ -68,7 +71,7 @@ def figures_of(
             metrics = _metrics(tested, about, envs)
             absent = None if np.isnan(metrics[f"test_{about.unit}"]).all() else "no rows"
             absent = absent if all(one.setting.draws for one in read) else "n/a"
-            effects = {WORST_ACCURACY: _counts(tested, about.is_small[envs])}
+            effects = {WORST_ACCURACY: _counts(tested, about, envs)}
             scores += [
                 Score(key, metric, values, diverged, absent, mark, effects.get(metric))
                 for metric, values in metrics.items()
@@ -81,9 +84,10 @@ def figures_of(
 
 def _tested(selected: Selected, about: About) -> _Tested:
     test, setting, _ = selected
-    shape = len(about.environments), len(about.groups)
-    totals, rows = (setting.at(name, (3, *shape)) for name in ("total", "rows"))
-    trained = setting.at("training_rows", shape)
+    totals, rows = by_group = [setting.at(name, (3, *about.cells)) for name in SUMS]
+    if about.overlap:
+        by_group = [setting.at(about.overlap[name], (3, *about.is_small.shape)) for name in SUMS]
+    trained = setting.at("training_rows", about.cells)
     shares = trained / trained.sum(axis=(1, 2), keepdims=True)
     # The groups of an environment that training lacks weigh what they do in all of training.
     shares = np.where(shares.any(axis=2, keepdims=True), shares, shares.sum(axis=1, keepdims=True))
@@ -94,33 +98,41 @@ def _tested(selected: Selected, about: About) -> _Tested:
     )
     return _Tested(
         *(array[:, test.tested] for array in (totals[:, TEST], rows[:, TEST], shares)),
+        *(array[:, TEST][:, test.tested] for array in by_group),
         *(np.repeat(values[:, None], len(test.tested), axis=1) for values in of_whole_run),
     )
 
 
-def _counts(tested: _Tested, is_small: np.ndarray) -> GroupCounts:
+def _counts(tested: _Tested, about: About, envs: list[int]) -> GroupCounts:
     """Of the groups that are measured. A seed that lacks an environment has no rows."""
-    rows = np.where(np.isnan(tested.rows).any(axis=(1, 2), keepdims=True), 0, tested.rows)
-    return GroupCounts(*Part(tested.totals, rows).by_group(is_small))
+    rows = np.where(np.isnan(tested.rows).any(axis=(1, 2), keepdims=True), 0, tested.group_rows)
+    part, is_small = Part(tested.group_totals, rows), about.is_small[envs]
+    if about.overlap:  # A sum of small groups would count some rows twice.
+        part = Part(*(np.where(is_small, 0, array) for array in part))
+    return GroupCounts(*part.by_group(is_small))
 
 
 def _metrics(tested: _Tested, about: About, envs: list[int]) -> dict[str, np.ndarray]:
     """Each metric of summary.csv, [seeds]."""
-    unit, is_small, totals = about.unit, about.is_small[envs], tested.totals
+    unit, totals = about.unit, tested.totals
     rows = np.where(np.isnan(tested.rows).any(axis=(1, 2), keepdims=True), 0, tested.rows)
-    shares = measured(tested.training_shares, is_small).reshape(len(rows), -1)
-    groups = from_totals(*_counts(tested, is_small), shares, not about.is_regression)
+    shares: Any = 1
+    if not about.overlap:
+        shares = measured(tested.training_shares, about.is_small[envs]).reshape(len(rows), -1)
+    groups = from_totals(*_counts(tested, about, envs), shares, not about.is_regression)
     metrics = {}
     if about.official and envs == about.tested["all"]:
-        summed = np.nansum(totals, axis=1), np.nansum(tested.rows, axis=1)
+        summed = np.nansum(tested.group_totals, axis=1), np.nansum(tested.group_rows, axis=1)
         metrics[OFFICIAL_ACCURACY] = benchmark_accuracy(*summed, about.tests[0].official_groups)
     everyone = from_totals(totals.reshape(len(rows), -1), rows.reshape(len(rows), -1), 1)
+    # Groups that overlap have no shares of the training rows.
+    weighted = {} if about.overlap else {f"test_train_weighted_{unit}": groups.train_weighted}
     return metrics | {
         f"test_{unit}": from_totals(totals, rows, 1).pooled.mean(axis=1),
         f"test_pooled_{unit}": everyone.pooled,
         f"test_worst_group_{unit}": groups.worst,
         f"test_balanced_{unit}": groups.balanced,
-        f"test_train_weighted_{unit}": groups.train_weighted,
+        **weighted,
         f"validation_{unit}": tested.validation.mean(axis=1),
         f"train_{unit}": tested.train.mean(axis=1),
     }
@@ -128,10 +140,10 @@ def _metrics(tested: _Tested, about: About, envs: list[int]) -> dict[str, np.nda
 
 def _by_group(key: tuple[str, ...], tested: _Tested, about: About) -> list[Score]:
     """The groups of one test environment, if any seed has a result."""
-    totals, rows = tested.totals[:, 0], np.nan_to_num(tested.rows[:, 0])
-    if not rows.any():
+    totals, rows = tested.group_totals[:, 0], np.nan_to_num(tested.group_rows[:, 0])
+    if not (has_result := np.nan_to_num(tested.rows[:, 0]).any(axis=1)).any():
         return []
-    sizes, means = rows[rows.any(axis=1)].mean(axis=0), from_totals(totals, rows, 1).per_group
+    sizes, means = rows[has_result].mean(axis=0), from_totals(totals, rows, 1).per_group
     return [
         Score((*key, group, float(size)), f"test_{about.unit}", values)
         for group, size, values in zip(about.groups, sizes, means.T, strict=True)

@@ -24,7 +24,8 @@ def small_notes(about: About) -> list[str]:
     if whole := [
         about.environments[e] for e in np.flatnonzero(about.is_small.all(axis=1)).tolist()
     ]:
-        note += f" An environment with no larger group counts as one group: {some(whole)}."
+        fate = "is in none of those figures" if about.overlap else "counts as one group"
+        note += f" An environment with no larger group {fate}: {some(whole)}."
     return [note]
 
 

@@ -68,7 +68,7 @@ class UntestedPage(Page):
 
 
 def _part(selected: Selected, about: About, part: int, envs: Any) -> Part:
-    shape = 3, len(about.environments), len(about.groups)
+    shape = 3, *about.cells
     return Part(*(selected.setting.at(name, shape)[:, part, envs] for name in ("total", "rows")))
 
 

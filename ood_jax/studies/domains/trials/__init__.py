@@ -15,7 +15,7 @@ from ood_jax.studies.domains.config.baselines import NO_SAMPLER, Baseline
 from ood_jax.studies.domains.config.methods import Method, Setup
 from ood_jax.studies.domains.data import groups_of, load_data
 from ood_jax.studies.domains.experiment import DomainExperiment, FineTuningExperiment
-from ood_jax.studies.domains.trials.about import About, MetricFacts
+from ood_jax.studies.domains.trials.about import SUMS, About, MetricFacts
 from ood_jax.studies.domains.trials.baselines import baseline_trials, for_this_data
 from ood_jax.studies.domains.trials.held_out import HeldOut, Test, runs_needed, tests_of
 from ood_jax.studies.domains.trials.inputs import Inputs
@@ -98,17 +98,18 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
         with floored.explaining():
             raise InputError(f"Nothing to run. {notes[-1].removeprefix('n/a: ')}")
 
+    reported = groups.overlapping or groups
     is_own_test = tests[0].tested and not tests[0].held_out
     about = About(
         name=" ".join(filter(None, [source_name(config.data, dataset), config.recipe])),
         official=dataset.official.metric if dataset.official and is_own_test else None,
         environments=list(dataset.env_names),
-        groups=list(groups.names),
+        groups=list(reported.names),
         is_regression=dataset.class_names is None,
         rows=len(dataset.x),
         min_rows=floor_of(dataset, config.min_rows),
         small_environments=floored.small,
-        group_rows=groups.sizes.tolist(),
+        group_rows=reported.sizes.tolist(),
         samplers=samplers,
         schedules=delays,
         tests=tests,
@@ -120,6 +121,8 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
         baseline=baseline,
         layout=layout,
         has_clusters=dataset.cluster is not None,
+        overlap=dict(zip(SUMS, measured.overlap.names, strict=True)) if measured.overlap else None,
+        balanced_groups=len(groups.names),
         variants={method.name: method.variant for method in methods if method.variant.values},
     )
     exports = [exporter(config, inputs, trials) for exporter in exporters]

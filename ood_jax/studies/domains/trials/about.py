@@ -15,6 +15,8 @@ from ood_jax.studies.shared.hyperparameters import Variant
 from ood_jax.studies.shared.variants import stored_variants
 from ood_jax.sweep import Results
 
+SUMS = ("total", "rows")
+
 
 class MetricFacts(NamedTuple):
     """The fields of a `Metric` that a report needs, which can be stored as its code cannot."""
@@ -71,6 +73,10 @@ class About:
     baseline: str = "erm"
     layout: str | None = None  # A hash of each row's label, environment and given split.
     has_clusters: bool = False
+    # If `groups` overlap, a record's name for each of `SUMS` by those groups. `SUMS` themselves are
+    # then by the groups that training balances, which hold each row once.
+    overlap: dict[str, str] | None = None
+    balanced_groups: int | None = None  # How many those are.
 
     @classmethod
     def of(cls, results: Results) -> Self:
@@ -97,6 +103,11 @@ class About:
             for group, rows in enumerate(sizes)
             if rows and self.is_small[env, group]
         }
+
+    @property
+    def cells(self) -> tuple[int, int]:
+        """The last two axes of a record's `total`, `rows` and `training_rows`."""
+        return len(self.environments), self.balanced_groups or len(self.groups)
 
     @property
     def baselines(self) -> list[str]:

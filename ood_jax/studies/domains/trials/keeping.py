@@ -16,6 +16,7 @@ from ood_jax.studies.domains.trials.about import About
 from ood_jax.studies.domains.trials.held_out import Test, runs_needed
 from ood_jax.studies.domains.trials.metrics import Measuring
 from ood_jax.studies.domains.trials.rules import left_out_score, rule_score, waits_until
+from ood_jax.studies.domains.trials.scoring import read_by
 from ood_jax.sweep import Contest, HostExperiment, Observer, Race, Trial
 from ood_jax.sweep.observers import Lazy, Values
 
@@ -67,7 +68,7 @@ def observed(
 
 def _score(rule: str, test: Test, about: About, metrics: Values) -> np.ndarray:
     if rule != LEAVE_ONE_OUT:
-        return rule_score(rule, test, metrics, about)
+        return rule_score(rule, test, read_by(rule, metrics, about), about)
 
     def of_judge(place: int) -> Values:
         return Lazy(metrics, lambda name: metrics[name][place])
@@ -76,13 +77,14 @@ def _score(rule: str, test: Test, about: About, metrics: Values) -> np.ndarray:
 
 
 def _observer(measuring: Measuring) -> Observer:
-    measures, select_by, version, _ = measuring
+    measures, select_by, version, _, overlap = measuring
 
     def measure(values: Values) -> dict[str, Any]:
-        return scored.training_metrics(values) | measures.recorded(values)
+        return scored.training_metrics(values) | (overlap or measures).recorded(values)
 
     def keep(values: Values) -> Values:
         return scored.to_keep(values) | measures.shifts(values)
 
-    required = (BY_ENV.format(select_by),) if select_by else ()
+    required: tuple[str, ...] = (BY_ENV.format(select_by),) if select_by else ()
+    required += overlap.names if overlap else ()
     return Observer({"code": source_digest(scored.__name__), **version}, measure, keep, required)

@@ -10,7 +10,7 @@ from ood_jax.analysis import METRICS, Metric
 from ood_jax.analysis.metrics import built_in, metric, own
 from ood_jax.data import Dataset
 from ood_jax.data.clusters import clusters_of
-from ood_jax.data.splits import VALIDATION
+from ood_jax.data.splits import TRAIN, VALIDATION
 from ood_jax.digests import source_digest
 from ood_jax.errors import InputError, choose
 from ood_jax.studies.domains.config import LEAVE_ONE_OUT, OFFICIAL, Config
@@ -18,14 +18,15 @@ from ood_jax.studies.domains.config.baselines import Baseline
 from ood_jax.studies.domains.config.methods import Method
 from ood_jax.studies.domains.config.metrics import resolve_metrics
 from ood_jax.studies.domains.data import Groups
-from ood_jax.studies.domains.experiment import measures
+from ood_jax.studies.domains.experiment import measures, overlap
 from ood_jax.studies.domains.experiment.measures import BY_ENV, Measures
+from ood_jax.studies.domains.experiment.overlap import Overlap
 from ood_jax.studies.domains.experiment.scored import Scored
 from ood_jax.studies.domains.trials.held_out import Test
 from ood_jax.studies.shared import predictions
 from ood_jax.studies.shared.fingerprints import fingerprint
 from ood_jax.studies.shared.loading import name_of
-from ood_jax.sweep.identity import digest
+from ood_jax.sweep.identity import Describer, digest
 
 _TRIAL_ROWS = 5000
 
@@ -38,12 +39,14 @@ class Measuring(NamedTuple):
         select_by: The name of the one that selects, if it is not the main one.
         version: JSON that changes whenever their values might.
         notes: For the report.
+        overlap: What records them in place of `measures`, if the groups overlap.
     """
 
     measures: Measures
     select_by: str | None
     version: dict[str, Any]
     notes: list[str]
+    overlap: Overlap | None
 
 
 def measuring(config: Config, dataset: Dataset, groups: Groups, tests: list[Test]) -> Measuring:
@@ -57,8 +60,15 @@ def measuring(config: Config, dataset: Dataset, groups: Groups, tests: list[Test
     select_by = selecting.name if selecting and selecting.name != main.name else None
     modules = measures, predictions, metric, built_in, own
     version: dict[str, Any] = {"measures": source_digest(*(m.__name__ for m in modules))}
+    overlapping = None
+    if groups.overlapping:
+        _require_members(config, dataset, groups.overlapping, tests)
+        members, classes = groups.overlapping.of_row, len(dataset.class_names or ())
+        named_by = digest(Describer()([members]))[:8]
+        overlapping = Overlap(members, classes, len(dataset.env_names), others, named_by)
+        version["overlap"] = [named_by, source_digest(overlap.__name__)]
     if not found.metrics:
-        return Measuring(found, None, version, [])
+        return Measuring(found, None, version, [], overlapping)
 
     version["metrics"] = codes = {one.name: _code(one) for one in found.metrics}
     tried = found.of(_made_up(dataset, groups))
@@ -78,7 +88,7 @@ def measuring(config: Config, dataset: Dataset, groups: Groups, tests: list[Test
     names, notes = dataset.class_names or (), []
     if len(names) == 2 and any(n == "auprc" or code for n, code in codes.items()):
         notes.append(f"The positive class is {names[1]}.")
-    return Measuring(found, select_by, version, notes)
+    return Measuring(found, select_by, version, notes, overlapping)
 
 
 def baseline_of(config: Config, methods: Sequence[Method | Baseline]) -> str:
@@ -103,10 +113,34 @@ def _require_suitable(one: Metric, main: Metric, dataset: Dataset) -> None:
     if not one.compares_groups:
         return
     fix = "Set groups to the columns to compare, such as sex, without the label."
+    if dataset.memberships is not None:
+        raise InputError(
+            f"{one.name} compares groups that share no row, and overlapping_groups may share some. "
+            "Leave it out, or name one of their columns in groups instead."
+        )
     if dataset.group is None:
         raise InputError(f"{one.name} compares groups, and the data has none. {fix}")
     if dataset.class_names and pd.Series(dataset.y).groupby(dataset.group).nunique().max() < 2:
         raise InputError(f"{one.name} compares groups, and here each has one class. {fix}")
+
+
+def _require_members(config: Config, dataset: Dataset, groups: Groups, tests: list[Test]) -> None:
+    """A rule that reads overlapping groups could choose nothing if no validation row is in one."""
+    if not (rules := {"worst_group", OFFICIAL} & {*config.selection}):
+        return
+    rows, columns = np.nonzero(groups.of_row)
+    group = columns * len(dataset.class_names) + dataset.y[rows] if dataset.class_names else columns
+    counts = np.zeros(len(dataset.y), bool)
+    counts[rows[~groups.is_small[dataset.env[rows], group]]] = True
+    split = np.zeros_like(dataset.env) if dataset.split is None else dataset.split
+    for test in tests:
+        is_read = np.isin(dataset.env, test.validated)
+        part = VALIDATION if (split[is_read] == VALIDATION).any() else TRAIN
+        if not counts[is_read & (split == part)].any():
+            raise InputError(
+                f"The {min(rules)} rule needs validation rows in an overlapping group of at least "
+                "min_rows rows, and a run would have none. Lower min_rows, or use another rule."
+            )
 
 
 def _require_defined(name: str, is_defined: np.ndarray, config: Config, tests: list[Test]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ood_jax.analysis import Setting
-from ood_jax.studies.domains.config import LEAVE_ONE_OUT
+from ood_jax.studies.domains.config import LEAVE_ONE_OUT, OFFICIAL
 from ood_jax.studies.domains.trials.about import About
 from ood_jax.studies.domains.trials.held_out import HeldOut, Test, also_held_out, runs_needed
 from ood_jax.studies.domains.trials.rules import left_out_score, rule_score, waits_until
@@ -34,6 +34,18 @@ class Scorer:
         setting = self._settings[test.held_out]
         may_win = _is_past(rule, setting, self._allow_warm_up) & (setting.status == "ok")[..., None]
         return np.where(may_win, _score(rule, test, self._metrics, self._about), np.nan)
+
+
+def read_by(rule: str, metrics: Values, about: About) -> Values:
+    """For a rule that reads groups, `total` and `rows` are those of any that overlap."""
+    if not (names := about.overlap) or rule not in ("worst_group", OFFICIAL):
+        return metrics
+
+    def read(name: str) -> np.ndarray:
+        # Small ones are emptied, as a sum of them would count some rows twice.
+        return np.where(about.is_small, 0, metrics[names[name]]) if name in names else metrics[name]
+
+    return Lazy(metrics, read)
 
 
 def _is_past(rule: str, setting: Setting, allow_warm_up: bool) -> np.ndarray:
@@ -64,6 +76,6 @@ def _stacked(setting: Setting) -> Values:
 def _score(rule: str, test: Test, metrics: dict[HeldOut, Values], about: About) -> np.ndarray:
     """The rule's score [draws, seeds, checkpoints], from the runs that hold out each set."""
     if rule != LEAVE_ONE_OUT:
-        return rule_score(rule, test, metrics[test.held_out], about)
+        return rule_score(rule, test, read_by(rule, metrics[test.held_out], about), about)
     runs = {env: metrics[also_held_out(test.held_out, env)] for env in test.trained}
     return left_out_score(runs, about)
