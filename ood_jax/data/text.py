@@ -14,7 +14,8 @@ from jax import Array
 from ood_jax.errors import InputError, require_count
 from ood_jax.progress import progress_bar
 
-NGRAM_FEATURES, MOST_NGRAM_FEATURES = 2**15, 2**20
+# With a power of two, the rows of a gradient would all compete for the same lines of a CPU's cache.
+NGRAM_FEATURES, MOST_NGRAM_FEATURES = 30_000, 2**20
 _TEXTS_AT_ONCE = 1024
 # Chinese, Japanese and Thai have no spaces, so each of their characters counts as a word.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
