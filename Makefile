@@ -30,7 +30,7 @@ test-h100:
 	@echo "Skipped: the H100 tier needs NVIDIA's wheels for Linux on x86-64."
 endif
 
-# Downloads 150 MB of published weights from the Hugging Face hub.
+# Downloads 1 GB of published weights from the Hugging Face hub.
 test-weights: $(VENV)/.installed-dev
 	"$(BIN)/pytest" -q -m weights tests/pretrained
 

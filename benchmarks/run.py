@@ -11,7 +11,7 @@ import tempfile
 
 import stand_ins
 
-# Each benchmark, and the option that names its data.
+# Each benchmark, and the options that name its data.
 BENCHMARKS = {
     "startup": None,
     "waiting": "readmission",
@@ -22,6 +22,7 @@ BENCHMARKS = {
     "dro": "adult",
     "vision": None,
     "features": "photos",
+    "transformer_features": "photos texts",
     "streaming": None,
     "games": None,
     "continual": "mnist",
@@ -47,19 +48,21 @@ def main() -> None:
     parser.add_argument("--adult", help="UCI Adult as a CSV, with income, race and sex")
     parser.add_argument("--mnist", help="MNIST as an .npz")
     parser.add_argument("--photos", help="a folder of JPEG files")
+    parser.add_argument("--texts", help="a CSV with a column `text`")
     parser.add_argument("--readmission", help="the Diabetes 130-US Hospitals table, for `waiting`")
     options = vars(parser.parse_args())
-    for kind in filter(None, BENCHMARKS.values()):
+    for kind in " ".join(filter(None, BENCHMARKS.values())).split():
         if options[kind] and not pathlib.Path(options[kind]).exists():
             parser.error(f"There is no {options[kind]}.")
     table, notes, failed = [HEADER], [], []
     with tempfile.TemporaryDirectory() as folder:
         for name in options["only"]:
-            kind = BENCHMARKS[name]
-            if kind and not options[kind] and hasattr(stand_ins, kind):
-                options[kind] = str(getattr(stand_ins, kind)(pathlib.Path(folder)))
-                notes.append(f"Made-up data stood in for --{kind}.")
-            rows, is_whole = rows_of(name, *filter(None, [options.get(kind)]))
+            kinds = (BENCHMARKS[name] or "").split()
+            for kind in kinds:
+                if not options[kind] and hasattr(stand_ins, kind):
+                    options[kind] = str(getattr(stand_ins, kind)(pathlib.Path(folder)))
+                    notes.append(f"Made-up data stood in for --{kind}.")
+            rows, is_whole = rows_of(name, *filter(None, map(options.get, kinds)))
             table += rows
             failed += [] if is_whole else [name]
     print("", *table, "", *notes, sep="\n")

@@ -43,3 +43,15 @@ def photos(folder: pathlib.Path) -> pathlib.Path:
     for index, pixels in enumerate(np.random.default_rng(0).integers(256, size=(96, 32, 32, 3))):
         Image.fromarray(pixels.astype(np.uint8)).resize((256, 256)).save(path / f"noise{index}.jpg")
     return path
+
+
+def texts(folder: pathlib.Path) -> pathlib.Path:
+    """Sentences of common words, about as long as product reviews."""
+    rng, words = (
+        np.random.default_rng(0),
+        ["the", "book", "was", "not", "very", "good", "at", "all"],
+    )
+    lengths = 1 + rng.lognormal(4.6, 0.9, 1000).astype(int)
+    lines = (" ".join(rng.choice(words, length)) for length in lengths)
+    (path := folder / "texts.csv").write_text("\n".join(["text", *lines]))
+    return path

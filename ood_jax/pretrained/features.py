@@ -8,7 +8,7 @@ import os
 import pathlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -23,6 +23,7 @@ from ood_jax.data.text import Tokenizer
 from ood_jax.digests import array_bytes, program_digest, trace_afresh
 from ood_jax.errors import InputError, require_count
 from ood_jax.files import cache_home
+from ood_jax.nets import Transformer
 from ood_jax.on_disk import Derived
 from ood_jax.pretrained.backbone import Backbone
 from ood_jax.pretrained.store import Store
@@ -238,7 +239,9 @@ def _batches(
     by_row, everywhere = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in (["images"], []))
     placed = jax.device_put(backbone.replace(tokenizer=None), everywhere)
     if isinstance(source, TokenRows):
-        inputs = source.batches(positions, mesh.size, per_device)
+        inputs = source.batches(
+            cast(Transformer, backbone.network), positions, mesh.size, per_device
+        )
     else:
         size = (per_device or images_at_once(source.image_size**2)) * mesh.size
         inputs = _image_batches(source, positions, size)

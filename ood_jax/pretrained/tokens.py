@@ -9,10 +9,11 @@ import jax
 import numpy as np
 
 from ood_jax.errors import InputError
+from ood_jax.nets import Transformer
 
-# For a CPU, and for an accelerator: a device's tokens in a batch, and as many tokens as it
-# computes in the time that compiling for another length takes.
-_TOKENS, _COMPILING = (1024, 2**15), (2048, 2**21)
+# For a CPU, and for an accelerator: a device's tokens in a batch, and the multiplications that it
+# does in the time that a program for another length takes to make.
+_TOKENS, _COMPILING = (1024, 2**15), (2e10, 5e13)
 _STEP = 8
 
 
@@ -39,18 +40,20 @@ class TokenRows:
         return np.array([hashlib.sha256(ids).digest()[:16] for ids in own], "S16")
 
     def batches(
-        self, positions: np.ndarray, devices: int, per_device: int | None
+        self, network: Transformer, positions: np.ndarray, devices: int, per_device: int | None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Some of the positions and their padded ids, from the longest texts to the shortest.
 
         The batches become shorter once their padding has cost as much as a new program does.
         """
         is_accelerator = jax.local_devices()[0].platform != "cpu"
+        per_token = network.layers * network.width * (4 * network.width + 2 * network.hidden)
+        allowed = _COMPILING[is_accelerator] * devices / per_token
         left = positions[np.argsort(-self.lengths[positions], kind="stable")]
         length, wasted = 0, np.inf
         while len(left):
             needed = min(-(-max(self.lengths[left[0]], 1) // _STEP) * _STEP, self.ids.shape[1])
-            if needed != length and wasted >= _COMPILING[is_accelerator] * devices:
+            if needed != length and wasted >= allowed:
                 length, wasted = needed, 0
             size = (per_device or max(_TOKENS[is_accelerator] // length, 1)) * devices
             chosen, left = left[:size], left[size:]

@@ -13,6 +13,7 @@ from tiny_transformers import IDS, SIZES, recorded, save, sentence_files, waves
 from ood_jax.data import Tokenizer
 from ood_jax.data.readers.images.pixels import Framing
 from ood_jax.errors import InputError
+from ood_jax.nets import Transformer
 from ood_jax.ops.packing import pack_sequences
 from ood_jax.pretrained import FineTuned, extract_features, load_backbone, load_resnet
 from ood_jax.pretrained.tokens import TokenRows
@@ -108,12 +109,13 @@ def test_packing_holds_each_token_once_in_the_rows_of_first_fit(mask):
 def test_texts_are_batched_by_length():
     lengths = np.random.default_rng(0).integers(1, 257, 20_000)
     rows = TokenRows(np.where(np.arange(256) < lengths[:, None], lengths[:, None], -1))
-    batches = list(rows.batches(np.arange(len(rows)), 1, None))
+    minilm = Transformer(6, 384, 12, 1536, 512)
+    batches = list(rows.batches(minilm, np.arange(len(rows)), 1, None))
     assert sorted(np.concatenate([chosen for chosen, _ in batches])) == [*range(len(rows))]
     for chosen, ids in batches:
         assert np.array_equal((ids >= 0).sum(axis=1)[: len(chosen)], lengths[chosen])
     assert sum(ids.size for _, ids in batches) < 1.08 * lengths.sum()
-    assert len({ids.shape for _, ids in rows.batches(np.arange(20), 1, None)}) <= 2
+    assert len({ids.shape for _, ids in rows.batches(minilm, np.arange(20), 1, None)}) <= 2
 
 
 @slow
