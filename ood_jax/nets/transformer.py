@@ -188,6 +188,8 @@ class Transformer(nn.Module):
         return jnp.concatenate([first, x + own.reshape(-1, self.width)], axis=1)
 
     def _pooled(self, tokens: Array, x: Any) -> Array:
+        if self.patch and self.pooling == "first":
+            return tokens[:, 0]
         mask = jnp.ones(tokens.shape[:2], bool) if self.patch else self._mask(x)
         if self.pooling == "mean":
             return _mean(tokens, mask)

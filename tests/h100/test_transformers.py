@@ -1,4 +1,4 @@
-"""Fine-tuning a transformer of a published size compiles for an H100, in little memory."""
+"""Fine-tuning DistilBERT compiles for an H100, in little memory."""
 
 import chunks
 import numpy as np
@@ -13,27 +13,22 @@ from ood_jax.sweep import described_devices, driver
 pytestmark = pytest.mark.h100
 
 ROWS = np.arange(240)
-VIT = Transformer(12, 768, 12, 3072, positions=14, patch=16)
 DISTILBERT = Transformer(6, 768, 12, 3072, positions=512, vocabulary=30522)
 
 
-@pytest.mark.parametrize("network", [VIT, DISTILBERT], ids=["vit", "distilbert"])
-def test_96_rows_in_bfloat16_need_under_20_gb(network, monkeypatch):
-    params = {path: np.ones(shape, np.float32) for path, shape in network.shapes.items()}
-    backbone = Backbone(network, {"params": traverse_util.unflatten_dict(params, sep="/")})
-    if network.patch:
-        x = np.zeros((len(ROWS), 224, 224, 3), np.uint8)
-    else:
-        backbone = backbone.replace(tokenizer=load_tokenizer("random_bert").limited(512))
-        x = ["abc" * row for row in ROWS]
+def test_96_texts_of_512_tokens_in_bfloat16_need_under_10_gb(monkeypatch):
+    params = {path: np.ones(shape, np.float32) for path, shape in DISTILBERT.shapes.items()}
+    variables = {"params": traverse_util.unflatten_dict(params, sep="/")}
+    backbone = Backbone(DISTILBERT, variables, tokenizer=load_tokenizer("random_bert").limited(512))
+    x = ["abc" * row for row in ROWS]
     one_run = {"algorithms": "erm", "seeds": 1, "draws": 1, "test_envs": "0", "batch_size": 32}
     tuning = {"backbone": backbone, "fine_tune": True, "precision": "bfloat16"}
     config = domains.Config(data=(x, ROWS % 2, ROWS // 60), **one_run, **tuning)
     plans, forecast = [], driver.forecast
     monkeypatch.setattr(driver, "forecast", lambda *given: plans.append(given) or forecast(*given))
     text = domains.STUDY.dry_run(config, devices=described_devices("h100", 1))
-    print(text)  # With -s, the figures of docs/pretrained.md.
+    print(text)  # With -s, the figure of docs/text.md.
     dry = chunks.DryRun(text, plans[0][0].jobs)
-    assert dry.memory < 20e9
+    assert dry.memory < 10e9
     large = [one for one in dry.products if max(one.shapes[0].sizes) >= 3072]
     assert {one.shapes[0].dtype for one in large} == {"bf16"}

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 from tiny_transformers import save, sentence_files
 
+from ood_jax.data import tinted_digits
 from ood_jax.errors import InputError
 from ood_jax.pretrained import load_backbone
 from ood_jax.studies import continual, difficulty, domains, games
@@ -129,6 +130,17 @@ def test_the_difficulty_study_probes_text(tmp_path):
     stages = jax.jit(type(backbone).features)(backbone, backbone.tokenizer(TABLE["review"]))
     assert_allclose(jax.tree.leaves(rows)[0], np.hstack(stages), atol=1e-4)
     assert "on a tiny untrained BERT." in difficulty.STUDY.run(settings, tmp_path).to_markdown()
+
+
+@slow
+def test_the_visual_game_plays_on_a_vision_transformers_features():
+    images = tinted_digits().x[::10]
+    images = np.pad(images, [(0, 0), (2, 2), (2, 2), (0, 0)])
+    fields = {"backbone": "random_vit", "image_size": 32, "distractors": 3, "blobs": 0}
+    (trial,) = games.STUDY.trials(games.Config(game="visual", data=images, draws=1, **fields))
+    found = np.asarray(jax.tree.leaves(trial.data)[0])
+    expected = jax.jit(lambda backbone: backbone.features(images)[-1])(load_backbone("random_vit"))
+    assert_allclose(np.sort(found, axis=0), np.sort(expected, axis=0), atol=1e-4)
 
 
 def test_studies_of_images_refuse_text():

@@ -212,7 +212,9 @@ def _fit_category(table: Table, cells: Cells) -> dict[Feature, np.ndarray]:
         raise columns.unclear(cells.name, f"may hold numbers, such as {cells.first(amounts)!r}")
     if is_unique:
         is_prose = cells.match(r"(?s).*\S\s+\S+\s+\S.*")[filled].mean() > 0.5
-        advice = f". To learn from its words, set text_column={cells.name}" if is_prose else ""
+        advice = (
+            f". In the domains study, set text_column={cells.name} to read it" if is_prose else ""
+        )
         return _left_out(table, cells, f"nearly every row has a value of its own{advice}")
     if cells.match(_TIME_OR_MONTH)[filled].mean() > 0.5:
         table.notes.append(f"{said} may hold times or partial dates, but was read as categories.")
