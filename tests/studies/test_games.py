@@ -208,6 +208,32 @@ def test_each_encoder_gets_the_width_that_is_nearest_to_the_parameters_asked_for
     assert widths == {k: w[abs(v - 2000).argmin()] for k, v in sizes.items()} | {"linear": 16}
 
 
+def test_batch_norm_lets_the_rate_fall_unless_told_otherwise():
+    assert games.Config(batch_norm=True).cosine
+    assert not games.Config(batch_norm=True, cosine=False).cosine
+    assert not games.Config().cosine
+
+
+@pytest.mark.slow
+def test_batch_norm_standardises_by_the_batch_in_training_and_by_kept_statistics_after(tmp_path):
+    config = smoke(encoders="linear", batch_norm="true", seeds="1")
+    games.STUDY.run(config, tmp_path, progress=False)
+    game, agents = games.load_model(tmp_path)
+    nodes = data.tree_world(config.properties).objects.nodes
+    x, weights = nodes.reshape(len(nodes), -1).astype(float), agents.listener["params"]
+    kept = agents.listener["batch_stats"]["encoder"]["BatchNorm_0"]
+    np.testing.assert_allclose(kept["mean"], x.mean(axis=0), atol=0.15)
+
+    def seen(mean, variance):
+        scaled = (x - mean) / np.sqrt(variance + 1e-5)
+        return np.tanh(scaled @ weights["head_kernel"].T + weights["head_bias"])
+
+    evaluated = game.see(KEY, agents.listener, nodes)
+    np.testing.assert_allclose(evaluated, seen(kept["mean"], kept["var"]), atol=1e-4)
+    trained, _ = game.listener.apply(agents.listener, nodes, True, method="see", mutable=True)
+    np.testing.assert_allclose(trained, seen(x.mean(axis=0), x.var(axis=0)), atol=1e-4)
+
+
 @pytest.mark.slow
 def test_each_encoder_may_have_its_own_rate():
     trials = games.STUDY.trials(smoke(encoders="bow,linear", encoder_rates="0.5,0.25"))
@@ -247,6 +273,8 @@ def test_graphs_come_from_an_npz_or_from_jraph(tmp_path):
         ({"game": "graph", "degrees": "shufled"}, "Did you mean 'shuffled'"),
         ({"game": "graph", "degrees": "same", "meaning_distance": "cosine"}, "no topsim"),
         ({"game": "visual", "encoder_parameters": "100"}, "for trees and graphs"),
+        ({"game": "visual", "batch_norm": "true"}, "batch_norm is for trees and graphs"),
+        ({"batch_norm": "true", "batch_size": "1"}, "batch_size of at least 2"),
         ({"encoder_rates": "0.1,0.2"}, "has 2 values, and encoders has 4"),
         ({"encoders": "gcn", "encoder_rates": "0"}, "encoder_rates must be above 0"),
         ({"vocab_size": "1"}, "vocab_size must be a whole number of at least 2"),

@@ -162,6 +162,9 @@ class Config(TableFields, StudyConfig):
     encoder_parameters: int | None = option(
         None, "Trees and graphs: give each encoder the width that has about so many parameters."
     )
+    batch_norm: bool = option(
+        False, "Trees and graphs: standardise each encoder's outputs. It turns cosine on."
+    )
     embedding: int = option(32, "The size of a symbol's vector in a recurrent agent.")
     cell: str = option("gru", "Of the agents and of the sequence encoder: gru, lstm or rnn.")
     population: tuple[int, ...] = option((1,), "How many speakers, and as many listeners.")
@@ -212,6 +215,8 @@ class Config(TableFields, StudyConfig):
             )
         if self.game == "visual" and (self.end_symbol or {*self.message_length} - {1}):
             settle(self, optimiser=self.optimiser or "adam")  # Recurrent agents fail with LARS.
+        if self.batch_norm and self.cosine is None:
+            settle(self, cosine=True)  # The running statistics lag until the weights come to rest.
         for name, value in PROTOCOLS[self.game].items():
             is_replaced = self.data is not None and name in _ONLY_FOR[self.game]
             is_replaced |= name == "steps" and self.epochs is not None
@@ -241,6 +246,8 @@ class Config(TableFields, StudyConfig):
             raise InputError("meaning_distance is for trees and graphs, as images have no topsim.")
         if self.game == "visual" and self.encoder_parameters is not None:
             raise InputError("encoder_parameters is for trees and graphs.")
+        if self.game == "visual" and self.batch_norm:
+            raise InputError("batch_norm is for trees and graphs.")
         if self.game != "visual" and any(self.augment):
             raise InputError("augment is for game=visual.")
         if self.ood_classes and self.ood_data is not None:
@@ -274,6 +281,8 @@ class Config(TableFields, StudyConfig):
         require_number("temperature_decay", self.temperature_decay, above=0, at_most=1)
         require_number("ood_fraction", self.ood_fraction, at_least=0, below=1)
         require_enough(self.eval_objects, max(self.distractors), "eval_objects is")
+        if self.batch_norm and self.batch_size < 2:
+            raise InputError("batch_norm needs a batch_size of at least 2.")
         if self.length_cost and not self.end_symbol:
             raise InputError("length_cost needs end_symbol=true, or all messages are as long.")
 

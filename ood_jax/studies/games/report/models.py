@@ -50,7 +50,8 @@ def load_model(
     wanted = {"encoder": encoder, **dict.fromkeys(SWEPT)}
     wanted |= {choose(name, SWEPT, "field"): value for name, value in swept.items()}
     chosen = kept.chosen_run(results, selected(results), wanted, seed)
-    labels, config = chosen.labels, {"precision": "float32"} | results.about["config"]
+    added = {"precision": "float32", "batch_norm": False}  # Older workdirs lack these fields.
+    labels, config = chosen.labels, added | results.about["config"]
     for name, member in {"speaker": speaker, "listener": listener}.items():
         require_count(name, member, minimum=0, maximum=labels["population"] - 1)
     arrays = kept.kept_arrays(workdir, Place(chosen.record.run_id, chosen.step))

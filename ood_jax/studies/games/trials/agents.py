@@ -38,11 +38,29 @@ class Normalised(nn.Module):
         return self.network((images - mean) / std, train)
 
 
+class BatchNormed(nn.Module):
+    """An encoder whose outputs have a mean of 0 and a variance of 1 over the objects.
+
+    Large graphs get nearly equal outputs, whose common part would otherwise swamp what tells them
+    apart. It adds no parameters, as the agent's linear layer follows.
+    """
+
+    encoder: nn.Module
+
+    @nn.compact
+    def __call__(self, objects: Any, train: bool = False) -> Array:
+        features = self.encoder(objects, train)
+        norm = nn.BatchNorm(not train, momentum=0.9, use_bias=False, use_scale=False)
+        return norm(features.reshape(len(features), -1))
+
+
 def build_game(config: Config, given: Any, setting: dict[str, Any]) -> ReferentialGame:
     """For one encoder, one value of each swept field, and perhaps the encoder's own `width`."""
     hidden: Any = config.hidden
     width = setting.get("width", hidden)
     encoder, trunk = _encoder(config, given, setting["pooling"], width), None
+    if config.batch_norm and encoder is not None:
+        encoder = BatchNormed(encoder)
     if config.game == "visual" and setting["shared"]:
         encoder, trunk = None, encoder
     vocabulary, length = setting["vocab_size"], setting["message_length"]
