@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ood_jax.errors import InputError
+from ood_jax.ops.masked import zero_padding
 
 _LONGEST_BLOCK = 512
 
@@ -35,6 +36,22 @@ class Batch(NamedTuple):
     def layout(self) -> tuple[int, int]:
         """E and N."""
         return jax.tree.leaves(self.x)[0].shape[:2]
+
+    @property
+    def safe_inputs(self) -> Any:
+        """x, with values on padding that any model can take.
+
+        An array has zeros there. A pytree has copies of a real row, as a mask of its own that is
+        all false would make a mean NaN.
+        """
+        x = jax.tree.map(lambda leaf: zero_padding(leaf, self.mask), self.x)
+        if self.mask is None or hasattr(x, "dtype"):
+            return x
+        mask = jnp.asarray(self.mask, bool)
+        real = jnp.unravel_index(mask.argmax(), mask.shape)
+        return jax.tree.map(
+            lambda leaf: jnp.where(jnp.expand_dims(mask, range(2, leaf.ndim)), leaf, leaf[real]), x
+        )
 
     def inputs_of(self, env: int) -> Any:
         """x[env], with arrays [N, ...]."""

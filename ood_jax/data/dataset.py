@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -26,6 +27,7 @@ _WHAT = {
     "group": "group",
     "cluster": "cluster",
 }
+_IMAGE_PATH = re.compile(r"\.(jpe?g|png|tiff?|bmp|gif|webp|p[bgp]m)$", re.IGNORECASE)
 _MISSING_AS_TEXT = ("", "nan", "NaN", "<NA>", "NaT")
 
 
@@ -170,6 +172,7 @@ class Dataset:
         named = {f"overlapping_groups[{name!r}]": column for name, column in marks.items()}
         _require_one_index({"x": x} | given | named)
         if (texts := as_texts(x)) is not None:
+            _refuse_paths(texts)
             inputs: Any = np.zeros((len(texts), 0), np.float32)
         else:
             inputs = x if lazy and isinstance(x, stored.Stored) else np.asarray(x)
@@ -234,6 +237,15 @@ def as_texts(x: Any) -> np.ndarray | None:
             'such rows out, or write "" for a missing text.'
         )
     return texts
+
+
+def _refuse_paths(texts: np.ndarray) -> None:
+    """A file's path often holds its class, so a model of its words would seem to work."""
+    if all(_IMAGE_PATH.search(text) for text in texts[:: len(texts) // 100 + 1]):
+        raise InputError(
+            f"The inputs are paths of images, such as {texts[0]!r}. Give read_images(paths, size) "
+            "as x, or a table with image_column."
+        )
 
 
 def as_positions(name: str, given: ArrayLike, count: int) -> np.ndarray:

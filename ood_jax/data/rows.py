@@ -150,7 +150,7 @@ class Scaling(struct.PyTreeNode):
             mean, deviation = _moments(rows.y, is_training)
             y = mean, jnp.where(deviation > 0, deviation, 1)
         if rows.columns is not None and rows.codes is not None:
-            seen = seen_features(rows.x, is_training, rows.columns, rows.codes)
+            seen = _seen(rows.x, is_training, rows.columns, rows.codes)
         return cls(x, y, seen)
 
     def inputs(self, rows: Rows, indices: Array) -> Any:
@@ -186,6 +186,22 @@ class Scaling(struct.PyTreeNode):
         """Their classes, or their standardised targets."""
         y = jnp.asarray(rows.y).at[indices].get(mode="clip")
         return y if self.y is None else (y - self.y[0]) / self.y[1]
+
+
+def _seen(x: Any, is_training: Array, columns: Array, codes: Array) -> Array:
+    """`seen_features`, for which the host reads an array that is streamed."""
+    if not isinstance(x, Window):
+        return seen_features(x, is_training, columns, codes)
+
+    def on_host(*given: Any) -> np.ndarray:
+        is_training, columns, codes = map(np.asarray, given)
+        training, seen = np.flatnonzero(is_training), codes < 0
+        for rows in np.array_split(training, len(training) * len(codes) // _VALUES_AT_ONCE + 1):
+            seen |= (x.source.read(rows)[:, columns] == codes).any(axis=0)
+        return seen
+
+    shape = jax.ShapeDtypeStruct(codes.shape, bool)
+    return jax.pure_callback(on_host, shape, is_training, columns, codes, vmap_method="sequential")
 
 
 def _column_moments(x: Any, is_training: Array) -> tuple[Array, Array]:

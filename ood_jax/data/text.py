@@ -19,8 +19,6 @@ NGRAM_FEATURES, MOST_NGRAM_FEATURES = 30_000, 2**20
 _TEXTS_AT_ONCE = 1024
 # Chinese, Japanese and Thai have no spaces, so each of their characters counts as a word.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-# \w lacks the combining marks, which are the vowels of India's scripts.
-_WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0300-\u036f\u0900-\u0dff'])+|\S")
 
 
 class Encoded(NamedTuple):
@@ -51,7 +49,7 @@ class Tokenizer:
         """A network's inputs: "ids", and a "mask" that is false on padding, both [N, longest]."""
         return self.inputs(trimmed(self.encode(texts).rows))
 
-    def encode(self, texts: Iterable[str]) -> Encoded:
+    def encode(self, texts: Iterable[str], progress: bool = True) -> Encoded:
         """Each text's ids and then -1, as int32 [N, max_tokens]."""
         parsed = self._parsed
         parsed.enable_truncation(self.max_tokens)
@@ -62,7 +60,9 @@ class Tokenizer:
                 row[: len(encoding)] = encoding.ids
             return sum(bool(encoding.overflowing) for encoding in encodings)
 
-        return _encoded(texts, lambda count: np.full((count, self.max_tokens), -1, np.int32), fill)
+        return _encoded(
+            texts, lambda count: np.full((count, self.max_tokens), -1, np.int32), fill, progress
+        )
 
     @staticmethod
     def inputs(rows: Any) -> dict[str, Array]:
@@ -120,7 +120,7 @@ class NGrams:
 
         hashing = HashingVectorizer(
             preprocessor=_folded,
-            tokenizer=_WORD.findall,
+            tokenizer=_word().findall,
             token_pattern=None,
             ngram_range=(1, 2),
             n_features=self.features,
@@ -152,6 +152,14 @@ def trimmed(ids: np.ndarray) -> np.ndarray:
     )
 
 
+@functools.cache
+def _word() -> re.Pattern[str]:
+    """A word, or any other character. Vowel marks and joiners count as letters, unlike in \\w."""
+    marks = "".join(c for c in map(chr, range(0x20000)) if unicodedata.category(c)[0] == "M")
+    letters = rf"(?:(?![{_UNSPACED}])[\w{marks}\u200c\u200d])+"
+    return re.compile(rf"{letters}(?:'{letters})*|\S")
+
+
 def _folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'")
 
@@ -160,6 +168,7 @@ def _encoded(
     texts: Iterable[str],
     blank: Callable[[int], np.ndarray],
     fill: Callable[[np.ndarray, list[str]], int],
+    progress: bool = True,
 ) -> Encoded:
     if isinstance(texts, str):
         raise InputError("Give a list of texts, not a single text.")
@@ -168,7 +177,7 @@ def _encoded(
         if not isinstance(text, str):
             raise InputError(f"Row {row:,}, counting from 0, is {text!r:.60} and not a text.")
     rows, truncated = blank(len(listed)), 0
-    with progress_bar("Reading the texts", len(rows), "texts", shown=True) as bar:
+    with progress_bar("Reading the texts", len(rows), "texts", progress) as bar:
         for start in range(0, len(rows), _TEXTS_AT_ONCE):
             some = listed[start : start + _TEXTS_AT_ONCE]
             truncated += fill(rows[start : start + len(some)], [text.strip() for text in some])

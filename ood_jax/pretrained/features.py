@@ -97,7 +97,7 @@ def extract_features(
         batch_size: Rows per device and call; by default, what suits the device.
         progress: Whether to show a bar on standard error.
     """
-    source = _source(backbone, images, image_size, white_level)
+    source = _source(backbone, images, image_size, white_level, progress)
     program = _program(backbone, source)
     if batch_size is not None:
         require_count("batch_size", batch_size)
@@ -165,14 +165,18 @@ def images_at_once(area: int) -> int:
 
 
 def _source(
-    backbone: Backbone, given: Any, image_size: int | None, white_level: int | None
+    backbone: Backbone,
+    given: Any,
+    image_size: int | None,
+    white_level: int | None,
+    progress: bool = True,
 ) -> Source:
     if backbone.reads_text:
         if isinstance(given, TokenRows):
             return given
         if backbone.tokenizer is None or isinstance(given, Images):
             raise InputError("A backbone for text needs its tokenizer, and a list of texts.")
-        return TokenRows(*backbone.tokenizer.encode(given))
+        return TokenRows(*backbone.tokenizer.encode(given, progress))
     size = (
         backbone.image_size if image_size is None and not isinstance(given, Images) else image_size
     )
@@ -221,8 +225,9 @@ def _program(backbone: Backbone, source: Source) -> str:
 
 
 def _model_id(backbone: Backbone, program: str) -> str:
-    """A hash of what turns an image into features: the decoding, the program and the weights."""
-    checksum = hashlib.sha256(f"{program} {pixels.decoder_digest(ImageFiles.__module__)}".encode())
+    """A hash of what turns a row into features: any decoding, the program and the weights."""
+    decoder = "" if backbone.reads_text else pixels.decoder_digest(ImageFiles.__module__)
+    checksum = hashlib.sha256(f"{program} {decoder}".encode())
     for leaf in jax.tree.leaves(backbone.variables):
         checksum.update(array_bytes(leaf))
     return checksum.hexdigest()[:20]

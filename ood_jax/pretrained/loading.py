@@ -100,7 +100,10 @@ def _files(source: str | os.PathLike, what: str) -> ModelFiles:
     if not _HUB_NAME.fullmatch(repository) or repository.endswith((".safetensors", ".json")):
         if os.sep in name or path.suffix:
             raise InputError(f"There is no file or folder {path}.")
-        raise unknown(name, [*SHORT_NAMES, *UNTRAINED, "OWNER/NAME", "FOLDER"], what)
+        raise InputError(
+            f"{unknown(name, [*SHORT_NAMES, *UNTRAINED], what)} Or give a folder, or a name on the "
+            "hub with its owner, as in google-bert/bert-base-uncased."
+        )
     return ModelFiles(repository)
 
 

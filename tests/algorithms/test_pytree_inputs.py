@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ood_jax import nets
-from ood_jax.algorithms import Mixup
-from ood_jax.data import stack_environments
+from ood_jax.algorithms import DFR, Mixup
+from ood_jax.data import Batch, stack_environments
 from ood_jax.errors import InputError
 from ood_jax.studies import domains
 
@@ -36,7 +36,7 @@ def in_parts(dtype):
 
 def trained(learner, batch):
     state = learner.finish(learner.step(KEY, learner.init(KEY, batch), batch)[0], batch)
-    return state.params, learner.predict(state, batch.inputs_of(1))
+    return state.params, learner.predict(state, batch.inputs_of(-1))
 
 
 @pytest.mark.parametrize(
@@ -65,6 +65,21 @@ def test_mixup_on_ids_mixes_the_outputs_which_for_a_linear_model_is_the_same():
 
     by_outputs, by_inputs = direction(in_parts(np.int32)), direction(in_parts(float))
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-5), by_outputs, by_inputs)
+
+
+def test_a_mean_over_the_inputs_own_mask_is_finite_on_padding():
+    batch = stack_environments([({"ids": x, "mask": x >= 0}, y) for x, y in PAIRS])
+    x = batch.safe_inputs
+    assert x["mask"].all()
+    assert np.array_equal(x["ids"][batch.mask], batch.x["ids"][batch.mask])
+
+
+@pytest.mark.slow
+def test_dfr_fits_the_same_head_with_more_features_than_rows():
+    learner = DFR(nets.MLP(2, ()), "softmax", head_steps=20)
+    x, y = RNG.normal(size=(1, 4, 6)), np.array([[0, 1, 1, 0]])
+    few, doubled = Batch(x, y), Batch(np.tile(x, (1, 2, 1)), np.tile(y, 2))
+    assert_allclose(*(jax.jit(trained)(learner, one)[1][:4] for one in (few, doubled)), atol=1e-4)
 
 
 def test_environments_of_pytrees_are_padded():

@@ -1,5 +1,7 @@
 """Text and transformers in the studies, from a table to a model that predicts."""
 
+import dataclasses
+
 import flax.linen as nn
 import jax
 import numpy as np
@@ -9,10 +11,11 @@ from numpy.testing import assert_allclose
 from PIL import Image
 from tiny_transformers import save, sentence_files
 
-from ood_jax.data import tinted_digits
+from ood_jax.data import Dataset, tinted_digits
 from ood_jax.errors import InputError
 from ood_jax.pretrained import load_backbone
 from ood_jax.studies import continual, difficulty, domains, games
+from ood_jax.studies.domains.trials.texts import repeated_texts
 
 slow = pytest.mark.slow
 SMALL = {"algorithms": "erm", "seeds": 1, "draws": 1, "steps": 60, "eval_every": 0}
@@ -76,7 +79,9 @@ def test_streamed_ngrams_join_the_other_columns(tmp_path):
 def test_frozen_features_join_the_other_columns(tmp_path):
     folder = save(tmp_path / "bert", "bert", sentence_files())
     methods = {"algorithms": ("erm", "boosted_trees"), "hyperparameters": "erm.lr=0.03"}
-    settings = config(**BESIDE, **methods, backbone=folder, max_tokens=5)
+    settings = config(**BESIDE, **methods, backbone=folder, max_tokens=5, stream=True)
+    domains.STUDY.dry_run(dataclasses.replace(settings, feature_cache=str(tmp_path / "cache")))
+    assert not (tmp_path / "cache").exists()
     page, _ = learnt(settings, tmp_path / "results", least=0.9)
     words = TABLE["review"].str.replace("films", "film s").str.split().str.len()
     assert f"{(words > 3).sum()} of 180 texts" in page
@@ -94,14 +99,17 @@ class Bag(nn.Module):
 
     @nn.compact
     def __call__(self, x):
-        words = nn.Embed(11, 4)(x["ids"]).sum(axis=1, where=x["mask"][..., None])
+        words = nn.Embed(11, 4)(x["ids"]).mean(axis=1, where=x["mask"][..., None])
         return nn.Dense(self.outputs)(jax.numpy.hstack([words, x["columns"]]))
 
 
 @slow
 def test_your_own_model_gets_ids_and_a_mask(tmp_path):
     own = {"model": Bag, "tokenizer": save(tmp_path / "bert", "bert"), "max_tokens": 12}
-    learnt(config(**BESIDE, **own, hyperparameters="lr=0.1"), tmp_path / "results", model=Bag)
+    uneven = {"data": TABLE[:170], "batch_size": 0}  # So that batches have padding.
+    learnt(
+        config(**BESIDE, **own, **uneven, hyperparameters="lr=0.1"), tmp_path / "results", model=Bag
+    )
 
 
 @slow
@@ -123,7 +131,8 @@ def test_a_vision_transformer_predicts_files_as_it_was_tested(fine_tune, tmp_pat
 
 @slow
 def test_the_difficulty_study_probes_text(tmp_path):
-    roles = {"data": TABLE, "label": "liked", "env": "site", "text_column": "review"}
+    table = TABLE.assign(unclear=np.resize(["01/02/2020", "02/03/2020"], len(TABLE)))
+    roles = {"data": table, "label": "liked", "env": "site", "text_column": "review"}
     settings = difficulty.Config(**roles, backbone="random_bert", test_envs="c", seeds=1)
     rows = difficulty.STUDY.trials(settings)[0].data.arrays
     backbone = load_backbone("random_bert")
@@ -141,6 +150,13 @@ def test_the_visual_game_plays_on_a_vision_transformers_features():
     found = np.asarray(jax.tree.leaves(trial.data)[0])
     expected = jax.jit(lambda backbone: backbone.features(images)[-1])(load_backbone("random_vit"))
     assert_allclose(np.sort(found, axis=0), np.sort(expected, axis=0), atol=1e-4)
+
+
+def test_repeated_texts_are_noted():
+    dataset = Dataset.from_arrays([*"aabb", "", ""], [0, 1] * 3, [0, 0, 0, 1, 1, 1])
+    across, within = repeated_texts(dataset)
+    assert across.startswith("2 of 6 rows have a text that is also in another environment")
+    assert within.startswith("1 of 6 rows repeat an earlier text of their environment")
 
 
 def test_studies_of_images_refuse_text():

@@ -109,8 +109,7 @@ class DFR(ERM):
         return None if self.loss in _CURVATURES else "its head needs one of the named losses"
 
     def finish(self, state: LearnerState, validation: Batch) -> LearnerState:
-        mask = validation.mask
-        x = jax.tree.map(lambda leaf: ops.zero_padding(leaf, mask), validation.x)
+        x, mask = validation.safe_inputs, validation.mask
         outputs, features = jax.lax.map(lambda rows: self._outputs_and_features(state, rows), x)
         shares = self._shares(validation, outputs.shape[-1])
         # Measured from one row, a feature that never varies is exactly 0.
@@ -125,16 +124,20 @@ class DFR(ERM):
             return jnp.sum(shares * row_losses(loss_fn, product(inputs, head), validation.y, mask))
 
         # The Frobenius norm bounds the largest eigenvalue, closely for correlated features.
-        moments = jnp.einsum("eni,enj->ij", shares[..., None] * inputs, inputs)
+        if (width := inputs.shape[-1]) <= shares.size:
+            moments = jnp.einsum("eni,enj->ij", shares[..., None] * inputs, inputs)
+        else:  # The rows' Gram matrix is smaller, and has the same norm.
+            weighted = (jnp.sqrt(shares)[..., None] * inputs).reshape(-1, width)
+            moments = weighted @ weighted.T
         rate = 1 / (_CURVATURES[str(self.loss)] * jnp.linalg.norm(moments))
-        shrinkage = (rate * self.l1 * jnp.ones(len(moments))).at[-1].set(0)[:, None]
+        shrinkage = (rate * self.l1 * jnp.ones(width)).at[-1].set(0)[:, None]
 
         def descend(step: Array, heads: tuple[Array, Array]) -> tuple[Array, Array]:
             ahead = heads[0] + step / (step + 3) * (heads[0] - heads[1])
             moved = ahead - rate * jax.grad(loss)(ahead)
             return moved - jnp.clip(moved, -shrinkage, shrinkage), heads[0]
 
-        start = jnp.zeros((len(moments), outputs[0, 0].size))
+        start = jnp.zeros((width, outputs[0, 0].size))
         head, _ = jax.lax.fori_loop(0, self.head_steps, descend, (start, start))
         return state.replace(extra=(mean, scale, head))
 

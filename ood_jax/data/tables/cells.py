@@ -199,7 +199,7 @@ class Table:
         found = []
         for name, cells in self.cells.items():
             roles = ", ".join(role for role, names in self.roles.items() if name in names)
-            kind = cells.read_as or ("" if roles in ("", "ignored") else "names")
+            kind = cells.read_as or {"": "", "ignored": "", "text": "text"}.get(roles, "names")
             first = cells.codes[:1000]
             words = [word[:30] for word in dict.fromkeys(cells.words(first[cells.filled[first]]))]
             role = roles.replace(", ignored", "") or "left out"

@@ -49,7 +49,7 @@ def _filled(rows: Iterable[Row]) -> Iterator[Row]:
     return filter(any, ([*map(str.strip, row)] for row in rows))
 
 
-def to_frame(rows: Iterable[Row]) -> pd.DataFrame:
+def to_frame(rows: Iterable[Row], text_column: str | None = None) -> pd.DataFrame:
     """The stripped cells of the table in these rows, without its titles and empty rows."""
     rows = _filled(rows)
     if not (first := [*itertools.islice(rows, FIRST_ROWS)]):
@@ -60,7 +60,9 @@ def to_frame(rows: Iterable[Row]) -> pd.DataFrame:
     has_header = not _is_data(first[start], first[start + 1 :])
     header = first[start] if has_header else [""] * len(first[start])
     notes: list[str] = []
-    body = _data_rows(itertools.chain(first[start + has_header :], rows), header, used, notes)
+    texts = [at for at, name in enumerate(header) if name.casefold() == str(text_column).casefold()]
+    rows = itertools.chain(first[start + has_header :], rows)
+    body = _data_rows(rows, header, used, notes, texts[0] if texts and text_column else None)
     # Rows that are kept as lists would keep Python's garbage collector busy.
     cells, width = itertools.chain.from_iterable(body), len(header)
     schema, parts = pa.schema((str(i), pa.large_string()) for i in range(width)), []
@@ -83,8 +85,13 @@ def to_frame(rows: Iterable[Row]) -> pd.DataFrame:
     return frame
 
 
-def _data_rows(rows: Iterable[Row], header: Row, used: int, notes: list[str]) -> Iterator[Row]:
-    """Each as long as the header, without the footnotes. Joined files repeat their header."""
+def _data_rows(
+    rows: Iterable[Row], header: Row, used: int, notes: list[str], text: int | None
+) -> Iterator[Row]:
+    """Each as long as the header, without the footnotes. Joined files repeat their header.
+
+    A whole row that has a value in column number `text` is no footnote.
+    """
     width, named = len(header), max((i + 1 for i, name in enumerate(header) if name), default=used)
 
     def fitted(row: Row) -> Row:
@@ -98,7 +105,9 @@ def _data_rows(rows: Iterable[Row], header: Row, used: int, notes: list[str]) ->
 
     lone: list[Row] = []  # Lines of one text are footnotes, unless more data follows.
     for row in rows:
-        if used > 2 and row.count("") == len(row) - 1 and not re.fullmatch(NUMBER, "".join(row)):
+        is_lone = used > 2 and row.count("") == len(row) - 1
+        is_lone = is_lone and not (text is not None and len(row) == width and row[text])
+        if is_lone and not re.fullmatch(NUMBER, "".join(row)):
             lone.append(row)
         elif (row := row if len(row) == width else fitted(row)) != header:
             if lone:

@@ -25,6 +25,7 @@ _TEXT = (".csv", ".tsv", ".txt", ".data")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 SUFFIXES = (*_TEXT, *(f"{suffix}.gz" for suffix in _TEXT), *WORKBOOKS, ".parquet")
 _MAX_CELL = 2**21
+_UNUSED = "\x1f"  # The separator for a file of one column.
 _DAMAGE = (OSError, EOFError, zlib.error, pyarrow.ArrowException)
 
 
@@ -65,8 +66,13 @@ def read_table(path: str | os.PathLike[str], sheet: str | None = None) -> pd.Dat
     return result
 
 
-def read_cells(path: str | os.PathLike[str], sheet: str | None = None) -> pd.DataFrame:
-    """As `read_table`, but every cell is still text unless the file is Parquet."""
+def read_cells(
+    path: str | os.PathLike[str], sheet: str | None = None, text_column: str | None = None
+) -> pd.DataFrame:
+    """As `read_table`, but every cell is still text unless the file is Parquet.
+
+    What stands in `text_column` is never taken for a footnote, nor split if it is the only column.
+    """
     path = Path(os.path.expanduser(path))
     suffix = path.suffix.lower()
     try:
@@ -79,9 +85,9 @@ def read_cells(path: str | os.PathLike[str], sheet: str | None = None) -> pd.Dat
         if suffix == ".parquet":
             frame = _read_parquet(path)
         elif suffix in WORKBOOKS:
-            frame = to_frame(_sheet_rows(path, sheet))
+            frame = to_frame(_sheet_rows(path, sheet), text_column)
         else:
-            frame = _read_text(path)
+            frame = _read_text(path, text_column)
         if frame.empty:
             raise InputError("It has a header but no rows.")
         return frame.loc[:, [not re.fullmatch(SAVED_INDEX, str(name)) for name in frame.columns]]
@@ -132,7 +138,7 @@ def _cell_text(value: object) -> str:
     return f"{text}0" if is_ambiguous else text
 
 
-def _read_text(path: Path) -> pd.DataFrame:
+def _read_text(path: Path, text_column: str | None) -> pd.DataFrame:
     content = path.read_bytes()
     content = gzip.decompress(content) if path.suffix.lower() == ".gz" else content
     # With one character to judge, it takes the first that is valid. Longer samples mislead it.
@@ -144,12 +150,17 @@ def _read_text(path: Path) -> pd.DataFrame:
     text = io.TextIOWrapper(io.BytesIO(str(found).encode()), "utf-8")
     del content, found
     first = [*itertools.islice(text, FIRST_ROWS)]
-    separator, lines = find_separator(first), itertools.chain(first, text)
+    header = next(filter(None, map(str.strip, first)), "").strip('" ')
+    is_alone = bool(text_column) and header.casefold() == str(text_column).casefold()
+    separator, lines = _UNUSED if is_alone else find_separator(first), itertools.chain(first, text)
     rows = map(spaced, lines) if separator == " " else lines
     reader = csv.reader(rows, delimiter=separator, skipinitialspace=True, strict=True)
     usual_limit = csv.field_size_limit(_MAX_CELL)
     try:
-        frame = to_frame(reader)
+        if is_alone:
+            texts = [_UNUSED.join(row).strip() for row in reader if row]
+            return pd.DataFrame({header: texts[texts.index(header) + 1 :]})
+        frame = to_frame(reader, text_column)
     except csv.Error:
         raise InputError(
             f"There is a stray or unclosed quote at or above line {reader.line_num:,}, or a value "

@@ -36,6 +36,7 @@ def table_dataset(
     task: str = "auto",
     images: Images | None = None,
     text: str | None = None,
+    text_alone: bool = False,
     **settings: Any,
 ) -> Dataset:
     """The N rows that have a label, with x as float32 [N, D] from a `TableEncoder`.
@@ -57,6 +58,7 @@ def table_dataset(
             whole numbers (with images, any number) are classes.
         images: A column of paths, and a function from N paths to uint8 [N, H, W, C], which is x.
         text: A column of text, which becomes `texts`. Any other features are still in x.
+        text_alone: Leaves out those other features.
         **settings: What settles an unclear table. `categorical` and `numeric` list columns to read
             that way. `missing` lists more words for a missing value, or `COLUMN=WORD`. `decimal` is
             "point" or "comma", `date_order` is "day_first", "month_first" or "year_first", and
@@ -72,6 +74,7 @@ def table_dataset(
     given[OVERLAPPING] = overlapping_groups
     table = Table(frame, Reading(**settings), **given, text=text, cluster=cluster, ignored=ignore)
     _require_own_text(table)
+    table.features = [] if text and text_alone else table.features
     y, classes = _read_label(table, _keep_labelled(table, task), task)
     if classes and len(classes) == 1:
         raise InputError(f"Every row has the label {classes[0]!r}, so there is nothing to learn.")
@@ -89,7 +92,10 @@ def table_dataset(
     if table.roles["split"]:
         codes, words = _name_cells(_complete(table, "split"), "split", [])
         fields["split"] = name_splits(np.array(words, object))[codes]
-    if table.roles["cluster"]:
+    if table.roles["cluster"] and table.roles["cluster"] == table.roles["text"]:
+        texts = table.cells[table.roles["text"][0]].as_written()
+        fields["cluster"] = pd.factorize(np.where(texts == "", np.arange(len(y)), texts))[0]
+    elif table.roles["cluster"]:
         fields["cluster"] = _name_cells(_complete(table, "cluster"), "cluster", table.notes)[0]
     if images:
         paths = _complete(table, "image")
@@ -125,12 +131,6 @@ def _read_texts(table: Table, cells: Cells) -> np.ndarray:
     cells.read_as, cells.gaps = "text", int(np.sum(texts == ""))
     if cells.gaps:
         table.notes.append(f"Column {cells.name!r} is empty in {cells.gaps:,} of {count:,} rows.")
-    repeated = count - cells.gaps - len({*texts} - {""})
-    if repeated and not table.roles["cluster"]:
-        table.notes.append(
-            f"{repeated:,} of {count:,} rows repeat an earlier text, so a text may both train and "
-            f"validate. Set cluster={cells.name} to keep its copies together."
-        )
     return texts
 
 

@@ -80,7 +80,7 @@ def _read(config: Config) -> data.Dataset:
         )
     dataset = read_source(
         source,
-        Columns.of(config),
+        Columns.of(config)._replace(text_alone=bool(config.text_column)),
         image_size=config.side,
         task="classification",
         lazy=True,

@@ -73,7 +73,7 @@ def plan(config: Config) -> Plan:
     inputs: Any = dataset.x
     if dataset.texts is not None:
         inputs, note = tokenized(backbones_tokenizer(backbone, config.max_tokens), dataset.texts)
-        notes += [note, "Probes read the text, and no other column."][: 1 + bool(dataset.x.size)]
+        notes.append(note)
     elif config.max_tokens:
         raise InputError(f"max_tokens is for text, and {dataset} has none. Set text_column.")
     x = features_of(backbone, inputs, range(len(widths)), config.side, config.feature_cache)

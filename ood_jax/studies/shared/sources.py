@@ -62,6 +62,7 @@ class Columns(NamedTuple):
     white_level: int | None = None  # Of images from any source.
     cluster: str | None = None
     text_column: str | None = None
+    text_alone: bool = False
     overlapping_groups: tuple[str, ...] = ()
 
     @classmethod
@@ -143,6 +144,7 @@ def _read(
             task=task,
             images=images,
             text=columns.text_column,
+            text_alone=columns.text_alone,
         )
         if needs_env and not columns.env and not columns.split:
             raise InputError(

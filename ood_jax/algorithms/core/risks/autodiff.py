@@ -110,8 +110,7 @@ class Risks:
 
     @cached_property
     def _forward(self) -> Forward:
-        mask = self.batch.mask
-        x = jax.tree.map(lambda leaf: ops.zero_padding(leaf, mask), self.batch.x)
+        x, mask = self.batch.safe_inputs, self.batch.mask
         rows = jax.tree.map(
             lambda leaf: leaf.reshape(math.prod(leaf.shape[:2]), *leaf.shape[2:]), x
         )

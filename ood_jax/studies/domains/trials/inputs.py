@@ -13,14 +13,14 @@ from ood_jax.data.splits import SmallGroupsSplitter
 from ood_jax.errors import InputError, require_number
 from ood_jax.nets import Transformer
 from ood_jax.nets.mixed import with_precision
-from ood_jax.on_disk import Derived, OnHost
+from ood_jax.on_disk import OnHost
 from ood_jax.pretrained import Backbone, FineTuned
 from ood_jax.pretrained.tokens import TokenRows
 from ood_jax.pytree import Node
 from ood_jax.studies.domains.config import Config
 from ood_jax.studies.domains.data import Groups
 from ood_jax.studies.domains.trials.held_out import HeldOut, splitter_of
-from ood_jax.studies.domains.trials.texts import after_columns, encoded_texts
+from ood_jax.studies.domains.trials.texts import after_columns, encoded_texts, repeated_texts
 from ood_jax.studies.shared.backbones import features_of, load_backbone
 from ood_jax.studies.shared.models import build_model, reads_quantities
 from ood_jax.sweep import SharedData
@@ -63,7 +63,7 @@ class Inputs:
             self.notes.append("Training images are augmented as in DomainBed.")
         self.texts = encoded_texts(config, dataset, self.backbone)
         if self.texts:
-            self.notes.append(self.texts.note)
+            self.notes += [self.texts.note, *repeated_texts(dataset)]
             # Its large text must not enter every program's description.
             self.backbone = self.backbone and self.backbone.replace(tokenizer=None)
 
@@ -80,14 +80,14 @@ class Inputs:
         return self.backbone is not None and isinstance(self.backbone.network, Transformer)
 
     @functools.cached_property
-    def _lazy_rows(self) -> Rows:
+    def _rows(self) -> Rows:
         config, dataset, groups = self._config, self.dataset, self._groups
         x: Any = dataset.x
         if config.is_frozen:
             given = TokenRows(self.texts.rows) if self.texts else x
             features = features_of(self.backbone, given, -1, config.side, config.feature_cache)
             x = after_columns(x, features) if self.texts else features
-        # Categories are counted over all rows on the device, so such a table never streams.
+        # A table of categories is small beside its one-hot batches, so it stays in memory.
         x = x if any(dataset.categories or ()) else self._streamable(x)
         dataset = dataclasses.replace(dataset, x=x, categories=self.categories, texts=None)
         grouped = dataset, groups.of_row, len(groups.names)
@@ -95,12 +95,6 @@ class Inputs:
             return TextRows.with_texts(*grouped, self._streamable(self.texts.rows))
         # A ResNet's features share a scale, and standardising would blow up those that are rare.
         return Rows.of(*grouped).replace(standardise=self._is_transformer or not config.is_frozen)
-
-    @functools.cached_property
-    def _rows(self) -> Rows:
-        rows: Any = self._lazy_rows
-        must_load = rows.codes is not None and isinstance(rows.x, Derived)
-        return rows.replace(x=rows.x.load()) if must_load else rows
 
     def _streamable(self, array: Any) -> Any:
         is_large = self._config.stream or array.nbytes > _SMALL_BYTES
@@ -133,7 +127,7 @@ class Inputs:
             side = None if self.texts else config.side
             tuned = FineTuned(weightless, outputs, image_size=side, **options)
             return with_precision(tuned, config.precision)
-        rows = self._lazy_rows
+        rows = self._rows
         shape = rows.x.shape[1:] if rows.codes is None else rows.codes.shape
         has_integers = rows.keeps_integers
         inputs: Any = jax.ShapeDtypeStruct((3, *shape), np.int32 if has_integers else np.float32)

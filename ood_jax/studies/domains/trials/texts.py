@@ -4,6 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ood_jax.data import Dataset, NGrams, Tokenizer
 from ood_jax.data.text import NGRAM_FEATURES, trimmed
@@ -43,6 +44,26 @@ def encoded_texts(config: Config, dataset: Dataset, backbone: Backbone | None) -
     tokens, note = tokenized(tokenizer, dataset.texts)
     # The user's model may depend on the length, and must find it again in new rows.
     return Texts(tokenizer, tokens.ids if backbone is None else trimmed(tokens.ids), note)
+
+
+def repeated_texts(dataset: Dataset) -> list[str]:
+    """Notes on the copies of a text, which a model can learn by heart."""
+    part = dataset.env * 3 + (0 if dataset.split is None else dataset.split)
+    rows = pd.DataFrame({"text": pd.factorize(dataset.texts)[0], "part": part})[dataset.texts != ""]
+    shared = (rows.groupby("text")["part"].transform("nunique") > 1).sum()
+    notes, of_all = [], f"of {len(part):,} rows"
+    if shared:
+        notes.append(
+            f"{shared:,} {of_all} have a text that is also in another environment or split, which "
+            "can raise the test figures."
+        )
+    if dataset.cluster is None and (repeated := rows.duplicated().sum()):
+        fix = f" Set cluster={dataset.text_column} to keep its copies together."
+        notes.append(
+            f"{repeated:,} {of_all} repeat an earlier text of their environment, so a text may "
+            f"both train and validate.{fix if dataset.columns else ''}"
+        )
+    return notes
 
 
 def after_columns(x: np.ndarray, features: Derived) -> Derived:

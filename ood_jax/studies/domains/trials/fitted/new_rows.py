@@ -115,7 +115,7 @@ def _from_path(path: pathlib.Path, layout: Layout, sheet: str | None) -> NewRows
         advice = " To give texts themselves, put them in a list." if layout.has_text else ""
         raise InputError(f"There is no file or folder {path}.{advice}")
     if layout.has_text:
-        return _from_table(read_cells(path, sheet), path.parent, layout)
+        return _from_file(read_cells(path, sheet, layout.text_column), path, layout)
     if path.is_dir() and not is_array_folder(path):
         _require_images(layout)
         names, others = list_images(path)
@@ -138,7 +138,12 @@ def _from_path(path: pathlib.Path, layout: Layout, sheet: str | None) -> NewRows
             raise InputError(f"Cannot read {path} as an array of numbers: {error}") from None
         return read_new(x, layout)
     read = read_cells if layout.encoder or layout.is_image else read_table
-    return _from_table(read(path, sheet), path.parent, layout)
+    return _from_file(read(path, sheet), path, layout)
+
+
+def _from_file(frame: pd.DataFrame, path: pathlib.Path, layout: Layout) -> NewRows:
+    log_notes(note for note in frame.attrs.get("notes", ()) if "left out" in note)
+    return _from_table(frame, path.parent, layout)
 
 
 def _from_table(frame: pd.DataFrame, folder: pathlib.Path, layout: Layout) -> NewRows:
