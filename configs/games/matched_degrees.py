@@ -9,5 +9,6 @@ def get_config() -> ConfigDict:
     config = matched_graph.get_config()
     config.degrees = "shuffled"
     config.encoders = ("gcn", "sequence")
-    config.encoder_rates = (1e-3, 1e-3)
+    config.distractors = (49,)
+    config.steps = 4000
     return config
