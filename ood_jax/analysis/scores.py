@@ -116,6 +116,7 @@ class Scores:
         *,
         over_rows: bool = False,
         spec: str = ".3f",
+        limit: float = np.inf,
     ) -> pd.DataFrame:
         """Differences on the same seeds, between settings that differ in one key alone.
 
@@ -127,6 +128,8 @@ class Scores:
                 together. Each of the m settings that are compared with one baseline then gets a
                 `seeds_and_rows_interval` at 1 - 0.05 / m (Bonferroni), or none without `effects`.
             spec: The format of a number in `text`.
+            limit: The largest possible difference, such as 1 for accuracies. An interval over seeds
+                alone ends there.
 
         Returns:
             The keys, `baseline` and `metric`, the fields of `Interval`, and the interval as `text`.
@@ -145,6 +148,8 @@ class Scores:
                 figures = _over_rows(own, theirs, compared[theirs[:2]], spec)
             else:
                 interval = paired_bootstrap(own.values, theirs.values, jump=jump(own.key))
+                low, high = np.clip([interval.low, interval.high], -limit, limit).tolist()
+                interval = interval._replace(low=low, high=high)
                 figures = (*interval, format_interval(interval, len(self.seeds), spec=spec))
             rows.append((*own.key, theirs.key[at], own.metric, *figures))
         more = [*Errors._fields, "compared"] if over_rows else []

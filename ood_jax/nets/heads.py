@@ -28,6 +28,8 @@ class ImageClassifier(nn.Module):
         dropout: Before the last layer.
         question_scale: Multiplies the questions. At 1, a few bits beside hundreds of features
             hardly change which ReLUs are active, and the network learns to ignore them.
+        cell_norm: Whether a batch norm follows the averaging. Means of a large map are mostly the
+            background's, and otherwise differ little between images.
     """
 
     trunk: nn.Module
@@ -36,6 +38,7 @@ class ImageClassifier(nn.Module):
     grid: int = 5
     dropout: float = 0.1
     question_scale: float = added_field(1.0)
+    cell_norm: bool = added_field(False)
 
     @nn.compact
     def __call__(self, images: Array, questions: Array | None = None, train: bool = False) -> Array:
@@ -49,7 +52,8 @@ class ImageClassifier(nn.Module):
             return _part(width, share, True)(features)[:, None] + _part(width, share)(questions)
 
         refuse_nnx(self.trunk, "The trunk")
-        x = _cells(self.trunk(images, train), self.grid).reshape(len(images), -1)
+        x = _cells(self.trunk(images, train), self.grid)
+        x = (batch_norm(x, train) if self.cell_norm else x).reshape(len(images), -1)
         drop = nn.Dropout(self.dropout, deterministic=not train)
         if not self.hidden:
             return join(self.outputs, drop(x))
@@ -60,7 +64,7 @@ class ImageClassifier(nn.Module):
 
 
 class RelationNetwork(nn.Module):
-    """f(sum_ij g(o_i, o_j, q)), with the shapes and attributes of `ImageClassifier`.
+    """f(sum_ij g(o_i, o_j, q)), with the shapes and common attributes of `ImageClassifier`.
 
     An object o is a cell's features, with its row and column from -1 to 1. The sum is over all
     ordered pairs. g has four ReLU layers of width `hidden`, and f two. Santoro et al., "A simple

@@ -265,6 +265,18 @@ def test_pair_norm_takes_out_what_the_sums_of_all_images_share():
     assert (logits(False, 1) - logits(False, 0) > 1).all()
 
 
+@pytest.mark.slow
+def test_cell_norm_standardises_each_channel_of_the_averages():
+    images = np.random.default_rng(0).normal(3, 1, (5, 4, 4, 2)).astype("f4")
+    model = nets.ImageClassifier(nets.Stages([]), 8, (), grid=2, dropout=0.0, cell_norm=True)
+    variables = model.init(jax.random.key(0), images)
+    variables["params"]["Dense_0"]["kernel"] = np.eye(8, dtype="f4")
+    found = model.apply(variables, images, None, True, mutable="batch_stats")[0]
+    cells = images.reshape(5, 2, 2, 2, 2, 2).mean(axis=(2, 4)).reshape(-1, 2)
+    expected = (cells - cells.mean(axis=0)) / cells.std(axis=0)
+    np.testing.assert_allclose(found, expected.reshape(5, 8), atol=2e-3)
+
+
 def test_pooling_leaves_no_position_out():
     model = nets.ImageClassifier(nets.Stages([]), 1, (), grid=4)
     variables = filled(model, IMAGES)

@@ -108,6 +108,22 @@ def test_other_rates_join_the_draws_of_every_model_and_a_control_has_its_nfms_si
     assert matched == pytest.approx(nfm, rel=0.02)
 
 
+@pytest.mark.slow
+def test_a_model_takes_its_own_rate_and_the_first_stride_sets_the_map():
+    config = smoke(model_rates="cnn_nfm=0.02", learning_rate="0.3", first_stride="3")
+    plain, nfm = (trial.experiment for trial in vision.STUDY.trials(config))
+    assert (plain.learning_rate, nfm.learning_rate) == (0.3, 0.02)
+    images = np.zeros((1, 24, 24, 3), "f4")
+    found = jax.eval_shape(plain.model.trunk.init_with_output, jax.random.key(0), images)[0]
+    assert found.shape == (1, 4, 4, 8)
+
+
+@pytest.mark.parametrize("entry", ["cnn", "cnn=fast", "cnn=0", "cnn=nan", "cnm=0.1", 0.1])
+def test_a_bad_model_rate_is_refused(entry):
+    with pytest.raises(InputError, match="model_rates"):
+        vision.Config(model_rates=(entry,))
+
+
 def test_each_model_is_compared_with_its_controls_at_the_end_and_along_the_way():
     names = ["cnn", "cnn_matched", "cnn_algorithm2", "densenet", "dilated_densenet", "wrn28_nfm"]
     metrics = ["test_accuracy", "test_accuracy_relational", "train_accuracy", LEARNING_SPEED]
@@ -122,6 +138,14 @@ def test_each_model_is_compared_with_its_controls_at_the_end_and_along_the_way()
     }
     found = table.set_index(["model", "baseline", "metric"])["difference"].to_dict()
     assert found == pytest.approx(expected)
+
+
+def test_an_interval_ends_at_the_largest_possible_difference():
+    values = {"cnn": [0.1, 0.9], "cnn_nfm": [0.9, 0.3]}
+    rows = [Score(("2", name), "test_accuracy", np.array(own)) for name, own in values.items()]
+    scores = Scores(("variant", "model"), [0, 1], rows)
+    (row,) = compare("sort_of_clevr", scores, scores.where(metric=LEARNING_SPEED)).itertuples()
+    assert (row.low, row.high, row.text) == (-1, 1, "0.100 [-1.000, 1.000]")
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ from ood_jax.studies.shared.config import (
     settle_choices,
     settle_lists,
 )
+from ood_jax.studies.shared.loading import name_of
 from ood_jax.studies.shared.sources import as_path
 
 NFM, ALGORITHM_2, MATCHED = "_nfm", "_algorithm2", "_matched"
@@ -78,6 +79,7 @@ _EXAMPLES = {
 _COUNTS = {
     "passes": (1, 8),
     "widths": (1, 4096),
+    "first_stride": (1, 3),
     "heads": (1, 64),
     "head_size": (1, 256),
     **dict.fromkeys(("seeds", "draws", "steps", "epochs", "batch_size", "hidden"), (1, None)),
@@ -121,11 +123,17 @@ class Config(StudyConfig):
 
     models: tuple[Any, ...] = option((), f"Any of {', '.join(MODELS)}, or FILE.py:NAME.")
     widths: tuple[int, ...] = option((), "The layers of cnn and of relation_network's trunk.")
+    first_stride: int | None = option(
+        None, "The stride of the first of those layers; by default 2, or 1 for synbols."
+    )
     width_factor: float = option(1.0, "Scales the channels of every backbone.")
     hidden: int = option(256, "The width of the layers that answer a question.")
     grid: int | None = option(None, "The cells a side that the last map is averaged in.")
     cnn_grid: int | None = option(None, "The grid of the cnn models alone, in place of grid.")
     question_scale: float = option(1.0, "Multiplies the bits of a question, for our models.")
+    cell_norm: bool = option(
+        False, "Whether a batch norm follows the grid's averages. Not for relation networks."
+    )
     pair_norm: bool = option(False, "Whether a batch norm follows a relation network's sum.")
     dropout: float | None = option(None, "The dropout rate; by default 0.1, or 0.2 in DenseNets.")
     passes: int = option(2, "NFM's passes.")
@@ -145,6 +153,9 @@ class Config(StudyConfig):
         False, "Whether batch_size and epochs count questions, each with its image."
     )
     learning_rate: float | None = option(None, "Adam's learning rate.")
+    model_rates: tuple[str, ...] = option(
+        (), "MODEL=RATE for each model that has its own rate, in place of learning_rate."
+    )
     other_rates: tuple[float, ...] = option((), "Further learning rates to validate, as draws.")
     decoupled_weight_decay: float | None = option(None, "Decoupled weight decay, as in AdamW.")
     weight_decay: float | None = option(None, "Weight decay that joins the gradient.")
@@ -169,6 +180,8 @@ class Config(StudyConfig):
 
     def setting(self, name: str, model: str = "") -> Any:
         """A field's value, or else the thesis's for this task and model."""
+        if name == "learning_rate" and model in (own := _rates(self.model_rates)):
+            return own[model]
         is_wrn = self.task == "synbols" and model.startswith("wrn28")
         usual = PROTOCOLS[self.task] | (WRN_ON_SYNBOLS if is_wrn else {})
         return usual[name] if getattr(self, name) is None else getattr(self, name)
@@ -179,6 +192,12 @@ class Config(StudyConfig):
         require_number("question_scale", self.question_scale, above=0)
         if self.learning_rate is not None:
             require_number("learning_rate", self.learning_rate, above=0)
+        for name, rate in _rates(self.model_rates).items():
+            if name not in (known := [*MODELS, *(name_of(one, "own") for one in self.models)]):
+                raise InputError(
+                    f"model_rates names {name!r}, which is none of {', '.join(known)}."
+                )
+            require_number("model_rates", rate, above=0)
         for rate in self.other_rates:
             require_number("other_rates", rate, above=0)
         for name in ("decoupled_weight_decay", "weight_decay", "dropout"):
@@ -197,6 +216,17 @@ class Config(StudyConfig):
             )
         if self.fonts and self.data is not None:
             raise InputError("Give fonts to draw Synbols or data to read them, and not both.")
+
+
+def _rates(entries: Iterable[Any]) -> dict[str, float]:
+    rates = {}
+    for entry in entries:
+        name, _, rate = str(entry).partition("=")
+        try:
+            rates[name.strip()] = float(rate)
+        except ValueError:
+            raise InputError(f"model_rates takes such as cnn=0.001, not {entry!r}.") from None
+    return rates
 
 
 def _variants(task: str, kind: str, given: Iterable[Any]) -> tuple[str, ...]:

@@ -95,7 +95,7 @@ def compare(task: str, scores: Scores, speeds: Scores) -> pd.DataFrame:
     # A seed either learns Not-so-CLEVR or stays at chance, where a subset can be all wrong.
     jump = 0.5 if task == "not_so_clevr" else 0.0
     frames = (
-        whole.compare("model", pairs, lambda _: jump),
-        parts.compare("model", pairs, lambda _: 2 * jump),
+        whole.compare("model", pairs, lambda _: jump, limit=1),
+        parts.compare("model", pairs, lambda _: 2 * jump, limit=1),
     )
     return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)

@@ -82,7 +82,8 @@ def _trunk(config: Config, backbone: str, widths: Sequence[int], nfm: str) -> nn
     elif backbone.endswith("densenet"):
         stages = nets.densenet_stages(widths[0], backbone != "densenet", **dropout)
     else:
-        stages = nets.cnn_stages(widths, first_stride=1 if config.task == "synbols" else 2)
+        stride = config.first_stride or (1 if config.task == "synbols" else 2)
+        stages = nets.cnn_stages(widths, stride)
     if not nfm:
         return nets.Stages(stages)
     names = ("passes", "heads", "head_size", "first_pass_reads", "share_weights")
@@ -106,7 +107,8 @@ def _with_head(
     grid = (backbone == "cnn" and config.cnn_grid) or config.grid or (5 if keeps_places else 1)
     if backbone in ("resnet12", "wrn28") and not is_asked:
         dropout = {"dropout": 0.0}  # The published heads have none.
-    return nets.ImageClassifier(trunk, outputs, hidden, grid, question_scale=scale, **dropout)
+    own = dropout | {"question_scale": scale, "cell_norm": config.cell_norm}
+    return nets.ImageClassifier(trunk, outputs, hidden, grid, **own)
 
 
 def _own(given: Any, inputs: Inputs, outputs: int) -> nn.Module:
