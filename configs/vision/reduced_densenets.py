@@ -8,7 +8,10 @@ from ood_jax.configs.vision import reduced
 def get_config() -> ConfigDict:
     config = reduced.get_config()
     config.models = ("densenet", "dilated_densenet")
-    config.learning_rate = 5e-3
+    config.hidden = 256
+    config.cell_norm = True
+    config.question_scale = 15.0
     config.cosine = True
-    config.epochs = 4
+    config.model_rates = ("dilated_densenet=0.002",)
+    config.epochs = 3
     return config

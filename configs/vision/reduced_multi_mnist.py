@@ -6,13 +6,14 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.task = "multi_mnist"
-    config.variants = ("1+2", "1+5")
+    config.variants = ("1+5",)
+    config.image_size = 48
     config.widths = (16, 32, 64, 64)
-    config.head_size = 4
     config.dropout = 0.0
-    config.validation_images = 200
+    config.validation_images = 1000
     config.batch_size = 32
-    config.learning_rate = 1e-2
+    config.learning_rate = 3e-3
+    config.model_rates = ("cnn=0.01",)
     config.cosine = True
-    config.epochs = 4
+    config.epochs = 3
     return config
