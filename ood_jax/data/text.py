@@ -101,10 +101,10 @@ class NGrams:
     Attributes:
         features: F, a multiple of 8.
 
-    >>> grams = NGrams(64)
+    >>> grams = NGrams(1000)
     >>> x = grams.inputs(grams.encode(["Not bad", ""]).rows)
     >>> x.shape, (x > 0).sum(axis=1).tolist()
-    ((2, 64), [3, 0])
+    ((2, 1000), [3, 0])
     """
 
     features: int = NGRAM_FEATURES

@@ -53,12 +53,12 @@ def test_an_unknown_precision_is_refused(name):
 
 
 @pytest.mark.parametrize("name", [*NETWORKS, "dro"])
-def test_float32_is_the_default_and_only_the_configs_that_fine_tune_leave_it(name):
+def test_float32_is_the_default_and_only_fine_tuning_for_an_accelerator_leaves_it(name):
     study = STUDIES[name]
     assert study.config_type().precision == "float32"
     for file in (TESTS.parent / "configs" / name).glob("[!_]*.py"):
         config = runpy.run_path(str(file))["get_config"]()
-        expected = "bfloat16" if config.get("fine_tune") else "float32"
+        expected = "bfloat16" if file.stem == "fine_tune" else "float32"
         assert config.get("precision", "float32") == expected, file
 
 
