@@ -73,7 +73,8 @@ class Describer:
         array = np.asarray(array, order="C")
         if array.size <= _MAX_LISTED_VALUES and array.dtype.kind in "biuf":
             return self(array.tolist())
-        checksum = hashlib.sha256(array_bytes(array)).hexdigest()
+        content = ascii(array.tolist()).encode() if array.dtype == object else array_bytes(array)
+        checksum = hashlib.sha256(content).hexdigest()
         return {"shape": list(array.shape), "dtype": array.dtype.name, "sha256": checksum}
 
     def _object(self, value: Any) -> Any:
