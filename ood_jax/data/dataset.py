@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import re
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike
 from ood_jax.data import depth, stored
 from ood_jax.data.memberships import by_name, read_memberships
 from ood_jax.data.names import name_splits, name_values
+from ood_jax.data.text import as_texts, refuse_image_paths
 from ood_jax.errors import InputError, choose
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ _WHAT = {
     "group": "group",
     "cluster": "cluster",
 }
-_IMAGE_PATH = re.compile(r"\.(jpe?g|png|tiff?|bmp|gif|webp|p[bgp]m)$", re.IGNORECASE)
 _MISSING_AS_TEXT = ("", "nan", "NaN", "<NA>", "NaT")
 
 
@@ -172,7 +171,7 @@ class Dataset:
         named = {f"overlapping_groups[{name!r}]": column for name, column in marks.items()}
         _require_one_index({"x": x} | given | named)
         if (texts := as_texts(x)) is not None:
-            _refuse_paths(texts)
+            refuse_image_paths(texts)
             inputs: Any = np.zeros((len(texts), 0), np.float32)
         else:
             inputs = x if lazy and isinstance(x, stored.Stored) else np.asarray(x)
@@ -219,32 +218,6 @@ class Dataset:
             row = f"text and {row}" if self.x.size else "text"
         return (
             f"Dataset({len(self.x):,} rows of {row}, {len(self.env_names):,} environments, {task})"
-        )
-
-
-def as_texts(x: Any) -> np.ndarray | None:
-    """A list, array or Series of strings as objects [N]; None for any other inputs."""
-    is_listed = isinstance(x, list | tuple)
-    if not is_listed and (getattr(x, "ndim", 0) != 1 or x.dtype.kind not in "OUT"):
-        return None
-    if not any(are_texts := [isinstance(value, str) for value in x]):
-        return None
-    texts = np.fromiter(x, object, len(x))
-    if not all(are_texts):
-        row = are_texts.index(False)
-        raise InputError(
-            f"The inputs are texts, but row {row:,}, counting from 0, is {texts[row]!r:.60}. Leave "
-            'such rows out, or write "" for a missing text.'
-        )
-    return texts
-
-
-def _refuse_paths(texts: np.ndarray) -> None:
-    """A file's path often holds its class, so a model of its words would seem to work."""
-    if all(_IMAGE_PATH.search(text) for text in texts[:: len(texts) // 100 + 1]):
-        raise InputError(
-            f"The inputs are paths of images, such as {texts[0]!r}. Give read_images(paths, size) "
-            "as x, or a table with image_column."
         )
 
 

@@ -15,6 +15,8 @@ SPLITS |= dict.fromkeys(["1", "val", "valid", "validation", "dev"], 1)
 # In the name of a folder or a key, a number is no split.
 SPLIT_WORDS = {word: code for word, code in SPLITS.items() if not word.isdigit()}
 _TRUTHS = ({"1", "true", "t", "yes", "y"}, {"0", "-1", "false", "f", "no", "n"})
+IMAGE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp"}
+IMAGE_SUFFIXES |= {"ppm", "pgm", "pbm", "pnm"}
 
 
 def name_values(
@@ -145,3 +147,9 @@ def name_of(value: Any) -> str:
         return value.decode(errors="backslashreplace")
     is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
     return str(int(value) if is_whole else value)
+
+
+def is_image(name: str) -> bool:
+    """Whether the name ends as those of the images that are read."""
+    stem, _, suffix = name.rpartition(".")
+    return bool(stem) and suffix.lower() in IMAGE_SUFFIXES

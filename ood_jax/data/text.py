@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ood_jax.data.names import is_image
 from ood_jax.errors import InputError, require_count
 from ood_jax.progress import progress_bar
 
@@ -143,6 +144,32 @@ class NGrams:
         values = jnp.maximum(counts, 1).astype(np.float32)[..., None, None] ** -0.5
         is_set = (rows[..., None, :] & (1 << np.arange(8, dtype=np.uint8))[:, None]) > 0
         return jnp.where(is_set, values, 0).reshape(*rows.shape[:-1], 8 * rows.shape[-1])
+
+
+def as_texts(x: Any) -> np.ndarray | None:
+    """A list, array or Series of strings as objects [N]; None for any other inputs."""
+    is_listed = isinstance(x, list | tuple)
+    if not is_listed and (getattr(x, "ndim", 0) != 1 or x.dtype.kind not in "OUT"):
+        return None
+    if not any(are_texts := [isinstance(value, str) for value in x]):
+        return None
+    texts = np.fromiter(x, object, len(x))
+    if not all(are_texts):
+        row = are_texts.index(False)
+        raise InputError(
+            f"The inputs are texts, but row {row:,}, counting from 0, is {texts[row]!r:.60}. Leave "
+            'such rows out, or write "" for a missing text.'
+        )
+    return texts
+
+
+def refuse_image_paths(texts: np.ndarray) -> None:
+    """A file's path often holds its class, so a model of its words would seem to work."""
+    if all(is_image(text) for text in texts[:: len(texts) // 100 + 1]):
+        raise InputError(
+            f"The inputs are paths of images, such as {texts[0]!r}. Give read_images(paths, size) "
+            "as x, or a table with image_column."
+        )
 
 
 def trimmed(ids: np.ndarray) -> np.ndarray:

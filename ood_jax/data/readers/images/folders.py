@@ -13,13 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ood_jax.data.dataset import Dataset
-from ood_jax.data.names import SPLIT_WORDS, name_values
+from ood_jax.data.names import IMAGE_SUFFIXES, SPLIT_WORDS, is_image, name_values
 from ood_jax.data.readers.images.sources import ImageFiles
 from ood_jax.data.readers.wilds import wilds_name
 from ood_jax.errors import InputError, some
 
-SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp"}
-SUFFIXES |= {"ppm", "pgm", "pbm", "pnm"}
 SYSTEM_NAMES = {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 
 Parts = tuple[str, ...]  # A file's path below the root.
@@ -165,7 +163,8 @@ def _check_depth(
 ) -> None:
     expected = f"The layout must be {root}/DOMAIN/CLASS/image, or {root}/train/CLASS/image."
     if not found:
-        raise InputError(f"{root} holds no images ({', '.join(sorted(SUFFIXES))}). {expected}")
+        suffixes = ", ".join(sorted(IMAGE_SUFFIXES))
+        raise InputError(f"{root} holds no images ({suffixes}). {expected}")
     if len(found) > 2 * len(rows):
         example = "/".join(next(parts for parts in found if len(parts) < 3))
         raise InputError(
@@ -212,12 +211,6 @@ def _skipped_notes(images: list[Parts], others: list[Parts]) -> Iterator[str]:
     # They may be pictures in a format that is not read, such as HEIC.
     if unknown := ["/".join(parts) for parts in others if len(parts) >= 3]:
         yield f"Left out files that have no known image suffix: {some(unknown)}."
-
-
-def is_image(name: str) -> bool:
-    """Whether the name ends as those of the images that are read."""
-    stem, _, suffix = name.rpartition(".")
-    return bool(stem) and suffix.lower() in SUFFIXES
 
 
 # macOS stores an accent as a character of its own, which would make a second class.

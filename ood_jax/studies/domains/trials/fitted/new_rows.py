@@ -10,14 +10,16 @@ import numpy as np
 import pandas as pd
 
 from ood_jax.data import Dataset, ImageFiles, TableEncoder, depth
-from ood_jax.data.dataset import as_inputs, as_texts
-from ood_jax.data.readers.images.folders import is_image, list_images
+from ood_jax.data.dataset import as_inputs
+from ood_jax.data.names import is_image
+from ood_jax.data.readers.images.folders import list_images
 from ood_jax.data.readers.images.pixels import SQUASHED, Framing
 from ood_jax.data.readers.images.sources import ImageArray, log_notes
 from ood_jax.data.readers.npz import is_array_folder, read_npz_inputs
 from ood_jax.data.stored import rows_of
 from ood_jax.data.tables import as_text, find_column, named_columns, read_cells, read_table
 from ood_jax.data.tables.cells import Cells
+from ood_jax.data.text import as_texts
 from ood_jax.errors import InputError, some
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # Pillow's weights for grey.
