@@ -1,4 +1,4 @@
-"""Game-1 with encoders of one size, each at its tuned rate."""
+"""Game-1 with encoders of one size, whose outputs are standardised."""
 
 from ml_collections import ConfigDict
 
@@ -8,12 +8,13 @@ def get_config() -> ConfigDict:
     config.properties = (10, 6, 8, 9, 10)
     config.vocab_size = (50,)
     config.distractors = (29,)
-    config.encoders = ("gcn", "sequence", "bow", "bow_sum")
-    config.encoder_rates = (1e-3, 3e-3, 3e-3, 1e-3)
     config.encoder_parameters = 16000
+    config.batch_norm = True
     config.hidden = 64
     config.batch_size = 64
-    config.steps = 8000
+    config.learning_rate = 3e-3
+    config.clip_norm = 1.0
+    config.steps = 6000
     config.eval_every = 1000
     config.seeds = 5
     return config

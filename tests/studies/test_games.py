@@ -3,7 +3,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from compiling import unoptimised
+from compiling import quick_jit, unoptimised
 
 from ood_jax import analysis, data, nets, ops
 from ood_jax.algorithms import Population, ReferentialGame
@@ -212,6 +212,22 @@ def test_batch_norm_lets_the_rate_fall_unless_told_otherwise():
     assert games.Config(batch_norm=True).cosine
     assert not games.Config(batch_norm=True, cosine=False).cosine
     assert not games.Config().cosine
+
+
+@pytest.mark.slow
+def test_batch_norm_keeps_the_statistics_of_the_present_weights():
+    config = smoke(encoders="gcn", batch_norm="true", cosine="false", learning_rate="0.1")
+    trial = games.STUDY.trials(config)[0]
+    given = trial.data(KEY)
+    state, _ = quick_jit(run)(trial.experiment.replace(steps=3, eval_every=0), KEY, given)
+    population = trial.experiment.population
+    listener = population.pair(state.population.agents).listener
+    objects = jax.tree.map(lambda x: x[np.asarray(given[1].train)], given[0].objects)
+    own = {"params": listener["params"]["encoder"]["encoder"]}
+    features = np.asarray(population.game.listener.encoder.encoder.apply(own, objects, False))
+    kept = listener["batch_stats"]["encoder"]["BatchNorm_0"]
+    error = abs(kept["mean"] - features.mean(axis=0))
+    assert (error <= 0.2 * features.std(axis=0) + 0.01 * features.mean(axis=0) + 1e-3).all()
 
 
 @pytest.mark.slow

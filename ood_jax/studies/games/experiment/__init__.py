@@ -10,11 +10,12 @@ from flax import struct
 from jax import Array, lax
 
 from ood_jax import ops
-from ood_jax.algorithms import Population, PopulationState
+from ood_jax.algorithms import Agents, Population, PopulationState
 from ood_jax.data import World, WorldSplit
 from ood_jax.data.samplers import Epochs
+from ood_jax.pytree import added_field
 from ood_jax.studies.games.experiment.evaluation import Conversation
-from ood_jax.sweep import Experiment, Unrecorded
+from ood_jax.sweep import Experiment, Unrecorded, repeat
 from ood_jax.sweep.experiment import Metrics, Step
 
 Data = tuple[World, WorldSplit]
@@ -52,12 +53,16 @@ class GameExperiment(Experiment):
         batch_size: Rounds per step. Static.
         independent_rounds: Whether each round is drawn apart from the others, as it is anyway in a
             world no larger than a batch. Static.
+        settling_batches: Batches that each agent sees, with its weights fixed, before an
+            evaluation. Batch statistics that lag behind the weights can cost most of the accuracy.
+            Static.
     """
 
     population: Population
     distractors: int = struct.field(pytree_node=False, default=4)
     batch_size: int = struct.field(pytree_node=False, default=128)
     independent_rounds: bool = struct.field(pytree_node=False, default=False)
+    settling_batches: int = added_field(0)
 
     def init(self, key: Array, data: Data) -> GameState:
         world, split = data
@@ -80,13 +85,15 @@ class GameExperiment(Experiment):
             else:
                 order = epochs.order(step, start, order)
                 rows = epochs.batch(step, order)
-                places = np.arange(self.batch_size)[:, None] + np.arange(self.distractors + 1)
-                candidates = jnp.asarray(places % pool)
+                candidates = self._in_turn(pool)
             new, metrics = self.population.step(key, old, _objects(world, rows), candidates)
             return GameState(new, totals + jnp.stack([metrics["loss"], metrics["accuracy"]])), order
 
         fresh = state._replace(training=jnp.zeros_like(state.training))
         state, _ = lax.fori_loop(start, stop, one, (fresh, train))
+        if self.settling_batches:
+            agents = self._settled(jax.random.fold_in(key, 2), state.population.agents, data, pool)
+            state = state._replace(population=state.population._replace(agents=agents))
         return state._replace(training=state.training / (stop - start))
 
     def evaluate(self, key: Array, state: GameState, data: Data) -> dict[str, Any]:
@@ -110,6 +117,23 @@ class GameExperiment(Experiment):
                     found[kind] = jnp.asarray(getattr(world, kind))[rows]
             metrics |= {f"{name}/{kind}": value for kind, value in found.items()}
         return metrics | {f"substitution/{k}": v for k, v in talk.substitution("test").items()}
+
+    def _in_turn(self, pool: int) -> Array:
+        """Rounds among so many objects, in which those after a target are its distractors."""
+        places = np.arange(self.batch_size)[:, None] + np.arange(self.distractors + 1)
+        return jnp.asarray(places % pool)
+
+    def _settled(self, key: Array, agents: Agents, data: Data, pool: int) -> Agents:
+        """The agents with the batch statistics of their present weights. A trunk keeps its own."""
+        (world, split), game = data, self.population.game
+
+        def look(key: Array, pair: tuple[Any, Any]) -> tuple[Any, Any]:
+            objects = _objects(world, jax.random.choice(key, jnp.asarray(split.train), (pool,)))
+            played = game.rollout(key, Agents(*pair, agents.trunk), objects, self._in_turn(pool))
+            return played.agents[:2]
+
+        settled = lax.map(lambda two: repeat(look, key, two, 0, self.settling_batches), agents[:2])
+        return Agents(*settled, agents.trunk)
 
     def _drawn(self, key: Array, train: Array) -> tuple[Array, Array]:
         """The objects to encode, all or those drawn, whichever are fewer; and rounds among them."""

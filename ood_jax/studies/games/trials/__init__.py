@@ -26,6 +26,7 @@ from ood_jax.sweep.trials import require_run_count
 NOT_USED = "none"
 _FACTOR = LogUniform(-1, 1)  # Of the given rate, and in its square root of the temperature.
 _EVALUATIONS = 10
+_SETTLING_BATCHES = 60  # At a momentum of 0.9, they leave 0.2% of the statistics' lag.
 _FAILS = "The encoder {} fails when called as encoder(objects, train)"
 
 
@@ -73,6 +74,7 @@ def plan(config: Config) -> Plan:
                 labels["distractors"],
                 config.batch_size,
                 config.independent_rounds,
+                _SETTLING_BATCHES * config.batch_norm,
                 steps=steps,
                 eval_every=every,
             )
