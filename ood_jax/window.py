@@ -69,7 +69,8 @@ def take_rows(x: Any, indices: Array) -> Array:
         return x.stand_in(indices).astype(x.dtype)
     if x.rows is None or x.positions is None:
         raise InputError(
-            "Streamed rows can be read only in init, step, open_evaluation and evaluate_block."
+            "Streamed rows can be read only in init, step, review, open_evaluation and "
+            "evaluate_block."
         )
     places = jnp.searchsorted(x.positions, indices, method="scan_unrolled")
     return x.rows.at[places].get(mode="clip").astype(x.dtype)

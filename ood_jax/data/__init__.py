@@ -9,7 +9,7 @@ level imports neither `readers` nor `tasks`.
 import importlib
 import typing
 
-from ood_jax.data.batch import Batch, GroupedRows, stack_environments
+from ood_jax.data.batch import Batch, Census, GroupedRows, stack_environments, with_census
 from ood_jax.data.dataset import Dataset, Official
 from ood_jax.data.readers.images.folders import read_image_folder
 from ood_jax.data.readers.images.sources import ImageFiles, read_images
@@ -58,6 +58,7 @@ __all__ = [
     "LINEAR_PROBLEMS",
     "AugmentingSampler",
     "Batch",
+    "Census",
     "Dataset",
     "GroupedRows",
     "HoldOut",
@@ -110,4 +111,5 @@ __all__ = [
     "table_dataset",
     "tinted_digits",
     "tree_world",
+    "with_census",
 ]

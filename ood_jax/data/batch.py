@@ -11,9 +11,31 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ood_jax.errors import InputError
-from ood_jax.ops.masked import zero_padding
+from ood_jax.ops.masked import real_rows, zero_padding
 
 _LONGEST_BLOCK = 512
+
+
+class Census(struct.PyTreeNode):
+    """Where a batch's rows stand among all training rows. `with_census` makes that of a full batch.
+
+    A group here is a combination of an environment, any subgroup of it, and a class.
+
+    Attributes:
+        row: Each row's position in the data, which is the same in every batch, [E, N].
+        group: Each row's group, [E, N].
+        group_sizes: The training rows of each group, [G].
+        class_sizes: Those of each class, [K]. A regression has one class.
+        n_rows: All positions are below it. Static.
+        floor: A smaller group is weighted as if it had so many rows.
+    """
+
+    row: Array
+    group: Array
+    group_sizes: Array
+    class_sizes: Array
+    n_rows: int = struct.field(pytree_node=False)
+    floor: Array | int = 1
 
 
 class Batch(NamedTuple):
@@ -24,6 +46,9 @@ class Batch(NamedTuple):
     Without a mask every row is real. An environment with no real row drops out of a learner's step.
     If the rows are a sample, `sizes[E]` can say how many each environment has in all. `group[E, N]`
     may number subgroups of the environments, for a method that balances them.
+
+    A few methods read more, and say so in their `needs`: a `Census`; inputs `unlabelled[M, ...]`
+    from the target; or a second batch of the same shapes that is `balanced` over groups.
     """
 
     x: Any
@@ -31,6 +56,14 @@ class Batch(NamedTuple):
     mask: Array | None = None
     sizes: Array | None = None
     group: Array | None = None
+    census: Census | None = None
+    unlabelled: Any = None
+    balanced: Any = None
+
+    @property
+    def by_environment(self) -> "Batch":
+        """The batch with only those arrays whose first axis is E."""
+        return self._replace(census=None, unlabelled=None, balanced=None)
 
     @property
     def layout(self) -> tuple[int, int]:
@@ -100,6 +133,33 @@ def stack_environments(environments: Sequence[tuple[Any, ArrayLike]]) -> Batch:
 
     x, y = jax.tree.map(lambda *leaves: jnp.stack([*map(pad, leaves)]), *pairs)
     return Batch(x, y, mask=jnp.arange(max(counts)) < jnp.array(counts)[:, None])
+
+
+def with_census(batch: Batch, classes: int) -> Batch:
+    """The batch with the `Census` that it has if it holds all training rows, y[E, N].
+
+    `classes` is their number, or 0 for regression.
+
+    >>> census = with_census(Batch(jnp.ones((1, 3, 2)), jnp.array([[1, 0, 1]])), 2).census
+    >>> census.class_sizes.tolist(), census.group_sizes[census.group].tolist()
+    ([1, 2], [[2, 1, 2]])
+    """
+    shape, y = batch.layout, zero_padding(batch.y, batch.mask)
+    size, is_real = shape[0] * shape[1], real_rows(y, batch.mask)
+    label = jnp.rint(y.reshape(shape)).astype(int) if classes else jnp.zeros(shape, int)
+    classes = max(classes, 1)
+    subgroup = 0 if batch.group is None else zero_padding(batch.group, batch.mask)
+    cells = (subgroup * classes + label) * shape[0] + jnp.arange(shape[0])[:, None]
+    cells = jnp.where(is_real, cells, cells.max() + 1)
+    group = jnp.unique(cells.ravel(), return_inverse=True, size=size)[1].reshape(shape)
+
+    def sizes(of_row: Array, length: int) -> Array:
+        return jnp.zeros(length, int).at[of_row].add(is_real)
+
+    row = jnp.maximum(is_real.cumsum().reshape(shape) - 1, 0)
+    return batch._replace(
+        census=Census(row, group, sizes(group, size), sizes(label, classes), size)
+    )
 
 
 def _is_one_array(x: Any) -> bool:

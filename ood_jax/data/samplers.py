@@ -43,6 +43,11 @@ class Sampler:
             raise InputError("The group_balanced sampler draws rows, so batch_size cannot be 0.")
 
     def __call__(self, key: Array, rows: Rows, split: Split) -> Batch:
+        indices, mask, sizes = self.draw(key, split)
+        return self.read(key, rows, split, indices)._replace(mask=mask, sizes=sizes)
+
+    def draw(self, key: Array, split: Split) -> tuple[Array, Array | None, Array]:
+        """The positions in the data of a batch's rows, [E, N], with its mask and its sizes."""
         starts, counts = (part[TRAIN][split.train_envs] for part in (split.starts, split.counts))
         first, sizes, shape = starts[:, :1], counts.sum(axis=1), (len(starts), self.rows)
         if self.kind == "pooled":
@@ -58,7 +63,11 @@ class Sampler:
             places = starts[groups] + jax.random.randint(key, shape, 0, counts[groups])
         else:
             places = first + jax.random.randint(key, shape, 0, sizes[:, None])
-        return gather(rows, split, places)._replace(mask=mask, sizes=sizes)
+        return split.order.at[places].get(mode="clip"), mask, sizes
+
+    def read(self, key: Array, rows: Rows, split: Split, indices: Array) -> Batch:
+        """The rows at these positions in the data, [E, N], as training sees them."""
+        return gather(rows, split, indices)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,8 +79,8 @@ class AugmentingSampler(Sampler):
         if self.whole:
             raise InputError("Augmentation draws new images each step, so batch_size cannot be 0.")
 
-    def __call__(self, key: Array, rows: Rows, split: Split) -> Batch:
-        batch = super().__call__(key, rows, split)
+    def read(self, key: Array, rows: Rows, split: Split, indices: Array) -> Batch:
+        batch = super().read(key, rows, split, indices)
         # Past the keys that the rows are drawn with.
         keys = jax.random.split(jax.random.fold_in(key, 2**16), batch.x.shape[:2])
         images = ops.split_batch(batch.x.reshape(-1, *batch.x.shape[2:]))
@@ -123,7 +132,6 @@ def _draw_groups(
     return jnp.arange(len(counts))[:, None], choices
 
 
-def gather(rows: Rows, split: Split, places: Array) -> Batch:
-    """The rows at `places[E, N]` in `split.order`, scaled."""
-    indices = split.order.at[places].get(mode="clip")
+def gather(rows: Rows, split: Split, indices: Array) -> Batch:
+    """The rows at the positions `indices[E, N]` in the data, scaled."""
     return Batch(split.scaling.inputs(rows, indices), split.scaling.targets(rows, indices))

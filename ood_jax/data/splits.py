@@ -32,6 +32,10 @@ class Split(struct.PyTreeNode):
             for testing without any training row.
         scaling: Fitted on the training rows.
         is_small: The groups that get no weight of their own, [D, G]; or None.
+        grouping: From a `GroupingSplitter`; or None.
+        unlabelled: From a `TargetSplitter`, the rows to adapt on and then filler, [N], and how many
+            they are; or None.
+        inferred: The environment, 0 or 1, that was inferred for each row, [N]; or None.
     """
 
     order: Array
@@ -42,6 +46,9 @@ class Split(struct.PyTreeNode):
     validation_envs: Array
     scaling: Scaling
     is_small: Array | None = None
+    grouping: Any = None
+    unlabelled: tuple[Array, Array] | None = None
+    inferred: Array | None = None
 
     @property
     def starts(self) -> Array:

@@ -25,7 +25,7 @@ from ood_jax.studies.domains.config.methods import Method
 from ood_jax.studies.shared.predictions import predicted, probabilities
 from ood_jax.sweep.trials import MAX_SEED
 
-_RULES = ("training_domain", "worst_group", "last_step")
+_RULES = ("training_domain", "worst_group", "worst_class", "inferred_groups", "last_step")
 _CONFIG_FIELDS = (
     *("hyperparameters", "model", "hidden", "dropout", "batch_norm", "loss", "sampler"),
     *("batch_size", "steps", "eval_every", "draws", "validation_fraction", "select_by"),
@@ -43,7 +43,8 @@ class DomainEstimator(BaseEstimator):
 
     Args:
         algorithm: The name of a method of the domains study, a `Learner` subclass or FILE.py:CLASS.
-        hyperparameters: The method's fields, such as `{"lr": 0.01, "irm_weight": 10}`.
+        hyperparameters: The method's fields, such as `{"lr": 0.01, "irm_weight": 10}`, and its
+            wrappers, such as `{"average": "swad"}`.
         model: A built-in model's name, your own model, a function from the number of outputs to
             one, or FILE.py:NAME.
         hidden: The built-in model's widths; by default, its own.
@@ -56,7 +57,8 @@ class DomainEstimator(BaseEstimator):
         eval_every: Steps between the checkpoints to choose from; 0 for the last only.
         draws: Hyperparameter draws to choose from; the first is the defaults.
         validation_fraction: The share of each environment that chooses, and does not train.
-        selection: "training_domain", "worst_group" or "last_step".
+        selection: "training_domain", "worst_group", "worst_class", "inferred_groups" or
+            "last_step".
         select_by: The metric that selection reads, such as "auroc"; by default, accuracy or mse.
         categorical: A DataFrame's columns of codes or names, however they look.
         numeric: Its columns of quantities, however they look.

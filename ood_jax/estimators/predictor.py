@@ -84,7 +84,7 @@ class Predictor:
         for start in range(0, len(x), size):
             block = x[start : start + size]
             padded = np.pad(block, [(0, size - len(block))] + [(0, 0)] * (x.ndim - 1))
-            outputs = self._function(*fitted, self.layout.replace(x=padded))
+            outputs = self._function(*fitted, self.layout.replace(x=padded), len(block))
             blocks.append(np.asarray(outputs, float)[: len(block)])
         return np.concatenate(blocks)
 
@@ -115,8 +115,13 @@ class Predictor:
 
 
 @full_precision()
-def _outputs(learner: Learner, state: LearnerState, scaling: Scaling, rows: Rows) -> Array:
+def _outputs(
+    learner: Learner, state: LearnerState, scaling: Scaling, rows: Rows, count: Array
+) -> Array:
     every = jnp.arange(len(rows.x))
-    outputs = looking_up(rows.wide, lambda: learner.predict(state, scaling.inputs(rows, every)))
+    sets = (every >= count).astype(int)  # The rows past the count are padding.
+    outputs = looking_up(
+        rows.wide, lambda: learner.predict_sets(state, scaling.inputs(rows, every), sets)
+    )
     outputs = outputs.reshape(len(every), -1)
     return outputs if scaling.y is None else scaling.y[0] + scaling.y[1] * outputs

@@ -80,7 +80,7 @@ def _run(
         last = step
     if best is None:
         return None
-    like = for_prediction(learner, state)
+    learner, like = learner.reporting, for_prediction(learner.reporting, learner.reported(state))
     if learner.fits_validation:  # `finish` gives the state another structure.
         like = jax.eval_shape(experiment.evaluate, key, state, data)["state"].tree
     score, step, values = best
@@ -118,4 +118,10 @@ def _padded(source: Any, as_quantities: bool) -> SharedData:
         return np.pad(array, widths, constant_values=TEST if name == "split" else 0)
 
     rows = rows.replace(**{name: pad(name) for name in ("x", "y", "env", "group", "split")})
-    return SharedData(rows, source.generator.replace(hides_test=np.asarray(True)))
+    return SharedData(rows, _hiding_test(source.generator))
+
+
+def _hiding_test(splitter: Any) -> Any:
+    if hasattr(splitter, "splitter"):  # It only adds to what that splitter makes.
+        return splitter.replace(splitter=_hiding_test(splitter.splitter))
+    return splitter.replace(hides_test=np.asarray(True))

@@ -14,6 +14,7 @@ from ood_jax.nets.mixed import MixedPrecision
 from ood_jax.nets.nfm import NFM, Stages, with_attention
 from ood_jax.nets.plain import CNN, MLP, StreamCNN
 from ood_jax.nets.resnet import ResNet
+from ood_jax.nets.tabm import TabM
 from ood_jax.nets.transformer import Transformer
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "StreamCNN",
     "SymbolListener",
     "SymbolSpeaker",
+    "TabM",
     "Transformer",
     "cnn_stages",
     "densenet_stages",

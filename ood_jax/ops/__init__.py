@@ -18,6 +18,7 @@ from ood_jax.ops.augmentation import (
     random_resized_crop,
     shift_hue,
 )
+from ood_jax.ops.causes import Causes, invariant_causes
 from ood_jax.ops.channel import (
     cut_at_end,
     gumbel_softmax,
@@ -64,6 +65,7 @@ from ood_jax.ops.slices import Conditions, peer_means, worst_slices
 from ood_jax.ops.subspaces import isr_mean_basis, whitening
 
 __all__ = [
+    "Causes",
     "Conditions",
     "Neuron",
     "and_mask",
@@ -92,6 +94,7 @@ __all__ = [
     "head_gradient_variances",
     "henon_image",
     "iga_penalty",
+    "invariant_causes",
     "irm_derivatives",
     "irm_penalty",
     "isr_mean_basis",

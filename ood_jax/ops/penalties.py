@@ -164,10 +164,7 @@ def mmd_penalty(features: Array, mask: Array | None = None) -> Array:
     # Centred, so that an offset costs the distances no precision.
     centre = mean_present(own_means(features, mask), present)
     rows = zero_padding(zero_padding(features, mask) - centre, mask).reshape(-1, dim)
-    norms = jnp.sum(rows**2, axis=1)
-    distances = norms[:, None] + norms - 2 * product(rows, rows.T)
-    distances = jnp.where(jnp.eye(len(rows), dtype=bool), 0, jnp.maximum(distances, 0))
-    kernel = sum(jnp.exp(-(10.0**power) * distances) for power in range(-3, 4))
+    kernel = gaussian_kernel(rows)
     # Over the pairs, K_ii comes E - 1 times, and K_ij once each way with a minus sign.
     env = jnp.repeat(jnp.arange(n_envs), n_rows)
     shares = (is_real / jnp.maximum(is_real.sum(axis=1, keepdims=True), 1)).reshape(-1)
@@ -175,6 +172,14 @@ def mmd_penalty(features: Array, mask: Array | None = None) -> Array:
     signs = jnp.where(env[:, None] == env, count - 1, -1)
     total = jnp.sum(jnp.sum(kernel * signs * shares, axis=1) * shares)
     return total / jnp.maximum(count * (count - 1) // 2, 1)
+
+
+def gaussian_kernel(rows: Array, powers: range = range(-3, 4)) -> Array:
+    """The sum over the powers p of exp(-10^p |a - b|^2), for each two of rows[M, D]: [M, M]."""
+    norms = jnp.sum(rows**2, axis=1)
+    distances = norms[:, None] + norms - 2 * product(rows, rows.T)
+    distances = jnp.where(jnp.eye(len(rows), dtype=bool), 0, jnp.maximum(distances, 0))
+    return jnp.asarray(sum(jnp.exp(-(10.0**power) * distances) for power in powers))
 
 
 def bottleneck_penalty(features: Array, mask: Array | None = None) -> Array:

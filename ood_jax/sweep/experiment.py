@@ -59,6 +59,13 @@ class Experiment(Node, abc.ABC):
         Every interval gets the same key, so fold the step into it, as `repeat` does.
         """
 
+    def review(self, key: Array, state: State, data: Data) -> State:
+        """The state after any change that is due before each evaluation. Training goes on from it.
+
+        It suits a decision by validation rows, such as a cut of the learning rate.
+        """
+        return state
+
     @abc.abstractmethod
     def evaluate(self, key: Array, state: State, data: Data) -> Mapping[str, Any]:
         """Named scalars or small arrays, to be recorded, and any `Unrecorded` values."""
@@ -230,7 +237,9 @@ def run_interval(
     """Advances a run to `stop`, and gives its state, metrics and any unrecorded values there."""
     with jax.named_scope(STEPS_SCOPE):
         state = experiment.advance(training_key(key), state, data, start, stop)
-    return state, *divided(experiment.evaluate(evaluation_key(key, stop), state, data), is_observed)
+    key = evaluation_key(key, stop)
+    state = experiment.review(key, state, data)
+    return state, *divided(experiment.evaluate(key, state, data), is_observed)
 
 
 def training_key(key: Array) -> Array:

@@ -30,7 +30,7 @@ from ood_jax.sweep.experiment import (
     training_key,
 )
 from ood_jax.sweep.groups import Program
-from ood_jax.sweep.streaming import StreamingExperiment
+from ood_jax.sweep.streaming import Opened, StreamingExperiment
 from ood_jax.window import Window
 
 # For each array on disk, the positions of a window's rows, [W], and those rows, [W, ...].
@@ -44,7 +44,7 @@ class Reads(NamedTuple):
     Attributes:
         init: Those of `init`, [I].
         steps: Those of K steps in a row, [K, B].
-        opening: Those of `open_evaluation`, [M].
+        opening: Those of `review` and `open_evaluation`, [M].
         blocks: Those of J blocks in a row, [J, S].
         block_count: How many blocks the evaluation has.
     """
@@ -108,11 +108,11 @@ def train(
 def open_evaluation(
     program: Program, experiment: Any, seed: Array, saved: Any, parts: Any, _: Any, stop: Any
 ) -> tuple[list[Array], Any]:
-    """The packed state as it was, and the evaluation's fixed values and first sums."""
+    """The packed state after its review, and the evaluation's fixed values and first sums."""
     experiment, key, data = _run(program, experiment, seed, parts)
     state = _state(program, experiment, key, data, saved)
-    fixed, sums, _ = experiment.open_evaluation(evaluation_key(key, stop), state, data)
-    return saved, jax.tree.map(batching.strongly_typed, (fixed, sums))
+    state, (fixed, sums, _) = _opened(experiment, evaluation_key(key, stop), state, data)
+    return batching.pack(state), jax.tree.map(batching.strongly_typed, (fixed, sums))
 
 
 @full_precision()
@@ -169,12 +169,19 @@ def _recorded(
     step_key = jax.random.fold_in(training_key(key), number)
     _, step = watching(lambda data: experiment.step(step_key, state, data))
     (fixed, sums, count), opening = watching(
-        lambda data: experiment.open_evaluation(evaluation_key(key, stop), state, data)
+        lambda data: _opened(experiment, evaluation_key(key, stop), state, data)[1]
     )
     # Later blocks have other sums, so no position may follow from the first.
     sums = jax.tree.map(lambda leaf: jnp.where(unknown > 0, leaf, leaf), sums)
     _, block = watching(lambda data: experiment.evaluate_block(fixed, sums, data, number))
     return Reads(init, step, opening, block, jnp.asarray(count))
+
+
+def _opened(
+    experiment: StreamingExperiment, key: Array, state: State, data: Data
+) -> tuple[State, Opened]:
+    state = experiment.review(key, state, data)
+    return state, experiment.open_evaluation(key, state, data)
 
 
 def _blank(source: OnDisk, value: Array, taken: list[Array]) -> Window:

@@ -26,9 +26,10 @@ class Opened(NamedTuple):
 class StreamingExperiment(Experiment):
     """An experiment whose large arrays a sweep may stream, if they are `OnDisk`.
 
-    `init`, `step`, `open_evaluation` and `evaluate_block` may read them, through `take_rows` alone
-    and outside any loop or `jit` of their own. The sweep traces those calls to learn which rows to
-    fetch ahead of time, so the positions may not depend on the state or on a traced field.
+    `init`, `step`, `review`, `open_evaluation` and `evaluate_block` may read them, through
+    `take_rows` alone and outside any loop or `jit` of their own. The sweep traces those calls to
+    learn which rows to fetch ahead of time, so the positions may not depend on the state or on a
+    traced field.
     """
 
     @abc.abstractmethod

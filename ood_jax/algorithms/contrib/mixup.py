@@ -14,7 +14,6 @@ from ood_jax.algorithms.core.search import LogUniform, SearchSpace
 from ood_jax.data import Batch
 from ood_jax.errors import InputError
 from ood_jax.ops.masked import count_present, fill_absent, present_in, real_rows, seats_of, shuffled
-from ood_jax.ops.penalties import row_losses
 
 
 class Mixup(ERM):
@@ -68,7 +67,7 @@ class Mixup(ERM):
             risks = self.risks(params, mixed).during(state, pass_key)
             if not mixes_inputs:
                 risks.outputs = mix(risks.outputs)
-            others = row_losses(risks.loss_fn, risks.outputs, y[partners], rows.mask)
+            others = risks.losses_for(y[partners])
             values = shares * risks.values + (1 - shares) * ops.masked_mean(others, rows.mask)
             values = fill_absent(values, present)
             return values.mean(), (state.replace(model_state=risks.model_state), values)

@@ -6,7 +6,9 @@ from typing import Any, ClassVar, Self
 from flax import struct
 from jax import Array
 
+from ood_jax.algorithms.core.head import Head, head_mask
 from ood_jax.algorithms.core.models import LearnerState, Model, Params
+from ood_jax.algorithms.core.needs import Needs
 from ood_jax.algorithms.core.risks import Loss, PreparedBatch, Risks, is_tuned, risks_at
 from ood_jax.algorithms.core.risks.autodiff import LOSSES
 from ood_jax.algorithms.core.risks.linear import LinearTerms
@@ -59,6 +61,28 @@ class Learner(Node, abc.ABC):
     ) -> tuple[LearnerState, Metrics]:
         """One update. The metrics describe the parameters before it."""
 
+    @property
+    def needs(self) -> Needs:
+        """What it asks for beyond labelled batches. A subclass may set it as a class attribute."""
+        return Needs.NOTHING
+
+    def checkpoint(self, state: LearnerState, training: Batch, validation: Any) -> LearnerState:
+        """The state to evaluate and go on from, for a method that needs `Needs.CHECKPOINTS`.
+
+        `training` is a large batch. `validation` is a batch too, or None without
+        `Needs.VALIDATION`.
+        """
+        return state
+
+    @property
+    def reporting(self) -> "Learner":
+        """The learner that predicts from the `reported` state. Only a wrapper has another."""
+        return self
+
+    def reported(self, state: LearnerState) -> LearnerState:
+        """The state of `reporting`, such as the average of the weights that a wrapper keeps."""
+        return state
+
     def finish(self, state: LearnerState, validation: Batch) -> LearnerState:
         """The state to predict with. Only a method with `fits_validation` changes it."""
         return state
@@ -67,9 +91,22 @@ class Learner(Node, abc.ABC):
         """The model's outputs (logits, when classifying) for x[N, ...], with dropout off."""
         return self.forward(state, x).outputs
 
+    def predict_sets(self, state: LearnerState, x: Any, sets: Array) -> Array:
+        """`predict` on each set of rows apart, which sets[N] numbers. See `Needs.TEST_SETS`."""
+        return self.predict(state, x)
+
     def forward(self, state: LearnerState, x: Any) -> Forward:
         """The model's evaluation pass on x[N, ...], with its features."""
         return as_stateful(self.model).apply(state.params, state.model_state, split_batch(x))
+
+    def head(self, state: LearnerState, x: Any) -> Head:
+        """The model's last layer, which must be linear. x[N, ...] only shows the inputs' shape."""
+        mask = head_mask(as_stateful(self.model), state.params, state.model_state, x)
+        return Head.of(mask, state.params)
+
+    def as_read(self, state: LearnerState, batch: Batch) -> Batch:
+        """The batch as the model gets it. Only a method that changes the inputs has another."""
+        return batch
 
     def prepare(self, batch: Batch) -> PreparedBatch:
         """For full-batch training: a stand-in for the batch given to `init` that steps faster.
@@ -107,11 +144,19 @@ class Learner(Node, abc.ABC):
         """Why the method cannot be used with this loss on `n_envs` environments, if it cannot."""
         if self._needs_two and n_envs < 2:
             return "it compares environments, so it needs at least two"
+        if Needs.CLASSES in self.needs and self.loss not in ("softmax", "logistic"):
+            return "it needs classes, with the softmax or the logistic loss"
         return None
 
     def _require_applicable(self, batch: Batch) -> None:
         if reason := self.inapplicable(batch.layout[0]):
             raise InputError(f"{type(self).__name__} does not apply here: {reason}.")
+
+
+def predicts_as_usual(learner: Learner) -> bool:
+    """Whether its predictions are its model's plain outputs."""
+    kind = type(learner)
+    return kind.predict is Learner.predict and kind.forward is Learner.forward
 
 
 def settle_option(learner: Learner, name: str, choices: tuple[str, ...]) -> None:

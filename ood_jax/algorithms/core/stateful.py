@@ -23,11 +23,22 @@ ModelState = Any
 
 
 class Forward(NamedTuple):
-    """A pass: outputs [N, ...], the head's inputs [N, ...] if known, and the state after it."""
+    """A pass of a model over N rows.
+
+    Attributes:
+        outputs: [N, ...].
+        features: The head's inputs, [N, ...], if they are known.
+        state: The model's state after the pass.
+        members: If the outputs combine k members' own, those, [N, k, ...]. Training then descends
+            the mean of the members' losses.
+        stages: What a Linen module's `stages` method gave during the pass, such as a ResNet's.
+    """
 
     outputs: Array
     features: Array | None = None
     state: ModelState = None
+    members: Array | None = None
+    stages: Any = None
 
 
 class StatefulModel(abc.ABC):
@@ -66,8 +77,8 @@ def as_stateful(model: Model | StatefulModel) -> StatefulModel:
 
 
 def _forward(result: Any, state: ModelState, features: Array | None = None) -> Forward:
-    outputs, features = result if isinstance(result, tuple) else (result, features)
-    return Forward(outputs, features, state)
+    outputs, features, *members = result if isinstance(result, tuple) else (result, features)
+    return Forward(outputs, features, state, *members)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,7 +143,8 @@ class _Linen(StatefulModel):
                 "is evaluated. Give its __call__ a `train` argument, and pass that to its layers."
             ) from error
         is_head = layers.last_size == getattr(result, "size", None)
-        return _forward(result, state, layers.last_inputs if is_head else None)
+        forward = _forward(result, state, layers.last_inputs if is_head else None)
+        return forward._replace(stages=layers.stages)
 
     def _in_mode(self, train: bool) -> tuple[nn.Module, dict[str, Any]]:
         """The module and the arguments of its call, with whichever flags it has set."""
@@ -159,9 +171,13 @@ class _Layers:
     mask: Array | None = None
     last_inputs: Array | None = None
     last_size: int = -1
+    stages: Any = None
 
     def __call__(self, call: Any, args: Any, kwargs: Any, context: Any) -> Any:
         layer = context.module
+        if context.method_name == "stages":
+            self.stages = call(*args, **kwargs)
+            return self.stages
         if context.method_name != "__call__" or not args:
             return call(*args, **kwargs)
         x = args[0]

@@ -5,23 +5,27 @@ differ in how they compare distributions of z: CORAL by means and covariances, M
 DANN by a trained critic. Matching can hurt where the classes' shares differ between environments.
 """
 
-import itertools
 from typing import Any, ClassVar
 
 import jax
-import jax.numpy as jnp
 import optax
 from flax import struct
 from jax import Array
 
 from ood_jax import ops
+from ood_jax.algorithms.core.companion import (
+    environment_losses,
+    feature_count,
+    random_layers,
+    reversed_gradient,
+    through,
+)
 from ood_jax.algorithms.core.erm import ERM, adam
 from ood_jax.algorithms.core.learner import Metrics
 from ood_jax.algorithms.core.models import LearnerState, Params
 from ood_jax.algorithms.core.risks import PreparedBatch, Risks
 from ood_jax.algorithms.core.search import Choice, Floor, LogUniform, SearchSpace
 from ood_jax.data import Batch
-from ood_jax.ops.masked import present_in
 
 Layers = list[tuple[Array, Array]]
 
@@ -91,39 +95,44 @@ class DANN(ERM):
     def optimiser(self, step: Array) -> optax.GradientTransformation:
         return adam(self.lr, self.weight_decay, b1=self.beta1, b2=0.9)
 
-    def first_extra(self, key: Array, state: LearnerState, batch: Batch) -> tuple[Layers, Any]:
-        z = jax.eval_shape(lambda: self.risks(state.params, batch).during(state, None).features)
-        sizes = [z.shape[-1], *[self.critic_width] * (self.critic_depth - 1), len(z)]
-        keys = jax.random.split(key, self.critic_depth)
-        initial = jax.nn.initializers.lecun_uniform()
-        shapes = zip(keys, itertools.pairwise(sizes), strict=True)
-        critic = [(initial(key, shape), jnp.zeros(shape[1])) for key, shape in shapes]
+    def first_extra(self, key: Array, state: LearnerState, batch: Batch) -> tuple[Any, Any]:
+        critic = self.first_critic(key, self.risks(state.params, batch).during(state, None))
         return critic, self._critic_optimiser().init(critic)
+
+    def first_critic(self, key: Array, risks: Risks) -> Any:
+        """The critic's parameters at the start."""
+        widths = [self.critic_width] * (self.critic_depth - 1)
+        layers = random_layers(key, [feature_count(risks), *widths, risks.batch.layout[0]])
+        return [tuple(layer) for layer in layers]
 
     def critic_loss(self, critic: Layers, features: Array, mask: Array | None) -> Array:
         """D, for features[E, N, D]. The critic never answers an environment that has no row."""
-        present = present_in(mask)
+        losses, squares = self.critic_terms(critic, features, mask)
+        return ops.masked_mean(losses + self.gradient_penalty * squares, mask).mean()
+
+    def critic_terms(
+        self, critic: Layers, features: Array, mask: Array | None
+    ) -> tuple[Array, Array]:
+        """Each row's l and |dl/dz|^2, both [E, N]."""
 
         def total(z: Array) -> tuple[Array, Array]:
-            for index, (weight, bias) in enumerate(critic):
-                z = (jax.nn.relu(z) if index else z) @ weight + bias
-            if present is not None:
-                z = jnp.where(present, z, jnp.finfo(z.dtype).min / 2)
-            losses = -jnp.sum(jax.nn.log_softmax(z) * jnp.eye(len(z))[:, None], axis=-1)
+            losses = environment_losses(through(critic, z), mask)
             return losses.sum(), losses
 
         slopes, losses = jax.grad(total, has_aux=True)(ops.zero_padding(features, mask))
-        return ops.masked_mean(losses + self.gradient_penalty * (slopes**2).sum(-1), mask).mean()
+        return losses, (slopes**2).sum(-1)
+
+    def critic_objective(self, critic: Any, features: Array, batch: Batch) -> Array:
+        """D on a batch with these features."""
+        return self.critic_loss(critic, features, batch.mask)
 
     def step(
         self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
     ) -> tuple[LearnerState, Metrics]:
         def both(params: Params, critic: Layers) -> tuple[Array, tuple[Any, Metrics]]:
             risks: Risks = self.risks(params, batch).during(state, key)
-            # The same features, through which the model gets -dann_weight times D's gradient.
-            fixed = jax.lax.stop_gradient(risks.features)
-            reversed_ = fixed - self.dann_weight * (risks.features - fixed)
-            loss = self.critic_loss(critic, reversed_, risks.batch.mask)
+            features = reversed_gradient(risks.features, self.dann_weight)
+            loss = self.critic_objective(critic, features, risks.batch)
             metrics = {"risks": risks.values, "critic_loss": loss}
             return self.mean_risk(risks) + loss, (risks.model_state, metrics)
 

@@ -5,7 +5,7 @@ high quantile of the environments' risks. CVaR and chi-square DRO take the worst
 rows within a limit, so they need no environments. `calibrated/` has DRO with full-batch solvers.
 """
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ood_jax import ops
+from ood_jax.algorithms.core import rows
 from ood_jax.algorithms.core.erm import ERM, adam
 from ood_jax.algorithms.core.models import LearnerState
+from ood_jax.algorithms.core.needs import Needs
 from ood_jax.algorithms.core.risks import Risks
 from ood_jax.algorithms.core.search import Floor, LogUniform, SearchSpace, Uniform
 from ood_jax.data import Batch
+from ood_jax.errors import InputError
 from ood_jax.ops.masked import real_rows
 
 
@@ -47,6 +50,49 @@ class GroupDRO(ERM):
 
     def objective(self, risks: Risks) -> Array:
         return jnp.sum(jax.nn.softmax(self.next_extra(risks), where=risks.present) * risks.values)
+
+
+def dro_over_groups(
+    risks: Risks, groups: Array, log_q: Array, eta: Any, counted: Array | bool = True
+) -> tuple[Array, Array]:
+    """`GroupDRO`'s objective and its next log q[G], with the rows' groups[E N] for environments."""
+    is_real = rows.is_real(risks.batch) & counted
+    means, present = rows.group_means(risks.losses.ravel(), groups, is_real, len(log_q))
+    log_q = ops.group_dro_update(log_q, jax.lax.stop_gradient(means), eta, present)
+    return jnp.sum(jax.nn.softmax(log_q, where=present) * means), log_q
+
+
+class SubgroupDRO(ERM):
+    """`GroupDRO` over the groups of `Batch.census`: each class of each environment and subgroup.
+
+    A group under the census's floor is not guarded, and its rows count as they do in ERM. Sagawa et
+    al., "Distributionally Robust Neural Networks for Group Shifts", 2020, as in SubpopBench.
+    """
+
+    eta: float = 0.01
+
+    search_space: ClassVar[SearchSpace] = {**ERM.search_space, "eta": LogUniform(-3, -1)}
+    needs = Needs.GROUP_SIZES
+    _can_pool: ClassVar[bool] = False
+
+    def first_extra(self, key: Array, state: LearnerState, batch: Batch) -> Array:
+        if batch.census is None:
+            raise InputError("SubgroupDRO keeps a weight for each group, so batches need a census.")
+        return jnp.zeros(len(batch.census.group_sizes))
+
+    def next_extra(self, risks: Risks) -> Array:
+        return self._guarded(risks)[1]
+
+    def objective(self, risks: Risks) -> Array:
+        return self._guarded(risks)[0]
+
+    def _guarded(self, risks: Risks) -> tuple[Array, Array]:
+        census: Any = risks.batch.census
+        groups, is_real = census.group.ravel(), rows.is_real(risks.batch)
+        is_large = census.group_sizes >= jnp.minimum(census.floor, census.group_sizes.max())
+        value, log_q = dro_over_groups(risks, groups, risks.extra, self.eta, is_large[groups])
+        others = jnp.sum(risks.losses.ravel(), where=~is_large[groups]) / is_real.sum()
+        return value + others, log_q
 
 
 class CVaRDRO(ERM):

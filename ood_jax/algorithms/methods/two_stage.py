@@ -4,23 +4,20 @@ JTT starts afresh with more weight on the first model's errors, and needs no gro
 the first model's features, and fits a new head on validation rows with the groups balanced.
 """
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-import optax
 from flax import struct
 from jax import Array
-from jax.typing import ArrayLike
 
 from ood_jax import ops
-from ood_jax.algorithms.core.erm import ERM, is_first
-from ood_jax.algorithms.core.learner import Metrics
+from ood_jax.algorithms.core.erm import ERM
+from ood_jax.algorithms.core.head import features_of
 from ood_jax.algorithms.core.models import LearnerState
-from ood_jax.algorithms.core.risks import PreparedBatch, Risks
-from ood_jax.algorithms.core.risks.autodiff import features_of
+from ood_jax.algorithms.core.risks import Risks
 from ood_jax.algorithms.core.search import Floor, LogUniform, SearchSpace, Uniform
-from ood_jax.algorithms.core.stateful import as_stateful
+from ood_jax.algorithms.core.stages import Relearning
 from ood_jax.data import Batch
 from ood_jax.errors import InputError
 from ood_jax.ops.masked import mean_where, real_rows
@@ -31,7 +28,7 @@ from ood_jax.ops.precision import product
 _CURVATURES = {"softmax": 0.5, "logistic": 0.25, "squared": 2.0}
 
 
-class JTT(ERM):
+class JTT(Relearning):
     """ERM on all rows for `first_steps`, then a fresh model on sum w loss / sum w.
 
     w is 1 + `upweight` on the rows that the first model gets wrong, and 1 on the others. With any
@@ -48,32 +45,10 @@ class JTT(ERM):
         "upweight": LogUniform(0, 2.5),
         "first_steps": Floor(Uniform(1000, 4000)),
     }
-    schedule: ClassVar[tuple[str, ...]] = ("first_steps",)
-    _can_pool: ClassVar[bool] = False
-
-    @property
-    def warm_up(self) -> int:
-        return self.first_steps
-
-    def first_extra(self, key: Array, state: LearnerState, batch: Batch) -> Any:
-        return as_stateful(self.model).init(key, batch.inputs_of(0))
-
-    def restarts(self) -> tuple[ArrayLike, ...]:
-        return (self.first_steps,)
-
-    def step(
-        self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
-    ) -> tuple[LearnerState, Metrics]:
-        (params, model_state), ours = state.extra, (state.params, state.model_state)
-        swapped = state.replace(params=params, model_state=model_state, extra=ours)
-        state = optax.tree.where(is_first(state.step, self.first_steps), swapped, state)
-        return super().step(key, state, batch)
 
     def objective(self, risks: Risks) -> Array:
-        params, model_state = risks.extra
-        frozen = LearnerState(params, jnp.asarray(risks.step), model_state=model_state)
-        is_wrong = self._is_wrong(self.risks(params, risks.batch).during(frozen, None))
-        boost = jnp.where(frozen.step >= self.first_steps, self.upweight, 0)
+        is_wrong = self._is_wrong(self.first_risks(risks))
+        boost = jnp.where(jnp.asarray(risks.step) >= self.first_steps, self.upweight, 0)
         weights = real_rows(risks.losses, risks.batch.mask) * (1 + boost * is_wrong)
         return jnp.average(risks.losses, weights=jax.lax.stop_gradient(weights))
 

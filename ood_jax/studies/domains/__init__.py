@@ -9,7 +9,7 @@ import functools
 
 from ood_jax.studies.domains import report, trials
 from ood_jax.studies.domains.config import Config
-from ood_jax.studies.domains.config.methods import ALGORITHMS
+from ood_jax.studies.domains.config.names import ALGORITHMS, SETS
 from ood_jax.studies.domains.data import load_data
 from ood_jax.studies.domains.experiment import DomainExperiment
 from ood_jax.studies.domains.report.models import Exporter
@@ -32,6 +32,7 @@ STUDY = Study.from_plan(
 
 __all__ = [
     "ALGORITHMS",
+    "SETS",
     "STUDY",
     "Config",
     "DomainExperiment",

@@ -53,6 +53,23 @@ def load_data(config: Config, lazy: bool = False) -> Floored:
     return without_small(dataset, config.min_rows, scored=None if config.test_envs else TEST)
 
 
+def loss_of(config: Config, dataset: Dataset) -> tuple[str, int]:
+    """The loss, and the outputs that it needs."""
+    classes = len(dataset.class_names or ())
+    suitable = {"softmax": classes} if classes else {"squared": 1}
+    if classes == 2:
+        suitable["logistic"] = 1
+    loss = config.loss or next(iter(suitable))
+    if loss not in suitable:
+        raise InputError(f"The {loss} loss does not suit {dataset}.")
+    return loss, suitable[loss]
+
+
+def has_own_groups(dataset: Dataset) -> bool:
+    """Whether the data names groups, besides its environments and its classes."""
+    return dataset.group is not None or dataset.memberships is not None
+
+
 def tests_nothing(config: Config, env_names: Iterable[str]) -> bool:
     """Whether `test_envs` is the word none, and no environment has that name."""
     given = [name.strip().casefold() for name in config.test_envs]

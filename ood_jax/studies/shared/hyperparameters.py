@@ -17,8 +17,39 @@ from ood_jax.studies.shared.values import convert
 HYPERPARAMETERS_HELP = "Values to fix, or lists to compare: lr=0.01,irm_v1.irm_weight=0.1,0.9."
 MAX_VARIANTS = 1000
 # Past these a method has no meaning, or learns nothing.
-_AT_MOST_ONE = ("cvar_dro.alpha", "and_mask.tau", "irm_v1_scale_offset.irm_weight")
-_BELOW_ONE = ("eqrm.alpha", "fishr.ema", "sand_mask.tau", "dann.beta1")
+_AT_MOST_ONE = (
+    "cvar_dro.alpha",
+    "and_mask.tau",
+    "irm_v1_scale_offset.irm_weight",
+    "lisa.same_class",
+    "mtl.fresh_share",
+    "cnc.contrast",
+    "lff.q",
+    "rsc.row_share",
+)
+_BELOW_ONE = (
+    "eqrm.alpha",
+    "fishr.ema",
+    "sand_mask.tau",
+    "dann.beta1",
+    "dann_uda.beta1",
+    "cdann.beta1",
+    "cb_loss.cb_beta",
+    "rsc.feature_share",
+    "pseudo_label.threshold",
+    "icp.significance",
+    "urm.noise_low",
+)
+_ABOVE_ZERO = (
+    "cnc.temperature",
+    "cad.temperature",
+    "cond_cad.temperature",
+    "lisa.lisa_alpha",
+    "cb_loss.cb_beta",
+    "self.chosen_rows",
+    "xrm.pairs",
+)
+_SIGNED = ("eqrm.alpha", "urm.noise_low")
 _WIDTHS = tuple[int, ...]
 _SEQUENCES = (list, tuple, range, np.ndarray, jax.Array)
 # What a decimal comma or a separator of thousands leaves behind, as in 0,01 and 1,000.
@@ -124,10 +155,12 @@ def variants_of(
 def checked(name: str, value: Any, kind: Any, is_built_in: bool) -> Any:
     """The value of ALGORITHM.FIELD as its type, and within a built-in method's bounds."""
     value = convert(name, value, Any if kind is Sequence else kind)
-    if kind in (int, float) and value < 0 and is_built_in and name != "eqrm.alpha":
+    if kind in (int, float) and value < 0 and is_built_in and name not in _SIGNED:
         raise InputError(f"{name} must be at least 0, not {value}.")
     if name in _AT_MOST_ONE:
         require_number(name, value, at_most=1)
+    if name in _ABOVE_ZERO:
+        require_number(name, value, above=0)
     if name in _BELOW_ONE:
         require_number(name, value, below=1)
     return value

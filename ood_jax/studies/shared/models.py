@@ -17,6 +17,7 @@ MODELS: dict[str, Any] = {
     "auto": None,  # cnn for images, and otherwise mlp.
     "linear": functools.partial(nets.MLP, hidden=()),
     "mlp": nets.MLP,
+    "tabm": nets.TabM,
     "cnn": nets.CNN,
     "mnist_cnn": functools.partial(nets.CNN, hidden=(64, 128, 128, 128), strides=(1, 2, 1, 1)),
 }
@@ -24,7 +25,7 @@ MODELS: dict[str, Any] = {
 
 def reads_quantities(model: Any) -> bool:
     """Whether it is a model of ours, to which integer inputs are quantities and never ids."""
-    return type(unwrapped(model)) in (nets.MLP, nets.CNN, LinearModel)
+    return type(unwrapped(model)) in (nets.MLP, nets.TabM, nets.CNN, LinearModel)
 
 
 def build_model(given: Any, inputs: Any, outputs: int, **options: Any) -> Any:
@@ -88,6 +89,8 @@ def _built_in(name: str, inputs: jax.ShapeDtypeStruct, outputs: int, options: di
         )
     if name == "linear" and options:
         raise InputError(f"The linear model has no {next(iter(options))}. Use mlp.")
+    if name == "tabm" and "batch_norm" in options:
+        raise InputError("tabm has no batch_norm. Use mlp.")
     for width in options.get("hidden", ()):
         require_count("A hidden width", width)
     require_number("dropout", options.get("dropout", 0), at_least=0, below=1)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ import optax
 from jax import Array
 
 from ood_jax import ops
+from ood_jax.algorithms.core.head import Head, features_of, head_mask
 from ood_jax.algorithms.core.models import LearnerState, Params
 from ood_jax.algorithms.core.stateful import Forward, ModelState, as_stateful
 from ood_jax.data import Batch
@@ -94,6 +95,13 @@ class Risks:
         risks.key = key
         return risks
 
+    def at(self, params: Params, batch: Batch | None = None) -> "Risks":
+        """The risks of other parameters, and perhaps of another batch, in the same step."""
+        other = Risks(self.model, self.loss_fn, params, self.batch if batch is None else batch)
+        other.step, other.extra, other.key = self.step, self.extra, self.key
+        other._model_state = self._model_state
+        return other
+
     def require_labels(self) -> None:
         """Refuses concrete labels that the loss does not take. The model is traced, not run."""
         kind, batch = labels_of(self.loss_fn), self.batch
@@ -138,7 +146,33 @@ class Risks:
     @cached_property
     def losses(self) -> Array:
         """Each row's loss, and 0 on padding, [E, N]."""
-        return row_losses(self.loss_fn, self.outputs, self.batch.y, self.batch.mask)
+        return self.losses_for(self.batch.y)
+
+    def losses_for(self, y: Array, change: Callable[[Array], Array] = lambda f: f) -> Array:
+        """`losses` against other targets [E, N, ...], after any change of the outputs."""
+
+        def of(outputs: Array) -> Array:
+            return row_losses(self.loss_fn, change(outputs), y, self.batch.mask)
+
+        if (members := self._forward.members) is None:
+            return of(self.outputs)
+        return jax.vmap(of, 2)(members.reshape(*self.batch.layout, *members.shape[1:])).mean(axis=0)
+
+    @property
+    def stages(self) -> list[Array]:
+        """The model's `Forward.stages`, or else its features alone, each [E, N, ..., channels]."""
+        stages = jax.tree.leaves(self._forward.stages) or [features_of(self._forward)]
+        return [stage.reshape(*self.batch.layout, *stage.shape[1:]) for stage in stages]
+
+    @cached_property
+    def head_mask(self) -> Params:
+        """True for each parameter that the outputs depend on and the features do not."""
+        return head_mask(self.model, self.params, self._model_state, self.batch.inputs_of(0))
+
+    @property
+    def head(self) -> Head:
+        """The model's last layer, which must be linear."""
+        return Head.of(self.head_mask, self.params)
 
     @cached_property
     def values(self) -> Array:
@@ -160,7 +194,7 @@ class Risks:
 
         keys = None if self.key is None else jax.random.split(self.key, self.batch.layout[0])
         self.require_labels()
-        batch = with_stand_ins(self.batch, self.present)
+        batch = with_stand_ins(self.batch.by_environment, self.present)
         gradients = jax.vmap(jax.grad(risk), (None, 0, 0))(self.params, batch, keys)
         return jax.tree.map(lambda leaf: fill_absent(leaf, self.present), gradients)
 
@@ -190,18 +224,4 @@ def with_stand_ins(batch: Batch, present: Array | None) -> Batch:
 
 def take_environments(batch: Batch, environments: Array) -> Batch:
     """The batch of the environments at these positions."""
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[environments], batch)
-
-
-def features_of(forward: Forward) -> Array:
-    """A pass's features as [N, D], or a message that says how to supply them."""
-    if (
-        forward.features is None
-        or getattr(forward.features, "shape", ())[:1] != forward.outputs.shape[:1]
-    ):
-        raise InputError(
-            "A method reads the model's features, as coral, mmd, dann, fishr, dfr, ib_erm and "
-            "ib_irm do. End a Linen module with nn.Dense, or return (outputs, features[N, ...]) "
-            "from the model."
-        )
-    return forward.features.reshape(len(forward.outputs), -1)
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[environments], batch.by_environment)

@@ -14,14 +14,10 @@ from ood_jax.data.text import NGRAM_FEATURES, NGrams
 from ood_jax.errors import InputError, choose, require_count, require_number
 from ood_jax.nets.mixed import PRECISIONS
 from ood_jax.studies.domains.config.baselines import BASELINES, Baseline, is_estimator
-from ood_jax.studies.domains.config.methods import (
-    ALGORITHMS,
-    GROUPS,
-    Method,
-    Setup,
-    resolve_methods,
-)
+from ood_jax.studies.domains.config.methods import Method, Setup, resolve_methods
 from ood_jax.studies.domains.config.metrics import METRICS_HELP, resolve_metrics
+from ood_jax.studies.domains.config.names import ALGORITHMS, SETS
+from ood_jax.studies.domains.config.wrappers import AVERAGES, COMBINATIONS
 from ood_jax.studies.shared.backbones import BACKBONE_HELP, CACHE_HELP, TEXT_HELP, TOKENS_HELP
 from ood_jax.studies.shared.config import (
     TunableConfig,
@@ -39,6 +35,7 @@ from ood_jax.studies.shared.sources import WHITE_LEVEL_HELP, TableFields, as_sou
 from ood_jax.sweep.races import RUNGS
 
 LEAVE_ONE_OUT, OFFICIAL = "leave_one_domain_out", "official"
+BLIND_RULES = WORST_CLASS, INFERRED_GROUPS = "worst_class", "inferred_groups"
 NO_TEST = "none"
 HALVING = "halving"
 RULES = {
@@ -48,6 +45,10 @@ RULES = {
     "when it is held out too",
     "worst_group": "the draw and checkpoint with the best worst group among the training "
     "environments' validation rows",
+    WORST_CLASS: "the draw and checkpoint with the best accuracy on the worst class of the "
+    "validation rows",
+    INFERRED_GROUPS: "the draw and checkpoint with the best accuracy on the worst group of the "
+    "validation rows, where a group is a class in one of two environments that XRM infers",
     OFFICIAL: "the draw and checkpoint with the best official metric on the validation rows",
     "last_step": "the last checkpoint, of the draw with the best mean over the training "
     "environments' validation rows",
@@ -153,13 +154,20 @@ class Config(TableFields, TunableConfig):
 
     algorithms: tuple[Any, ...] = option(
         ("all",),
-        f"Any of {', '.join([*GROUPS, *ALGORITHMS, *BASELINES])}; or FILE.py:NAME or MODULE:NAME "
+        f"Any of {', '.join([*SETS, *ALGORITHMS, *BASELINES])}; or FILE.py:NAME or MODULE:NAME "
         "of a Learner or a scikit-learn estimator.",
     )
     hyperparameters: Any = option(None, HYPERPARAMETERS_HELP)
     search: str = option(
         "random", "random trains every draw in full; halving drops the worst early."
     )
+    average: str = option(
+        "none", f"Report a mean of the weights over steps: {', '.join(AVERAGES)}."
+    )
+    combine: str = option("none", f"Merge the draws, and choose none: {', '.join(COMBINATIONS)}.")
+    probe: float = option(0.0, "LP-FT: the share of the steps that first train the head alone.")
+    probe_lr: float = option(1e-3, "The learning rate of those steps.")
+    wise: float = option(1.0, "WiSE-FT: how far to go from the probed weights to the trained ones.")
     sampler: str | None = option(None, f"One of {', '.join(SAMPLERS)}; by default, each method's.")
     batch_size: int = option(64, "Rows per training environment and step; 0 for all rows.")
 
@@ -194,6 +202,10 @@ class Config(TableFields, TunableConfig):
         self._check_text()
         if self.search == HALVING:
             self._check_halving()
+        if INFERRED_GROUPS in self.selection and self.stream:
+            raise InputError(
+                f"The {INFERRED_GROUPS} rule holds the data in memory, so unset stream."
+            )
         if self.cluster and self.recipe:
             raise InputError("A recipe makes rows of its own, so cluster must be unset.")
         require_count("data_seed", self.data_seed, minimum=0)
@@ -257,5 +269,9 @@ class Config(TableFields, TunableConfig):
     @property
     def methods(self) -> list[Method | Baseline]:
         """The algorithms, each with its settings."""
-        setup = Setup(*(getattr(self, name) for name in Setup._fields))
-        return resolve_methods(self.algorithms, self.hyperparameters, setup)
+        return resolve_methods(self.algorithms, self.hyperparameters, self.setup)
+
+    @property
+    def setup(self) -> Setup:
+        """The fields that every method has, unless `hyperparameters` gives it its own."""
+        return Setup(*(getattr(self, name) for name in Setup._fields))

@@ -15,6 +15,8 @@ from ood_jax.studies.domains.config.baselines import (
     is_named_estimator,
     own_baseline,
 )
+from ood_jax.studies.domains.config.names import ALGORITHMS, SETS
+from ood_jax.studies.domains.config.wrappers import Wrapping
 from ood_jax.studies.shared.hyperparameters import (
     Variant,
     assigned,
@@ -35,39 +37,6 @@ from ood_jax.studies.shared.loading import name_of, named_object
 _LEARNING_RATES = alg.LogUniform(-4.5, -2.5)
 # Its rate and range for a pretrained network.
 _FINE_TUNING_RATE, _FINE_TUNING_RATES = 5e-5, alg.LogUniform(-5, -3.5)
-_POOLED = {"sampler": "pooled"}
-
-ALGORITHMS: dict[str, tuple[type[alg.Learner], dict[str, Any]]] = {
-    "erm": (alg.ERM, {}),
-    "erm_pooled": (alg.ERM, {"pooled": True, **_POOLED}),
-    "irm_v1": (alg.IRMv1, {}),
-    "irm_v1_plain": (alg.IRMv1, {"form": "plain", "rescale": True}),
-    # At the linear tests' weight of 0.9, a zero output is a local minimum of the squared loss.
-    "irm_v1_scale_offset": (alg.IRMv1, {"form": "scale_offset", "irm_weight": 0.1}),
-    "vrex": (alg.VREx, {}),
-    "group_dro": (alg.GroupDRO, {}),
-    "cvar_dro": (alg.CVaRDRO, _POOLED),
-    "chi2_dro": (alg.ChiSquareDRO, _POOLED),
-    "coral": (alg.CORAL, {}),
-    "mmd": (alg.MMD, {}),
-    "iga": (alg.IGA, {}),
-    "and_mask": (alg.ANDMask, {}),
-    "sand_mask": (alg.SANDMask, {}),
-    "sd": (alg.SD, {}),
-    "ib_erm": (alg.IBERM, {}),
-    "ib_irm": (alg.IBIRM, {}),
-    "fishr": (alg.Fishr, {}),
-    "fish": (alg.Fish, {}),
-    "eqrm": (alg.EQRM, {}),
-    "mixup": (alg.Mixup, {}),
-    "dann": (alg.DANN, {}),
-    "mldg": (alg.MLDG, {}),
-    "jtt": (alg.JTT, _POOLED),
-    "dfr": (alg.DFR, _POOLED),
-}
-"""The methods that `Config.algorithms` can name, and that train a network."""
-# The words for all of those, for the built-in baselines if the data is a table, and for both.
-GROUPS = ("networks", "baselines", "all")
 
 _Entry = tuple[type[alg.Learner], dict[str, Any]] | Baseline
 
@@ -80,6 +49,16 @@ class Setup(NamedTuple):
     hidden: tuple[int, ...]
     dropout: float
     batch_norm: bool
+    average: str
+    combine: str
+    probe: float
+    probe_lr: float
+    wise: float
+
+    @property
+    def wrapping(self) -> Wrapping:
+        """The fields that put wrappers around the method."""
+        return Wrapping(*(getattr(self, name) for name in Wrapping._fields))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +70,7 @@ class Method:
         kind: The learner's class.
         defaults: Its fields in draw 0, where they differ from the class's.
         fixed: The fields that the user set: a value for all draws, or a distribution to search.
-        setup: Its batches and its model's options.
+        setup: Its batches, its model's options and its wrappers.
         variant: The algorithm, and its value of each hyperparameter that has a list.
         is_tuned: Whether `fixed` holds a draw of an earlier sweep.
     """
@@ -121,6 +100,8 @@ class Method:
         # A method with a rate of its own keeps it.
         rates = [n for n in ("lr", "critic_lr") if getattr(self.kind, n, None) == alg.ERM.lr]
         gentle = dict.fromkeys(rates, _FINE_TUNING_RATE) if fine_tuning else {}
+        if fine_tuning and issubclass(self.kind, alg.XRM):
+            gentle["twin_lr"] = _FINE_TUNING_RATE * alg.XRM.twin_lr / alg.ERM.lr
         require_defaults(self.kind, self.defaults | values)
         first = self.kind(model, loss, **(gentle | self.defaults | values))
         space = dict(first.searched())
@@ -211,8 +192,12 @@ def _method(
     defaults = dict(defaults)
     sampler = defaults.pop("sampler", "balanced")
     setup = usual._replace(sampler=usual.sampler or sampler)
+    setup = setup._replace(
+        **{field: defaults.pop(field) for field in Setup._fields & defaults.keys()}
+    )
     setup = setup._replace(**{field: fixed.pop(field) for field in Setup._fields & fixed.keys()})
     setup = setup._replace(sampler=choose(setup.sampler, SAMPLERS, "sampler"))
+    setup = setup._replace(**setup.wrapping.checked()._asdict())
     require_count("batch_size", setup.batch_size, minimum=0)
     if setup.batch_size == 0 and issubclass(kind, alg.IRMv1):
         # On fixed halves the split penalty falls without bound, and all rows leave it no bias.
@@ -222,15 +207,10 @@ def _method(
 
 def _entries(item: Any) -> Mapping[str, _Entry]:
     if isinstance(item, str) and ":" not in item:
-        name = choose(item, [*ALGORITHMS, *BASELINES, *GROUPS], "algorithm")
-        if name in BASELINES:
-            return {name: Baseline(Variant(name, {}))}
-        if name in ALGORITHMS:
-            return {name: ALGORITHMS[name]}
-        usual = {one: Baseline(Variant(one, {}), is_named=False) for one in BASELINES}
+        name = choose(item, [*ALGORITHMS, *BASELINES, *SETS], "algorithm")
         return {
-            **(ALGORITHMS if name != "baselines" else {}),
-            **(usual if name != "networks" else {}),
+            one: ALGORITHMS.get(one) or Baseline(Variant(one, {}), is_named=one == name)
+            for one in SETS.get(name, [name])
         }
     if is_named_estimator(item):
         name, given = item

@@ -7,16 +7,17 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from ood_jax.algorithms import ERM, Learner, LearnerState
+from ood_jax.algorithms import ERM, Learner, LearnerState, Needs, Wrapper
 from ood_jax.algorithms.core.erm import Annealed
+from ood_jax.algorithms.core.learner import predicts_as_usual
 from ood_jax.algorithms.core.risks.autodiff import LOSSES
 from ood_jax.data import Batch, Rows, Sampler, Split
 from ood_jax.data.lookup import looking_up
-from ood_jax.data.samplers import gather
 from ood_jax.data.splits import TRAIN, UNUSED, VALIDATION
 from ood_jax.ops.fusion import FUSING
 from ood_jax.ops.penalties import row_losses
 from ood_jax.pretrained import Backbone
+from ood_jax.studies.domains.experiment import batches
 from ood_jax.studies.shared.models import reads_quantities
 from ood_jax.sweep import Opened, StreamingExperiment, Unrecorded, repeat
 from ood_jax.sweep.experiment import Step
@@ -27,9 +28,8 @@ from ood_jax.window import Window
 Data = tuple[Rows, Split]
 FineTuningData = tuple[tuple[Rows, Backbone], Split]
 
-# Rows to evaluate at once, and the most per environment to refit on: for vectors, and for the rest.
+# Rows to evaluate at once: for vectors, and for the rest.
 _EVALUATED_ROWS = 512, 128
-_REFIT_ROWS = 1024, 256
 OVERFLOW = 2.0**127
 
 
@@ -68,6 +68,7 @@ class DomainExperiment(StreamingExperiment):
       their mean; and `penalty`, what the objective adds to the mean risk on one more batch.
 
     A learner that fits on validation rows gets every second one, and is validated on the others.
+    One that predicts from sets of rows gets those of one part and environment within each block.
     """
 
     learner: Learner
@@ -75,7 +76,9 @@ class DomainExperiment(StreamingExperiment):
 
     def init(self, key: Array, data: Data) -> LearnerState:
         data = self._as_read(data)
-        return self.learner.init(key, self.sampler(jax.random.fold_in(key, 0), *data))
+        if Needs.SURVEY in self.learner.needs:
+            return self.learner.init(key, batches.survey(*data))
+        return self.learner.init(key, self._batch(jax.random.fold_in(key, 0), data))
 
     def step(self, key: Array, state: LearnerState, data: Data) -> LearnerState:
         data = self._as_read(data)
@@ -98,7 +101,7 @@ class DomainExperiment(StreamingExperiment):
             )
         if not self.sampler.whole:
             return super().advance(key, state, data, start, stop)
-        whole = self.learner.prepare(self.sampler(key, *data))
+        whole = self.learner.prepare(self._batch(key, data))
 
         def step(key: Array, old: LearnerState) -> LearnerState:
             return self.learner.step(jax.random.split(key)[1], old, whole)[0]
@@ -108,7 +111,10 @@ class DomainExperiment(StreamingExperiment):
     def _draw(self, key: Array, data: Data) -> tuple[Array, Batch]:
         """The key and the batch that the learner gets for one step."""
         batch_key, step_key = jax.random.split(key)
-        return step_key, self.sampler(batch_key, *data)
+        return step_key, self._batch(batch_key, data)
+
+    def _batch(self, key: Array, data: Data) -> Batch:
+        return batches.training_batch(self.learner.needs, self.sampler, key, *data)
 
     def _round_length(self, key: Array, data: Data) -> int:
         """How many steps' batches to draw at once. A window holds only the next few."""
@@ -117,6 +123,14 @@ class DomainExperiment(StreamingExperiment):
         if not (FUSING.value and is_plain) or self.sampler.whole:
             return 1
         return round_length(self, size_in_bytes(jax.eval_shape(lambda: self._draw(key, data)[1])))
+
+    def review(self, key: Array, state: LearnerState, data: Data) -> LearnerState:
+        needs, data = self.learner.needs, self._as_read(data)
+        if Needs.CHECKPOINTS not in needs:
+            return state
+        validation = batches.pooled_validation(*data)[0] if Needs.VALIDATION in needs else None
+        training = batches.large_batch(self.sampler, key, *data)
+        return self.learner.checkpoint(state, training, validation)
 
     def evaluate(self, key: Array, state: LearnerState, data: Data) -> dict[str, Any]:
         return super().evaluate(key, state, self._as_read(data))
@@ -132,18 +146,22 @@ class DomainExperiment(StreamingExperiment):
         penalty = self._penalty(key, state, rows, split)
         cells, filler = split.cells, split.counts.size - 1
         length, size = jnp.count_nonzero(cells != filler), _block_size(rows)
-        if self.learner.fits_validation:
-            validation, is_fitted = _half_of_validation(rows, split)
-            state = self.learner.finish(state, validation)
+        learner, state = self.learner.reporting, self.learner.reported(state)
+        if learner.fits_validation:
+            if Needs.POOLED_REFIT in learner.needs:
+                validation, is_fitted = batches.pooled_validation(rows, split, halved=True)
+            else:
+                validation, is_fitted = batches.half_of_validation(rows, split)
+            state = learner.finish(state, validation)
             cells = jnp.where(is_fitted[split.scored], filler, cells)
         indices = jnp.pad(split.scored, (0, size))
         padded = jnp.pad(cells, (0, size), constant_values=filler)
-        if predicts_as_usual(self.learner):
-            state = for_prediction(self.learner, state)
+        if predicts_as_usual(learner):
+            state = for_prediction(learner, state)
 
         no_rows = split.scaling.inputs(rows, indices[:0])
         x = jax.tree.map(lambda a: jax.ShapeDtypeStruct((size, *a.shape[1:]), a.dtype), no_rows)
-        block = jax.eval_shape(lambda x: self.learner.predict(state, x), x)
+        block = jax.eval_shape(lambda x: learner.predict(state, x), x)
         zeros, wide = jnp.zeros(split.counts.size, rows.y.dtype), _wide(block.dtype)
         blank = jnp.zeros((len(indices), block.size // size), wide)
         sums = _Sums(zeros, zeros.astype(wide), blank)
@@ -156,7 +174,9 @@ class DomainExperiment(StreamingExperiment):
             jax.lax.dynamic_slice_in_dim(array, first, size)
             for array in (fixed.indices, fixed.cells)
         )
-        scores, losses, outputs = self._scores(fixed.state, rows, split, chosen)
+        # Rows of one part and environment, so that no test row has a say in a validation score.
+        sets = where // split.counts.shape[2]
+        scores, losses, outputs = self._scores(fixed.state, rows, split, chosen, sets)
         return _Sums(
             sums.totals + jnp.zeros_like(sums.totals).at[where].add(scores),
             sums.losses + jnp.zeros_like(sums.losses).at[where].add(losses),
@@ -176,13 +196,14 @@ class DomainExperiment(StreamingExperiment):
             totals = jnp.where(is_seen | jnp.isfinite(totals), totals, OVERFLOW)
         scored = {"outputs": outputs[: len(cells)], "labels": jnp.asarray(rows.y)[split.scored]}
         scored |= {"row": split.scored, "cells": cells, "counts": split.counts}
+        scored |= {"inferred": split.inferred}
         training = {"loss": risks[split.train_envs].mean(), "penalty": penalty, "risks": risks}
         return {
             "total": totals[:UNUSED],
             "rows": counts[:UNUSED],
             "training_rows": split.counts[TRAIN],
             "scored": Unrecorded(scored),
-            "state": Unrecorded(for_prediction(self.learner, state)),
+            "state": Unrecorded(for_prediction(self.learner.reporting, state)),
             "scaling": Unrecorded(split.scaling),
             "training": Unrecorded(training),
         }
@@ -193,11 +214,14 @@ class DomainExperiment(StreamingExperiment):
         return rows.as_quantities() if reads_quantities(self.learner.model) else rows, split
 
     def _scores(
-        self, state: LearnerState, rows: Rows, split: Split, indices: Array
+        self, state: LearnerState, rows: Rows, split: Split, indices: Array, sets: Array
     ) -> tuple[Array, Array, Array]:
         """Whether each row is right, or its squared error; its loss; and its outputs, [N, C]."""
         outputs = looking_up(
-            rows.wide, lambda: self.learner.predict(state, split.scaling.inputs(rows, indices))
+            rows.wide,
+            lambda: self.learner.reporting.predict_sets(
+                state, split.scaling.inputs(rows, indices), sets
+            ),
         )
         y, loss = split.scaling.targets(rows, indices), self.learner.loss
         losses = row_losses(loss if callable(loss) else LOSSES[loss], outputs[None], y[None], None)
@@ -214,6 +238,8 @@ class DomainExperiment(StreamingExperiment):
     def _penalty(self, key: Array, state: LearnerState, rows: Rows, split: Split) -> Array | float:
         """NaN for a method without an objective of its own. The update is never computed."""
         learner = self.learner
+        while isinstance(learner, Wrapper):
+            learner, state = learner.learner, learner.unwrap(state)
         if getattr(type(learner), "objective", None) is ERM.objective:
             return jnp.nan
         step_key, batch = self._draw(key, (rows, split))
@@ -241,6 +267,10 @@ class FineTuningExperiment(StreamingExperiment):
     def step(self, key: Array, state: LearnerState, data: FineTuningData) -> LearnerState:
         experiment, rest = self._with_weights(data)
         return experiment.step(key, state, rest)
+
+    def review(self, key: Array, state: LearnerState, data: FineTuningData) -> LearnerState:
+        experiment, rest = self._with_weights(data)
+        return experiment.review(key, state, rest)
 
     def open_evaluation(self, key: Array, state: LearnerState, data: FineTuningData) -> Opened:
         experiment, rest = self._with_weights(data)
@@ -274,43 +304,9 @@ def for_prediction(learner: Learner, state: LearnerState) -> LearnerState:
     return state.replace(opt_state=None, extra=None if predicts_as_usual(learner) else state.extra)
 
 
-def predicts_as_usual(learner: Learner) -> bool:
-    """Whether its predictions are its model's plain outputs."""
-    kind = type(learner)
-    return kind.predict is Learner.predict and kind.forward is Learner.forward
-
-
 def _block_size(rows: Rows) -> int:
     return min(_EVALUATED_ROWS[rows.is_costly], len(rows.y))
 
 
 def _wide(dtype: Any) -> Any:
     return jnp.promote_types(dtype, jnp.float32)
-
-
-def _half_of_validation(rows: Rows, split: Split) -> tuple[Batch, Array]:
-    """Evenly spaced validation rows of each environment, at most half; and which they are, [N]."""
-    starts = split.starts[VALIDATION][split.validation_envs, :1]
-    sizes = split.counts[VALIDATION][split.validation_envs].sum(axis=1, keepdims=True)
-    most = min(_REFIT_ROWS[rows.is_costly], len(rows.y))
-    counts, ranks = jnp.minimum((sizes + 1) // 2, most), jnp.arange(most)
-    places = starts + ranks * (sizes // counts) + ranks * (sizes % counts) // counts
-    mask = ranks < counts
-    if split.is_small is not None:
-        mask = _without_small(mask, split.order.at[places].get(mode="clip"), rows, split.is_small)
-    fitted = jnp.where(mask, split.order.at[places].get(mode="clip"), len(rows.y))
-    is_fitted = jnp.zeros(len(rows.y), bool).at[fitted].set(True, mode="drop")
-    group = jnp.asarray(rows.group).at[fitted].get(mode="clip")
-    return gather(rows, split, places)._replace(mask=mask, group=group), is_fitted
-
-
-def _without_small(mask: Array, indices: Array, rows: Rows, is_small: Array) -> Array:
-    """The mask less the rows of small groups, since a refit weighs all groups alike.
-
-    They stay where their environment or their class would have no row without them.
-    """
-    env, group, y = (jnp.asarray(array)[indices] for array in (rows.env, rows.group, rows.y))
-    is_counted = mask & ~(is_small & ~is_small.all(axis=1, keepdims=True))[env, group]
-    y = y if jnp.issubdtype(y.dtype, jnp.integer) else jnp.zeros_like(env)
-    has_class = jnp.isin(y, jnp.where(is_counted, y, -1), method="sort")
-    return is_counted | (mask & ~has_class)

@@ -95,7 +95,7 @@ class BaselineExperiment(HostExperiment):
             "total": totals[:UNUSED],
             "rows": summed(None)[:UNUSED],
             "training_rows": split.counts[TRAIN],
-            "scored": Unrecorded(scored | {"counts": split.counts}),
+            "scored": Unrecorded(scored | {"counts": split.counts, "inferred": split.inferred}),
             "scaling": Unrecorded(split.scaling),
             "baseline": Unrecorded(state.arrays),
         }

@@ -7,9 +7,10 @@ import pandas as pd
 from ood_jax.analysis import Report, Table
 from ood_jax.data.splits import TEST
 from ood_jax.studies.domains.config.baselines import NO_SAMPLER
-from ood_jax.studies.domains.config.methods import ALGORITHMS
+from ood_jax.studies.domains.config.names import ALGORITHMS
 from ood_jax.studies.domains.experiment import OVERFLOW
 from ood_jax.studies.domains.report.comparisons import comparisons_of
+from ood_jax.studies.domains.report.group_labels import with_group_labels
 from ood_jax.studies.domains.report.metrics import metric_table, undecided_notes, with_metrics
 from ood_jax.studies.domains.report.page import Page
 from ood_jax.studies.domains.report.scores import csv_files, figures_of
@@ -71,6 +72,7 @@ def report(results: Results) -> Report:
         ],
         headlines=len(headlines),
     )
+    whole = with_group_labels(whole, about, config["selection"])
     return with_keys(with_tuning(whole, results), about.variants)
 
 

@@ -98,7 +98,7 @@ class Exporter:
 
     def _check(self, experiment: Any, spec: dict[str, Any], arrays: Values, envs: int) -> Any:
         """`Network.check`, by the very model and learner that trained."""
-        learner, classes = run_of(experiment).learner, len(self._classes or ())
+        learner, classes = run_of(experiment).learner.reporting, len(self._classes or ())
         given = self._backbone, self._config.is_frozen, learner.model, learner
         try:
             if (key := json.dumps([spec, envs])) not in self._networks:

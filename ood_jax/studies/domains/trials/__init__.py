@@ -5,17 +5,18 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from ood_jax import algorithms as alg
-from ood_jax.data import AugmentingSampler, Dataset, Sampler
+from ood_jax.data import AugmentingSampler, Sampler
 from ood_jax.data.clusters import cluster_notes
 from ood_jax.data.floor import floor_of
-from ood_jax.data.splits import TRAIN, VALIDATION
+from ood_jax.data.splits import TRAIN
 from ood_jax.errors import InputError
-from ood_jax.studies.domains.config import LEAVE_ONE_OUT, Config, schedules
+from ood_jax.studies.domains.config import Config
 from ood_jax.studies.domains.config.baselines import NO_SAMPLER, Baseline
 from ood_jax.studies.domains.config.methods import Method, Setup
-from ood_jax.studies.domains.data import groups_of, load_data
+from ood_jax.studies.domains.data import groups_of, load_data, loss_of
 from ood_jax.studies.domains.experiment import DomainExperiment, FineTuningExperiment
 from ood_jax.studies.domains.trials.about import SUMS, About, MetricFacts
+from ood_jax.studies.domains.trials.applicable import group_labels, runs_of
 from ood_jax.studies.domains.trials.baselines import baseline_trials, for_this_data
 from ood_jax.studies.domains.trials.held_out import HeldOut, Test, runs_needed, tests_of
 from ood_jax.studies.domains.trials.inputs import Inputs
@@ -48,7 +49,7 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
     inputs = Inputs(config, dataset, groups)
     if config.image_size is None and inputs.backbone and inputs.backbone.image_size != config.side:
         return plan(dataclasses.replace(config, image_size=inputs.backbone.image_size), exporters)
-    loss, outputs = _loss(config, dataset)
+    loss, outputs = loss_of(config, dataset)
     notes = list(dataset.notes)
     if config.recipe in ("colored_irm", "greyscale_irm"):
         notes.append(
@@ -58,6 +59,7 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
     notes += cluster_notes(dataset) + groups.notes + measured.notes
 
     trials, delays, samplers = [], {}, {}
+    seen: dict[str, dict[str, str]] = {}
     layout = digest(Describer()([dataset.y, dataset.env, dataset.split]))
     assigned, tuning = assignments(config, methods, tests, dataset.env_names, layout)
     for method, own_tests in assigned:
@@ -66,34 +68,46 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
             trials += own
             notes += remarks
             samplers[method.name] = NO_SAMPLER
+            seen[method.name] = group_labels(config, inputs, method, None, tests)
             continue
         setup, samplers[method.name] = method.setup, method.setup.sampler
         model = inputs.model(
             outputs, hidden=setup.hidden, dropout=setup.dropout, batch_norm=setup.batch_norm
         )
+        # A probe comes first, and the method's own schedule is for the steps that it leaves.
+        own_steps = config.steps - setup.wrapping.probe_steps(config.steps)
         learners = method.draws(
-            model, loss, config.draws, config.steps, config.fine_tune, config.allow_warm_up
+            model, loss, config.draws, own_steps, config.fine_tune, config.allow_warm_up
         )
-        needed, remarks = _runs_of(config, inputs, method, learners[0], own_tests)
-        notes += remarks
+        runs = setup.wrapping.runs(learners, config.steps, config.fine_tune)
+        first, learners = runs[0].learner, learners[: len(runs)]
+        needed, remarks = runs_of(config, inputs, method, first, own_tests)
+        notes += remarks + _wrapper_notes(method, config) * bool(needed)
+        seen[method.name] = (
+            group_labels(config, inputs, method, first, tests)
+            if needed
+            else seen.get(method.name, {})
+        )
         if needed and not tuning and (names := schedule_of(learners[0])):
             delays[method.name] = {n: [getattr(one, n) for one in learners] for n in names}
         # Other runs do not depend on min_rows, and so are kept when it changes.
-        balances = setup.sampler == "group_balanced" or learners[0].fits_validation
+        balances = setup.sampler == "group_balanced" or first.reporting.fits_validation
         for held_out in needed:
             sampler = _sampler(inputs, setup, held_out)
-            source = inputs.source(held_out, balances and bool(groups.is_small.any()))
-            for draw, learner in enumerate(learners):
+            source = inputs.source(held_out, balances and bool(groups.is_small.any()), first.needs)
+            for draw, (run, learner) in enumerate(zip(runs, learners, strict=True)):
                 labels = {
                     "algorithm": method.name,
                     "held_out": held_out,
                     "draw": draw,
                     "sampler": sampler.kind,
-                    "warm_up": learner.warm_up,
-                    "on_after": schedules.on_after(learner),
+                    "warm_up": run.learner.warm_up,
+                    "on_after": run.on_after,
                     "hyperparameters": method.hyperparameters(learner),
                 }
-                trials.append(Trial(_experiment(config, learner, sampler), source, labels))
+                if setup.combine != "none":
+                    labels["hyperparameters"] = {"combine": setup.combine, "members": config.draws}
+                trials.append(Trial(_experiment(config, run.learner, sampler), source, labels))
     if not trials:
         with floored.explaining():
             raise InputError(f"Nothing to run. {notes[-1].removeprefix('n/a: ')}")
@@ -122,6 +136,7 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
         layout=layout,
         has_clusters=dataset.cluster is not None,
         overlap=dict(zip(SUMS, measured.overlap.names, strict=True)) if measured.overlap else None,
+        group_labels=seen,
         balanced_groups=len(groups.names),
         variants={method.name: method.variant for method in methods if method.variant.values},
     )
@@ -141,16 +156,13 @@ def _runs(config: Config, tests: list[Test]) -> list[HeldOut]:
     return sorted({run for runs in needed for run in runs})
 
 
-def _loss(config: Config, dataset: Dataset) -> tuple[str, int]:
-    """The loss, and the outputs that it needs."""
-    classes = len(dataset.class_names or ())
-    suitable = {"softmax": classes} if classes else {"squared": 1}
-    if classes == 2:
-        suitable["logistic"] = 1
-    loss = config.loss or next(iter(suitable))
-    if loss not in suitable:
-        raise InputError(f"The {loss} loss does not suit {dataset}.")
-    return loss, suitable[loss]
+def _wrapper_notes(method: Method, config: Config) -> list[str]:
+    wrapping = method.setup.wrapping
+    used = {"average": wrapping.average != "none", "probe": wrapping.probe > 0}
+    used |= {"wise": wrapping.wise < 1, "combine": wrapping.combine != "none"}
+    fields = ", ".join(f"{name}={getattr(wrapping, name)}" for name, is_on in used.items() if is_on)
+    merges = f", which merges its {config.draws:,} draws into one model" * used["combine"]
+    return [f"{method.name} has {fields}{merges}."] if fields else []
 
 
 def _sampler(inputs: Inputs, setup: Setup, held_out: HeldOut) -> Sampler:
@@ -170,68 +182,3 @@ def _experiment(config: Config, learner: alg.Learner, sampler: Sampler) -> Exper
     steps, every = config.steps, evaluation_interval(config.eval_every, config.steps)
     run = DomainExperiment(learner, sampler, steps=steps, eval_every=every)
     return FineTuningExperiment(run, steps=steps, eval_every=every) if config.fine_tune else run
-
-
-def _runs_of(
-    config: Config, inputs: Inputs, method: Method, learner: alg.Learner, tests: list[Test]
-) -> tuple[list[HeldOut], list[str]]:
-    """The held-out environments of the method's runs, and notes on where and how it applies."""
-    name, is_pooled = method.name, method.setup.sampler == "pooled"
-
-    def n_envs(held_out: HeldOut) -> int:
-        return 1 if is_pooled else len(inputs.splitter(held_out).train_envs)
-
-    def inapplicable(held_out: HeldOut, is_reported: bool = False) -> str | None:
-        splitter = inputs.splitter(held_out)
-        if learner.fits_validation:
-            sizes = splitter.sizes(inputs.dataset)[VALIDATION, splitter.validation_envs]
-            if not (sizes > 1).any():
-                return "it trains on half of the validation rows, and no environment has two"
-        reason = learner.inapplicable(n_envs(held_out))
-        if is_reported and not reason:
-            # The pooled sampler takes batch_size rows for each environment that it merges.
-            rows = method.setup.batch_size * len(splitter.train_envs) // n_envs(held_out)
-            reason = _why_idle(config, learner, n_envs(held_out), rows)
-        is_merged = reason and is_pooled and "environments" in reason
-        return f"{reason} (the pooled sampler makes one)" if is_merged else reason
-
-    needed, notes = [], []
-    for test in tests:
-        if reason := inapplicable(test.held_out, is_reported=True):
-            notes.append(f"n/a: {name} does not apply, as {reason}.")
-            continue
-        runs = {rule: runs_needed(rule, test) for rule in config.selection}
-        if reason := next(filter(None, map(inapplicable, runs.get(LEAVE_ONE_OUT, ()))), None):
-            notes.append(f"n/a: {name} cannot use {LEAVE_ONE_OUT}, as {reason}.")
-            del runs[LEAVE_ONE_OUT]
-        needed += [held_out for own in runs.values() for held_out in own]
-    for held_out in needed:
-        if learner.compares_environments and n_envs(held_out) == 1:
-            notes.append(
-                f"The runs from which {LEAVE_ONE_OUT} selects have one training environment, in "
-                f"which {name} has nothing to compare. Its reported runs have two."
-            )
-        if learner.compares_environments and method.setup.batch_size == 1:
-            notes.append("With a batch_size of 1, any term that needs two rows is zero.")
-        if learner.fits_validation:
-            notes.append(
-                f"{name} trains on validation data: its head is fitted on half of those rows at "
-                "most, and the others select."
-            )
-    return list(dict.fromkeys(needed)), notes
-
-
-def _why_idle(config: Config, learner: alg.Learner, n_envs: int, rows: int) -> str | None:
-    """Why the method's penalty would never act, on batches of `n_envs` environments by `rows`."""
-    is_linear = str(config.model).casefold() == "linear" and not config.fine_tune
-    if learner.compares_environments and n_envs < 2:
-        return "it compares environments, so it needs at least two"
-    # A subclass may add a term that does act, so only the built-in classes are judged.
-    kind = type(learner)
-    is_bottleneck = kind in (alg.IBERM, alg.IBIRM) and getattr(learner, "on", "") == "features"
-    is_split = kind in (alg.IRMv1, alg.IBIRM) and getattr(learner, "form", "") == "split"
-    if is_linear and (is_bottleneck or kind in (alg.CORAL, alg.MMD, alg.DANN)):
-        return "it penalises learnt features, and a linear model has none"
-    if rows == 1 and (is_bottleneck or is_split or kind is alg.Fishr):
-        return "its penalty needs a batch_size of at least 2"
-    return None

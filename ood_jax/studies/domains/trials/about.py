@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ood_jax.analysis import METRICS, Metric
-from ood_jax.studies.domains.config import OFFICIAL, RULES
+from ood_jax.studies.domains.config import BLIND_RULES, OFFICIAL, RULES
 from ood_jax.studies.domains.config.baselines import NO_SAMPLER
 from ood_jax.studies.domains.data import small_groups
 from ood_jax.studies.domains.trials.held_out import Test
@@ -77,6 +77,8 @@ class About:
     # then by the groups that training balances, which hold each row once.
     overlap: dict[str, str] | None = None
     balanced_groups: int | None = None  # How many those are.
+    # By algorithm and rule, where it reads the labels of environments or groups.
+    group_labels: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, results: Results) -> Self:
@@ -135,7 +137,7 @@ class About:
 
     def rule_text(self, rule: str) -> str:
         """What the rule chooses, for a caption."""
-        if self.select_by is None or rule == OFFICIAL:
+        if self.select_by is None or rule in (OFFICIAL, *BLIND_RULES):
             return RULES[rule]
         return f"by {self.metrics[self.select_by].title}, {RULES[rule]}"
 

@@ -10,7 +10,7 @@ from ood_jax.data.clusters import ClusterSplitter
 from ood_jax.data.floor import Floored, refuse_small
 from ood_jax.data.splits import TEST, TRAIN, VALIDATION
 from ood_jax.errors import InputError, choose
-from ood_jax.studies.domains.config import LEAVE_ONE_OUT, NO_TEST, OFFICIAL, Config
+from ood_jax.studies.domains.config import BLIND_RULES, LEAVE_ONE_OUT, NO_TEST, OFFICIAL, Config
 from ood_jax.studies.domains.data import tests_nothing
 
 MAX_ENVS = 256
@@ -122,7 +122,9 @@ def _require_rows(config: Config, dataset: Dataset, test: Test) -> None:
         raise InputError("The oracle rule reads test rows, and with test_envs=none there are none.")
     if OFFICIAL in config.selection and not dataset.official:
         raise InputError(f"The {OFFICIAL} rule is for a WILDS set, which has its own metric.")
-    validating = {"training_domain", "worst_group", OFFICIAL}
+    if dataset.class_names is None and (blind := {*BLIND_RULES} & set(config.selection)):
+        raise InputError(f"The {min(blind)} rule needs classes, and this is a regression.")
+    validating = {"training_domain", "worst_group", OFFICIAL, *BLIND_RULES}
     if config.draws > 1:
         validating.add("last_step")
     if not test.validated and (needy := validating & set(config.selection)):

@@ -8,17 +8,23 @@ import jax
 import numpy as np
 from jax import Array
 
-from ood_jax.data import Dataset, Rows, Split, Splitter, TextRows
+from ood_jax.algorithms import Needs
+from ood_jax.algorithms.core.needs import CENSUS
+from ood_jax.data import Dataset, Rows, Sampler, Split, TextRows
+from ood_jax.data.floor import floor_of
 from ood_jax.data.splits import SmallGroupsSplitter
+from ood_jax.data.supplies import GroupingSplitter, TargetSplitter
 from ood_jax.errors import InputError, require_number
 from ood_jax.nets import Transformer
 from ood_jax.nets.mixed import with_precision
-from ood_jax.on_disk import OnHost
+from ood_jax.on_disk import OnDisk, OnHost
 from ood_jax.pretrained import Backbone, FineTuned
 from ood_jax.pretrained.tokens import TokenRows
 from ood_jax.pytree import Node
-from ood_jax.studies.domains.config import Config
-from ood_jax.studies.domains.data import Groups
+from ood_jax.studies.domains.config import INFERRED_GROUPS, Config
+from ood_jax.studies.domains.config.methods import resolve_methods
+from ood_jax.studies.domains.data import Groups, has_own_groups, loss_of
+from ood_jax.studies.domains.experiment.blind import InferringSplitter
 from ood_jax.studies.domains.trials.held_out import HeldOut, splitter_of
 from ood_jax.studies.domains.trials.texts import after_columns, encoded_texts, repeated_texts
 from ood_jax.studies.shared.backbones import features_of, load_backbone
@@ -30,7 +36,7 @@ _INTEGERS = "The inputs are integers, so your model gets them unchanged. Floats 
 
 
 class _SplitterBesideWeights(Node):
-    splitter: Splitter | SmallGroupsSplitter
+    splitter: Any
 
     def __call__(self, key: Array, arrays: tuple[Rows, Backbone]) -> Split:
         return self.splitter(key, arrays[0])
@@ -45,7 +51,8 @@ class Inputs:
     def __init__(self, config: Config, dataset: Dataset, groups: Groups) -> None:
         self._config, self.dataset, self._groups = config, dataset, groups
         self.splitter = functools.cache(functools.partial(splitter_of, config, dataset))
-        self.source = functools.cache(self._source)
+        self._source = functools.cache(self._new_source)
+        self._infers = INFERRED_GROUPS in config.selection
         self.model = functools.cache(self._model)
         self.notes: list[str] = []
         self.backbone: Any = None
@@ -97,16 +104,45 @@ class Inputs:
         return Rows.of(*grouped).replace(standardise=self._is_transformer or not config.is_frozen)
 
     def _streamable(self, array: Any) -> Any:
+        if self._infers:  # The splitter trains on them, and can read no streamed row.
+            return array.read(np.arange(len(array))) if isinstance(array, OnDisk) else array
         is_large = self._config.stream or array.nbytes > _SMALL_BYTES
         return OnHost(array) if is_large and isinstance(array, np.ndarray) and array.size else array
 
-    def _source(self, held_out: HeldOut, marks_small: bool) -> SharedData:
-        splitter: Splitter | SmallGroupsSplitter = self.splitter(held_out)
+    def source(
+        self, held_out: HeldOut, marks_small: bool, needs: Needs = Needs.NOTHING
+    ) -> SharedData:
+        """The data of the runs that hold out these environments, with what a learner needs."""
+        counts = bool(needs & CENSUS) or self._infers
+        return self._source(held_out, marks_small, counts, Needs.UNLABELLED in needs)
+
+    def _new_source(
+        self, held_out: HeldOut, marks_small: bool, counts: bool, adapts: bool
+    ) -> SharedData:
+        config, dataset = self._config, self.dataset
+        splitter: Any = self.splitter(held_out)
         if marks_small:
-            splitter = SmallGroupsSplitter(self.splitter(held_out), self._groups.is_small)
-        if self._config.fine_tune:
-            return SharedData((self._rows, self.backbone), _SplitterBesideWeights(splitter))
-        return SharedData(self._rows, splitter)
+            splitter = SmallGroupsSplitter(splitter, self._groups.is_small)
+        if counts:
+            floor = np.asarray(floor_of(dataset, config.min_rows))
+            classes = len(dataset.class_names or ())
+            splitter = GroupingSplitter(splitter, floor, classes, has_own_groups(dataset))
+        splitter = TargetSplitter(splitter) if adapts else splitter
+        splitter = _SplitterBesideWeights(splitter) if config.fine_tune else splitter
+        splitter = self._inferring(splitter) if self._infers else splitter
+        return SharedData((self._rows, self.backbone) if config.fine_tune else self._rows, splitter)
+
+    def _inferring(self, splitter: Any) -> InferringSplitter:
+        """With the first stage of `xrm` at its defaults, on the config's own model."""
+        config, (loss, outputs) = self._config, loss_of(self._config, self.dataset)
+        options = {name: getattr(config, name) for name in ("hidden", "dropout", "batch_norm")}
+        method: Any
+        (method,) = resolve_methods(["xrm"], None, config.setup)
+        xrm: Any = method.draws(
+            self.model(outputs, **options), loss, 1, config.steps, config.fine_tune
+        )[0]
+        sampler = Sampler("pooled", config.batch_size or Sampler.rows)
+        return InferringSplitter(splitter, xrm.twins, xrm.first_steps, sampler)
 
     def rows_source(self, held_out: HeldOut) -> SharedData:
         """The source without a backbone's weights, for what does not train them."""

@@ -8,8 +8,14 @@ from typing import Any
 import numpy as np
 
 from ood_jax.digests import source_digest
-from ood_jax.studies.domains.config import HALVING, LEAVE_ONE_OUT, Config
-from ood_jax.studies.domains.experiment import scored
+from ood_jax.studies.domains.config import (
+    BLIND_RULES,
+    HALVING,
+    INFERRED_GROUPS,
+    LEAVE_ONE_OUT,
+    Config,
+)
+from ood_jax.studies.domains.experiment import blind, scored
 from ood_jax.studies.domains.experiment.measures import BY_ENV
 from ood_jax.studies.domains.trials import rules
 from ood_jax.studies.domains.trials.about import About
@@ -25,7 +31,10 @@ def observed(
     trials: list[Trial], config: Config, about: About, measuring: Measuring
 ) -> list[Trial]:
     """The trials with their observer, and with a contest for each rule that may report them."""
-    observer = _observer(measuring)
+    usual = _observer(measuring)
+    observers = {
+        test.held_out: _with_blind_rules(usual, config, about, test) for test in about.tests
+    }
     scores = {
         (rule, test.held_out): functools.partial(_score, rule, test, about)
         for rule in config.selection
@@ -61,7 +70,12 @@ def observed(
         return Race(name, scores[rule, labels["held_out"]], version, labels["on_after"])
 
     return [
-        dataclasses.replace(one, observer=observer, contests=contests(one), race=race(one))
+        dataclasses.replace(
+            one,
+            observer=observers.get(one.labels["held_out"], usual),
+            contests=contests(one),
+            race=race(one),
+        )
         for one in trials
     ]
 
@@ -88,3 +102,20 @@ def _observer(measuring: Measuring) -> Observer:
     required: tuple[str, ...] = (BY_ENV.format(select_by),) if select_by else ()
     required += overlap.names if overlap else ()
     return Observer({"code": source_digest(scored.__name__), **version}, measure, keep, required)
+
+
+def _with_blind_rules(observer: Observer, config: Config, about: About, test: Test) -> Observer:
+    """The observer that also records the score of each rule that reads no group label."""
+    if not (names := sorted(set(BLIND_RULES) & set(config.selection))):
+        return observer
+    # So many validation rows has a class of min_rows.
+    floor = about.min_rows * config.validation_fraction
+
+    def measure(values: Values) -> dict[str, Any]:
+        return dict(observer.measure(values)) | {
+            rule: blind.worst_accuracy(values, test.validated, floor, rule == INFERRED_GROUPS)
+            for rule in names
+        }
+
+    version = {**observer.version, "blind": [names, floor, source_digest(blind.__name__)]}
+    return Observer(version, measure, observer.keep, (*observer.required, *names))

@@ -8,7 +8,7 @@ import numpy as np
 from ood_jax.analysis.groups import benchmark_accuracy, from_totals, measured
 from ood_jax.analysis.statistics import mean_of_defined
 from ood_jax.data.splits import TEST, VALIDATION
-from ood_jax.studies.domains.config import OFFICIAL
+from ood_jax.studies.domains.config import BLIND_RULES, OFFICIAL
 from ood_jax.studies.domains.experiment.measures import BY_ENV, BY_GROUP
 from ood_jax.studies.domains.trials.about import About
 from ood_jax.studies.domains.trials.held_out import Test
@@ -43,6 +43,8 @@ def rule_score(rule: str, test: Test, metrics: Values, about: About) -> np.ndarr
             return _part(metrics, part, envs, about).mean()
         return mean_of_defined(_selecting(metrics, BY_ENV, part, envs, about))
 
+    if rule in BLIND_RULES:
+        return metrics[rule]
     if rule == "oracle":
         # As in DomainBed, the test environments' validation rows choose, if each has some.
         part = _part(metrics, VALIDATION, test.held_out, about)

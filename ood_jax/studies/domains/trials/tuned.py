@@ -34,6 +34,10 @@ def assignments(
             f"Under {LEAVE_ONE_OUT}, held-out sets share runs, so each cannot have a winner of its "
             "own. Set selection=training_domain: it then chooses the checkpoint alone."
         )
+    if any(isinstance(one, Method) and one.setup.combine != "none" for one in methods):
+        raise InputError(
+            "tuned_in gives a method one draw, and combine or diwa merges several. Leave one out."
+        )
     earlier = _Earlier(config)
     has_same_rows = About.of(earlier.results).layout == layout
     if not has_same_rows and tests[0].tested and not tests[0].held_out:
@@ -109,6 +113,10 @@ class _Earlier:
             found = {test.held_out: score(self.rule, test) for test in tests}
             if best := {k: np.fmax.reduce(v, axis=-1) for k, v in found.items() if v is not None}:
                 draws += settings[next(iter(best))].draws
+                if "members" in draws[-1]["hyperparameters"]:
+                    raise InputError(
+                        f"{self._path} merged the draws of {name}, so none of them won."
+                    )
                 scores += list(np.mean([*best.values()], axis=0))
         return tuning.best_draw(draws, np.array(scores))
 

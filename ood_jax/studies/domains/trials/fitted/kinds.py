@@ -19,8 +19,8 @@ class Kind(NamedTuple):
         experiments: The classes that train it.
         describe: From such an experiment to JSON.
         restore: From that and the kept arrays to a function. It takes rows as `Dataset.x` has
-            them, or a frozen backbone's features, and any encoded texts. It gives logits or
-            targets, [N, C].
+            them, or a frozen backbone's features; any encoded texts; and how many rows are no
+            padding. It gives logits or targets, [N, C].
     """
 
     experiments: tuple[type, ...]
@@ -33,7 +33,7 @@ KINDS = {
     "baseline": Kind(
         (Constant, BoostedTrees),
         describe=lambda experiment: {},
-        restore=lambda spec, arrays, setting: lambda x, text=None: kept_outputs(arrays, x),
+        restore=lambda spec, arrays, setting: lambda x, text, count: kept_outputs(arrays, x),
     ),
 }
 

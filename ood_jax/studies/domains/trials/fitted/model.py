@@ -154,12 +154,13 @@ class FittedModel:
 
         if not self._setting.is_frozen:
             is_ids = text is not None and text.dtype != np.uint8
-            return self._function(padded(x), None if text is None else padded(text, -is_ids))
-        if text is None:
-            return self._function(np.asarray(_features(self._backbone, padded(x))))
-        return self._function(
-            padded(np.hstack([x, text_features(self._backbone, TokenRows(text))]))
-        )
+            inputs, text = padded(x), None if text is None else padded(text, -is_ids)
+        elif text is None:
+            inputs = np.asarray(_features(self._backbone, padded(x)))
+        else:
+            features = text_features(self._backbone, TokenRows(text))
+            inputs, text = padded(np.hstack([x, features])), None
+        return self._function(inputs, text, len(x))
 
     def _most_rows(self) -> int:
         layout, text = self._setting.layout, self._setting.text

@@ -11,7 +11,9 @@ from jax import Array
 
 from ood_jax import algorithms as alg
 from ood_jax import cpu, nets
+from ood_jax.algorithms.core.learner import predicts_as_usual
 from ood_jax.algorithms.core.stateful import as_stateful
+from ood_jax.algorithms.wrappers.combining import Committee
 from ood_jax.data import Batch, Dataset, NGrams, Rows, TextRows, Tokenizer
 from ood_jax.data.lookup import looking_up
 from ood_jax.data.rows import Scaling
@@ -23,7 +25,6 @@ from ood_jax.pytree import fields_of
 from ood_jax.studies.domains.experiment import (
     DomainExperiment,
     FineTuningExperiment,
-    predicts_as_usual,
 )
 from ood_jax.studies.domains.trials.fitted.new_rows import Layout
 from ood_jax.studies.shared.learners import learner_class
@@ -32,8 +33,13 @@ from ood_jax.studies.shared.models import build_model, reads_quantities
 from ood_jax.sweep.observers import Values, filled
 
 # A description can name these alone, so that opening one runs no other code.
-_MODELS = {kind.__name__: kind for kind in (nets.MLP, nets.CNN, alg.LinearModel, FineTuned)}
-_LEARNERS = {kind.__name__: kind for kind in (alg.ERM, alg.DFR)}
+_MODELS = {
+    kind.__name__: kind for kind in (nets.MLP, nets.TabM, nets.CNN, alg.LinearModel, FineTuned)
+}
+_LEARNERS = {
+    kind.__name__: kind
+    for kind in (alg.ERM, alg.DFR, alg.LDAM, alg.ICP, alg.URM, alg.ARM, alg.MTL, Committee)
+}
 _CHECKED_ROWS = 4
 
 
@@ -72,7 +78,7 @@ def describe(experiment: Any) -> dict[str, Any]:
     A learner that predicts with the model's plain outputs is ERM, however it trained.
     """
     run = run_of(experiment)
-    if predicts_as_usual(learner := run.learner):
+    if predicts_as_usual(learner := run.learner.reporting):
         learner = alg.ERM(learner.model, learner.loss)
     return {
         "loss": learner.loss,
@@ -134,30 +140,35 @@ class Network:
             envs = 1 if spec["pooled"] else setting.environments
             self._like = _state_like(learner, self._inputs, envs, setting.classes)
 
-        def forward(weights: Any, inputs: Any, precision: str = "float32") -> Array:
+        def forward(
+            weights: Any, inputs: Any, count: Any = _CHECKED_ROWS, precision: str = "float32"
+        ) -> Array:
             state, backbone = weights
             # As in training, a backbone's weights enter as arguments and not as constants.
             whole = model.clone(backbone=backbone) if backbone else model
             own = learner.replace(model=with_precision(whole, precision))
-            return own.predict(state, inputs).reshape(len(jax.tree.leaves(inputs)[0]), -1)
+            is_padding = jnp.arange(len(jax.tree.leaves(inputs)[0])) >= count
+            outputs = own.predict_sets(state, inputs, is_padding.astype(int))
+            return outputs.reshape(len(is_padding), -1)
 
         @full_precision()
-        def apply(weights: Any, scaling: Scaling, rows: Rows) -> Array:
+        def apply(weights: Any, scaling: Scaling, rows: Rows, count: Array) -> Array:
             every, precision = jnp.arange(len(rows.x)), spec.get("precision", "float32")
             outputs = looking_up(
-                rows.wide, lambda: forward(weights, scaling.inputs(rows, every), precision)
+                rows.wide, lambda: forward(weights, scaling.inputs(rows, every), count, precision)
             )
             return outputs if scaling.y is None else scaling.y[0] + scaling.y[1] * outputs
 
         self._weights = jax.device_put((self._state(arrays), backbone))
         self._forward, self._apply = cpu.jit(forward), cpu.jit(apply)
 
-    def __call__(self, x: np.ndarray, text: np.ndarray | None = None) -> np.ndarray:
+    def __call__(self, x: np.ndarray, text: np.ndarray | None, count: int) -> np.ndarray:
+        """The rows past the first `count` are padding."""
         if self._rows.keeps_integers and not np.array_equal(x, np.rint(x)):
             raise InputError("Your model was trained on integers, and these inputs are not whole.")
         rows = self._rows.replace(x=x.astype(self._rows.x.dtype, copy=False))
         rows = rows if text is None else rows.replace(text=text)
-        return np.asarray(self._apply(self._weights, self._scaling, rows))
+        return np.asarray(self._apply(self._weights, self._scaling, rows, count))
 
     def check(self, arrays: Values) -> np.ndarray:
         """The float32 outputs with these arrays for a few inputs, which show a change of code."""

@@ -1,0 +1,148 @@
+"""XRM's first stage, which infers two environments from labelled rows alone."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+
+from ood_jax.algorithms.core import rows
+from ood_jax.algorithms.core.erm import adam
+from ood_jax.algorithms.core.models import LearnerState
+from ood_jax.algorithms.core.risks import Risks
+from ood_jax.algorithms.core.stages import when
+from ood_jax.algorithms.core.stateful import as_stateful
+from ood_jax.data import Batch
+from ood_jax.errors import InputError, require_count
+from ood_jax.pytree import Node
+
+_MEMORY = 0.98  # Of the tally, which so covers about the last 50 batches.
+_LEAST_SHARE = 0.1  # Of its rows that a class must keep for the pair to count.
+
+
+class Tally(NamedTuple):
+    """A pair's recent rows: those of each class, [K], as given and as now; and those changed."""
+
+    original: Array
+    current: Array
+    changed: Array
+
+
+class TwinsState(NamedTuple):
+    """The state of P pairs.
+
+    Attributes:
+        models: With their optimisers' moments, [P, 2, ...].
+        tally: [P, ...].
+        labels: Each row's label now, or -1 for the given one, [P, rows].
+        owners: Whether a row is the second twin's, [rows].
+    """
+
+    models: LearnerState
+    tally: Tally
+    labels: Array
+    owners: Array
+
+
+class Twins(Node):
+    """Two models, each of which learns a random half of the rows and relabels the other half.
+
+    In a step, each row's owner descends the sum over classes of the mean loss. Then, with q the
+    other twin's largest probability, the row takes that twin's prediction as its label with
+    probability (K q - 1) / (K - 1), and keeps it. The heads start at zero. Pair p has the rate
+    lr 3^(0, -1, 1, -2, ...)[p]. The pair that changes the most labels infers the environments,
+    unless it has nearly emptied a class. Batches need a `census`, to tell which row is which.
+    Pezeshki et al., "Discovering Environments with XRM", 2024.
+
+    Attributes:
+        model: As for a `Learner`. Static.
+        loss: "softmax" or "logistic". Static.
+        lr: Adam's.
+        weight_decay: It joins the gradient.
+        pairs: P. Static.
+    """
+
+    model: Any = struct.field(pytree_node=False)
+    loss: Any = struct.field(pytree_node=False)
+    lr: float = 1e-4
+    weight_decay: float = 0.0
+    pairs: int = struct.field(pytree_node=False, default=3)
+
+    def init(self, key: Array, batch: Batch) -> TwinsState:
+        """The state before the first step."""
+        require_count("pairs", self.pairs)
+        if batch.census is None:
+            raise InputError("XRM keeps a label for each row, so its batches need a census.")
+
+        def start(key: Array) -> LearnerState:
+            params, model_state = as_stateful(self.model).init(key, batch.inputs_of(0))
+            state = LearnerState(params, jnp.zeros((), int), model_state=model_state)
+            mask = self._risks(state, batch).head_mask
+            params = jax.tree.map(lambda is_head, leaf: leaf * (not is_head), mask, params)
+            return state.replace(params=params, opt_state=adam(0.0, 0.0).init(params))
+
+        key, owner_key = jax.random.split(key)
+        models = jax.vmap(jax.vmap(start))(jax.random.split(key, (self.pairs, 2)))
+        one = jax.tree.map(lambda leaf: leaf[0, 0], models)
+        blank = jnp.zeros((self.pairs, rows.class_count(self._risks(one, batch))))
+        labels = jnp.full((self.pairs, batch.census.n_rows), -1)
+        owners = jax.random.bernoulli(owner_key, 0.5, (batch.census.n_rows,))
+        return TwinsState(models, Tally(blank, blank, blank[:, 0]), labels, owners)
+
+    def step(self, key: Array, state: TwinsState, batch: Batch, is_on: Any = True) -> TwinsState:
+        """One update and relabelling, which does nothing unless `is_on`."""
+        census: Any = batch.census
+        places, count = census.row.ravel(), jnp.arange(self.pairs)
+        rates = self.lr * 3.0 ** ((count + 1) // 2 * (-1) ** count)
+        # By position, so that a row which comes twice in a batch is relabelled alike.
+        chances = jax.vmap(lambda row: jax.random.uniform(jax.random.fold_in(key, row)))(places)
+
+        def advance(pairs: Any) -> Any:
+            given = key, batch, state.owners[places], chances
+            return jax.vmap(lambda *own: self._advance(*own, *given))(rates, *pairs)
+
+        before = state.models, state.tally, state.labels[:, places]
+        models, tally, labels = when(jnp.asarray(is_on), advance, before)
+        places = jnp.where(rows.is_real(batch), places, census.n_rows)
+        labels = state.labels.at[:, places].set(labels, mode="drop")
+        return TwinsState(models, tally, labels, state.owners)
+
+    def misses(self, state: TwinsState, batch: Batch) -> Array:
+        """Each row's environment: whether a twin of the chosen pair misses its label, [E, N]."""
+        original, current, changed = state.tally
+        is_sound = (current >= _LEAST_SHARE * original).all(axis=1)
+        pair = jnp.argmax(jnp.where(is_sound, changed, -1 - changed))
+        twins = jax.tree.map(lambda leaf: leaf[pair], state.models)
+        answers = jax.vmap(lambda twin: rows.logits(self._risks(twin, batch)).argmax(axis=1))(twins)
+        return (answers != rows.labels(batch)).any(axis=0).reshape(batch.layout)
+
+    def _risks(self, state: LearnerState, batch: Batch, key: Array | None = None) -> Risks:
+        return Risks(self.model, self.loss, state.params, batch).during(state, key)
+
+    def _advance(self, rate: Array, twins: Any, tally: Tally, labels: Array, *given: Any) -> Any:
+        key, batch, owners, chances = given
+        original, is_real, classes = rows.labels(batch), rows.is_real(batch), len(tally.current)
+        labels = jnp.where(labels < 0, original, labels)
+        weights = is_real / jnp.maximum(jnp.zeros(classes).at[labels].add(is_real)[labels], 1)
+
+        def learn(twin: LearnerState, owned: Array, key: Array) -> tuple[LearnerState, Array]:
+            def loss(params: Any) -> tuple[Array, Any]:
+                risks = self._risks(twin.replace(params=params), batch, key)
+                losses = risks.losses_for(labels.reshape(batch.y.shape)).ravel()
+                return jnp.sum(owned * weights * losses), (rows.logits(risks), risks.model_state)
+
+            gradient, (logits, model_state) = jax.grad(loss, has_aux=True)(twin.params)
+            optimiser = adam(rate, self.weight_decay)
+            updates, opt_state = optimiser.update(gradient, twin.opt_state, twin.params)
+            params = optax.apply_updates(twin.params, updates)
+            return twin.replace(params=params, opt_state=opt_state, model_state=model_state), logits
+
+        twins, logits = jax.vmap(learn)(twins, jnp.stack([~owners, owners]), jax.random.split(key))
+        other = jax.nn.softmax(jnp.where(owners[:, None], logits[0], logits[1]))
+        flips = chances < (classes * other.max(axis=1) - 1) / (classes - 1)
+        labels = jnp.where(flips, other.argmax(axis=1), labels)
+        sizes = (jnp.zeros(classes).at[one].add(is_real) for one in (original, labels))
+        seen = Tally(next(sizes), next(sizes), jnp.sum(is_real & (labels != original)))
+        return twins, jax.tree.map(lambda old, new: _MEMORY * old + new, tally, seen), labels
