@@ -1,14 +1,16 @@
 """Made-up tasks on which ERM fails, each in its own way, and a run of a method on one."""
 
 import functools
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from ood_jax.data import Dataset
-from ood_jax.data.splits import TEST, VALIDATION
+from ood_jax.data.splits import TEST
 from ood_jax.studies import domains
 from ood_jax.sweep import run
+from ood_jax.sweep.experiment import generate
 
 ROWS = 2000
 
@@ -35,7 +37,9 @@ def shortcut(rng):
 def labelled_shortcut(rng):
     """The same, with the shortcut's two values as the training environments."""
     data = shortcut(rng)
-    env = np.where(data.env == 0, np.where(data.x[:, 1] > 5, "a", "b"), np.take(data.env_names, data.env))
+    env = np.where(
+        data.env == 0, np.where(data.x[:, 1] > 5, "a", "b"), np.take(data.env_names, data.env)
+    )
     return Dataset.from_arrays(data.x, data.y, env)
 
 
@@ -59,14 +63,18 @@ def offsets(rng):
     """Each environment adds an offset of its own to the cause, and the test's is the largest."""
     labels = rng.integers(0, 2, (6, ROWS))
     pairs = zip(labels, (-4, -2, 0, 2, 4, 5), strict=True)
-    return _one_test([(np.c_[4 * y + at, 0 * y] + rng.normal(size=(ROWS, 2)), y) for y, at in pairs])
+    return _one_test(
+        [(np.c_[4 * y + at, 0 * y] + rng.normal(size=(ROWS, 2)), y) for y, at in pairs]
+    )
 
 
 def moved_nuisance(rng):
     """Two inputs tell the class in training, and in the test one of them has moved."""
     labels = rng.integers(0, 2, (2, ROWS))
     pairs = zip(labels, (0, 6), strict=True)
-    return _one_test([(np.c_[4 * y, 4 * y + at] + rng.normal(size=(ROWS, 2)), y) for y, at in pairs])
+    return _one_test(
+        [(np.c_[4 * y, 4 * y + at] + rng.normal(size=(ROWS, 2)), y) for y, at in pairs]
+    )
 
 
 def new_clusters(rng):
@@ -75,13 +83,6 @@ def new_clusters(rng):
     training = np.c_[6 * y - 3, np.zeros((ROWS, 6))], y
     test = np.c_[1.5 * later - 0.75, np.outer(2 * later - 1, np.ones(6))], later
     return _one_test([(x + rng.normal(size=x.shape), y) for x, y in (training, test)])
-
-
-def memorised_shortcut(rng):
-    """The shortcut, beside so much noise that a network learns its exceptions by heart."""
-    data = shortcut(rng)
-    x = np.c_[data.x, rng.normal(size=(len(data.y), 30))].astype(np.float32)
-    return Dataset.from_arrays(x, data.y, np.take(data.env_names, data.env))
 
 
 def unreliable_shortcut(rng):
@@ -119,7 +120,12 @@ def lost_clue(rng):
     labels = rng.integers(0, 2, (3, ROWS))
     tells = [*labels[:2], rng.integers(0, 2, ROWS)]
     pairs = zip(labels, tells, strict=True)
-    return _one_test([(np.c_[20 * tell, np.outer(y, [1.5] * 4)] + rng.normal(size=(ROWS, 5)), y) for y, tell in pairs])
+    return _one_test(
+        [
+            (np.c_[20 * tell, np.outer(y, [1.5] * 4)] + rng.normal(size=(ROWS, 5)), y)
+            for y, tell in pairs
+        ]
+    )
 
 
 def effect(rng):
@@ -132,14 +138,38 @@ def effect(rng):
     return _one_test(parts)
 
 
+class Outcome(NamedTuple):
+    """The worst test's accuracy or squared error, and the last state with what predicts from it."""
+
+    score: float
+    learner: Any
+    state: Any
+    data: Any
+
+    def forward(self, part):
+        """The model's pass on the rows of one part, and their labels and environments."""
+        rows, split = self.data
+        order = split.order[split.starts[part, 0, 0] :][: split.counts[part].sum()]
+        x = split.scaling.inputs(rows, order)
+        return self.learner.forward(self.state, x), rows.y[order], rows.env[order]
+
+
+@jax.jit
+def _run(experiment, key, source):
+    return *run(experiment, key, source), generate(source, key)
+
+
 @functools.cache
-def score(task, algorithm, seed=0, steps=600, **fields):
-    """The accuracy or mean squared error on the test, at the last step of one run."""
-    fields = {"hidden": (16,), "hyperparameters": "lr=0.01"} | fields
+def outcome(task, algorithm, hyperparameters=None, seed=0, **fields):
+    """Of one run, at its last step. No rule chooses a checkpoint."""
     data = task(np.random.default_rng(seed))
-    config = domains.Config(
-        data=data, test_envs="test", algorithms=algorithm, draws=1, steps=steps, **fields
-    )
+    usual = {"hidden": () if "model" in fields else (32,), "draws": 1, "steps": 1500}
+    tests = [name for name in data.env_names if name.startswith("test")]
+    given = {"data": data, "test_envs": tests, "algorithms": algorithm, "eval_every": 0}
+    config = domains.Config(**usual | given | fields, hyperparameters=hyperparameters)
     (trial,) = domains.STUDY.trials(config)
-    _, metrics = jax.jit(run)(trial.experiment, jax.random.key(seed), trial.data)
-    return float(metrics["total"][-1, TEST].sum() / metrics["rows"][-1, TEST].sum())
+    state, metrics, used = jax.device_get(
+        _run(trial.experiment, jax.random.key(seed), trial.data.source)
+    )
+    totals, rows = (metrics[name][-1, TEST].sum(axis=1) for name in ("total", "rows"))
+    return Outcome(min(totals[rows > 0] / rows[rows > 0]), trial.experiment.learner, state, used)

@@ -178,6 +178,8 @@ def gaussian_kernel(rows: Array, powers: range = range(-3, 4)) -> Array:
     """The sum over the powers p of exp(-10^p |a - b|^2), for each two of rows[M, D]: [M, M]."""
     norms = jnp.sum(rows**2, axis=1)
     distances = norms[:, None] + norms - 2 * product(rows, rows.T)
+    if rows.shape[1] == 1:  # As cheap, and it loses no precision to cancellation.
+        distances = (rows - rows.T) ** 2
     distances = jnp.where(jnp.eye(len(rows), dtype=bool), 0, jnp.maximum(distances, 0))
     return jnp.asarray(sum(jnp.exp(-(10.0**power) * distances) for power in powers))
 

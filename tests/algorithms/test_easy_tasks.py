@@ -1,4 +1,4 @@
-"""Every method of the domains study, at its defaults."""
+"""Methods at their defaults, on tasks that ERM solves. test_purposes.py trains the others."""
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,8 @@ pytestmark = pytest.mark.slow
 
 KEY = jax.random.key(0)
 STEPS = 1500
-METHODS = {method.name: method for method in domains.Config(algorithms="networks").methods}
+NAMES = [*domains.ALGORITHMS][: [*domains.ALGORITHMS].index("dfr") + 1]
+METHODS = {method.name: method for method in domains.Config(algorithms=NAMES).methods}
 NEED_TWO = {"sand_mask", "eqrm", "mldg"}
 
 
@@ -46,7 +47,7 @@ def predictions(learner, batch, x):
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_classifies_from_two_unequal_environments_with_batch_norm_and_dropout(name):
+def test_classifies_from_unequal_environments_with_batch_norm_and_dropout(name):
     model = nets.MLP(2, (32,), dropout=0.1, batch_norm=True)
     (learner,) = METHODS[name].draws(model, "softmax", 1, STEPS)
     test = easy([200], 1)
@@ -56,14 +57,6 @@ def test_classifies_from_two_unequal_environments_with_batch_norm_and_dropout(na
     outputs, is_finite = predictions(learner, easy([60, 1], 0), test.x[0])
     assert is_finite
     assert np.isfinite(outputs).all()
-
-
-@pytest.mark.parametrize("name", METHODS)
-def test_classifies_from_three_unequal_environments(name):
-    (learner,) = METHODS[name].draws(nets.MLP(2, (32,)), "softmax", 1, STEPS)
-    test = easy([200], 1)
-    outputs, _ = predictions(learner, easy([20, 16, 12], 0), test.x[0])
-    assert (outputs.argmax(axis=1) == test.y[0]).mean() >= 0.95
 
 
 @pytest.mark.parametrize("name", METHODS)

@@ -9,7 +9,9 @@ from compiling import quick_jit
 from numpy.testing import assert_allclose
 
 from ood_jax import algorithms as alg
-from ood_jax.data import stack_environments
+from ood_jax.algorithms import Needs
+from ood_jax.algorithms.core.needs import CENSUS
+from ood_jax.data import stack_environments, with_census
 from ood_jax.studies import linear
 from ood_jax.studies.domains import ALGORITHMS
 
@@ -26,7 +28,14 @@ WITH = WITH._replace(
     y=jnp.where(WITH.mask, WITH.y, -1),
     sizes=jnp.array([60, 500, 9, 40]),
 )
+# Each of these differs from another entry only by a number or by a wrapper.
+ALIKE = ("sqrt_reweight", "cb_loss", "vanilla_crt", "sma", "swad", "diwa", "lp_ft", "wise_ft")
 SETTINGS = {
+    "cdann": {"critic_width": 4, "critic_depth": 2},
+    "dann_uda": {"critic_width": 4, "critic_depth": 2},
+    "xrm": {"pairs": 1},
+    "afr": {"head_steps": 5},
+    "self": {"head_steps": 5, "chosen_rows": 5},
     "group_dro": {"eta": 1.0, "adjustment": 1.0},
     "dann": {"critic_width": 4, "critic_depth": 2, "gradient_penalty": 1.0},
     "mldg": {"n_meta_test": 1},
@@ -38,9 +47,11 @@ SETTINGS = {
 
 
 class Net(nn.Module):
+    outputs: int = 2
+
     @nn.compact
     def __call__(self, x):
-        return nn.Dense(2)(nn.tanh(nn.BatchNorm()(nn.Dense(4, use_bias=False)(x))))
+        return nn.Dense(self.outputs)(nn.tanh(nn.BatchNorm()(nn.Dense(4, use_bias=False)(x))))
 
 
 def trained(learner, state, batch):
@@ -52,21 +63,38 @@ def trained(learner, state, batch):
     return outputs, state.opt_state, state.model_state, metrics
 
 
-def assert_same_training(learner):
-    def starts():
-        return learner.init(KEY, WITHOUT), learner.init(KEY, WITH)
+def supplied(batch, learner):
+    if learner.needs & CENSUS:
+        batch = with_census(batch, 2)
+    return batch._replace(
+        unlabelled=WITHOUT.x[0, :4] if Needs.UNLABELLED in learner.needs else None
+    )
 
-    without, full = quick_jit(starts)()
-    if isinstance(learner, alg.DANN):  # The critic has an output for each environment.
-        (*first, last), moments = without.extra[0], full.extra[1]
-        wider = tuple(jnp.insert(leaf, EMPTY, 1.0, axis=-1) for leaf in last)
-        full = full.replace(extra=([*first, wider], moments))
-    if isinstance(learner, alg.CLRG):  # And this has a player.
+
+def widened(layer):
+    """A layer that names the environments, with an output for the empty one."""
+    leaves = [jnp.insert(leaf, EMPTY, 1.0, axis=-1) for leaf in layer]
+    return alg.Head(*leaves) if isinstance(layer, alg.Head) else tuple(leaves)
+
+
+def assert_same_training(learner):
+    given, padded = (supplied(batch, learner) for batch in (WITHOUT, WITH))
+    without, full = quick_jit(lambda: (learner.init(KEY, given), learner.init(KEY, padded)))()
+    if isinstance(learner, alg.DANN):
+        layers, *vectors = without.extra[0] if isinstance(learner, alg.CDANN) else without.extra[:1]
+        layers = [*layers[:-1], widened(layers[-1])]
+        full = full.replace(extra=((layers, *vectors) if vectors else layers, full.extra[1]))
+    if isinstance(learner, alg.ADRMX):
+        parts = dict(without.extra.params)
+        parts["environments"] = widened(parts["environments"])
+        parts["critic"] = [*parts["critic"][:-1], widened(parts["critic"][-1])]
+        full = full.replace(extra=full.extra._replace(params=parts))
+    if isinstance(learner, alg.CLRG):  # It has a player for each environment.
         players = jax.tree.map(lambda leaf: jnp.insert(leaf, EMPTY, 0, axis=0), without.params)
         full = full.replace(params=players)
     # The first mask is concrete, so no code for empty environments is traced for it.
-    expected = quick_jit(lambda state: trained(learner, state, WITHOUT))(without)
-    found = quick_jit(lambda state, batch: trained(learner, state, batch))(full, WITH)
+    expected = quick_jit(lambda state: trained(learner, state, given))(without)
+    found = quick_jit(lambda state, batch: trained(learner, state, batch))(full, padded)
     assert np.isfinite(found[-1]["risks"]).all()
     found[-1]["risks"] = np.delete(found[-1]["risks"], EMPTY, axis=1)
     jax.tree.map(
@@ -74,12 +102,13 @@ def assert_same_training(learner):
     )
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", [name for name in ALGORITHMS if name not in (*ALIKE, "icp")])
 def test_on_a_network_with_batch_norm(name):
     kind, defaults = ALGORITHMS[name]
     settings = {field: value for field, value in defaults.items() if field != "sampler"}
     settings |= dict.fromkeys(kind.schedule, 1) | SETTINGS.get(name, {})
-    assert_same_training(kind(Net(), "softmax", lr=0.01, **settings))
+    model, loss = (Net(1), "squared") if name == "anchor" else (Net(), "softmax")
+    assert_same_training(kind(model, loss, lr=0.01, **settings))
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ood_jax import nets
-from ood_jax.algorithms import DFR, Mixup
-from ood_jax.data import Batch, stack_environments
+from ood_jax.algorithms import DFR, Mixup, Needs
+from ood_jax.data import Batch, stack_environments, with_census
 from ood_jax.errors import InputError
 from ood_jax.studies import domains
 
@@ -51,9 +51,15 @@ def test_a_dict_of_columns_trains_as_their_array_does(name):
 
 @pytest.mark.slow
 def test_every_method_takes_a_dict_of_ids():
+    batch = with_census(in_parts(np.int32), 2)
+    batch = batch._replace(unlabelled=batch.inputs_of(0))
     for method in METHODS.values():
         (learner,) = method.draws(Joining(), "softmax", 1, 10)
-        assert jax.eval_shape(trained, learner, in_parts(np.int32))[1].shape == (6, 2)
+        if Needs.RAW_INPUTS in learner.needs or learner.inapplicable(3):
+            with pytest.raises(InputError):
+                learner.init(KEY, batch)
+        else:
+            assert jax.eval_shape(trained, learner, batch)[1].shape == (6, 2)
 
 
 @pytest.mark.slow

@@ -1,7 +1,4 @@
-"""A few steps of each learner against PyTorch's, recorded in fixtures/domainbed.json.
-
-The recorded runs had no padding. Ours get NaN rows among the real ones, and a mask.
-"""
+"""A few steps of each learner against PyTorch's, recorded in fixtures/domainbed.json."""
 
 import dataclasses
 import functools
@@ -15,6 +12,7 @@ import numpy as np
 import pytest
 from compiling import quick_jit
 from numpy.testing import assert_allclose
+from peer_network import KEY, RECORD, STEP_KEYS, batch_at, dfr_rows, flat, layers, learner_of
 from scipy import optimize, special
 
 from ood_jax import algorithms as alg
@@ -22,51 +20,8 @@ from ood_jax.data import Batch
 
 pytestmark = pytest.mark.numbers
 
-RECORD = json.loads((pathlib.Path(__file__).parents[1] / "fixtures/domainbed.json").read_text())
 CASES = RECORD["domainbed"] + RECORD["loops"]
-KEY = jax.random.key(0)
-STEP_KEYS = jax.random.split(KEY, 8)
 TOLERANCE = 1e-5
-# In other places in each environment, so that even and odd must count the real rows.
-MASK = np.array([[1, 1, 1, 1, 1, 0, 0], [0, 1, 1, 0, 1, 1, 1], [1, 0, 1, 1, 1, 0, 1]], bool)
-
-
-@dataclasses.dataclass(frozen=True)
-class Network:
-    """4 inputs, 5 tanh units, 4 ReLU features and 3 classes."""
-
-    def init(self, key, x):
-        return layers(jax.random.normal(key, (64,)))
-
-    def apply(self, params, x):
-        (w1, b1), (w2, b2), (w3, b3) = params
-        features = jax.nn.relu(jnp.tanh(x @ w1 + b1) @ w2 + b2)
-        return features @ w3 + b3, features
-
-
-def layers(values, sizes=(4, 5, 4, 3)):
-    values, result = jnp.asarray(values), []
-    for index, width in enumerate(sizes[1:]):
-        end = sizes[index] * width
-        result.append((values[:end].reshape(-1, width), values[end : end + width]))
-        values = values[end + width :]
-    return result
-
-
-def flat(tree):
-    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
-
-
-def batch_at(step):
-    x, y = np.full((2, *MASK.shape, 4), np.nan), np.full((2, *MASK.shape), 99)
-    x[:, MASK], y[:, MASK] = np.reshape(RECORD["x"], (2, -1, 4)), np.reshape(RECORD["y"], (2, -1))
-    x, y = jnp.asarray(x)[step % 2], jnp.asarray(y)[step % 2]
-    return Batch(x, y, jnp.asarray(MASK), jnp.array(RECORD["sizes"]))
-
-
-def learner_of(case):
-    method = getattr(alg, case["method"])
-    return method(Network(), "softmax", **RECORD["shared"], **case["settings"])
 
 
 def first_case(method):
@@ -199,3 +154,11 @@ def test_dfr_finds_the_head_of_another_l1_solver():
 
     dfr = alg.DFR(GivenFeatures(), "softmax", l1=0.01, head_steps=2000)
     assert_allclose(probabilities(dfr, batch), expected, rtol=0, atol=1e-3)
+
+
+def test_dfr_finds_the_head_to_which_subpopbenchs_converges():
+    recorded = json.loads((pathlib.Path(__file__).parents[1] / "fixtures/peers.json").read_text())
+    batch, dfr = Batch(*dfr_rows()), alg.DFR(GivenFeatures(), "softmax", l1=recorded["dfr"]["l1"])
+    state = quick_jit(lambda batch: dfr.finish(dfr.init(KEY, batch), batch))(batch)
+    found = jax.nn.softmax(dfr.predict(state, batch.x[0, :6]))
+    assert_allclose(found, recorded["dfr"]["probabilities"], rtol=0, atol=1e-3)

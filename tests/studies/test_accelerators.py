@@ -26,7 +26,11 @@ EVERYTHING = {
         "algorithms": ",".join(linear.ALGORITHMS),
         "eval_every": "100",
     },
-    "domains": {"algorithms": "networks", "test_envs": "a", "hidden": "8", "dropout": "0.1"},
+    "domains": {
+        # Between them, they have each kind of loop, sort and derivative that any method has.
+        "algorithms": "irm_v1,chi2_dro,mmd,fishr,eqrm,mixup,mldg,dfr,erm_pp,xrm,crt,mtl,dann_uda",
+        **{"test_envs": "a", "hidden": "8", "dropout": "0.1"},
+    },
     "vision": {"models": "relation_network_nfm", "settling_batches": "2"},
     "continual": {
         "learners": "gls,gls_block,threshold,random_features,replay",

@@ -76,7 +76,8 @@ def test_every_method_can_fine_tune():
     for trial in domains.STUDY.trials(config(fine_tune=True, test_envs="red", algorithms="all")):
         data = jax.eval_shape(trial.data, jax.random.key(0))
         state = jax.eval_shape(initial_state, trial.experiment, jax.random.key(0), data)
-        assert "backbone" in state.params["params"]
+        reported = jax.eval_shape(trial.experiment.inner.learner.reported, state)
+        assert "backbone" in reported.params["params"]
 
 
 @pytest.mark.slow

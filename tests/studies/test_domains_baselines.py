@@ -319,7 +319,9 @@ def test_words_for_several_algorithms():
     assert of("all") == [*domains.ALGORITHMS, *both]
     assert of(quick.get_config().algorithms)[-2:] == both
     for protocol in (domainbed, fine_tune):
-        assert of(protocol.get_config().algorithms) == list(domains.ALGORITHMS)
+        assert of(protocol.get_config().algorithms) == list(domains.SETS["domainbed"])
+    assert [len({*of(peer)}) for peer in ("domainbed", "subpopbench")] == [34, 21]
+    assert of("recommended")[-2:] == both
     assert of(RandomForestClassifier()) == ["RandomForestClassifier"]
 
 

@@ -14,7 +14,7 @@ from ood_jax.nets import MLP
 from ood_jax.studies import domains
 from ood_jax.studies.domains.config.schedules import labelled_on_after, on_after
 
-FIELDS = ("anneal_step", "ib_step", "burn_in", "first_steps", "start")
+FIELDS = {"start", *(name for kind, _ in domains.ALGORITHMS.values() for name in kind.schedule)}
 
 
 class Late(alg.ERM):

@@ -45,7 +45,7 @@ class RDM(ERM):
         worst = where_present(risks.present, risks.values, -jnp.inf).argmax()
         sets = jnp.stack([everyone & (rows.environments(risks.batch) == worst), everyone])
         signs = sets[0] / sets[0].sum() - sets[1] / sets[1].sum()
-        kernel = gaussian_kernel((losses - losses.mean(where=everyone))[:, None], range(-4, 4))
+        kernel = gaussian_kernel(losses[:, None], range(-4, 4))
         variances = ops.masked_variance(jnp.stack([losses, losses]), sets)
         penalty = self.rdm_weight * jnp.sum(kernel * signs * signs[:, None])
         penalty += self.variance_weight * unbiased(variances, sets.sum(axis=1)).sum()
