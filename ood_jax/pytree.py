@@ -9,6 +9,7 @@ from flax import struct
 from ood_jax.errors import InputError
 
 _TYPE_FIELD = "_type"
+DERIVED = {"derived": True}  # The metadata of a `derived_field`.
 
 
 class Node(struct.PyTreeNode):
@@ -36,9 +37,7 @@ class Node(struct.PyTreeNode):
 
 def derived_field(default: Any) -> Any:
     """A static field that follows from the others, and so is no part of a value's description."""
-    return struct.field(
-        False, default=default, kw_only=True, repr=False, metadata={"derived": True}
-    )
+    return struct.field(False, default=default, kw_only=True, repr=False, metadata=DERIVED)
 
 
 def added_field(default: Any) -> Any:

@@ -41,7 +41,7 @@ class SagNet(WithCompanion):
         other = rows.partners(partner_key, batch)
         share = rows.random_by_row(jax.random.uniform, share_key, batch, 1)
         mean = z.mean(axis=1, keepdims=True)
-        variance = unbiased(z.var(axis=1, keepdims=True), z.shape[1]) + 1e-5
+        variance = unbiased(z.var(axis=1, keepdims=True), jnp.asarray(z.shape[1])) + 1e-5
         content = (z - mean) * jax.lax.rsqrt(variance)
 
         def blend(values: Array) -> Array:

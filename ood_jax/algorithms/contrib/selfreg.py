@@ -32,7 +32,8 @@ class SelfReg(WithCompanion):
         is_real, projected = rows.is_real(batch)[:, None], z
         for index, kernel in enumerate(risks.extra.params):
             projected = (jax.nn.relu(projected) if index else projected) @ kernel
-            projected = jax.nn.standardize(projected, axis=0, where=is_real, algorithm="stable")
+            projected -= projected.mean(axis=0, where=is_real)
+            projected *= jax.lax.rsqrt(jnp.mean(projected**2, axis=0, where=is_real) + 1e-5)
         share_key, *keys = jax.random.split(rows.own_key(risks), 3)
         share = jax.random.beta(share_key, 0.5, 0.5)
         first, second = (rows.partners(key, batch, rows.same(rows.labels(batch))) for key in keys)

@@ -39,7 +39,7 @@ def head_mask(model: StatefulModel, params: Params, state: ModelState, x: Any) -
 
     jaxpr, structure = jax.make_jaxpr(both)(params, state, x).jaxpr, jax.tree.structure(params)
     outputs, features = (partial_eval.dce_jaxpr(jaxpr, [one, not one])[1] for one in (True, False))
-    is_head = [outputs[leaf] and not features[leaf] for leaf in range(structure.num_leaves)]
+    is_head = [outputs[leaf] and not features[leaf] for leaf in range(len(jax.tree.leaves(params)))]
     if not any(is_head):
         raise InputError("A method trains the model's head, and no parameter follows its features.")
     return jax.tree.unflatten(structure, is_head)

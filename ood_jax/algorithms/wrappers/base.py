@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
 
 from ood_jax.algorithms.core import rows
@@ -17,7 +18,7 @@ from ood_jax.algorithms.core.search import SearchSpace
 from ood_jax.algorithms.core.stateful import Forward
 from ood_jax.data import Batch
 from ood_jax.ops.penalties import row_losses
-from ood_jax.pytree import derived_field, fields_of
+from ood_jax.pytree import DERIVED, fields_of
 
 _AFAR = 2.0**40
 
@@ -42,8 +43,8 @@ class Wrapper(Learner):
         learner: The learner inside.
     """
 
-    model: Any = derived_field(None)
-    loss: Any = derived_field(None)
+    model: Any = struct.field(False, default=None, kw_only=True, repr=False, metadata=DERIVED)
+    loss: Any = struct.field(False, default=None, kw_only=True, repr=False, metadata=DERIVED)
     learner: Learner
 
     def __init_subclass__(cls, **options: Any) -> None:

@@ -65,9 +65,9 @@ class Combining(Wrapper):
 
     def each(self, function: Any, *stacked: Any) -> Any:
         """`function(member, *arguments)` for each member, with its part of arguments [I, ...]."""
-        structure = jax.tree.structure(self.learner)
+        structure: Any = jax.tree.structure(self.learner)
         members = [self.learner, *(one.replace(model=self.model) for one in self.others)]
-        if any(jax.tree.structure(one) != structure for one in members):
+        if any(structure != jax.tree.structure(one) for one in members):
             raise InputError("Members must be of one class, and differ in no static field.")
         learners = jax.tree.map(lambda *leaves: jnp.stack(leaves), *members)
         if self.in_turn:

@@ -123,7 +123,7 @@ class MIRO(WithCompanion):
         return [jnp.full(stage.shape[-1], start, float) for stage in stages]
 
     def first_carried(self, risks: Risks) -> Any:
-        return LearnerState(risks.params, risks.step, model_state=risks.model_state)
+        return LearnerState(risks.params, jnp.asarray(risks.step), model_state=risks.model_state)
 
     def companion_optimiser(self) -> optax.GradientTransformation:
         return adam(10 * self.lr, self.weight_decay)
@@ -131,7 +131,7 @@ class MIRO(WithCompanion):
     def objective(self, risks: Risks) -> Array:
         first = risks.extra.carried
         frozen = self.risks(first.params, risks.batch).during(first, None).stages
-        total = 0.0
+        total = jnp.zeros(())
         for stage, target, raw in zip(risks.stages, frozen, risks.extra.params, strict=True):
             variance = jax.nn.softplus(raw) + _LEAST_VARIANCE
             terms = (stage - target) ** 2 / variance + jnp.log(variance)

@@ -194,7 +194,10 @@ class DomainExperiment(StreamingExperiment):
             is_seen = jnp.zeros(totals.shape, bool).at[TRAIN].set(True)
             is_seen = is_seen.at[VALIDATION, split.validation_envs].set(True)
             totals = jnp.where(is_seen | jnp.isfinite(totals), totals, OVERFLOW)
-        scored = {"outputs": outputs[: len(cells)], "labels": jnp.asarray(rows.y)[split.scored]}
+        scored: dict[str, Any] = {
+            "outputs": outputs[: len(cells)],
+            "labels": jnp.asarray(rows.y)[split.scored],
+        }
         scored |= {"row": split.scored, "cells": cells, "counts": split.counts}
         scored |= {"inferred": split.inferred}
         training = {"loss": risks[split.train_envs].mean(), "penalty": penalty, "risks": risks}
@@ -239,7 +242,7 @@ class DomainExperiment(StreamingExperiment):
         """NaN for a method without an objective of its own. The update is never computed."""
         learner = self.learner
         while isinstance(learner, Wrapper):
-            learner, state = learner.learner, learner.unwrap(state)
+            state, learner = learner.unwrap(state), learner.learner
         if getattr(type(learner), "objective", None) is ERM.objective:
             return jnp.nan
         step_key, batch = self._draw(key, (rows, split))

@@ -133,7 +133,7 @@ class GameExperiment(Experiment):
             return played.agents[:2]
 
         settled = lax.map(lambda two: repeat(look, key, two, 0, self.settling_batches), agents[:2])
-        return Agents(*settled, agents.trunk)
+        return Agents(settled[0], settled[1], agents.trunk)
 
     def _drawn(self, key: Array, train: Array) -> tuple[Array, Array]:
         """The objects to encode, all or those drawn, whichever are fewer; and rounds among them."""
