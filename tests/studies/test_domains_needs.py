@@ -179,6 +179,7 @@ def test_where_each_method_reads_group_labels():
         ({"algorithms": "coral_uda", "test_envs": "none"}, "held-out environment's validation"),
         ({"algorithms": "dfr", "combine": "ensemble"}, "predicts in another way"),
         ({"average": "swad", "validation_fraction": 0, "selection": "last_step"}, "there are none"),
+        ({"algorithms": "mtl", "env": ("y", "sex"), "test_envs": ()}, "has a single class"),
         ({"average": "ema"}, "swad"),
         ({"wise": 0.5}, "set probe too"),
         ({"probe": 1.0}, "probe"),

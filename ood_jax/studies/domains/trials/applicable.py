@@ -1,8 +1,11 @@
 """Where a method applies, why it does not elsewhere, and which group labels it reads."""
 
+import numpy as np
+
 from ood_jax import algorithms as alg
 from ood_jax.algorithms import Needs
 from ood_jax.algorithms.core.needs import SIZES
+from ood_jax.data import Dataset
 from ood_jax.data.splits import VALIDATION
 from ood_jax.studies.domains.config import BLIND_RULES, LEAVE_ONE_OUT, Config
 from ood_jax.studies.domains.config.baselines import Baseline
@@ -101,9 +104,18 @@ def _why_unmet(config: Config, inputs: Inputs, method: Method, learner: alg.Lear
         return "it changes the inputs, which a backbone or a model of ids cannot take"
     if Needs.SURVEY in needs and x.ndim != 2 and not config.is_frozen:
         return "it chooses among the columns of a table"
+    if Needs.TEST_SETS in needs and _has_environment_of_one_class(inputs.dataset):
+        return "it reads which rows share an environment, and one of those has a single class"
     if needs & SIZES and setup.sampler != "pooled":
         return "it corrects the shares of the pooled rows, so it needs the pooled sampler"
     return None
+
+
+def _has_environment_of_one_class(dataset: Dataset) -> bool:
+    if not dataset.class_names:
+        return False
+    pairs = np.unique(dataset.env.astype(np.int64) * len(dataset.class_names) + dataset.y)
+    return bool((np.bincount(pairs // len(dataset.class_names)) == 1).any())
 
 
 def _why_no_rows(inputs: Inputs, learner: alg.Learner, held_out: HeldOut) -> str | None:
@@ -149,7 +161,8 @@ def group_labels(
         in_validation = in_validation or rule == LEAVE_ONE_OUT
         stages = ["training"] * in_training + ["validation"] * bool(in_validation)
         stages += ["test"] * (rule == "oracle")
-        reads_target = needs & (Needs.UNLABELLED | Needs.TEST_SETS)
-        return (" and ".join(stages) or "none") + "; also the target's inputs" * bool(reads_target)
+        stages += ["test"] * (rule != "oracle" and Needs.TEST_SETS in needs)
+        reads_target = bool(needs & (Needs.UNLABELLED | Needs.TEST_SETS))
+        return (" and ".join(stages) or "none") + "; also the target's inputs" * reads_target
 
     return {rule: seen(rule) for rule in config.selection}
