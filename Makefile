@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(abspath $(VENV))/bin
 INSTALL = "$(BIN)/python" -m pip install --disable-pip-version-check -c requirements.txt
-PYTEST = "$(BIN)/pytest" -q -n auto --maxprocesses=4 --dist=loadfile
+WORKERS ?= auto
+PYTEST = "$(BIN)/pytest" -q -n $(WORKERS) --maxprocesses=4 --dist=loadfile
 
 .PHONY: install quickstart test test-all test-h100 test-weights lint docs benchmarks
 

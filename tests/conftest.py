@@ -1,3 +1,4 @@
+import gc
 import importlib.metadata
 import os
 
@@ -11,6 +12,9 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 # A download that a test starts by mistake stays on this machine.
 os.environ["OOD_JAX_MIRROR"] = "http://127.0.0.1:9"
 os.environ.update(gcs.variables("127.0.0.1:9"))
+
+# Tracing makes so many objects that collecting at the usual rate takes an eighth of the time.
+gc.set_threshold(100_000)
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25
@@ -33,6 +37,17 @@ def pytest_configure(config):
     if importlib.metadata.version("jaxlib").startswith("0.10."):
         flags += " --xla_cpu_use_fusion_emitters=false"
     os.environ.setdefault("XLA_FLAGS", flags)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Most tests run their programs too briefly for any optimisation to pay."""
+    if item.get_closest_marker("trains"):
+        return (yield)
+    import compiling  # Not at the top, where JAX would read its settings too early.
+
+    with compiling.unoptimised():
+        return (yield)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -19,6 +19,8 @@ from ood_jax.data import Batch, GroupedRows, stack_environments
 from ood_jax.data.batch import block_layout
 from ood_jax.errors import InputError
 
+pytestmark = pytest.mark.trains
+
 KEY = jax.random.key(0)
 GROUP = np.repeat(np.arange(4), [40, 15, 8, 1])
 L2 = 0.01

@@ -11,7 +11,7 @@ from ood_jax.errors import InputError
 from ood_jax.studies import domains
 from ood_jax.sweep import repeat
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.trains]
 
 KEY = jax.random.key(0)
 STEPS = 1500

@@ -12,7 +12,7 @@ from shifts import outcome
 
 from ood_jax.data.splits import TEST, TRAIN
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.trains]
 
 LINEAR = {"model": "linear"}
 CHECKED = {"eval_every": 100}

@@ -14,6 +14,8 @@ from ood_jax.ops import screened_whitening
 from ood_jax.studies import linear
 from ood_jax.sweep import run
 
+pytestmark = pytest.mark.trains
+
 KEY = jax.random.key(0)
 ENVS, ROWS, DIM = 5, 2000, 6
 screen = quick_jit(screened_whitening, static_argnums=2)

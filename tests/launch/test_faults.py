@@ -10,7 +10,7 @@ from commands import assert_same_summary, loopback_address, output_of, python, s
 
 from ood_jax.sweep import load
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.trains]
 
 RUNS = 2 * 3 * 8
 STUDY = [

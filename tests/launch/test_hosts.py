@@ -15,7 +15,7 @@ from ood_jax.launch.main import main
 from ood_jax.studies import domains
 from ood_jax.sweep import load, sweep
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.trains]
 
 
 def by_hand(address, index):

@@ -13,6 +13,8 @@ from ood_jax.studies import continual
 from ood_jax.sweep import run
 from ood_jax.sweep.experiment import generate
 
+pytestmark = pytest.mark.trains
+
 KEY = jax.random.key(0)
 
 

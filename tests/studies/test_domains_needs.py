@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shifts
-from compiling import quick_jit, unoptimised
+from compiling import quick_jit
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ood_jax import nets
@@ -98,6 +98,7 @@ def test_no_label_of_the_target_has_a_say_and_its_inputs_move_no_validation_scor
 
 
 @slow
+@pytest.mark.trains
 def test_xrm_overcomes_a_shortcut_in_a_file_without_environments_and_so_does_its_rule(tmp_path):
     data = shifts.shortcut(np.random.default_rng(0))
     table = pd.DataFrame(data.x, columns=[*"abcd"]).assign(y=data.y)
@@ -117,7 +118,6 @@ def test_xrm_overcomes_a_shortcut_in_a_file_without_environments_and_so_does_its
 
 
 @slow
-@unoptimised()
 def test_the_worst_class_rule_chooses_by_the_validation_rows_of_the_training_environments(tmp_path):
     settings = config(
         algorithms=("erm", "constant"),
@@ -213,7 +213,6 @@ def test_wrappers_wait_for_the_method_and_can_be_listed():
 
 
 @slow
-@unoptimised()
 @pytest.mark.parametrize(
     "fields",
     [
@@ -230,7 +229,6 @@ def test_a_kept_model_gives_the_predictions_that_were_scored(fields, tmp_path):
 
 
 @slow
-@unoptimised()
 def test_a_model_that_reads_its_set_of_rows_reads_no_padding(tmp_path):
     domains.STUDY.run(
         config(algorithms="arm", data=TABLE[:400], min_rows=0), tmp_path, progress=False
@@ -241,7 +239,6 @@ def test_a_model_that_reads_its_set_of_rows_reads_no_padding(tmp_path):
 
 
 @slow
-@unoptimised()
 def test_streamed_data_gives_swad_the_same_checkpoints(tmp_path):
     data = Dataset.from_arrays(TABLE[[*"uvw"]].to_numpy(np.float32), Y, TABLE["site"].to_numpy())
     settings = config(
@@ -257,7 +254,6 @@ def test_streamed_data_gives_swad_the_same_checkpoints(tmp_path):
 
 
 @slow
-@unoptimised()
 def test_a_backbone_is_fine_tuned_under_all_wrappers_and_miro_reads_its_stages():
     network = nets.ResNet((1, 1), False, 0, 4)
     backbone = Backbone(

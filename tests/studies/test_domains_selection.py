@@ -34,6 +34,9 @@ def made_up(seed, is_regression, warm_up=0, on_after=0, **config):
             "total": scores[run, draw] * rows,
             "rows": [rows] * 3,
             "training_rows": [rows[0]] * 3,
+            # The host records these two scores as they are.
+            "worst_class": scores[run, draw, :, 0, 0, 0],
+            "inferred_groups": scores[run, draw, :, 0, 0, 1],
         }
         records[f"{name}-0"] = Record(f"{name}-0", 0, "ok", STEPS, metrics, {}, {}, "")
     data = {"environments": "abc", "groups": "01", "is_regression": is_regression, "rows": 0}
@@ -56,7 +59,7 @@ WAITS = st.sampled_from([0, 10, 19, 20])
 @given(st.integers(0, 2**32 - 1), st.booleans(), WAITS, WAITS, st.booleans())
 def test_each_rule_equals_a_loop(seed, is_regression, warm_up, on_after, allowed):
     results, scores, rows = made_up(seed, is_regression, warm_up, on_after, allow_warm_up=allowed)
-    scores = -scores if is_regression else scores
+    recorded, scores = scores[0, ..., 0, 0, :], -scores if is_regression else scores
 
     def mean(run, at, part, env):
         return np.average(scores[run][at][part, env], weights=rows[part, env])
@@ -68,6 +71,8 @@ def test_each_rule_equals_a_loop(seed, is_regression, warm_up, on_after, allowed
         "training_domain": max(every, key=lambda at: mean(0, at, 1, 0) + mean(0, at, 1, 1)),
         "leave_one_domain_out": max(every, key=lambda at: mean(1, at, 2, 0) + mean(2, at, 2, 1)),
         "worst_group": max(every, key=lambda at: scores[0][at][1, :2].ravel()[1:].min()),
+        "worst_class": max(every, key=lambda at: recorded[at][0]),
+        "inferred_groups": max(every, key=lambda at: recorded[at][1]),
         "official": max(every, key=lambda at: (scores[0][at] * rows)[1, :2].sum()),
         "last_step": max(last, key=lambda at: mean(0, at, 1, 0) + mean(0, at, 1, 1)),
         "oracle": max(last, key=lambda at: mean(0, at, 1, 2)),

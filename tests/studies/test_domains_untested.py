@@ -39,7 +39,7 @@ def test_every_environment_trains_and_validation_rows_select(tmp_path):
     assert summary.loc["validation_accuracy", "mean"] == pytest.approx(best.mean())
     assert "there is no test" in report.tables[0].caption
     assert report.tables[0].cells.iloc[1].tolist()[:2] == ["coral", "n/a"]
-    assert report.tables[1].cells.columns.tolist() == ["algorithm", "a", "b", "c"]
+    assert report.tables[1].cells.columns.tolist() == ["algorithm", "a", "b", "c", "group labels"]
 
 
 @pytest.mark.parametrize("name", ["none", "None"])

@@ -17,6 +17,8 @@ from ood_jax.launch.settings import resolve
 from ood_jax.studies import dro
 from ood_jax.sweep import load, run, sweep
 
+pytestmark = pytest.mark.trains
+
 RNG = np.random.default_rng(0)
 NAMES = ["<b>", "=1+1", "a_b & c", "missing", "worst (group)"]
 SITE = np.repeat(["<b>", "=1+1", "a_b & c", None, "worst"], [300, 120, 60, 19, 1])

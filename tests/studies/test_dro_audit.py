@@ -12,6 +12,8 @@ from ood_jax.studies.dro.data.conditions import conditions_of
 from ood_jax.studies.dro.experiment import audit
 from ood_jax.sweep import sweep
 
+pytestmark = pytest.mark.trains
+
 
 def people(planted=None):
     """Two groups with different rules. The planted rows have their labels reversed."""

@@ -14,6 +14,8 @@ from ood_jax.studies import games
 from ood_jax.sweep import load, run
 from ood_jax.sweep.experiment import generate
 
+pytestmark = pytest.mark.trains
+
 KEY = jax.random.key(0)
 
 

@@ -12,6 +12,8 @@ from ood_jax.launch.settings import resolve
 from ood_jax.studies import games
 from ood_jax.studies.games.experiment import _objects
 
+pytestmark = pytest.mark.trains
+
 
 def smoke(**overrides):
     return resolve(games.STUDY, "smoke", {"game": "visual"} | overrides)

@@ -19,6 +19,8 @@ from ood_jax.studies import linear
 from ood_jax.sweep import load, run, sweep
 from ood_jax.sweep.stages.identify import identify
 
+pytestmark = pytest.mark.trains
+
 SMALL = linear.Config(
     problems=("example1", "example3s"),
     algorithms=("erm", "isr_mean", "oracle"),

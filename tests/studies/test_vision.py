@@ -18,6 +18,8 @@ from ood_jax.studies.vision.report.scores import LEARNING_SPEED, compare, with_a
 from ood_jax.sweep import load, run
 from ood_jax.sweep.experiment import generate
 
+pytestmark = pytest.mark.trains
+
 
 def smoke(**overrides):
     return resolve(vision.STUDY, "smoke", overrides)

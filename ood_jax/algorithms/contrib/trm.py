@@ -1,6 +1,6 @@
 """Transfer risk minimisation."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +13,23 @@ from ood_jax.algorithms.core.erm import ERM, Direction, Evaluation, downhill
 from ood_jax.algorithms.core.head import Head
 from ood_jax.algorithms.core.models import LearnerState, Params
 from ood_jax.algorithms.core.needs import Needs
-from ood_jax.algorithms.core.risks import PreparedBatch, Risks
+from ood_jax.algorithms.core.risks import PreparedBatch, rows_of
 from ood_jax.algorithms.core.search import Floor, LogUniform, SearchSpace
 from ood_jax.data import Batch
-from ood_jax.ops.masked import mean_present, own_means
-from ood_jax.ops.penalties import row_losses
+from ood_jax.ops.masked import mean_present, real_rows
 
 _FITTING_STEPS, _FITTING_RATE, _SERIES_TERMS = 30, 0.1, 10
+
+
+class _Rows(NamedTuple):
+    z: Array
+    y: Array
+    shares: Array  # Of the environment's risk, so 0 on padding.
+
+
+def _risk(head: Head, one: _Rows) -> Array:
+    logs = jax.nn.log_softmax(rows.as_logits(head(one.z)))
+    return -one.shares @ jnp.sum(logs * jax.nn.one_hot(one.y, logs.shape[1]), axis=1)
 
 
 class TRM(ERM):
@@ -52,10 +62,16 @@ class TRM(ERM):
         return jax.tree.map(lambda leaf: jnp.stack([leaf] * count), head), jnp.zeros((count, count))
 
     def direction(self, key: Array, state: LearnerState, batch: Batch | PreparedBatch) -> Direction:
+        given = rows_of(batch)
+        shares = real_rows(given.y, given.mask) / jnp.maximum(given.counts, 1)[:, None]
+        is_other = (given.counts > 0) & ~jnp.eye(len(shares), dtype=bool)
+
         def evaluate(params: Params) -> Evaluation:
             risks = self.risks(params, batch).during(state, key)
-            terms, extra = jax.vmap(lambda *own: self._transfer(risks, *own))(
-                jnp.arange(len(risks.values)), *state.extra
+            z = ops.zero_padding(risks.features, given.mask)
+            everyone = _Rows(z, rows.labels(given).reshape(given.layout), shares)
+            terms, extra = jax.vmap(self._transfer, (None, 0, 0, 0, 0))(
+                everyone, everyone, is_other, *state.extra
             )
             is_on = state.step >= self.anneal_step
             extra = optax.tree.where(is_on, extra, state.extra)
@@ -64,37 +80,26 @@ class TRM(ERM):
 
         return downhill(evaluate, state.params)
 
-    def _transfer(self, risks: Risks, env: Array, head: Head, log_weights: Array) -> Any:
+    def _transfer(
+        self, everyone: _Rows, own: _Rows, is_other: Array, head: Head, log_weights: Array
+    ) -> Any:
         """One environment's term, and its next head and weights."""
-        batch, z = risks.batch, ops.zero_padding(risks.features, risks.batch.mask)
-        fixed, is_real = jax.lax.stop_gradient(z), rows.is_real(batch).reshape(batch.layout)
-
-        def values(head: Head, z: Array, envs: Any = slice(None)) -> Array:
-            outputs, y = head(z[envs]), jnp.asarray(batch.y)[envs]
-            outputs = outputs.reshape(len(y), *risks.outputs.shape[1:])
-            return own_means(row_losses(risks.loss_fn, outputs, y, is_real[envs]), is_real[envs])
-
-        def own_slope(head: Head, z: Array) -> Head:
-            return jax.grad(lambda tried: values(tried, z, env[None])[0])(head)
+        fixed, all_fixed = jax.lax.stop_gradient((own, everyone))
+        slope_of, risks_of = jax.grad(_risk), jax.vmap(_risk, (None, 0))
 
         def fit(_: Array, old: Head) -> Head:
-            return optax.tree.add_scale(old, -_FITTING_RATE, own_slope(old, fixed))
+            return optax.tree.add_scale(old, -_FITTING_RATE, slope_of(old, fixed))
 
         head = jax.lax.fori_loop(0, _FITTING_STEPS, fit, head)
-        weights = jax.nn.softmax(
-            log_weights, where=is_real.any(axis=1) & (jnp.arange(len(z)) != env)
-        )
-        slope = jax.grad(lambda tried: jnp.sum(weights * values(tried, fixed)))(head).kernel
-        curve = jax.linearize(
-            lambda k: own_slope(head._replace(kernel=k), fixed).kernel, head.kernel
-        )[1]
+        weights = jax.nn.softmax(log_weights, where=is_other)
+        slope = jax.grad(lambda tried: weights @ risks_of(tried, all_fixed))(head).kernel
+        _, curve = jax.linearize(lambda k: slope_of(Head(k, head.bias), fixed).kernel, head.kernel)
         # Half the features' mean squared length bounds the Hessian's eigenvalues.
-        scale = 1 / jnp.maximum(own_means(jnp.sum(fixed**2, axis=2), is_real)[env] / 2, 1)
+        scale = 1 / jnp.maximum(fixed.shares @ jnp.sum(fixed.z**2, axis=1) / 2, 1)
         series = jax.lax.fori_loop(
             0, _SERIES_TERMS, lambda _, v: slope + v - scale * curve(v), slope
         )
-        weighted = weights * values(head, z)
-        term = weighted.sum() - self.trm_weight * scale * jnp.vdot(
-            series, own_slope(head, z).kernel
-        )
-        return term, (head, log_weights + self.eta * jax.lax.stop_gradient(weighted))
+        weighted = weights * risks_of(head, everyone)
+        alignment = scale * jnp.vdot(series, slope_of(head, own).kernel)
+        log_weights += self.eta * jax.lax.stop_gradient(weighted)
+        return weighted.sum() - self.trm_weight * alignment, (head, log_weights)
