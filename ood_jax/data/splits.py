@@ -33,8 +33,7 @@ class Split(struct.PyTreeNode):
         scaling: Fitted on the training rows.
         is_small: The groups that get no weight of their own, [D, G]; or None.
         grouping: From a `GroupingSplitter`; or None.
-        unlabelled: From a `TargetSplitter`, the rows to adapt on and then filler, [N], and how many
-            they are; or None.
+        unlabelled: From a `TargetSplitter`, the rows to adapt on; or None.
         inferred: The environment, 0 or 1, that was inferred for each row, [N]; or None.
     """
 
@@ -47,7 +46,7 @@ class Split(struct.PyTreeNode):
     scaling: Scaling
     is_small: Array | None = None
     grouping: Any = None
-    unlabelled: tuple[Array, Array] | None = None
+    unlabelled: Any = None
     inferred: Array | None = None
 
     @property

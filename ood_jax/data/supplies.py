@@ -60,21 +60,36 @@ class GroupingSplitter(struct.PyTreeNode):
         return split.replace(grouping=Grouping(group, order, sizes, by_class, self.floor))
 
 
+class Target(NamedTuple):
+    """The first `total` of `rows` are the positions to adapt on: in `x`, or else in the data."""
+
+    rows: Array
+    total: Array
+    x: Array | None = None
+
+
 class TargetSplitter(struct.PyTreeNode):
     """A splitter whose splits list the rows to adapt on.
 
     They are the validation rows that select nothing, because their environment is tested and never
-    trained on. So none of them is a test row, and no label has a say in their order.
+    trained on. So none of them is a test row, and no label has a say in their order. If there are
+    inputs `given[M, ...]`, in the form of `Rows.x`, those are adapted on instead.
     """
 
     splitter: Any
+    given: Any = None
 
     def __call__(self, key: Array, rows: Rows) -> Split:
         split = self.splitter(key, rows)
+        if self.given is not None:
+            count = len(self.given)
+            return split.replace(
+                unlabelled=Target(jnp.arange(count), jnp.asarray(count), self.given)
+            )
         is_target = jnp.zeros(split.counts.shape, bool).at[VALIDATION].set(True)
         is_target = is_target.at[VALIDATION, split.validation_envs].set(False).ravel()[split.cells]
         places = jnp.flatnonzero(is_target, size=len(is_target))
-        return split.replace(unlabelled=(split.scored[places], is_target.sum()))
+        return split.replace(unlabelled=Target(split.scored[places], is_target.sum()))
 
 
 def census_of(grouping: Grouping, indices: Array) -> Census:
@@ -92,7 +107,6 @@ def draw_balanced(key: Array, grouping: Grouping, shape: tuple[int, ...]) -> Arr
     return grouping.order[(sizes.cumsum() - sizes)[groups] + ranks]
 
 
-def draw_unlabelled(key: Array, unlabelled: tuple[Array, Array], count: int) -> Array:
+def draw_unlabelled(key: Array, target: Target, count: int) -> Array:
     """Positions of so many rows to adapt on, with replacement."""
-    rows, total = unlabelled
-    return rows[jax.random.randint(key, (count,), 0, total)]
+    return target.rows[jax.random.randint(key, (count,), 0, target.total)]

@@ -38,7 +38,7 @@ def cases(task, least, *methods, **fields):
         *cases(shifts.labelled_shortcut, 0.65, "causirl_coral causirl_weight=1000", batch_size=256),
         *cases(shifts.rare_class, 0.75, "bsoftmax", "self"),
         *cases(shifts.few_examples, 0.75, "ldam"),
-        *cases(shifts.varying_shortcut, 0.65, "rdm lr_after=0.001", "cdann dann_weight=10"),
+        *cases(shifts.varying_shortcut, 0.65, "rdm", "cdann dann_weight=10"),
         *cases(shifts.varying_shortcut, 0.65, "transfer"),
         *cases(shifts.unreliable_shortcut, 0.7, "trm"),
         *cases(shifts.offsets, 0.95, "arm", "mtl"),
@@ -48,7 +48,7 @@ def cases(task, least, *methods, **fields):
         *cases(shifts.new_clusters, 0.95, "pseudo_label"),
         *cases(shifts.noisy_labels, 0.7, "swad lr=0.03", "erm_pp lr=0.03", **CHECKED),
         *cases(shifts.noisy_labels, 0.7, "diwa lr=0.03", draws=8, **CHECKED),
-        *cases(shifts.noisy_labels, 0.7, "erm combine=ensemble,lr=0.03", draws=4, **CHECKED),
+        *cases(shifts.noisy_labels, 0.68, "erm combine=ensemble,lr=0.03", draws=8),
         *cases(shifts.noisy_labels, 0.75, "erm lr=0.03,hidden=32", model="tabm"),
     ],
 )

@@ -120,8 +120,15 @@ def test_a_probe_moves_the_head_alone_despite_weight_decay_and_each_run_keeps_it
 
 
 @slow
+def test_a_method_that_starts_again_starts_from_the_probed_weights():
+    found, _ = history(alg.LPFT(alg.JTT(Network(), "softmax", lr=0.0, first_steps=3), 5, 0.02))
+    assert_allclose(found[-1], found[4])
+    assert np.abs(found[4] - found[0]).max() > 0.05
+
+
+@slow
 def test_wise_ft_lies_between_the_probed_weights_and_the_last():
-    probed = alg.LPFT(ERM, 5, 0.02)
+    probed = alg.SWAD(alg.LPFT(ERM, 5, 0.02), patience=1)
     plain, found = history(probed)[0], history(alg.WiSEFT(probed, 0.3, 5))[0]
     assert_allclose(found[-1], 0.7 * plain[4] + 0.3 * plain[-1], atol=1e-6)
 
@@ -149,20 +156,20 @@ def test_a_soup_is_the_mean_of_its_members_best_checkpoints_without_one_that_div
         if not greedy or accuracy_of(np.mean([*kept, params], 0)) >= accuracy_of(np.mean(kept, 0)):
             kept.append(params)
     others = (*members[1:], ERM.replace(lr=float("nan")))
-    soup = alg.Soup(members[0], others, start=2, greedy=greedy, in_turn=greedy)
+    soup = alg.Soup(members[0], others, best_after=2, greedy=greedy, in_turn=greedy)
     assert_allclose(history(soup)[0][-1], np.mean(kept, axis=0), atol=1e-5)
 
 
 @slow
 def test_a_soups_members_share_the_steps_before_they_branch():
-    soup = alg.Soup(ERM, (ERM.replace(lr=0.0),), start=11, branch_step=4)
+    soup = alg.Soup(ERM, (ERM.replace(lr=0.0),), branch_step=4)
     plain = history(ERM)[0]
     assert_allclose(history(soup)[0][-1], (plain[3] + plain[-1]) / 2, atol=1e-5)
 
 
 @slow
 def test_an_ensemble_predicts_the_mean_of_its_members_outputs():
-    ensemble = alg.Ensemble(ERM, (ERM.replace(lr=0.0),), start=11)
+    ensemble = alg.Ensemble(ERM, (ERM.replace(lr=0.0),))
     untrained = ERM.predict(ERM.init(ensemble.member_keys(KEY)[1], batch_at(0)), X)
     assert_allclose(history(ensemble)[1][-1], (history(ERM)[1][-1] + untrained) / 2, atol=1e-4)
     with pytest.raises(InputError, match="no static field"):

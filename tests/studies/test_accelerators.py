@@ -57,7 +57,7 @@ def lowered_chunks(study, overrides, monkeypatch):
         )
         # In place of a future, the pool gives back what it was asked to compile.
         pool = types.SimpleNamespace(submit=lambda compile: compile.__self__)
-        compiler = compile_stage._Compiler(sized.limits, pool, lambda: None)
+        compiler = compile_stage._Compiler(sized.limits, pool, lambda program: None)
         jobs.extend(map(compiler.start, sized.layouts))
         raise LoweredAll
 

@@ -82,6 +82,21 @@ def test_the_rows_adapted_on_are_the_targets_and_none_is_scored():
     assert not set(validation) & set(rows_of(split, TEST))
 
 
+def test_a_file_of_unlabelled_rows_is_read_as_the_training_table_was(tmp_path):
+    TABLE[["sex", "w", "v", "u"]][:7].to_csv(tmp_path / "new.csv", sep=";", index=False)
+    fields = {"algorithms": "pseudo_label", "test_envs": "none", "unlabelled": tmp_path / "new.csv"}
+    batches, split = many_batches(config(**fields), 20)
+    assert set(table_rows(batches.unlabelled, split)) == set(range(7))
+
+
+@slow
+def test_a_sweep_that_is_tuned_earlier_passes_over_a_soup_and_owns_up_to_its_rule(tmp_path):
+    fields = {"algorithms": ("erm_pooled", "diwa"), "steps": 5}
+    domains.STUDY.run(config(**fields | {"algorithms": "erm_pooled"}), tmp_path, progress=False)
+    found = seen(**fields, tuned_in=str(tmp_path), selection="worst_class")
+    assert found == {"erm_pooled": {"worst_class": "validation"}}
+
+
 @slow
 @pytest.mark.parametrize("name", ["pseudo_label", "mtl"])
 def test_no_label_of_the_target_has_a_say_and_its_inputs_move_no_validation_score(name):
@@ -123,6 +138,7 @@ def test_the_worst_class_rule_chooses_by_the_validation_rows_of_the_training_env
         algorithms=("erm", "constant"),
         selection="worst_class",
         groups="sex",
+        ignore="sex",
         draws=3,
         hyperparameters="lr=0.05",
     )
@@ -159,11 +175,16 @@ def test_where_each_method_reads_group_labels():
     }
     assert found["jtt"]["oracle"] == "test"
     alone = {"env": (), "test_envs": "none", "selection": ("training_domain", "worst_group")}
-    found = seen(algorithms=("erm", "reweight"), groups="sex", **alone)
+    found = seen(algorithms=("erm", "reweight"), groups="sex", ignore="sex", **alone)
     assert [list(by_rule.values()) for by_rule in found.values()] == [
         ["none", "validation"],
         ["training", "training and validation"],
     ]
+    fair = seen(groups="sex", label="sex", select_by="demographic_parity_gap", **alone)
+    assert fair["erm"]["training_domain"] == "validation"
+    assert (
+        seen(groups="sex", **alone)["erm"]["training_domain"] == "none; also the groups as inputs"
+    )
     assert set(seen(algorithms="reweight", **alone)["reweight"].values()) == {"none"}
 
 
@@ -180,6 +201,9 @@ def test_where_each_method_reads_group_labels():
         ({"algorithms": "dfr", "combine": "ensemble"}, "predicts in another way"),
         ({"average": "swad", "validation_fraction": 0, "selection": "last_step"}, "there are none"),
         ({"algorithms": "mtl", "env": ("y", "sex"), "test_envs": ()}, "has a single class"),
+        ({"average": "swad", "eval_every": 0}, "leaves only the last"),
+        ({"unlabelled": TABLE}, "needs test_envs=none"),
+        ({"unlabelled": TABLE, "test_envs": "none"}, "No method here reads unlabelled"),
         ({"average": "ema"}, "swad"),
         ({"wise": 0.5}, "set probe too"),
         ({"probe": 1.0}, "probe"),
@@ -206,6 +230,8 @@ def test_wrappers_wait_for_the_method_and_can_be_listed():
     assert plain.labels["on_after"] == averaged.labels["on_after"] == 20 + 6
     sma = averaged.experiment.learner
     assert sma.warm_up + sma.start == 20 + 6 + 2
+    (named,) = config(algorithms="wise_ft", wise=0.8, probe=0.3).methods
+    assert (named.setup.wise, named.setup.probe) == (0.8, 0.3)
     (soup,) = domains.STUDY.trials(config(algorithms="diwa", draws=3, steps=100))
     members = soup.experiment.learner.learner, *soup.experiment.learner.others
     draws = domains.STUDY.trials(config(draws=3, steps=100))

@@ -17,25 +17,25 @@ from ood_jax.ops.penalties import gaussian_kernel
 
 
 class RDM(ERM):
-    """Adam on R, and from `anneal_step` a fresh Adam at `lr_after` on R + rdm_weight M + v V.
+    """Adam on R, and from `anneal_step` a fresh Adam on R + rdm_weight M + v V.
 
-    M is the squared MMD between the row losses of the worst environment and those of all rows,
-    with the kernel sum exp(-g d^2) over g = 0.0001, 0.001, ..., 1000. V is the sum of both sets'
-    variances, and v is `variance_weight`. Nguyen et al., "Domain Generalisation via Risk
-    Distribution Matching", 2024.
+    Its rate is `rate_after` times lr. M is the squared MMD between the row losses of the worst
+    environment and those of all rows, with the kernel sum exp(-g d^2) over g = 0.0001, 0.001, ...,
+    1000. V is the sum of both sets' variances, and v is `variance_weight`. Nguyen et al., "Domain
+    Generalisation via Risk Distribution Matching", 2024.
     """
 
     rdm_weight: float = 5.0
     variance_weight: float = 0.004
     anneal_step: int = 1500
-    lr_after: float = 1.5e-5
+    rate_after: float = 0.3
 
     search_space: ClassVar[SearchSpace] = {
         **ERM.search_space,
         "rdm_weight": Uniform(0.1, 10),
         "variance_weight": Uniform(0.001, 0.007),
         "anneal_step": Floor(Uniform(800, 2700)),
-        "lr_after": Uniform(8e-6, 2e-5),
+        "rate_after": Uniform(0.16, 0.4),
     }
     schedule: ClassVar[tuple[str, ...]] = ("anneal_step",)
     compares_environments: ClassVar[bool] = True
@@ -55,4 +55,6 @@ class RDM(ERM):
         return (self.anneal_step,)
 
     def optimiser(self, step: Array) -> optax.GradientTransformation:
-        return adam(jnp.where(step >= self.anneal_step, self.lr_after, self.lr), self.weight_decay)
+        return adam(
+            self.lr * jnp.where(step >= self.anneal_step, self.rate_after, 1), self.weight_decay
+        )

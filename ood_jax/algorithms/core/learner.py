@@ -99,6 +99,10 @@ class Learner(Node, abc.ABC):
         """The model's evaluation pass on x[N, ...], with its features."""
         return as_stateful(self.model).apply(state.params, state.model_state, split_batch(x))
 
+    def rebased(self, state: LearnerState) -> LearnerState:
+        """The state before the first step, once something else has changed the model's weights."""
+        return state
+
     def head(self, state: LearnerState, x: Any) -> Head:
         """The model's last layer, which must be linear. x[N, ...] only shows the inputs' shape."""
         mask = head_mask(as_stateful(self.model), state.params, state.model_state, x)

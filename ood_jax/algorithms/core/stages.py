@@ -56,6 +56,9 @@ class Relearning(ERM):
     def first_extra(self, key: Array, state: LearnerState, batch: Batch) -> Any:
         return as_stateful(self.model).init(key, batch.inputs_of(0))
 
+    def rebased(self, state: LearnerState) -> LearnerState:
+        return state.replace(extra=(state.params, state.model_state, *state.extra[2:]))
+
     def restarts(self) -> tuple[ArrayLike, ...]:
         return (self.first_steps,)
 

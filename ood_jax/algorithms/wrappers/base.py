@@ -17,6 +17,7 @@ from ood_jax.algorithms.core.risks import PreparedBatch, Risks
 from ood_jax.algorithms.core.search import SearchSpace
 from ood_jax.algorithms.core.stateful import Forward
 from ood_jax.data import Batch
+from ood_jax.ops.masked import real_rows
 from ood_jax.ops.penalties import row_losses
 from ood_jax.pytree import DERIVED, fields_of
 
@@ -232,12 +233,13 @@ def with_own_statistics(learner: Learner, state: LearnerState, batch: Batch) -> 
 def validation_figures(learner: Learner, state: LearnerState, batch: Batch) -> tuple[Array, Array]:
     """The mean loss over a batch's real rows, and their accuracy, or without classes less the loss.
 
-    The learner is one that predicts from `state`. The batch's first axis is taken in turn.
+    The learner is one that predicts from `state`. The batch's first axis is taken in turn, and
+    within it each `group` is a set for `predict_sets`.
     """
     x = batch.safe_inputs
     risks = Risks(learner.model, learner.loss, state.params, batch)
     is_refitted = learner.fits_validation  # It cannot predict yet, so its model does.
-    sets = rows.is_real(batch).reshape(batch.layout).astype(int)
+    sets = jnp.where(real_rows(batch.y, batch.mask), 0 if batch.group is None else batch.group, -1)
 
     def predict(one: tuple[Any, Array]) -> Array:
         if is_refitted:

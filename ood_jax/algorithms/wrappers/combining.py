@@ -40,19 +40,20 @@ class _Members(NamedTuple):
 
 
 class Combining(Wrapper):
-    """Trains `learner` and the `others` on the same batches, and merges their best checkpoints.
+    """Trains `learner` and the `others` on the same batches, and merges them at each checkpoint.
 
-    Each call of `checkpoint` scores every member on the validation rows, by accuracy or else by
-    loss, and merges them anew. So call it before you predict. A member that diverges is left out.
+    So call `checkpoint` before you predict. It also scores every member on the validation rows, by
+    accuracy or else by loss. A member that diverges is left out.
 
     Attributes:
         others: Learners that differ from `learner` only in traced hyperparameters.
-        start: A member's best checkpoint is among those after this step.
+        best_after: If given, each member takes part with its best checkpoint after this step, and
+            not with its latest.
         in_turn: Whether the members take turns, which needs less memory than `vmap`. Static.
     """
 
     others: tuple[Learner, ...] = ()
-    start: int = 0
+    best_after: int | None = None
     in_turn: bool = struct.field(pytree_node=False, default=False)
 
     @abc.abstractmethod
@@ -103,7 +104,10 @@ class Combining(Wrapper):
             weights = weights_of(member, own)
             loss, score = validation_figures(member.reporting, weights, validation)
             is_sound = jnp.isfinite(loss) & (record > -jnp.inf)
-            score = jnp.where(state.step > self.start, score, _UNSCORED)
+            if self.best_after is None:
+                record = jnp.minimum(record, _UNSCORED)
+            else:
+                score = jnp.where(state.step > self.best_after, score, _UNSCORED)
             best = optax.tree.where((score > record) | (record == _UNSCORED), weights, best)
             record = jnp.where(is_sound, jnp.maximum(score, record), -jnp.inf)
             # A sweep would take any NaN in the state for the divergence of the whole run.
@@ -140,11 +144,13 @@ class Soup(Combining):
     def step(
         self, key: Array, state: LearnerState, batch: Batch | PreparedBatch
     ) -> tuple[LearnerState, Metrics]:
-        def branch(states: LearnerState) -> LearnerState:
-            return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf[0], leaf.shape), states)
+        def branch(members: _Members) -> _Members:
+            return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf[0], leaf.shape), members)
 
-        states = when(state.step == self.branch_step, branch, state.extra.states)
-        return super().step(key, state.replace(extra=state.extra._replace(states=states)), batch)
+        members = state.extra._replace(best=None, merged=None)
+        members = when(state.step == self.branch_step, branch, members)
+        extra = state.extra._replace(states=members.states, scores=members.scores)
+        return super().step(key, state.replace(extra=extra), batch)
 
     def merge(self, best: LearnerState, scores: Array, training: Any, validation: Any) -> Any:
         def soup(is_in: Array) -> LearnerState:

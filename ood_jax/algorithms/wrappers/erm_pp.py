@@ -44,11 +44,11 @@ class ERMPlusPlus(Learner):
 
     lr: float = 1e-3
     weight_decay: float = 0.0
-    linear_lr: float = 5e-5
+    linear_lr: float = 1e-3
     linear_steps: int = 500
     average_step: int = 600
 
-    search_space: ClassVar[SearchSpace] = {**ERM.search_space, "linear_lr": LogUniform(-5, -3.5)}
+    search_space: ClassVar[SearchSpace] = {**ERM.search_space, "linear_lr": LogUniform(-4.5, -2.5)}
     schedule: ClassVar[tuple[str, ...]] = ("linear_steps", "average_step")
     needs = Needs.CHECKPOINTS | Needs.VALIDATION
 

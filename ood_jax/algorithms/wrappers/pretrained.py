@@ -22,7 +22,7 @@ from ood_jax.algorithms.core.needs import Needs
 from ood_jax.algorithms.core.risks import PreparedBatch, Risks, rows_of
 from ood_jax.algorithms.core.search import Choice, LogUniform, SearchSpace
 from ood_jax.algorithms.core.stages import when
-from ood_jax.algorithms.wrappers.base import Blending, Wrapper, towards
+from ood_jax.algorithms.wrappers.base import Blending, Wrapper, towards, weights_of
 from ood_jax.data import Batch
 
 _LEAST_VARIANCE = 1e-5
@@ -68,8 +68,8 @@ class LPFT(Wrapper):
             gradient, (values, model_state) = jax.grad(loss, has_aux=True)(head)
             updates, own = optax.adam(self.probe_lr).update(gradient, old.extra.own)
             params = with_head_leaves(mask, old.params, optax.apply_updates(head, updates))
-            extra = old.extra._replace(own=own)
-            return old.replace(params=params, model_state=model_state, extra=extra), values
+            inner = self.unwrap(old).replace(params=params, model_state=model_state)
+            return self.wrap(self.learner.rebased(inner), own), values
 
         def train(given: tuple[LearnerState, Array]) -> tuple[LearnerState, Array]:
             inner, metrics = self.learner.step(key, self.unwrap(given[0]), batch)
@@ -102,6 +102,9 @@ class WiSEFT(Blending):
     def stepped(self, blend: Any, memory: Any, weights: LearnerState) -> tuple[Any, Any]:
         first = optax.tree.where(weights.step <= self.start, weights, memory)
         return towards(first, weights, self.wise), first
+
+    def checked(self, blend: Any, memory: Any, inner: LearnerState, validation: Any) -> Any:
+        return self.stepped(blend, memory, weights_of(self.learner, inner).replace(step=inner.step))
 
 
 class MIRO(WithCompanion):

@@ -47,7 +47,11 @@ def compile_jobs(sized: Sized, progress: bool = False) -> Compiled:
             planned.identified.tracing(),
             progress_bar("Compiling", count, "programs", progress) as bar,
         ):
-            compiler = _Compiler(limits, pool, lambda: bar.update(min(1, count - bar.n)))
+
+            def count_when_compiled(program: Executable) -> None:
+                program.add_done_callback(lambda _: bar.update(min(1, count - bar.n)))
+
+            compiler = _Compiler(limits, pool, count_when_compiled)
             jobs = [compiler.start(layout) for layout in layouts]
             fitted = (compiler.fit(job, planned.work[job.family]) for job in jobs)
             return Compiled(planned, [job for parts in fitted for job in parts])
@@ -58,10 +62,10 @@ def compile_jobs(sized: Sized, progress: bool = False) -> Compiled:
 class _Compiler:
     """Traces on the calling thread, where JAX's settings live, and compiles on the pool's."""
 
-    def __init__(self, limits: Limits, pool: ThreadPoolExecutor, on_traced: Callable) -> None:
+    def __init__(self, limits: Limits, pool: ThreadPoolExecutor, on_submitted: Callable) -> None:
         self._limits = limits
         self._pool = pool
-        self._on_traced = on_traced
+        self._on_submitted = on_submitted
         self._programs: dict[Hashable, Executable] = {}
 
     def start(self, layout: Layout) -> Job:
@@ -92,7 +96,7 @@ class _Compiler:
                     chunk = batching.over_chunk(program, batching.interval, width)
                     self._programs[key] = self._submit(self._lower(chunk, arguments, mesh, key, 2))
                 programs[program] = self._programs[key]
-            self._on_traced()
+            self._on_submitted(programs[program])
         return Job(family, layout, mesh, generator, programs, streams)
 
     def fit(self, job: Job, work: Work) -> list[Job]:

@@ -115,6 +115,9 @@ class Config(TableFields, TunableConfig):
     test_envs: tuple[str, ...] = option(
         (), "Held out together; by default, each one in turn; none to train on all."
     )
+    unlabelled: Any = option(
+        None, "With test_envs=none, new rows without labels, for methods that adapt to them."
+    )
     in_turn: bool = option(False, "Hold out each of test_envs in runs of its own.")
     min_rows: int = option(
         MIN_ROWS, "An environment or group with fewer rows is listed, but not measured; 0 for none."
@@ -190,7 +193,7 @@ class Config(TableFields, TunableConfig):
         settled["precision"] = choose(self.precision, PRECISIONS, "precision")
         settled["hidden"] = tuple(listed("hidden", self.hidden, minimum=0))
         settled["data"] = as_source(self.data, settled["task"], white_level=self.white_level)
-        for field in ("backbone", "tokenizer"):
+        for field in ("backbone", "tokenizer", "unlabelled"):
             if isinstance(given := getattr(self, field), str | os.PathLike):
                 name = os.fspath(given)
                 settled[field] = None if name.strip().casefold() in ("", "none") else name

@@ -98,7 +98,9 @@ class Method:
         """
         values = {name: value for name, value in self.fixed.items() if not callable(value)}
         # A method with a rate of its own keeps it.
-        rates = [n for n in ("lr", "critic_lr") if getattr(self.kind, n, None) == alg.ERM.lr]
+        rates = [
+            n for n in ("lr", "critic_lr", "linear_lr") if getattr(self.kind, n, None) == alg.ERM.lr
+        ]
         gentle = dict.fromkeys(rates, _FINE_TUNING_RATE) if fine_tuning else {}
         if fine_tuning and issubclass(self.kind, alg.XRM):
             gentle["twin_lr"] = _FINE_TUNING_RATE * alg.XRM.twin_lr / alg.ERM.lr
@@ -192,9 +194,10 @@ def _method(
     defaults = dict(defaults)
     sampler = defaults.pop("sampler", "balanced")
     setup = usual._replace(sampler=usual.sampler or sampler)
-    setup = setup._replace(
-        **{field: defaults.pop(field) for field in Setup._fields & defaults.keys()}
-    )
+    named = {field: defaults.pop(field) for field in Setup._fields & defaults.keys()}
+    # A name fixes the kind of wrapper, and its numbers give way to those of the config.
+    named = {field: value for field, value in named.items() if not usual.wrapping.sets(field)}
+    setup = setup._replace(**named)
     setup = setup._replace(**{field: fixed.pop(field) for field in Setup._fields & fixed.keys()})
     setup = setup._replace(sampler=choose(setup.sampler, SAMPLERS, "sampler"))
     setup = setup._replace(**setup.wrapping.checked()._asdict())

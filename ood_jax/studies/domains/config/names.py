@@ -37,7 +37,7 @@ ALGORITHMS: dict[str, tuple[type[alg.Learner], dict[str, Any]]] = {
     "dfr": (alg.DFR, _POOLED),
     "sma": (alg.ERM, {"average": "sma"}),
     "swad": (alg.ERM, {"average": "swad"}),
-    "diwa": (alg.ERM, {"combine": "soup"}),
+    "diwa": (alg.ERM, {"combine": "diwa"}),
     "lp_ft": (alg.ERM, _PROBED),
     "wise_ft": (alg.ERM, {"wise": 0.5, **_PROBED}),
     "erm_pp": (alg.ERMPlusPlus, {}),

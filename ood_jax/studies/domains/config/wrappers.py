@@ -9,7 +9,7 @@ from ood_jax.studies.domains.config import schedules
 from ood_jax.studies.shared.learners import schedule_of
 
 AVERAGES = ("none", "sma", "swad")
-COMBINATIONS = ("none", "soup", "greedy_soup", "ensemble")
+COMBINATIONS = ("none", "soup", "greedy_soup", "diwa", "ensemble")
 # Of the steps that a soup's members share, unless the model is pretrained.
 _SHARED = 0.1
 
@@ -44,6 +44,10 @@ class Wrapping(NamedTuple):
             combine=choose(self.combine or "none", COMBINATIONS, "combine"),
         )
 
+    def sets(self, field: str) -> bool:
+        """Whether the field is a number that turns its wrapper on."""
+        return {"probe": self.probe > 0, "wise": self.wise < 1}.get(field, False)
+
     def probe_steps(self, steps: int) -> int:
         """How many of a run's steps train the head alone. The method has the others."""
         return math.floor(self.probe * steps + 1e-9)
@@ -60,12 +64,11 @@ class Wrapping(NamedTuple):
             "in_turn": fine_tuning,
         }
         if self.combine == "ensemble":
-            return [Run(alg.Ensemble(first, start=on_after, **members), on_after)]
+            return [Run(alg.Ensemble(first, **members), on_after)]
         branch = first.warm_up + math.floor((steps - first.warm_up) * _SHARED * (not fine_tuning))
         start, greedy = max(on_after, branch), self.combine == "greedy_soup"
-        return [
-            Run(alg.Soup(first, start=start, branch_step=branch, greedy=greedy, **members), start)
-        ]
+        members["best_after"] = start if self.combine == "diwa" else None
+        return [Run(alg.Soup(first, branch_step=branch, greedy=greedy, **members), start)]
 
     def _around(self, learner: alg.Learner, steps: int) -> Run:
         probe_steps = self.probe_steps(steps)

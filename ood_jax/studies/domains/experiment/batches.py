@@ -35,6 +35,8 @@ def training_batch(needs: Needs, sampler: Sampler, key: Array, rows: Rows, split
         batch = batch._replace(balanced=sampler.read(more_key, rows, split, indices))
     if split.unlabelled is not None and Needs.UNLABELLED in needs:
         indices = draw_unlabelled(more_key, split.unlabelled, batch.layout[1])[None]
+        if (given := split.unlabelled.x) is not None:
+            rows = rows.replace(x=given.astype(rows.x.dtype))
         batch = batch._replace(unlabelled=sampler.read(more_key, rows, split, indices).inputs_of(0))
     return batch
 
@@ -58,7 +60,8 @@ def large_batch(sampler: Sampler, key: Array, rows: Rows, split: Split) -> Batch
 def pooled_validation(rows: Rows, split: Split, halved: bool = False) -> tuple[Batch, Array]:
     """Evenly spaced rows of all that may select, or of half of them; and which they are, [N].
 
-    The batch's first axis only cuts them into passes, and is no environment.
+    The batch's first axis only cuts them into passes. Its `group` has their environments, for a
+    learner that predicts from sets of rows.
     """
     starts = split.starts[VALIDATION][split.validation_envs, 0]
     sizes = split.counts[VALIDATION][split.validation_envs].sum(axis=1)
@@ -67,7 +70,11 @@ def pooled_validation(rows: Rows, split: Split, halved: bool = False) -> tuple[B
     ranks, mask = _evenly_spaced(total, (total + 1) // 2 if halved else total, most)
     ends = sizes.cumsum()
     places = ranks + (starts - ends + sizes)[jnp.searchsorted(ends[:-1], ranks, "right")]
-    return _marked(rows, split, places.reshape(-1, length), mask.reshape(-1, length))
+    # Dealt out in turn, so that each pass has rows of every environment and class.
+    places, mask = (values.reshape(length, -1).T for values in (places, mask))
+    batch, is_in = _marked(rows, split, places, mask)
+    env = jnp.asarray(rows.env)[split.order.at[places].get(mode="clip")]
+    return batch._replace(group=env), is_in
 
 
 def half_of_validation(rows: Rows, split: Split) -> tuple[Batch, Array]:

@@ -16,8 +16,9 @@ from ood_jax.studies.domains.config.methods import Method, Setup
 from ood_jax.studies.domains.data import groups_of, load_data, loss_of
 from ood_jax.studies.domains.experiment import DomainExperiment, FineTuningExperiment
 from ood_jax.studies.domains.trials.about import SUMS, About, MetricFacts
-from ood_jax.studies.domains.trials.applicable import group_labels, runs_of
+from ood_jax.studies.domains.trials.applicable import runs_of
 from ood_jax.studies.domains.trials.baselines import baseline_trials, for_this_data
+from ood_jax.studies.domains.trials.group_labels import GroupLabels
 from ood_jax.studies.domains.trials.held_out import HeldOut, Test, runs_needed, tests_of
 from ood_jax.studies.domains.trials.inputs import Inputs
 from ood_jax.studies.domains.trials.keeping import observed
@@ -58,17 +59,20 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
         )
     notes += cluster_notes(dataset) + groups.notes + measured.notes
 
-    trials, delays, samplers = [], {}, {}
+    trials, delays, samplers, adapts = [], {}, {}, False
     seen: dict[str, dict[str, str]] = {}
     layout = digest(Describer()([dataset.y, dataset.env, dataset.split]))
-    assigned, tuning = assignments(config, methods, tests, dataset.env_names, layout)
+    assigned, tuning, tuned_by = assignments(config, methods, tests, dataset.env_names, layout)
+    selecting = [one for one in measured.measures.metrics if one.name == measured.select_by]
+    compares_groups = any(one.compares_groups for one in selecting)
+    group_labels = GroupLabels(config, dataset, tests, compares_groups, tuned_by)
     for method, own_tests in assigned:
         if isinstance(method, Baseline):
             own, remarks = baseline_trials(method, config, inputs, _runs(config, own_tests))
             trials += own
             notes += remarks
             samplers[method.name] = NO_SAMPLER
-            seen[method.name] = group_labels(config, inputs, method, None, tests)
+            seen[method.name] = group_labels.of(method)
             continue
         setup, samplers[method.name] = method.setup, method.setup.sampler
         model = inputs.model(
@@ -83,11 +87,8 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
         first, learners = runs[0].learner, learners[: len(runs)]
         needed, remarks = runs_of(config, inputs, method, first, own_tests)
         notes += remarks + _wrapper_notes(method, config) * bool(needed)
-        seen[method.name] = (
-            group_labels(config, inputs, method, first, tests)
-            if needed
-            else seen.get(method.name, {})
-        )
+        seen |= {method.name: group_labels.of(method, first)} if needed else {}
+        adapts |= bool(needed) and alg.Needs.UNLABELLED in first.needs
         if needed and not tuning and (names := schedule_of(learners[0])):
             delays[method.name] = {n: [getattr(one, n) for one in learners] for n in names}
         # Other runs do not depend on min_rows, and so are kept when it changes.
@@ -112,6 +113,8 @@ def plan(config: Config, exporters: Sequence[Exporter] = ()) -> Plan:
         with floored.explaining():
             raise InputError(f"Nothing to run. {notes[-1].removeprefix('n/a: ')}")
 
+    if config.unlabelled is not None and not adapts:
+        raise InputError("No method here reads unlabelled. Add one, as in algorithms=adaptation.")
     reported = groups.overlapping or groups
     is_own_test = tests[0].tested and not tests[0].held_out
     about = About(
@@ -162,6 +165,7 @@ def _wrapper_notes(method: Method, config: Config) -> list[str]:
     used |= {"wise": wrapping.wise < 1, "combine": wrapping.combine != "none"}
     fields = ", ".join(f"{name}={getattr(wrapping, name)}" for name, is_on in used.items() if is_on)
     merges = f", which merges its {config.draws:,} draws into one model" * used["combine"]
+    merges += ", each at its most accurate checkpoint so far" * (wrapping.combine == "diwa")
     return [f"{method.name} has {fields}{merges}."] if fields else []
 
 

@@ -1,4 +1,4 @@
-"""Where a method applies, why it does not elsewhere, and which group labels it reads."""
+"""Where a method applies, and why it does not elsewhere."""
 
 import numpy as np
 
@@ -7,10 +7,8 @@ from ood_jax.algorithms import Needs
 from ood_jax.algorithms.core.needs import SIZES
 from ood_jax.data import Dataset
 from ood_jax.data.splits import VALIDATION
-from ood_jax.studies.domains.config import BLIND_RULES, LEAVE_ONE_OUT, Config
-from ood_jax.studies.domains.config.baselines import Baseline
+from ood_jax.studies.domains.config import LEAVE_ONE_OUT, Config
 from ood_jax.studies.domains.config.methods import Method
-from ood_jax.studies.domains.data import has_own_groups
 from ood_jax.studies.domains.trials.held_out import HeldOut, Test, runs_needed
 from ood_jax.studies.domains.trials.inputs import Inputs
 from ood_jax.studies.shared.models import reads_quantities
@@ -32,7 +30,7 @@ def runs_of(
         reason = learner.inapplicable(n_envs(held_out)) or _why_unmet(
             config, inputs, method, learner
         )
-        reason = reason or _why_no_rows(inputs, learner, held_out)
+        reason = reason or _why_no_rows(config, inputs, learner, held_out)
         if is_reported and not reason:
             # The pooled sampler takes batch_size rows for each environment that it merges.
             rows = method.setup.batch_size * len(splitter.train_envs) // n_envs(held_out)
@@ -63,7 +61,7 @@ def runs_of(
                 f"{name} trains on validation data: its head is fitted on half of those rows at "
                 "most, and the others select."
             )
-        if Needs.UNLABELLED in learner.needs:
+        if Needs.UNLABELLED in learner.needs and config.unlabelled is None:
             notes.append(
                 f"{name} adapts on the held-out environments' validation rows, without their "
                 "labels. None of them is a test row."
@@ -106,6 +104,8 @@ def _why_unmet(config: Config, inputs: Inputs, method: Method, learner: alg.Lear
         return "it chooses among the columns of a table"
     if Needs.TEST_SETS in needs and _has_environment_of_one_class(inputs.dataset):
         return "it reads which rows share an environment, and one of those has a single class"
+    if setup.average == "swad" and not 0 < config.eval_every < config.steps:
+        return "SWAD compares checkpoints, and eval_every leaves only the last"
     if needs & SIZES and setup.sampler != "pooled":
         return "it corrects the shares of the pooled rows, so it needs the pooled sampler"
     return None
@@ -118,7 +118,9 @@ def _has_environment_of_one_class(dataset: Dataset) -> bool:
     return bool((np.bincount(pairs // len(dataset.class_names)) == 1).any())
 
 
-def _why_no_rows(inputs: Inputs, learner: alg.Learner, held_out: HeldOut) -> str | None:
+def _why_no_rows(
+    config: Config, inputs: Inputs, learner: alg.Learner, held_out: HeldOut
+) -> str | None:
     """Why the split lacks the validation rows or the target's rows that the learner reads."""
     splitter = inputs.splitter(held_out)
     everyone = splitter.sizes(inputs.dataset)[VALIDATION]
@@ -127,42 +129,10 @@ def _why_no_rows(inputs: Inputs, learner: alg.Learner, held_out: HeldOut) -> str
         return "it trains on half of the validation rows, and no environment has two"
     if Needs.VALIDATION in learner.needs and not sizes.any():
         return "it reads validation rows during training, and there are none"
-    if Needs.UNLABELLED in learner.needs and everyone.sum() == sizes.sum():
-        return "it adapts on a held-out environment's validation rows, and there are none"
+    if (
+        Needs.UNLABELLED in learner.needs
+        and everyone.sum() == sizes.sum()
+        and config.unlabelled is None
+    ):
+        return "it adapts on unlabelled, or on a held-out environment's validation rows"
     return None
-
-
-def group_labels(
-    config: Config,
-    inputs: Inputs,
-    method: Method | Baseline,
-    learner: alg.Learner | None,
-    tests: list[Test],
-) -> dict[str, str]:
-    """By rule, where the method reads which environment or group a row is in."""
-    has_groups = has_own_groups(inputs.dataset)
-    trains_on_envs = any(len(test.trained) > 1 for test in tests)
-    validates_on_envs = any(len(test.validated) > 1 for test in tests)
-    in_training = is_refitted = False
-    needs = learner.needs if learner else Needs.NOTHING
-    if learner and isinstance(method, Method):
-        reads_groups = method.setup.sampler == "group_balanced" or Needs.GROUP_SIZES in needs
-        reads_envs = method.setup.sampler != "pooled" or reads_groups
-        in_training = (reads_envs and trains_on_envs) or (reads_groups and has_groups)
-        is_refitted = learner.reporting.fits_validation and Needs.POOLED_REFIT not in needs
-    steps = isinstance(method, Method) and config.eval_every
-    has_draws = config.draws > 1 and (isinstance(method, Method) or len(method.draws(2)) > 1)
-
-    def seen(rule: str) -> str:
-        chooses = has_draws or config.tuned_in or (steps and rule not in ("last_step", "oracle"))
-        by_groups = is_refitted or (chooses and rule in ("worst_group", "official"))
-        by_envs = by_groups or (chooses and rule not in (*BLIND_RULES, "oracle"))
-        in_validation = (by_groups and has_groups) or (by_envs and validates_on_envs)
-        in_validation = in_validation or rule == LEAVE_ONE_OUT
-        stages = ["training"] * in_training + ["validation"] * bool(in_validation)
-        stages += ["test"] * (rule == "oracle")
-        stages += ["test"] * (rule != "oracle" and Needs.TEST_SETS in needs)
-        reads_target = bool(needs & (Needs.UNLABELLED | Needs.TEST_SETS))
-        return (" and ".join(stages) or "none") + "; also the target's inputs" * reads_target
-
-    return {rule: seen(rule) for rule in config.selection}

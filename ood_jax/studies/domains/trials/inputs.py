@@ -27,6 +27,7 @@ from ood_jax.studies.domains.data import Groups, has_own_groups, loss_of
 from ood_jax.studies.domains.experiment.blind import InferringSplitter
 from ood_jax.studies.domains.trials.held_out import HeldOut, splitter_of
 from ood_jax.studies.domains.trials.texts import after_columns, encoded_texts, repeated_texts
+from ood_jax.studies.domains.trials.unlabelled import unlabelled_inputs
 from ood_jax.studies.shared.backbones import features_of, load_backbone
 from ood_jax.studies.shared.models import build_model, reads_quantities
 from ood_jax.sweep import SharedData
@@ -68,6 +69,10 @@ class Inputs:
                 raise InputError("A transformer has no batch norm, so batch_norm must be unset.")
         if self.augments:
             self.notes.append("Training images are augmented as in DomainBed.")
+        self._unlabelled = None
+        if config.unlabelled is not None:
+            self._unlabelled, note = unlabelled_inputs(config, dataset)
+            self.notes.append(note)
         self.texts = encoded_texts(config, dataset, self.backbone)
         if self.texts:
             self.notes += [self.texts.note, *repeated_texts(dataset)]
@@ -103,6 +108,14 @@ class Inputs:
         # A ResNet's features share a scale, and standardising would blow up those that are rare.
         return Rows.of(*grouped).replace(standardise=self._is_transformer or not config.is_frozen)
 
+    @functools.cached_property
+    def _target(self) -> np.ndarray | None:
+        config, x = self._config, self._unlabelled
+        if x is None or not config.is_frozen:
+            return x
+        features = features_of(self.backbone, x, -1, config.side, config.feature_cache)
+        return features.read(np.arange(len(x)))
+
     def _streamable(self, array: Any) -> Any:
         if self._infers:  # The splitter trains on them, and can read no streamed row.
             return array.read(np.arange(len(array))) if isinstance(array, OnDisk) else array
@@ -127,7 +140,7 @@ class Inputs:
             floor = np.asarray(floor_of(dataset, config.min_rows))
             classes = len(dataset.class_names or ())
             splitter = GroupingSplitter(splitter, floor, classes, has_own_groups(dataset))
-        splitter = TargetSplitter(splitter) if adapts else splitter
+        splitter = TargetSplitter(splitter, self._target) if adapts else splitter
         splitter = _SplitterBesideWeights(splitter) if config.fine_tune else splitter
         splitter = self._inferring(splitter) if self._infers else splitter
         return SharedData((self._rows, self.backbone) if config.fine_tune else self._rows, splitter)

@@ -25,18 +25,17 @@ def assignments(
     tests: list[Test],
     env_names: tuple[str, ...],
     layout: str,
-) -> tuple[list[Assignment], tuning.Tuning | None]:
-    """Each method with the tests that it runs. A tuned one comes once for each test."""
+) -> tuple[list[Assignment], tuning.Tuning | None, str | None]:
+    """Each method with the tests that it runs. A tuned one comes once for each test.
+
+    The last result is the rule that tuned, which is `worst_group` for any that compared groups.
+    """
     if not config.tuned_in:
-        return [(method, tests) for method in methods], None
+        return [(method, tests) for method in methods], None, None
     if LEAVE_ONE_OUT in config.selection and len(tests) > 1:
         raise InputError(
             f"Under {LEAVE_ONE_OUT}, held-out sets share runs, so each cannot have a winner of its "
             "own. Set selection=training_domain: it then chooses the checkpoint alone."
-        )
-    if any(isinstance(one, Method) and one.setup.combine != "none" for one in methods):
-        raise InputError(
-            "tuned_in gives a method one draw, and combine or diwa merges several. Leave one out."
         )
     earlier = _Earlier(config)
     has_same_rows = About.of(earlier.results).layout == layout
@@ -51,7 +50,10 @@ def assignments(
         for test in tests:
             held_out = [env_names[env] for env in test.held_out]
             row = {"algorithm": method.name, "held_out": ", ".join(held_out) or "none"}
-            if labels := earlier.winner(method, earlier.tests_for(held_out, bool(test.tested))):
+            if isinstance(method, Method) and method.setup.combine != "none":
+                found.append((method, []))
+                winners.append(row | {"draw": "n/a", "hyperparameters": "It merges many draws."})
+            elif labels := earlier.winner(method, earlier.tests_for(held_out, bool(test.tested))):
                 found.append((tuned := _tuned(method, labels), [test]))
                 winners.append(row | tuning.winner_row(labels, tuned.fixed))
             else:
@@ -63,7 +65,9 @@ def assignments(
     tuned_as = tuning.Tuning.of(earlier.results, config, score, winners)
     if not has_same_rows:
         tuned_as = tuned_as._replace(note=f"{tuned_as.note} Its rows may differ from these.")
-    return found, tuned_as
+    about = About.of(earlier.results)
+    compares_groups = about.select_by and about.metrics[about.select_by].compares_groups
+    return found, tuned_as, "worst_group" if compares_groups else earlier.rule
 
 
 class _Earlier:
