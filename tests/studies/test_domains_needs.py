@@ -180,7 +180,13 @@ def test_where_each_method_reads_group_labels():
         ["none", "validation"],
         ["training", "training and validation"],
     ]
-    fair = seen(groups="sex", label="sex", select_by="demographic_parity_gap", **alone)
+    fair = seen(
+        data=TABLE.assign(y=Y > 0),
+        groups="sex",
+        ignore="sex",
+        select_by="demographic_parity_gap",
+        **alone,
+    )
     assert fair["erm"]["training_domain"] == "validation"
     assert (
         seen(groups="sex", **alone)["erm"]["training_domain"] == "none; also the groups as inputs"

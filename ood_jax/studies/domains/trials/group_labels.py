@@ -70,4 +70,4 @@ class GroupLabels(NamedTuple):
         encoder, config = self.dataset.encoder, self.config
         named = {name.strip().casefold() for name in (*config.groups, *config.overlapping_groups)}
         features = encoder.features if encoder else ()
-        return any(one.width and one.name.casefold() in named for one in features)
+        return any(one.name.casefold() in named for one in features)
