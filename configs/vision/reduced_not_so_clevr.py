@@ -12,7 +12,7 @@ def get_config() -> ConfigDict:
     config.hidden = 64
     config.pair_norm = True
     config.batch_size = 16
-    config.learning_rate = 0.0005
+    config.learning_rate = 0.00025
     config.weight_decay = 0.001
     config.steps = 10000
     config.eval_every = 1000

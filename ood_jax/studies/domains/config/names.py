@@ -85,7 +85,7 @@ ALGORITHMS: dict[str, tuple[type[alg.Learner], dict[str, Any]]] = {
 
 SETS: dict[str, tuple[str, ...]] = {
     "recommended": (
-        *("erm", "swad", "coral", "group_dro", "subgroup_dro", "dfr", "afr", "xrm"),
+        *("erm", "swad", "coral", "group_dro", "subgroup_dro", "dfr", "xrm", "cnc"),
         *BASELINES,
     ),
     "domainbed": (
