@@ -10,5 +10,5 @@ def get_config() -> ConfigDict:
     config.degrees = "shuffled"
     config.encoders = ("gcn", "sequence")
     config.distractors = (49,)
-    config.steps = 4000
+    config.steps = 8000
     return config
