@@ -14,7 +14,7 @@ from ood_jax.data.splits import SmallGroupsSplitter
 from ood_jax.errors import InputError
 from ood_jax.studies import continual, difficulty, domains, dro
 from ood_jax.studies.difficulty.data import load
-from ood_jax.studies.domains.experiment import _half_of_validation
+from ood_jax.studies.domains.experiment.batches import half_of_validation
 from ood_jax.studies.dro.trials.exports import row_weights
 from ood_jax.sweep import Record, Results
 from ood_jax.sweep.records import PlannedTrial
@@ -169,7 +169,7 @@ def test_a_small_group_keeps_its_share_of_the_rows_in_a_balanced_batch():
 def test_a_refit_leaves_out_a_small_group_unless_its_class_would_vanish():
     rows, is_small = Rows.of(CELLS, CELLS.y, 3), np.array([[1, 1, 0], [0, 1, 1], [1, 1, 1]], bool)
     splitter = SmallGroupsSplitter(Splitter.of(CELLS, [2], 0.99), is_small)
-    _, is_fitted = jax.jit(lambda: _half_of_validation(rows, splitter(jax.random.key(0), rows)))()
+    _, is_fitted = jax.jit(lambda: half_of_validation(rows, splitter(jax.random.key(0), rows)))()
     assert np.unique((3 * ENV + Y)[is_fitted]).tolist() == [1, 2, 3, 4]
 
 
