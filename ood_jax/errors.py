@@ -34,7 +34,8 @@ def unknown(name: object, choices: Collection[str], what: str) -> InputError:
     wanted = _SYNONYMS[folded] if _SYNONYMS.get(folded) in by_folded else folded
     # Among short names, irm is as near to xrm as a typing error would be, and means irm_v1.
     nearest = [choice for choice in by_folded if choice.startswith(f"{wanted}_")]
-    nearest = nearest or difflib.get_close_matches(wanted, by_folded, n=1, cutoff=0.5)
+    if wanted in by_folded or not nearest:
+        nearest = difflib.get_close_matches(wanted, by_folded, n=1, cutoff=0.5)
     hint = f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
     return InputError(f"Unknown {what} {name!r}.{hint} Choices: {', '.join(choices)}.")
 
