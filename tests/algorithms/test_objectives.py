@@ -278,7 +278,7 @@ def test_arm_reads_each_row_beside_the_mean_context_of_its_set():
     first, second = state.extra.params["params"].values()
     if first["kernel"].shape[0] != 4:
         first, second = second, first
-    context = np.maximum(X @ first["kernel"] + first["bias"], 0) @ second["kernel"] + second["bias"]
+    context = np.maximum(X @ first["kernel"] + first["bias"], 0) @ second["kernel"]
     logits = model.apply(state.params, np.c_[X, context.reshape(3, 5, 4).mean(axis=1)[ENV]])
     assert found == pytest.approx(losses(logits).mean(), rel=1e-5)
     assert_allclose(alg.ARM(model, "softmax").predict_sets(state, X, 7 * ENV), logits, atol=1e-5)

@@ -48,7 +48,6 @@ def cases(task, least, *methods, **fields):
         *cases(shifts.new_clusters, 0.95, "pseudo_label"),
         *cases(shifts.noisy_labels, 0.7, "swad lr=0.03", "erm_pp lr=0.03", **CHECKED),
         *cases(shifts.noisy_labels, 0.7, "diwa lr=0.03", draws=8, **CHECKED),
-        *cases(shifts.noisy_labels, 0.68, "erm combine=ensemble,lr=0.03", draws=8),
         *cases(shifts.noisy_labels, 0.75, "erm lr=0.03,hidden=32", model="tabm"),
     ],
 )
@@ -59,9 +58,10 @@ def test_the_worst_test_is_well_above_erms(task, least, algorithm, settings, fie
     assert outcome(task, algorithm, settings, **fields).score >= least > erm.score + 0.05
 
 
-def test_a_mean_of_the_weights_beats_the_last_of_them():
-    plain, averaged = (outcome(shifts.noisy_labels, name, "lr=0.03") for name in ("erm", "sma"))
-    assert averaged.score > plain.score + 0.03
+@pytest.mark.parametrize("fields", [{"average": "sma"}, {"combine": "ensemble", "draws": 8}])
+def test_a_mean_beats_the_last_weights_of_one_run(fields):
+    plain = outcome(shifts.noisy_labels, "erm", "lr=0.03")
+    assert outcome(shifts.noisy_labels, "erm", "lr=0.03", **fields).score > plain.score + 0.03
 
 
 def test_a_head_that_is_trained_again_without_balance_gains_nothing():

@@ -86,6 +86,7 @@ def test_new_rows_and_seeds():
 
 
 @pytest.mark.slow
+@pytest.mark.trains
 def test_a_users_method_and_model_pickle_into_another_process(tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(
         "import flax.linen as nn\nfrom ood_jax.algorithms import DFR\n"

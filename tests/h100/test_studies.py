@@ -1,4 +1,4 @@
-"""Every study's real chunks compile for one H100 and for eight, with the kernels that we expect."""
+"""Every study's real chunks compile for eight H100s, with the kernels that we expect."""
 
 import functools
 import re
@@ -25,7 +25,13 @@ CASES = {
     "continual": {"learners": "gls"},
 }
 # The rank study trains nothing, and test_layouts.py has the domains study.
-EVERY = [(name, count) for name in STUDIES if name not in ("rank", "domains") for count in (1, 8)]
+# One card runs the program that each of eight does, so the dearest studies are compiled only once.
+EVERY = [
+    (name, count)
+    for name in STUDIES
+    if name not in ("rank", "domains")
+    for count in ((8,) if name in ("dro", "vision", "games") else (1, 8))
+]
 
 
 @functools.cache

@@ -22,6 +22,7 @@ def test_only_large_maps_are_recomputed_and_only_when_asked(is_asked, side, expe
 
 
 @pytest.mark.slow
+@pytest.mark.trains
 def test_the_weights_the_gradient_and_the_batch_statistics_stay_the_same(monkeypatch):
     monkeypatch.setattr(resnet, "RECOMPUTED_VALUES", 0)
     network = ResNet((1, 1), False, 2, width=4)

@@ -80,7 +80,7 @@ def test_no_fair_rule_reads_marked_test_rows_or_an_environment_that_only_tests()
         return run(data=data, selection=rules, draws=4, steps=60, eval_every=10, model="linear")
 
     clean, flipped = report(Y), report(np.where((split == 2) | (ENV == "d"), 1 - Y, Y))
-    assert len(clean.data["selection"]) == 8
+    assert len(clean.data["selection"]) == 12
     assert clean.data["selection"].equals(flipped.data["selection"])
     assert means(clean, "validation_accuracy") == means(flipped, "validation_accuracy")
     assert means(flipped, "test_accuracy") == pytest.approx(

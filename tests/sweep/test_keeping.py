@@ -129,6 +129,7 @@ def test_shards_keep_what_one_launch_would(tmp_path):
     assert_kept(second, tmp_path)
 
 
+@pytest.mark.trains
 def test_a_killed_sweep_resumes_with_its_best_evaluations(tmp_path):
     python(TESTS / "walks.py", tmp_path, "killed", status=-signal.SIGKILL)
     seen = []

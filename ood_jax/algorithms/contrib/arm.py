@@ -26,10 +26,10 @@ class Context(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         if x.ndim != 4:
-            return nn.Dense(x.shape[-1])(nn.relu(nn.Dense(64)(x)))
+            return nn.Dense(x.shape[-1], use_bias=False)(nn.relu(nn.Dense(64)(x)))
         for _ in range(2):
             x = nn.relu(nn.Conv(64, (5, 5))(x))
-        return nn.Conv(1, (5, 5))(x)
+        return nn.Conv(1, (5, 5), use_bias=False)(x)
 
 
 class ARM(WithCompanion):

@@ -212,7 +212,8 @@ class Fish(ERM):
                 after = optax.tree.where(is_present, after, inner)
             return after, metrics["risks"][0]
 
-        rows, whole = rows_of(batch), self.risks(state.params, batch).during(state, key)
+        rows = rows_of(batch).by_environment
+        whole = self.risks(state.params, batch).during(state, key)
         whole.require_labels()
         turns = jax.random.split(key, rows.layout[0]), rows, whole.present
         inner, risks = jax.lax.scan(visit, state, turns)
