@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import pathlib
-import warnings
 from contextlib import nullcontext
 
 import jax
@@ -60,9 +59,6 @@ def execute(arguments: list[str], imported_after: float | None = None) -> None:
         if FLAGS.devices is not None:
             jax.config.update("jax_platforms", "cpu")  # Or the plugin would look for a real GPU.
             jax.config.update("jax_enable_compilation_cache", False)  # Only a real one can read it.
-        if command == "shift":
-            # From 1.10 on, scikit-learn says so in each of the hundreds of fits of our probes.
-            warnings.filterwarnings("ignore", "'C' was deprecated", FutureWarning)
         runtime.configure()  # First, as a config file may start JAX.
         caching = program_cache.turned_on(imported_after) if imported_after else nullcontext()
         with caching, cluster.telling_others():

@@ -1,5 +1,7 @@
 """The estimators of shift, on made-up shifts whose answers are known."""
 
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -269,3 +271,16 @@ def test_diversity_and_correlation_are_those_of_their_definitions(kind, expected
     x[:, 0] += 12 * (is_target & (kind == "half apart") & (rng.random(4000) < 0.5))
     found = analysis.diversity_and_correlation(x, y, is_target)
     assert found == pytest.approx(expected, abs=0.06, rel=0.25 * (kind == "turned"))
+
+
+def test_a_probe_does_not_pass_on_the_deprecation_of_its_penalty(monkeypatch):
+    from sklearn.linear_model import LogisticRegression
+
+    def fit(self, *given, usual=LogisticRegression.fit):
+        warnings.warn("'C' was deprecated in version 1.10.", FutureWarning, 1)
+        return usual(self, *given)
+
+    monkeypatch.setattr(LogisticRegression, "fit", fit)
+    with warnings.catch_warnings(record=True, action="always") as found:
+        analysis.fit_predictor(np.arange(20.0)[:, None], np.arange(20) // 10, 2)
+    assert not found

@@ -2,7 +2,6 @@ import contextlib
 import dataclasses
 import os
 import runpy
-import warnings
 
 import numpy as np
 import pytest
@@ -236,15 +235,6 @@ new_flags = set(flags.FLAGS) - names
 print(xla_bridge.backends_are_initialized(), settings == jax.config.values, new_flags)
 """
     assert python("-c", script).strip() == "False True set()"
-
-
-@pytest.mark.parametrize(("study", "shown"), [("shift", 0), ("domains", 1)])
-def test_a_deprecation_is_hidden_only_where_our_own_probes_cause_it(study, shown, monkeypatch):
-    message = "'C' was deprecated in version 1.10 and will be removed in 1.14."
-    monkeypatch.setattr(commands, "_run", lambda *_: warnings.warn(message, FutureWarning, 1))
-    with warnings.catch_warnings(record=True, action="always") as found:
-        launcher.main([study])
-    assert len(found) == shown
 
 
 def test_a_reader_that_stops_early_gets_no_traceback(monkeypatch):

@@ -262,6 +262,8 @@ def _probe(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", exceptions.ConvergenceWarning)
             warnings.filterwarnings("ignore", "The number of unique classes|.*ll-conditioned")
+            # From 1.10 on, scikit-learn says so in each of the hundreds of fits.
+            warnings.filterwarnings("ignore", "'C' was deprecated", FutureWarning)
             model.fit(own.x, own.y)
         weights, bias = np.atleast_2d(model.coef_).T, np.atleast_1d(model.intercept_)
         return Predictor(design, weights.astype(float), bias.astype(float), is_present)
