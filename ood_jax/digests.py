@@ -17,6 +17,7 @@ from jax.extend import core
 _FUNCTION = re.compile(r"^  func\.func \w+ ", re.MULTILINE)
 _SYMBOL = re.compile(r'@(?:"[^"]*"|[\w.$-]+)')
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+_DOCUMENTED = ast.Module, ast.ClassDef, ast.FunctionDef
 
 
 def trace_afresh(function: Callable[..., Any], *arguments: Any) -> jax.stages.Traced:
@@ -58,11 +59,15 @@ def array_bytes(array: Any) -> memoryview:
 
 
 def source_digest(*modules: str) -> str:
-    """A hash of these modules' code without its comments, for host code that has no trace."""
+    """A hash of these modules' code without comments and docstrings, for code without a trace."""
     checksum = hashlib.sha256()
     for name in modules:
         spec: Any = importlib.util.find_spec(name)
-        checksum.update(ast.unparse(ast.parse(spec.loader.get_source(name))).encode())
+        tree = ast.parse(spec.loader.get_source(name))
+        for node in ast.walk(tree):
+            if isinstance(node, _DOCUMENTED) and ast.get_docstring(node) is not None:
+                del node.body[0]
+        checksum.update(ast.unparse(tree).encode())
     return checksum.hexdigest()[:20]
 
 

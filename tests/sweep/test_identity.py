@@ -11,10 +11,23 @@ from flax import struct
 from toys import TRIALS, NoisyDescent, points
 
 from ood_jax.data import linear_problem
+from ood_jax.digests import source_digest
 from ood_jax.errors import InputError
 from ood_jax.pytree import Node, added_field, described
 from ood_jax.sweep import SharedData, Trial, generate, grid, load, run, sweep
 from ood_jax.sweep.stages.identify import identify
+
+
+def test_host_code_is_hashed_without_its_comments_and_docstrings(tmp_path, monkeypatch):
+    sources = {
+        "plain": "class A:\n    def f(self):\n        return 'a'",
+        "worded": '"M."\nclass A:\n  "C."\n  def f(self):\n    "F."\n    return "a"  # X',
+        "changed": "class A:\n    def f(self):\n        return 'b'",
+    }
+    for name, source in sources.items():
+        (tmp_path / f"{name}.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert source_digest("worded") == source_digest("plain") != source_digest("changed")
 
 
 def test_an_added_field_describes_a_run_only_where_it_is_set():
