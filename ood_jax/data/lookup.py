@@ -6,8 +6,8 @@ array. Whatever else reads it gets the array itself, and XLA never builds it if 
 """
 
 import functools
-from collections.abc import Callable
-from itertools import chain, pairwise
+from collections.abc import Callable, Sequence
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +19,9 @@ from jax.extend import core
 from ood_jax.cpu import apart
 
 # A lookup and its gradient cost a CPU about as much as multiplying so many features.
-FEWEST_CATEGORIES = 48
+_FEWEST_CATEGORIES = 12
+# Each lookup also has kernels to compile. Past this many, only a very wide column is worth them.
+_USUAL_LOOKUPS, _VERY_WIDE = 8, 48
 
 
 class Wide(NamedTuple):
@@ -28,6 +30,21 @@ class Wide(NamedTuple):
     column: int
     start: int
     stop: int
+
+
+def wide_columns(categories: Sequence[int]) -> tuple[Wide, ...]:
+    """The columns to look up, from each column's number of categories, or 0 for a quantity.
+
+    >>> wide_columns([0, 3, 20])
+    (Wide(column=2, start=4, stop=24),)
+    """
+    widest = sorted(range(len(categories)), key=lambda at: -categories[at])[:_USUAL_LOOKUPS]
+    stops = accumulate(max(count, 1) for count in categories)
+    return tuple(
+        Wide(column, stop - count, stop)
+        for column, (count, stop) in enumerate(zip(categories, stops, strict=True))
+        if count >= (_FEWEST_CATEGORIES if column in widest else _VERY_WIDE)
+    )
 
 
 def narrow_features(wide: tuple[Wide, ...], features: int) -> np.ndarray:

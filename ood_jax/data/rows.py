@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from typing import Any, Self
 
 import jax
@@ -12,7 +11,7 @@ from flax import struct
 from jax import Array
 
 from ood_jax.data.dataset import Dataset, as_positions
-from ood_jax.data.lookup import FEWEST_CATEGORIES, Wide, marked_as_one_hot
+from ood_jax.data.lookup import Wide, marked_as_one_hot, wide_columns
 from ood_jax.data.one_hot import features_of, is_code, seen_features
 from ood_jax.data.text import NGrams, Tokenizer
 from ood_jax.errors import InputError
@@ -68,12 +67,7 @@ class Rows(struct.PyTreeNode):
             ]
             columns, codes = np.array(features, np.int32).T
         counts = tuple(map(int, dataset.categories or ()))
-        stops = itertools.accumulate(max(count, 1) for count in counts)
-        wide = tuple(
-            Wide(column, int(stop - count), int(stop))
-            for column, (count, stop) in enumerate(zip(counts, stops, strict=True))
-            if count >= FEWEST_CATEGORIES
-        )
+        wide = wide_columns(counts)
         split = np.zeros(len(group), np.int8) if dataset.split is None else dataset.split
         arrays: list = [dataset.x, dataset.y, dataset.env, group, split, columns, codes]
         return cls(*arrays, n_groups=n_groups, categories=counts, wide=wide)  # type: ignore[misc]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ood_jax import algorithms, nets
 from ood_jax.data import Dataset, Rows, Splitter
-from ood_jax.data.lookup import looking_up
+from ood_jax.data.lookup import looking_up, wide_columns
 from ood_jax.data.rows import Scaling
 from ood_jax.studies import domains
 from ood_jax.sweep import SharedData, run
@@ -38,9 +38,18 @@ def one_hot_by_hand(x, categories, training):
     return np.hstack(parts)
 
 
+def test_few_columns_of_a_dozen_categories_are_looked_up_and_every_very_wide_one():
+    def chosen(categories):
+        return [one.column for one in wide_columns(categories)]
+
+    assert chosen([0, 11, 12, 40]) == [2, 3]
+    assert chosen([*range(12, 22)]) == [*range(2, 10)]
+    assert chosen([20, *[48] * 9]) == [*range(1, 10)]
+
+
 @pytest.mark.slow
 @settings(max_examples=6, deadline=None, derandomize=True)
-@given(st.lists(st.sampled_from([0, 3, 48, 70]), max_size=3), st.integers(0, 3))
+@given(st.lists(st.sampled_from([0, 3, 12, 70]), max_size=3), st.integers(0, 3))
 def test_products_and_their_gradients_are_those_of_one_hot_rows(others, place):
     categories = [*others[:place], 60, *others[place:]]
     dataset, rows = table(categories)
