@@ -3,22 +3,23 @@
 As a config file, it runs online EWC as Hsu et al. measured it on domain-incremental Split-MNIST.
 """
 
+from typing import Any, NamedTuple
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from ood_jax import nets
-from ood_jax.algorithms import OnlineEWC
+from ood_jax.algorithms import LwF, OnlineEWC
 
 
-class PaddedNet(nn.Module):
-    """Hsu et al.'s network: padded, standardised images, and layers that start as PyTorch's do."""
+class TorchNet(nn.Module):
+    """Two hidden layers of 400, which start as PyTorch's do."""
 
     outputs: int
 
     @nn.compact
     def __call__(self, x):
-        x = (jnp.pad(x, ((0, 0), (2, 2), (2, 2), (0, 0))) - 0.1) / 0.2752
         x = x.reshape(len(x), -1)
         for layer, width in enumerate((400, 400, self.outputs)):
 
@@ -27,6 +28,13 @@ class PaddedNet(nn.Module):
 
             x = nn.Dense(width, kernel_init=initial, bias_init=initial)(nn.relu(x) if layer else x)
         return x
+
+
+class PaddedNet(TorchNet):
+    """Hsu et al.'s network, which pads and standardises the images."""
+
+    def __call__(self, x):
+        return super().__call__((jnp.pad(x, ((0, 0), (2, 2), (2, 2), (0, 0))) - 0.1) / 0.2752)
 
 
 class Centred(nn.Module):
@@ -59,6 +67,32 @@ class LikeliestEWC(OnlineEWC):
 
         rows = samples.x, samples.weights / samples.weights.sum()
         return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, state.params), rows)[0]
+
+
+class CountingTeacher(NamedTuple):
+    params: Any
+    model_state: Any
+    is_seen: Any
+    tasks_done: Any
+
+
+class SharingLwF(LwF):
+    """In task t, the labels have 1 / t of the loss, and the distillation has the rest.
+
+    Van de Ven and Tolias, "Generative replay with feedback connections as a general strategy for
+    continual learning", 2018.
+    """
+
+    def init_extra(self, state):
+        done = jnp.zeros(()) if state.extra is None else state.extra.tasks_done + 1
+        return CountingTeacher(*super().init_extra(state), done)
+
+    def penalty(self, params, state, samples, logits):
+        return state.extra.tasks_done * super().penalty(params, state, samples, logits)
+
+    def loss(self, key, params, state, samples):
+        loss, forward = super().loss(key, params, state, samples)
+        return loss / (state.extra.tasks_done + 1), forward
 
 
 def get_config():

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from compiling import quick_jit
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from ood_jax import data
 from ood_jax.algorithms import FineTuning, LogUniform, NearestMean
@@ -202,6 +204,57 @@ def test_a_users_learner_is_tried_before_training(kind, message):
         continual.STUDY.trials(by_day(learners=kind, model="linear"))
 
 
+def streamed_inputs(x, env, **fields):
+    """What the first learner gets, and the positions of the training rows."""
+    source = x, np.arange(len(x)) % 2, env
+    usual = {"data": source, "scenario": "domain", "scale": True, "learners": "slda", "min_rows": 0}
+    rows = continual.STUDY.trials(continual.Config(**usual | fields))[0].data.arrays
+    return rows.x, rows.train
+
+
+@settings(max_examples=15, deadline=None, derandomize=True)
+@given(st.integers(0, 999), st.integers(20, 59))
+def test_no_row_changes_the_inputs_of_earlier_rows_once_the_first_domain_is_over(seed, cut):
+    rng, env = np.random.default_rng(seed), np.arange(60) // 20
+    x = rng.normal(size=(60, 4)) * (np.arange(60)[:, None] >= [0, 25, 45, 60]) + 3
+    future = np.concatenate([x[:cut], 50 * rng.normal(size=x[cut:].shape)])
+    (one, train), (other, _) = (streamed_inputs(own, env, order="rows") for own in (x, future))
+    np.testing.assert_array_equal(one[train[train < cut]], other[train[train < cut]])
+
+
+def test_tasks_that_follow_each_other_have_the_scale_of_the_first():
+    env, row = np.arange(60) // 20, np.arange(60.0)
+    x = np.stack([row, np.where(env == 0, 7, 7 - 2 * env)], axis=1)
+
+    def check(expected, x=x, **fields):
+        found = streamed_inputs(x, env, order="rows", **fields)[0]
+        np.testing.assert_allclose(found[:, : expected.shape[1]], expected, rtol=1e-6)
+
+    scaled = np.stack([row / 15, env], axis=1)  # Rows 0 to 15 of the first domain train.
+    check(scaled)
+    for learner in ("gls", "nearest_mean", "ood_jax.algorithms:NearestMean"):
+        check(scaled.clip(0, 1), learners=learner)
+    check((row[:, None] - 40) / 15, task_order=[*"210"])
+    check(row[:, None] / 46, scenario="class")  # The first class has the even rows.
+    for pooled in ({"shuffle_tasks": True}, {"tasks": 1}):
+        check((row[:, None] / 55).clip(0, 1), **pooled)
+    far = np.where(env == 2, -8000, row % 2)[:, None]
+    check(np.where(far < 0, 0.5 - 4 * (1 + np.log(8000.5 / 4)), far), far)
+    with pytest.raises(InputError, match="test_then_train needs two tasks"):
+        streamed_inputs(x, env, tasks=1, test_then_train=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("learner", ["gls", "slda"])
+def test_a_kept_learner_takes_rows_beyond_the_first_periods_range(learner, tmp_path):
+    config = by_day(learners=learner)
+    summary = continual.STUDY.run(config, tmp_path, progress=False).data["summary"]
+    test = continual.STUDY.trials(config)[0].data.arrays.test
+    new = days().sort_values("step", kind="stable").iloc[test]
+    accuracy = np.mean(continual.load_model(tmp_path).predict(new) == new["sky"])
+    assert summary.set_index("metric")["mean"]["final_accuracy"] == pytest.approx(accuracy)
+
+
 @pytest.mark.slow
 def test_test_then_train_classes_and_predictions_are_those_of_a_plain_loop(tmp_path, capsys):
     config = by_day(learners="nearest_mean", test_then_train=True, batch_size=16)
@@ -215,12 +268,14 @@ def test_test_then_train_classes_and_predictions_are_those_of_a_plain_loop(tmp_p
         return (rows.x[asked] @ means.T / np.linalg.norm(means, axis=1)).argmax(axis=1)
 
     guesses = [predicted(rows.train[:at], rows.train[at : at + 16]) for at in range(0, 160, 16)]
-    is_right, y = np.concatenate(guesses) == rows.y[rows.train], rows.y[rows.train]
+    y = rows.y[rows.train][80:]  # The first period gave the inputs their scale.
+    is_right = np.concatenate(guesses)[80:] == y
     summary = report.data["summary"].set_index("metric")["mean"]
     assert summary["prequential_accuracy"] == pytest.approx(is_right.mean())
     recalls = [is_right[y == c].mean() for c in (0, 1)]
     assert summary["prequential_balanced_accuracy"] == pytest.approx(np.mean(recalls))
-    np.testing.assert_allclose(report.data["prequential"]["mean"], is_right.reshape(2, -1).mean(1))
+    by_task = report.data["prequential"].set_index("task")["mean"].to_dict()
+    assert by_task == pytest.approx({2: is_right.mean()})
     final, y = predicted(rows.train, rows.test), rows.y[rows.test]
     classes = pd.read_csv(tmp_path / "classes.csv").set_index("class")["mean"].to_dict()
     assert classes == pytest.approx({"dry": 1 - final[y == 0].mean(), "wet": final[y == 1].mean()})

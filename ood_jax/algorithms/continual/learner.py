@@ -28,7 +28,7 @@ class Samples(NamedTuple):
     """N samples of a stream, perhaps one.
 
     Attributes:
-        x: uint8, or floats from 0 to 1, [N, ...].
+        x: uint8 or floats, [N, ...]. A neuron needs floats from 0 to 1.
         y: Classes from 0, [N].
         mask: Which rows are real, [N]; by default, all.
         epoch: How often they have come before.

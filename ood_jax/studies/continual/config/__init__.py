@@ -79,7 +79,7 @@ class Config(TableFields, SweepConfig):
         None, "The side, in pixels, to resize to; by default, 32 for files, 224 for a backbone."
     )
     white_level: int | None = option(None, WHITE_LEVEL_HELP)
-    scale: bool = option(False, "Scale each input to [0, 1] by training's range, as tables are.")
+    scale: bool = option(False, "Scale each input by its range in training, as tables are.")
     text_column: str | None = option(None, f"{TEXT_HELP} It needs a backbone for text.")
     max_tokens: int | None = option(None, TOKENS_HELP)
     backbone: Any = option(None, f"Learn from its frozen features. {BACKBONE_HELP}")

@@ -133,11 +133,20 @@ def load(config: Config, selects: bool, bounded: Sequence[str]) -> Loaded:
                 raise InputError(f"These {groups.what} have no {part} rows: {own}. {fix}")
     if selects and not len(validation):
         raise InputError("The data is too small to spare rows on which to select hyperparameters.")
-    inputs, x = fit_inputs(config, dataset, train, bounded, notes)
+    stages = (domains if by_domain else classes).codes[train] * _is_history(config, by_domain)
+    streamed, opening = train[np.lexsort((train, stages))], int((stages == 0).sum())
+    inputs, x = fit_inputs(config, dataset, streamed, opening, bounded, notes)
     parts = train, validation, test, blocks_of(units, test)
     labelled = data.Labelled(x, classes.codes, domains.codes, *parts)
     named = {"classes": classes.names, "domains": domains.names}
     return Loaded(labelled, named, notes, as_read, [*map(typed.get, classes.names)], inputs)
+
+
+def _is_history(config: Config, by_domain: bool) -> bool:
+    """Whether the tasks may follow each other in time, so that a learner knows only the first."""
+    is_ordered = by_domain or (config.is_timed and config.scenario != "domain")
+    has_future = config.tasks != (1,) or config.test_then_train
+    return is_ordered and has_future and not config.shuffle_tasks
 
 
 def _streams_periods(config: Config, dataset: data.Dataset) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ood_jax.algorithms import FineTuning, StreamingLDA, StreamLearner
 from ood_jax.data import Dataset
 from ood_jax.data.readers.images.pixels import channels_last
 from ood_jax.data.readers.images.sources import ImageArray
@@ -24,6 +25,8 @@ from ood_jax.studies.shared.backbones import (
 from ood_jax.studies.shared.new_rows import Layout
 
 _DARK = 32
+# Beyond so many spans from the middle of its range, a value grows as its logarithm.
+_LINEAR_SPANS = 4
 
 
 class Inputs(NamedTuple):
@@ -33,8 +36,9 @@ class Inputs(NamedTuple):
         layout: How rows are read.
         image_size: The side that arrays of images are resized to, if any.
         backbone: Any whose features stand for the images, or follow the columns beside a text.
-        limits: If inputs are scaled, the least and the span of each in training, [2, ...].
+        limits: If inputs are scaled, the value that becomes 0 and the span, [2, ...].
         is_seen: For a table, whether training had each of its one-hot columns, [D].
+        is_open: Whether `limits` are those of the stream's opening, which later rows may exceed.
     """
 
     layout: Layout
@@ -42,6 +46,7 @@ class Inputs(NamedTuple):
     backbone: Backbone | None = None
     limits: np.ndarray | None = None
     is_seen: np.ndarray | None = None
+    is_open: bool = False
 
     def __call__(self, x: np.ndarray, texts: np.ndarray | None = None) -> np.ndarray:
         """The learners' inputs [N, ...], for the rows and any texts that `read_new` gave."""
@@ -77,16 +82,32 @@ class Inputs(NamedTuple):
         return x
 
     def scaled(self, x: np.ndarray) -> np.ndarray:
-        """A value beyond training's range becomes 0 or 1."""
+        """The range becomes 0 to 1. Other values become its nearer end, unless it `is_open`."""
         if self.limits is None:
             return x
-        return ((x.astype(np.float32, copy=False) - self.limits[0]) / self.limits[1]).clip(0, 1)
+        x = (x.astype(np.float32, copy=False) - self.limits[0]) / self.limits[1]
+        if not self.is_open:
+            return x.clip(0, 1)
+        # An input that hardly varied at first must not drown the others later.
+        far = x[is_far := np.abs(x - 0.5) > _LINEAR_SPANS] - 0.5
+        x[is_far] = 0.5 + np.copysign(_LINEAR_SPANS * (1 + np.log(abs(far) / _LINEAR_SPANS)), far)
+        return x
+
+    def clipped(self, scaled: np.ndarray) -> np.ndarray:
+        """Scaled inputs for a learner that needs values from 0 to 1."""
+        return scaled.clip(0, 1) if self.is_open else scaled
+
+
+def takes_any_value(kind: type[StreamLearner]) -> bool:
+    """Whether such a learner gets inputs that are not `clipped`. Any other may use a neuron."""
+    return issubclass(kind, FineTuning | StreamingLDA)
 
 
 def fit_inputs(
     config: Config,
     dataset: Dataset,
     train: np.ndarray,
+    opening: int,
     bounded: Sequence[str],
     notes: list[str],
 ) -> tuple[Inputs, np.ndarray]:
@@ -95,7 +116,8 @@ def fit_inputs(
     Args:
         config: The study's.
         dataset: All rows, as they were read.
-        train: The positions of the training rows.
+        train: The positions of the training rows, in the order of the stream.
+        opening: How many of them, from the first, give the inputs their ranges.
         bounded: The learners that need inputs from 0 to 1.
         notes: Gets what the user should know.
 
@@ -114,12 +136,11 @@ def fit_inputs(
         x = inputs.unscaled(np.asarray(dataset.x), notes)
     if config.scale or inputs.backbone or dataset.categories is not None:
         own = x[train].astype(np.float32, copy=False)
-        low, span = own.min(axis=0), np.ptp(own, axis=0)
         is_seen = None if dataset.categories is None else own.any(axis=0)
-        inputs = inputs._replace(
-            limits=np.stack([low, np.where(span > 0, span, 1)]), is_seen=is_seen
-        )
-        notes.append("Each input was scaled to [0, 1] by its range in all tasks' training rows.")
+        limits, is_open = _limits(own, opening), opening < len(train)
+        inputs = inputs._replace(limits=limits, is_seen=is_seen, is_open=is_open)
+        x = inputs.scaled(x)
+        notes.append(_scaling_note(x, train, opening))
     elif x.dtype == np.uint8 and x.max() < _DARK:
         raise InputError(
             f"uint8 is read as grey levels up to 255, and the largest here is {x.max()}. Set "
@@ -130,7 +151,28 @@ def fit_inputs(
             f"{bounded[0]} needs values from 0 to 1, and the inputs go from {x.min():g} to "
             f"{x.max():g}. Set scale=true, or give images as uint8."
         )
-    return inputs, inputs.scaled(x)
+    return inputs, x
+
+
+def _scaling_note(x: np.ndarray, train: np.ndarray, opening: int) -> str:
+    if opening == len(train):
+        return "Each input was scaled to [0, 1] by its range in all tasks' training rows."
+    outside = np.mean(abs(x[train[opening:]] - 0.5) > 0.5)
+    return (
+        f"Each input was scaled to [0, 1] by its range in the {opening:,} training rows of the "
+        f"first domain or class. Of the later training values, {outside:.1%} lie outside that "
+        "range. Only the networks, slda and random_features can tell them from 0 and 1."
+    )
+
+
+def _limits(x: np.ndarray, opening: int) -> np.ndarray:
+    """`Inputs.limits`, so that no row of x[N, ...] past the opening depends on a later row.
+
+    An input that is constant in the opening stays 0 until it first changes, and that value is 1.
+    """
+    low, span = x[:opening].min(axis=0), np.ptp(x[:opening], axis=0)
+    change = np.take_along_axis(x, (x != low).argmax(axis=0)[None], axis=0)[0] - low
+    return np.stack([low, np.select([span > 0, change != 0], [span, change], np.float32(1))])
 
 
 def _frozen(

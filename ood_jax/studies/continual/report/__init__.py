@@ -61,6 +61,8 @@ def report(results: Results) -> Report:
     cells = scores.pivot(scores.keys, "metric", headings, spec=".1f", scale=100)
     tested_first = [one.setting for one in found if "prequential_accuracy" in one.metrics]
     caption = _DEFINITIONS + _PREQUENTIAL * bool(tested_first)
+    if tested_first and about.first_sets_scale:
+        caption += " It leaves out the first task, whose rows gave the inputs their scale."
     caption += " Learners are compared in final accuracy, on each stream."
     caption += " joint is not ranked." * any(one.setting.key[0] == "joint" for one in found)
     tables = [Table("Accuracy and forgetting", caption, cells)]
@@ -87,7 +89,7 @@ def report(results: Results) -> Report:
         by_task = [
             (*setting.key, task, values)
             for setting in tested_first
-            for task, values in enumerate(prequential_by_task(setting).T, start=1)
+            for task, values in prequential_by_task(about, setting).items()
         ]
         data["prequential"] = summary_table([*scores.keys, "task"], by_task)
     if (classes := by_class(results, found)).rows:

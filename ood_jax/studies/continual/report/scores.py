@@ -75,10 +75,19 @@ def by_class(results: Results, found: list[Learning]) -> Scores:
     return Scores((*key_names(results), "class"), results.seeds, rows)
 
 
-def prequential_by_task(setting: Setting) -> np.ndarray:
-    """The test-then-train accuracy on each task's samples, [seeds, T]."""
-    totals = (setting.curve(name).sum(axis=-1) for name in _PREQUENTIAL)
-    return _shares(*(np.diff(total, prepend=0) for total in totals))
+def prequential_by_task(about: About, setting: Setting) -> dict[int, np.ndarray]:
+    """The test-then-train accuracy [seeds] on each scored task's samples, by its number from 1."""
+    shares = _shares(*(counts.sum(axis=-1) for counts in _forecasts(about, setting)))
+    return dict(enumerate(shares.T, start=1 + about.first_sets_scale))
+
+
+def _forecasts(about: About, setting: Setting) -> list[np.ndarray]:
+    """The samples that were right and that were asked, [seeds, scored tasks, C].
+
+    A task that gave the inputs their scale was seen in advance, so it is not scored.
+    """
+    tallies = (np.diff(setting.curve(name), axis=1, prepend=0) for name in _PREQUENTIAL)
+    return [tally[:, int(about.first_sets_scale) :] for tally in tallies]
 
 
 def _shares(correct: np.ndarray, asked: np.ndarray) -> np.ndarray:
@@ -122,7 +131,7 @@ def _learning(results: Results, setting: Setting) -> Learning:
         found |= {"final_balanced_accuracy": balanced[:, -1], "average_balanced_accuracy": average}
     metrics = {name: found[name] for name in (*ACCURACIES, *_CHANGES) if name in found}
     if setting.records(_PREQUENTIAL[0]):
-        correct, asked = map(setting.at, _PREQUENTIAL)
+        correct, asked = (counts.sum(axis=1) for counts in _forecasts(about, setting))
         recalls = np.ma.masked_invalid(_shares(correct, asked))
         metrics["prequential_accuracy"] = correct.sum(axis=1) / asked.sum(axis=1)
         metrics["prequential_balanced_accuracy"] = recalls.mean(axis=1).filled(np.nan)

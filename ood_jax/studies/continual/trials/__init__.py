@@ -16,11 +16,13 @@ import numpy as np
 from ood_jax import ops
 from ood_jax.algorithms import JointTraining, Prequential, Samples, StreamLearner
 from ood_jax.data import Labelled, Streamer
+from ood_jax.data.tasks.streams import deal
 from ood_jax.errors import InputError
 from ood_jax.ops.firing import reaches_all, require_stimuli
 from ood_jax.studies.continual.config import SWEPT, Config
 from ood_jax.studies.continual.config.learners import CONTROLS, KINDS, Method, resolve_methods
 from ood_jax.studies.continual.data import USUAL_TASKS, Loaded, load
+from ood_jax.studies.continual.data.inputs import takes_any_value
 from ood_jax.studies.continual.experiment import ContinualExperiment
 from ood_jax.studies.continual.trials.restored import network
 from ood_jax.studies.shared.kept import final_models
@@ -61,6 +63,7 @@ class About(NamedTuple):
     block_sizes: Sequence[int] | None = None  # The rows of each block, if the data has its own.
     state_bytes: Mapping[str, int] | None = None  # By learner, the most on any stream.
     repeating: Sequence[str] = ("cnn", "replay")  # The learners that epochs=0 repeats a task for.
+    first_sets_scale: bool = False
 
     @classmethod
     def of(cls, results: Results) -> Self:
@@ -83,7 +86,16 @@ def plan(config: Config, export: Export) -> Plan:
     loaded = load(config, grid > 1 or config.draws > 1, bounded)
     methods += resolve_methods(dataclasses.replace(config, hyperparameters=None), added)
     data = loaded.rows
-    _check(config, methods, data, neurons)
+    is_clipped = not all(takes_any_value(method.kind) for method in methods)
+    clipped = data._replace(x=loaded.inputs.clipped(data.x)) if is_clipped else data
+    _check(config, methods, clipped, neurons)
+    first_sets_scale = loaded.inputs.is_open and config.order != "shuffled"
+    is_one_task = 1 in config.tasks or len(config.task_sizes) == 1
+    if config.test_then_train and first_sets_scale and is_one_task:
+        raise InputError(
+            "test_then_train needs two tasks or more here. The first task gives the inputs their "
+            "scale, so it cannot be scored in advance. scenario=domain cuts rows into periods."
+        )
     is_mnist = config.data is None and not config.made_up_digits
     sizes = config.samples_per_task or [_THESIS_SAMPLES if is_mnist else 0]
     made = []
@@ -99,14 +111,15 @@ def plan(config: Config, export: Export) -> Plan:
             in_row_order=config.keeps_order,
             sizes=config.task_sizes,
         )
-        made += _trials(config, methods, neurons, SharedData(data, streamer), samples)
+        sources = SharedData(data, streamer), SharedData(clipped, streamer)
+        made += _trials(config, methods, neurons, *sources, samples)
 
     def about() -> About:
         return About(
             rows=[len(data.train), len(data.validation), len(data.test)],
             classes=int(data.y.max()) + 1,
             swept=[name for name in SWEPT if len(getattr(config, name)) > 1],
-            notes=[*loaded.notes, *_persistence(config, data)],
+            notes=[*loaded.notes, *_persistence(config, data, streamer, first_sets_scale)],
             commonest=float(np.bincount(data.y[data.test]).max() / len(data.test)),
             added_controls=added,
             dealt=_dealt(streamer, data, loaded.names),
@@ -115,6 +128,7 @@ def plan(config: Config, export: Export) -> Plan:
             block_sizes=None if data.blocks is None else np.bincount(data.blocks).tolist(),
             state_bytes=_state_bytes(made, data),
             repeating=[one.name for one in methods if not one.kind.is_order_free],
+            first_sets_scale=first_sets_scale,
         )
 
     return Plan(final_models(made), about, functools.partial(export, config, loaded, made))
@@ -131,9 +145,10 @@ def _trials(
     methods: list[Method],
     neurons: dict[str, Settings],
     source: SharedData,
+    clipped: SharedData,
     samples: int,
 ) -> list[Trial]:
-    """Those of one stream."""
+    """Those of one stream, which learners that need values from 0 to 1 read from `clipped`."""
     streamer: Any = source.generator
     x, classes, model, made = source.arrays.x, streamer.outputs, None, []
     if any(method.takes("model") for method in methods):
@@ -150,7 +165,8 @@ def _trials(
             for index, (learner, text) in enumerate(draws):
                 drawn = {"draw": index, "hyperparameters": text} if len(draws) > 1 else {}
                 experiment = _experiment(config, learner, epochs, augment, streamer.tasks)
-                made.append(Trial(experiment, source, labels | setting | drawn))
+                own = source if takes_any_value(method.kind) else clipped
+                made.append(Trial(experiment, own, labels | setting | drawn))
     return made
 
 
@@ -221,16 +237,20 @@ def _state_bytes(trials: list[Trial], data: Labelled) -> dict[str, int]:
     return found
 
 
-def _persistence(config: Config, data: Labelled) -> list[str]:
+def _persistence(
+    config: Config, data: Labelled, streamer: Streamer, skips_first: bool
+) -> list[str]:
     """Where labels come in runs, a learner can score well by test-then-train without the inputs."""
     if not (config.test_then_train and config.keeps_order and config.scenario == "domain"):
         return []
     y, size = data.y[data.train], config.batch_size
+    if skips_first:
+        y = y[deal(streamer.groups, streamer.tasks, streamer.sizes)[data.env[data.train]] > 0]
     if len(y) <= size:
         return []
     share = np.mean(y[size:] == y[np.arange(size, len(y)) // size * size - 1])
     return [
-        f"Of the training rows in order, {share:.1%} have the last label of the batch before them, "
+        f"Of the scored rows in order, {share:.1%} have the last label of the batch before them, "
         f"and {np.bincount(y).max() / len(y):.1%} have the commonest label."
     ]
 

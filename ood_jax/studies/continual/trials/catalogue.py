@@ -93,7 +93,9 @@ class Catalogue:
                 parts = arrays["tokenizer"].tobytes().decode(), arrays["max_tokens"].item()
                 backbone = inputs.backbone.replace(tokenizer=Tokenizer(*parts))
                 inputs = inputs._replace(backbone=backbone)
-            return inputs._replace(limits=arrays["limits"], is_seen=arrays.get("is_seen"))
+            return inputs._replace(
+                limits=arrays["limits"], is_seen=arrays.get("is_seen"), is_open="is_open" in arrays
+            )
         except (OSError, KeyError, ValueError) as error:
             raise InputError(
                 f"The inputs' scaling, {folder / self.scaling}, is missing or damaged. Run the "
@@ -128,6 +130,8 @@ class Catalogue:
 def stored_scaling(inputs: Inputs) -> tuple[str | None, Files]:
     """The name of the file of its arrays, and that file."""
     arrays = {n: one for n in ("limits", "is_seen") if (one := getattr(inputs, n)) is not None}
+    if inputs.is_open:
+        arrays["is_open"] = np.ones(1, bool)
     if inputs.backbone and (tokenizer := inputs.backbone.tokenizer):
         arrays["tokenizer"] = np.frombuffer(tokenizer.definition.encode(), np.uint8)
         arrays["max_tokens"] = np.array([tokenizer.max_tokens], np.int32)

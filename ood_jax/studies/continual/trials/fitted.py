@@ -14,7 +14,7 @@ from etils import epath
 from ood_jax.algorithms import FineTuning
 from ood_jax.errors import InputError, require_count
 from ood_jax.pretrained.features import images_at_once
-from ood_jax.studies.continual.data.inputs import Inputs
+from ood_jax.studies.continual.data.inputs import Inputs, takes_any_value
 from ood_jax.studies.continual.trials.catalogue import Catalogue, Entry
 from ood_jax.studies.continual.trials.restored import Restored, rebuilt
 from ood_jax.studies.shared.kept import kept_arrays
@@ -141,7 +141,8 @@ class FittedLearner:
     def _scores(self, x: np.ndarray, start: int) -> np.ndarray:
         if self._order is not None:
             x = x.reshape(len(x), len(self._order), -1)[:, self._order].reshape(x.shape)
-        scores = self._restored(x)
+        is_whole = takes_any_value(type(self._restored.learner))
+        scores = self._restored(x if is_whole else self._inputs.clipped(x))
         if (is_lost := np.isnan(scores).any(axis=1)).any():
             raise InputError(
                 f"{self.method} cannot score row {start + is_lost.argmax() + 1:,}, counting from "
