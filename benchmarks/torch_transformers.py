@@ -14,7 +14,8 @@ def loaded(name: str) -> tuple[Any, Any]:
     """The model with PyTorch's fused attention, and its tokenizer or image processor."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    model = transformers.AutoModel.from_pretrained(name, attn_implementation="sdpa").eval()
+    options = {"attn_implementation": "sdpa", "use_kernels": False}  # Or it would download code.
+    model = transformers.AutoModel.from_pretrained(name, **options).eval()
     kinds = {"vit": "ViTImageProcessorPil", "dinov2": "BitImageProcessorPil"}
     reader = getattr(transformers, kinds.get(model.config.model_type, "AutoTokenizer"))
     return model, reader.from_pretrained(name)

@@ -75,7 +75,7 @@ def rounded(operands, results=None):
     rules += [_rule(primitive, after=results) for primitive in INEXACT if results]
     of_threads = {thread: tuple(rules)}
     with mock.patch.object(
-        cpu, "_rules", side_effect=lambda: of_threads.get(threading.current_thread(), usual)
+        cpu, "_rules", side_effect=lambda *_: of_threads.get(threading.current_thread(), usual)
     ):
         yield
 

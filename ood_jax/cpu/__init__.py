@@ -13,22 +13,29 @@ from typing import Any
 import jax
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from ood_jax.host_memory import usable_cores
+
 COMPILER_OPTIONS: dict[str, Any] = {
     # XLA stops at 256-bit vectors unless asked. Processors without wider ones are not affected.
     "xla_cpu_prefer_vector_width": 512,
     # Every core has runs of its own, so handing a run's kernels to other threads only costs time.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
+# With a device on every core, a kernel that is cut up for several threads only compiles slower.
+_UNDIVIDED = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # What a name raises that has moved, or that takes other arguments.
 _MOVED = AttributeError, ImportError, LookupError, TypeError
 
 
-def lower(traced: jax.stages.Traced) -> jax.stages.Lowered:
-    """The program with our lowerings, or with JAX's own and a warning."""
+def lower(traced: jax.stages.Traced, blocks: int = 1) -> jax.stages.Lowered:
+    """The program with our lowerings, or with JAX's own and a warning.
+
+    `blocks` says into how many blocks the program itself cuts a batch of images.
+    """
     try:
         from jax.interpreters import mlir
 
-        parameters = mlir.LoweringParameters(override_lowering_rules=_rules())
+        parameters = mlir.LoweringParameters(override_lowering_rules=_rules(blocks))
         return traced.lower(_private_parameters=parameters)
     except _MOVED as error:
         lowered = traced.lower()  # An error in the program itself comes again here.
@@ -40,17 +47,18 @@ def lower(traced: jax.stages.Traced) -> jax.stages.Lowered:
         return lowered
 
 
-def build(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-    """The program compiled with our options, or with none if XLA no longer knows one of them."""
+def build(lowered: jax.stages.Lowered, devices: int = 1) -> jax.stages.Compiled:
+    """A program for so many devices, with our options, or with none if XLA no longer knows one."""
+    options = COMPILER_OPTIONS | (_UNDIVIDED if devices >= usable_cores() else {})
     try:
-        return lowered.compile(COMPILER_OPTIONS)
+        return lowered.compile(options)
     except jax.errors.JaxRuntimeError as error:
-        if not any(name in str(error) for name in COMPILER_OPTIONS):
+        if not any(name in str(error) for name in options):
             raise
         return lowered.compile()
 
 
-def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+def jit(function: Callable[..., Any], blocks: int = 1) -> Callable[..., Any]:
     """`jax.jit`, with our lowerings on a CPU. It is for the outermost call, outside any trace."""
     # A new function, so that JAX reuses no trace of code whose globals may have changed.
     jitted, programs = jax.jit(functools.partial(function)), {}
@@ -61,7 +69,8 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
         traced = jitted.trace(*arguments)
         places = tuple(getattr(leaf, "sharding", None) for leaf in jax.tree.leaves(arguments))
         if (key := (traced.jaxpr, places)) not in programs:
-            programs[key] = build(lower(traced))
+            devices = max((place.num_devices for place in places if place), default=1)
+            programs[key] = build(lower(traced, blocks), devices)
         return programs[key](*arguments)
 
     return call
@@ -109,8 +118,9 @@ def cached(
     return lambda *given: program.call(*jax.tree.leaves(given))
 
 
-def _rules() -> Any:
-    from ood_jax.cpu import convolutions, lapack, pooling, products, threefry
+def _rules(blocks: int = 1) -> Any:
+    from ood_jax.cpu import convolutions, lapack, pooling, products, selection, threefry
 
-    others = (rule for module in (lapack, pooling, products, threefry) for rule in module.rules())
-    return (jax.lax.conv_general_dilated_p, convolutions.rule), *others
+    modules = lapack, pooling, products, selection, threefry
+    others = (rule for module in modules for rule in module.rules())
+    return (jax.lax.conv_general_dilated_p, functools.partial(convolutions.rule, blocks)), *others

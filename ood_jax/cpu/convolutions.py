@@ -31,8 +31,8 @@ _MAX_PHASES = 9
 _MOST_NARROW_CHANNELS, _MAX_TAPS, _FEWEST_PIXELS = 24, 9, 1024
 
 
-def rule(context: Any, *operands: Any, **params: Any) -> Any:
-    """A CPU lowering of `lax.conv_general_dilated_p`."""
+def rule(repeats: int, context: Any, *operands: Any, **params: Any) -> Any:
+    """A CPU lowering of `lax.conv_general_dilated_p`, which may run `repeats` times on a batch."""
     given = params["dimension_numbers"]
     x, kernel = (operand.shape for operand in context.avals_in)
     is_changed = _is_split(params) or _is_padded(x[given.lhs_spec[1]], params)
@@ -40,7 +40,7 @@ def rule(context: Any, *operands: Any, **params: Any) -> Any:
     is_changed |= math.prod(kernel[:-2]) > math.prod(x[1:-1])
     # A loop over images would undo the split of a batch over devices.
     may_loop = not context.avals_in[0].sharding.mesh.auto_axes
-    if may_loop and (by_tiles := _by_tiles(params, *context.avals_in, *context.avals_out)):
+    if may_loop and (by_tiles := _by_tiles(params, repeats, *context.avals_in, *context.avals_out)):
         return mlir.lower_fun(by_tiles, False)(context, *operands)
     in_blocks = may_loop and _in_blocks(params, *context.avals_in, *context.avals_out)
     if given == _channels_last(given) and not (is_changed or in_blocks):
@@ -50,7 +50,9 @@ def rule(context: Any, *operands: Any, **params: Any) -> Any:
     return mlir.lower_fun(lambda x, w: _convolve(x, w, params, method), False)(context, *operands)
 
 
-def _by_tiles(params: dict[str, Any], x: Any, kernel: Any, result: Any) -> Callable | None:
+def _by_tiles(
+    params: dict[str, Any], repeats: int, x: Any, kernel: Any, result: Any
+) -> Callable | None:
     """Winograd's form for operands of these types, if it applies and pays."""
     of_x, of_kernel, of_result = params["dimension_numbers"]
     factors = [params["batch_group_count"], params["feature_group_count"]]
@@ -76,7 +78,7 @@ def _by_tiles(params: dict[str, Any], x: Any, kernel: Any, result: Any) -> Calla
         y = winograd.kernel_gradient(x, slopes, padding)
         return y.transpose(2, 3, 0, 1).transpose(np.argsort(of_result).tolist())
 
-    if window == [3, 3] and winograd.pays(images, sides, inputs, outputs):
+    if window == [3, 3] and winograd.pays(images, sides, inputs, outputs, repeats):
         return forward
     return backward if sides == [3, 3] and winograd.pays(inputs, window, images, outputs) else None
 

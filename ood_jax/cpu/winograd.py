@@ -30,11 +30,11 @@ Grid = Sequence[Sequence[Array]]
 Padding = Sequence[tuple[int, int]]
 
 
-def pays(images: int, sides: Sequence[int], inputs: int, outputs: int) -> bool:
-    """Whether it is worth using for results [images, *sides, outputs]."""
+def pays(images: int, sides: Sequence[int], inputs: int, outputs: int, repeats: int = 1) -> bool:
+    """Whether it is worth using for results [images, *sides, outputs], so many times a batch."""
     height, width = sides
     tiles = images * math.ceil(height / 2) * math.ceil(width / 2)
-    is_large = 9 * images * height * width * inputs * outputs >= _FEWEST_PRODUCTS
+    is_large = 9 * repeats * images * height * width * inputs * outputs >= _FEWEST_PRODUCTS
     is_wide = min(inputs, outputs) >= _FEWEST_CHANNELS and min(height, width) >= 6
     return is_large and is_wide and tiles >= _FEWEST_TILES
 

@@ -1,6 +1,10 @@
 """The ImageNet ResNets, laid out so that published weights fit."""
 
+import functools
+from typing import Any
+
 import flax.linen as nn
+import jax
 from jax import Array
 
 from ood_jax.nets.layers import HE_NORMAL, batch_norm, conv
@@ -96,7 +100,6 @@ class ResNet(nn.Module):
         features = self.stages(x, train)[-1].mean(axis=(1, 2))
         return nn.Dense(self.outputs, name="head")(features) if self.outputs else features
 
-    @nn.compact
     def stages(self, x: Array, train: bool = False) -> list[Array]:
         """Runs the network without its head. Call it by `apply(variables, x, method="stages")`.
 
@@ -108,6 +111,11 @@ class ResNet(nn.Module):
             Each stage's map, from `[N, H / 4, W / 4, widths[0]]` to
                 `[N, H / 32, W / 32, widths[3]]`.
         """
+        return self._span(x, range(len(self.depths)), train)
+
+    @nn.compact
+    def _span(self, x: Array, indices: range, train: bool = False) -> list[Array]:
+        """The maps of these stages, from the images or from the map of the stage before."""
 
         def stage(index: int, x: Array) -> Array:
             for block in range(self.depths[index]):
@@ -121,7 +129,33 @@ class ResNet(nn.Module):
 
         is_large = x.shape[1] * x.shape[2] // 16 * self.widths[0] >= RECOMPUTED_VALUES
         recomputes = is_large and RECOMPUTING.value and not self.is_initializing()
-        maps = [(nn.remat(first) if recomputes else first)(self, x)]
-        for index in range(1, len(self.depths)):
-            maps.append(stage(index, maps[-1]))
-        return maps
+        opening, maps = nn.remat(first) if recomputes else first, [x]
+        for index in indices:
+            maps.append(stage(index, maps[-1]) if index else opening(self, x))
+        return maps[1:]
+
+    @nn.nowrap
+    def means_in_blocks(self, variables: Any, x: Array, blocks: int) -> list[Array]:
+        """Each stage's mean over the positions, with the first half of the stages run in blocks.
+
+        Those stages have large maps, of which only a few stay in a CPU's cache. The later stages
+        have large kernels, which are better read once for all images.
+
+        Args:
+            variables: The weights and the batch statistics.
+            x: Normalised images, [N, H, W, 3].
+            blocks: Into how many blocks to cut the images. It must divide N.
+
+        Returns:
+            An array `[N, widths[stage]]` for each stage.
+        """
+
+        def through(indices: range, x: Array) -> tuple[Array, list[Array]]:
+            maps: Any = self.apply(variables, x, indices, method="_span")
+            return [x, *maps][-1], [one.mean(axis=(1, 2)) for one in maps]
+
+        stages = range(len(self.depths))
+        early = functools.partial(through, stages[: len(stages) // 2])
+        found = jax.lax.map(early, x.reshape(blocks, -1, *x.shape[1:]))
+        x, means = jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), found)
+        return means + through(stages[len(stages) // 2 :], x)[1]

@@ -1,11 +1,12 @@
-"""The hint by which a step takes the form that a GPU runs in the fewest kernels.
+"""The hints by which a step takes the form that is fastest where it will run.
 
-The engine gives it when it compiles for a GPU. Each such form computes what the usual one does, up
-to rounding. A run's id and the programs of other platforms are traced without it. So are a run's
-data and first state, whose structure the engine must know before it compiles.
+The engine gives them when it compiles. Each such form computes what the usual one does, up to
+rounding. A run's id is traced without them. A run's data and first state are traced without
+`FUSING`, since the engine must know their structure before it compiles.
 """
 
 import jax
 
-# `with FUSING(True)` sets it. JAX keys its traces by it, as it would not by a plain global.
-FUSING = jax.make_user_context(False)
+# `with FUSING(True)` sets a hint. JAX keys its traces by it, as it would not by a plain global.
+FUSING = jax.make_user_context(False)  # On a GPU, where a step should launch few kernels.
+SHARING = jax.make_user_context(False)  # On a CPU, where several runs multiply the same rows.

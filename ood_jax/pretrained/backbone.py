@@ -35,6 +35,8 @@ class Backbone(struct.PyTreeNode):
         framing: How `extract_features` brings an image to that size.
         tokenizer: What turns texts into its inputs, if it is a network for text.
         unit_length: Whether the last stage's features are scaled to length 1.
+        blocks: `features` takes a batch through a ResNet's early stages in so many blocks, which
+            is faster on a CPU. It must divide the number of images.
     """
 
     network: ResNet | Transformer = struct.field(pytree_node=False)
@@ -45,6 +47,7 @@ class Backbone(struct.PyTreeNode):
     framing: Framing = added_field(SQUASHED)
     tokenizer: Tokenizer | None = added_field(None)
     unit_length: bool = added_field(False)
+    blocks: int = added_field(1)
 
     @property
     def reads_text(self) -> bool:
@@ -95,7 +98,10 @@ class Backbone(struct.PyTreeNode):
         Returns:
             An array `[N, network.widths[stage]]` for each stage.
         """
-        stages: Any = self.network.apply(self.variables, self.normalise(images), method="stages")
+        x = self.normalise(images)
+        if self.blocks > 1 and type(self.network) is ResNet:  # A subclass may have other stages.
+            return self.network.means_in_blocks(self.variables, x, self.blocks)
+        stages: Any = self.network.apply(self.variables, x, method="stages")
         if isinstance(self.network, ResNet):
             return [values.mean(axis=(1, 2)) for values in stages]
         if self.unit_length:

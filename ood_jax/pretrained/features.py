@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+import math
 import os
 import pathlib
 import time
@@ -35,6 +36,7 @@ MIN_SIZE, MAX_SIZE = 32, 1024
 _PART_ROWS, _PART_SECONDS = 1024, 30
 # Of a device's batch. A CPU is fastest on what stays in its caches.
 _CPU_PIXELS, _ACCELERATOR_PIXELS = 4 * 224**2, 64 * 224**2
+_CPU_BLOCKS = 4  # For `Backbone.blocks`.
 
 Images = ImageFiles | ImageArray | GaussianBlobs
 Source = Images | TokenRows
@@ -169,7 +171,8 @@ def lazy_features(
 def images_at_once(area: int) -> int:
     """How many images of so many pixels a device is fastest on."""
     on_cpu = jax.local_devices()[0].platform == "cpu"
-    return max((_CPU_PIXELS if on_cpu else _ACCELERATOR_PIXELS) // area, 1)
+    count = max((_CPU_PIXELS if on_cpu else _ACCELERATOR_PIXELS) // area, 1)
+    return count - count % _CPU_BLOCKS or count
 
 
 def _source(
@@ -218,7 +221,7 @@ def _chosen(stages: int | Iterable[int], widths: tuple[int, ...]) -> list[int]:
 
 def _program(backbone: Backbone, source: Source) -> str:
     """A hash of the network's operations on one such image, or on a short text."""
-    backbone = backbone.replace(tokenizer=None)
+    backbone = backbone.replace(tokenizer=None, blocks=1)
     if isinstance(source, TokenRows):
         if (longest := source.lengths.max(initial=0)) > (most := backbone.network.positions):
             raise InputError(f"This backbone takes {most:,} tokens at most, not {longest:,}.")
@@ -248,16 +251,19 @@ def _batches(
     program: str, backbone: Backbone, source: Source, positions: np.ndarray, per_device: int | None
 ) -> Iterator[Batch]:
     """Positions and their features. A batch is decoded while the devices work on the last."""
-    mesh, compute = _mesh(), _jitted(program)
+    mesh, blocks = _mesh(), 1
     by_row, everywhere = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in (["images"], []))
-    placed = jax.device_put(backbone.replace(tokenizer=None), everywhere)
     if isinstance(source, TokenRows):
         inputs = source.batches(
             cast(Transformer, backbone.network), positions, mesh.size, per_device
         )
     else:
-        size = (per_device or images_at_once(source.image_size**2)) * mesh.size
-        inputs = _image_batches(source, positions, size)
+        size = per_device or images_at_once(source.image_size**2)
+        inputs = _image_batches(source, positions, size * mesh.size)
+        if mesh.devices.flat[0].platform == "cpu":
+            blocks = math.gcd(size, _CPU_BLOCKS)
+    placed = jax.device_put(backbone.replace(tokenizer=None, blocks=blocks), everywhere)
+    compute = _jitted(program, blocks)
     started = ((rows, compute(placed, jax.device_put(x, by_row))) for rows, x in inputs)
     for (rows, stages), _ in itertools.pairwise(itertools.chain(started, [(positions, [])])):
         yield rows, [np.asarray(stage)[: len(rows)] for stage in stages]
@@ -285,7 +291,7 @@ def _unchanged(
 
 
 @functools.lru_cache(maxsize=8)
-def _jitted(program: str) -> Callable[..., list[jax.Array]]:
+def _jitted(program: str, blocks: int) -> Callable[..., list[jax.Array]]:
     """One function for each program's hash, so that JAX reuses no trace of other code."""
     by_image = PartitionSpec("images")
     specs: Any = {
@@ -293,7 +299,7 @@ def _jitted(program: str) -> Callable[..., list[jax.Array]]:
         "out_specs": by_image,
         "check_vma": False,
     }
-    return cpu.jit(jax.shard_map(lambda *given: _features(*given), mesh=_mesh(), **specs))
+    return cpu.jit(jax.shard_map(lambda *given: _features(*given), mesh=_mesh(), **specs), blocks)
 
 
 def _mesh() -> Mesh:

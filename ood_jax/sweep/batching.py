@@ -184,19 +184,24 @@ def outcome(
     last = _if_last(
         stop == experiment.steps, lambda: conclusions(experiment, key, state, data, metrics)
     )
-    # An infinity in the state may be meant, as in a best loss so far.
-    faults = [jnp.isnan(array) for array in arrays if jnp.issubdtype(array.dtype, jnp.inexact)]
-    faults += [~jnp.isfinite(metric) for metric in (metrics | last).values()]
-    return arrays, metrics, last, _any(faults), unrecorded
+    return arrays, metrics, last, _has_diverged(arrays, [*(metrics | last).values()]), unrecorded
 
 
-def _any(flags: list[Array]) -> Array:
-    """Whether any is set. A reduction is up to three kernels to compile, so most share one."""
-    small = [one.ravel() for one in flags if one.size <= _MOST_JOINED]
-    found = jax.lax.optimization_barrier(jnp.concatenate([jnp.zeros(1, bool), *small])).any()
-    return functools.reduce(
-        jnp.logical_or, (f.any() for f in flags if f.size > _MOST_JOINED), found
-    )
+def _has_diverged(state: list[Array], metrics: list[Array]) -> Array:
+    """Whether the state has a NaN, or a metric is not finite.
+
+    An infinity in the state may be meant, as in a best loss so far. Each check is several kernels
+    to compile, so the small arrays of a type share one.
+    """
+    faults = [jnp.zeros((), bool)]
+    for arrays, is_fault in (state, jnp.isnan), (metrics, lambda values: ~jnp.isfinite(values)):
+        joined: dict[Any, list[Array]] = {}
+        for at, array in enumerate(arrays):
+            if jnp.issubdtype(array.dtype, jnp.inexact):
+                name = str(array.dtype) if array.size <= _MOST_JOINED else at
+                joined.setdefault(name, []).append(array.ravel())
+        faults += [is_fault(jnp.concatenate(parts)).any() for parts in joined.values()]
+    return functools.reduce(jnp.logical_or, faults)
 
 
 def _if_last(is_last: Any, compute: Callable[[], Metrics]) -> Metrics:

@@ -1,4 +1,4 @@
-"""The forms of the losses that a GPU gets, run on the CPU against NumPy and autodiff."""
+"""The forms of the losses that the engine's hints select, against NumPy and autodiff."""
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from ood_jax import algorithms as alg
 from ood_jax.algorithms.core.risks import fused, kernels
 from ood_jax.algorithms.core.risks.autodiff import LOSSES
 from ood_jax.data import Batch
-from ood_jax.ops.fusion import FUSING
+from ood_jax.ops.fusion import FUSING, SHARING
 from ood_jax.studies.linear import LinearExperiment
 from ood_jax.sweep.experiment import generate, initial_state
 
@@ -37,6 +37,23 @@ def test_each_run_of_each_seed_sums_over_its_own_rows(length, seeds_first):
     assert_allclose(quick_jit(mapped)(rows, thetas), expected, rtol=1e-5, atol=1e-4)
 
 
+def panelled_sums(rows, theta):
+    with SHARING(True):
+        zeros = jnp.zeros((len(rows), rows.shape[2]))
+        kernel = kernels.SignedRows.of(rows.swapaxes(1, 2), zeros, jnp.ones(len(rows)), None)
+        kernel = kernels.for_shared_rows(kernel)
+        assert type(kernel) is kernels.PanelledRows
+        return kernel.gradients(theta)
+
+
+@pytest.mark.parametrize("columns", [1, 11, 16])
+def test_runs_that_share_their_rows_get_the_sums_of_numpy(columns):
+    rows, thetas = normal(2, 3, columns, 37), normal(2, 5, columns)
+    weights = expit(np.einsum("sekn,srk->sren", rows.astype(float), thetas))
+    found = quick_jit(jax.vmap(jax.vmap(panelled_sums, (None, 0))))(rows, thetas)
+    assert_allclose(found, np.einsum("sren,sekn->srek", weights, rows), rtol=1e-5, atol=1e-5)
+
+
 def test_a_batch_prepared_in_the_data_or_the_first_state_keeps_its_structure():
     learner = alg.ERM(alg.LinearModel(), "logistic")
     batch = Batch(normal(2, 9, 3), (normal(2, 9) > 0).astype(np.float32))
@@ -50,13 +67,16 @@ def test_a_batch_prepared_in_the_data_or_the_first_state_keeps_its_structure():
         return data, initial_state(Preparing(learner), key, None)
 
     usual = jax.eval_shape(both, jax.random.key(0))
+    with SHARING(True):
+        assert jax.eval_shape(learner.prepare, batch) == usual[0]
     with FUSING(True):
         assert jax.eval_shape(both, jax.random.key(0)) == usual
         assert jax.eval_shape(learner.prepare, batch) != usual[0]
 
 
 @pytest.mark.slow
-def test_its_derivatives_are_those_of_autodiff_to_third_order_and_by_the_rows():
+@pytest.mark.parametrize("form", [sums, panelled_sums])
+def test_its_derivatives_are_those_of_autodiff_to_third_order_and_by_the_rows(form):
     def plain(rows, theta):
         return jnp.einsum("en,ekn->ek", jax.nn.sigmoid(theta @ rows), rows)
 
@@ -69,13 +89,21 @@ def test_its_derivatives_are_those_of_autodiff_to_third_order_and_by_the_rows():
         return jax.grad(penalty, (0, 1))(rows, theta), *twice
 
     given = normal(2, 3, 7), normal(3)
-    found, expected = (quick_jit(derivatives, static_argnums=0)(f, *given) for f in (sums, plain))
+    found, expected = (quick_jit(derivatives, static_argnums=0)(f, *given) for f in (form, plain))
     jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-4, atol=1e-4), found, expected)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("dim", "kind"), [(3, kernels.SignedColumns), (30, kernels.StackedRows)])
-def test_risks_equal_autodiff_with_soft_labels_padding_and_an_absent_environment(dim, kind):
+@pytest.mark.parametrize(
+    ("hint", "dim", "kind"),
+    [
+        (FUSING, 3, kernels.SignedColumns),
+        (FUSING, 30, kernels.StackedRows),
+        (SHARING, 3, kernels.PanelledRows),
+        (SHARING, 16, kernels.SignedRows),
+    ],
+)
+def test_risks_equal_autodiff_with_soft_labels_padding_and_an_absent_environment(hint, dim, kind):
     mask = np.arange(40) < np.array([[40], [0], [17]])
     batch = Batch(np.where(mask[..., None], normal(3, 40, dim), np.nan), expit(normal(3, 40)), mask)
     learner = alg.IRMv1(alg.LinearModel(), "logistic")
@@ -86,8 +114,8 @@ def test_risks_equal_autodiff_with_soft_labels_padding_and_an_absent_environment
         slope = jax.grad(lambda p: learner.objective(learner.risks(p, rows)))(params)
         return risks.values, risks.gradients, slope
 
-    with FUSING(True):
-        prepared = quick_jit(learner.prepare)(batch)
+    with hint(True):
+        prepared = quick_jit(lambda rows: kernels.for_shared_rows(learner.prepare(rows)))(batch)
     assert type(prepared.terms.kernel) is kind
     params = {"weight": normal(dim) / dim**0.5, "bias": np.float32(0.3)}
     found, expected = quantities(params, prepared), quantities(params, batch)

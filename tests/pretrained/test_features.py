@@ -48,6 +48,14 @@ def test_files_and_arrays_give_the_networks_features(backbone, extract, files):
     assert_allclose(extract(grey).read()[0], extract(files[:1]).read()[0], atol=1e-5)
 
 
+@pytest.mark.slow
+def test_blocks_give_the_features_of_the_whole_batch(backbone):
+    whole, cut = (
+        jax.jit(Backbone.features)(backbone.replace(blocks=n), IMAGES[:6]) for n in (1, 3)
+    )
+    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-4), cut, whole)
+
+
 def test_only_what_changed_is_computed_again(backbone, extract, files):
     first = extract(files[:20])
     assert first.computed == 20

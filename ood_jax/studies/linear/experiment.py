@@ -6,6 +6,7 @@ from jax import Array
 
 from ood_jax import ops
 from ood_jax.algorithms import Learner, LearnerState
+from ood_jax.algorithms.core.risks.kernels import for_shared_rows
 from ood_jax.data import Batch, LinearData
 from ood_jax.errors import InputError
 from ood_jax.sweep import Experiment, repeat
@@ -32,7 +33,7 @@ class LinearExperiment(Experiment):
     def advance(
         self, key: Array, state: LearnerState, data: LinearData, start: Step, stop: Step
     ) -> LearnerState:
-        batch = self.learner.prepare(data.train)
+        batch = for_shared_rows(self.learner.prepare(data.train))
         return repeat(
             lambda key, old: self.learner.step(key, old, batch)[0], key, state, start, stop
         )

@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from ood_jax import cpu
 from ood_jax.host_memory import usable_cores
-from ood_jax.ops.fusion import FUSING
+from ood_jax.ops.fusion import FUSING, SHARING
 from ood_jax.ops.recomputation import RECOMPUTING
 from ood_jax.ops.sharding import RUN_AXIS
 from ood_jax.progress import progress_bar
@@ -94,7 +94,9 @@ class _Compiler:
                 key = mesh.devices.shape, width, shapes, program.is_observed
                 if key not in self._programs:
                     chunk = batching.over_chunk(program, batching.interval, width)
-                    self._programs[key] = self._submit(self._lower(chunk, arguments, mesh, key, 2))
+                    with SHARING(self._limits.on_cpu and width > 1):
+                        lowered = self._lower(chunk, arguments, mesh, key, 2)
+                    self._programs[key] = self._submit(lowered, mesh)
                 programs[program] = self._programs[key]
             self._on_submitted(programs[program])
         return Job(family, layout, mesh, generator, programs, streams)
@@ -139,7 +141,7 @@ class _Compiler:
         sources = _placed(family.divide(family.example)[1], mesh, layout.rows)
         rows = jax.vmap(functools.partial(batching.generated, family), (None, 0, 0))
         key = None if layout.streams else (mesh.size, shapes_key(seeds, family.shapes))
-        return self._submit(self._lower(rows, (shared, sources, seeds), mesh, key))
+        return self._submit(self._lower(rows, (shared, sources, seeds), mesh, key), mesh)
 
     def _streamed(self, program: Program, layout: Layout, mesh: Mesh, arguments: tuple) -> Streamed:
         experiments, seeds, states, (shared, own), step, _ = arguments
@@ -162,10 +164,10 @@ class _Compiler:
             given = experiments, seeds, carried, (shared, (own, windows)), step, step
             chunk = batching.over_chunk(program, lane, layout.widths[program])
             lowered = self._lower(chunk, given, mesh, donated=2)
-            sizes[executable := self._submit(lowered)] = counts
+            sizes[executable := self._submit(lowered, mesh)] = counts
             return executable, _by_row(lowered.out_info, mesh)
 
-        finder, read = self._submit(reads), reads.out_info
+        finder, read = self._submit(reads, mesh), reads.out_info
         train, _ = submit(streamed.train, states, read.init, read.steps)
         opening, (_, opened) = submit(streamed.open_evaluation, states, read.opening)
         blocks, _ = submit(streamed.evaluate_blocks, opened, read.blocks)
@@ -191,10 +193,10 @@ class _Compiler:
             split = cpu.cached(split, arguments, by_row, kept)
         return cpu.lower(jit(split).trace(*arguments))
 
-    def _submit(self, lowered: jax.stages.Lowered) -> Executable:
+    def _submit(self, lowered: jax.stages.Lowered, mesh: Mesh) -> Executable:
         if not self._limits.on_cpu:
             return self._pool.submit(lowered.compile)
-        return self._pool.submit(cpu.build, lowered)
+        return self._pool.submit(cpu.build, lowered, mesh.size)
 
 
 def _split(function: Callable[..., Any], arguments: tuple[Any, ...], mesh: Mesh) -> Any:

@@ -8,7 +8,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from flax import struct
 from jax import Array, lax
 
 from ood_jax.algorithms.core.risks import fused
-from ood_jax.ops.fusion import FUSING
+from ood_jax.ops.fusion import FUSING, SHARING
 from ood_jax.ops.masked import fill_absent
 from ood_jax.ops.precision import product
 
@@ -26,6 +26,8 @@ _MAX_UNROLLED_COLUMNS = 24
 _EXP2 = (0.00133908634, 0.00967603192, 0.0555035711, 0.240221075, 0.693147188, 1.00000008)
 # A product per environment is fastest, but takes compile time in proportion.
 _MAX_UNROLLED_ENVS = 16
+# XLA multiplies by a matrix of just so many columns as it lies. It repacks any other in every step.
+_PANEL_COLUMNS = 16
 
 
 class NormalEquations(struct.PyTreeNode):
@@ -155,6 +157,67 @@ class StackedRows(SignedRows):
         return jax.vmap(lambda own, u: _weighted_sum(_sigmoid(product(own, u)), u))(each, rows)
 
 
+class PanelledRows(SignedRows):
+    """The same for a CPU on which runs share the rows, with a layout for each of the two products.
+
+    `rows` are [E, D + 1, N], and `panel` is their transpose with columns of zeros, [E, N, 16].
+    """
+
+    panel: Array
+
+    def _sums(self, theta: Array) -> Array:
+        def sums(own: Array, rows: Array, panel: Array) -> Array:
+            return _by_panel(_sigmoid(_by_rows(own, rows, panel)), rows, panel)
+
+        each = jnp.broadcast_to(theta, self.soft.shape)
+        return jax.vmap(sums)(each, jnp.asarray(self.rows), self.panel)
+
+
+def for_shared_rows(prepared: Any) -> Any:
+    """A prepared batch, with its `SignedRows` in the form that `SHARING` calls for.
+
+    `prepare` cannot choose that form, since an experiment may keep its result in the state.
+    """
+
+    def panelled(kernel: Any) -> Any:
+        if type(kernel) is not SignedRows or kernel.soft.dtype != jnp.float32:
+            return kernel
+        if (spare := _PANEL_COLUMNS - kernel.soft.shape[1]) < 0:
+            return kernel
+        rows = jnp.asarray(kernel.rows)
+        panel = jnp.pad(rows.swapaxes(1, 2), ((0, 0), (0, 0), (0, spare)))
+        return PanelledRows(rows, kernel.soft, kernel.counts, kernel.present, panel)
+
+    if not SHARING.value:
+        return prepared
+    return jax.tree.map(panelled, prepared, is_leaf=lambda part: isinstance(part, SignedRows))
+
+
+@jax.custom_jvp
+def _by_rows(theta: Array, rows: Array, panel: Array) -> Array:
+    return product(theta, rows)
+
+
+@jax.custom_jvp
+def _by_panel(weights: Array, rows: Array, panel: Array) -> Array:
+    return product(weights, panel)[: len(rows)]
+
+
+# Each derivative reads the other layout, so that reverse mode transposes it into the fast product.
+_by_rows.defjvps(
+    lambda tangent, _, theta, rows, panel: _weighted_sum(
+        jnp.pad(tangent, (0, _PANEL_COLUMNS - len(rows))), panel
+    ),
+    lambda tangent, _, theta, rows, panel: product(theta, tangent),
+    None,
+)
+_by_panel.defjvps(
+    lambda tangent, _, weights, rows, panel: _weighted_sum(tangent, rows),
+    lambda tangent, _, weights, rows, panel: _weighted_sum(weights, tangent),
+    None,
+)
+
+
 def _weighted_sum(weights: Array, rows: Array) -> Array:
     # `weights @ rows.T` and `rows @ weights` both make XLA transpose an operand on every step.
     return lax.dot_general(weights, rows, (((0,), (1,)), ((), ())), precision="highest")
@@ -164,6 +227,8 @@ def _weighted_sum(weights: Array, rows: Array) -> Array:
 def _sigmoid(z: Array) -> Array:
     if z.dtype != jnp.float32:
         return jax.nn.sigmoid(z)
+    if SHARING.value:  # A choice of platform would make `vmap` transpose z.
+        return _polynomial_sigmoid(z)
     return lax.platform_dependent(z, cpu=_polynomial_sigmoid, default=jax.nn.sigmoid)
 
 
@@ -176,8 +241,9 @@ def _polynomial_sigmoid(z: Array) -> Array:
     t = jnp.clip(z * -math.log2(math.e), -64, 64)
     whole = lax.round(t, lax.RoundingMethod.TO_NEAREST_EVEN)
     fraction = t - whole
-    power = jnp.full_like(z, _EXP2[0])
-    for coefficient in _EXP2[1:]:
+    # Starting from an array of the constant would make `vmap` transpose the other operand.
+    power = _EXP2[0] * fraction + _EXP2[1]
+    for coefficient in _EXP2[2:]:
         power = power * fraction + coefficient
     # Adding 2^23 + 127 leaves the biased exponent of 2^whole in the low bits.
     exponent = lax.bitcast_convert_type(whole + (2.0**23 + 127), jnp.int32) << 23
