@@ -13,7 +13,8 @@ def get_config() -> ConfigDict:
     config.validation_images = 1000
     config.batch_size = 32
     config.learning_rate = 3e-3
-    config.model_rates = ("cnn=0.01",)
+    config.model_rates = ("cnn=0.01", "cnn_matched=0.01")
     config.cosine = True
-    config.epochs = 3
+    config.epochs = 10
+    config.seeds = 5
     return config

@@ -12,9 +12,10 @@ def get_config() -> ConfigDict:
     config.image_size = 24
     config.widths = (32, 64, 64)
     config.first_stride = 2
-    config.grid = 1
+    config.grid = 3
     config.dropout = 0.0
     config.batch_size = 32
     config.learning_rate = 1e-3
-    config.epochs = 3
+    config.epochs = 8
+    config.seeds = 5
     return config
