@@ -15,6 +15,9 @@ def get_config() -> ConfigDict:
     config.dropout = 0.0
     config.test_images = 1000
     config.batch_size = 8
-    config.epochs = 10
+    config.learning_rate = 0.002
+    config.cosine = True
+    config.epochs = 16
+    config.seeds = 4
     config.settling_batches = 30
     return config

@@ -11,7 +11,8 @@ def get_config() -> ConfigDict:
     config.hidden = 256
     config.cell_norm = True
     config.question_scale = 15.0
-    config.cosine = True
+    config.learning_rate = 0.001
     config.model_rates = ("dilated_densenet=0.002",)
-    config.epochs = 3
+    config.epochs = 12
+    config.seeds = 5
     return config
