@@ -11,14 +11,10 @@ from flax import traverse_util
 from jax import Array
 
 from ood_jax.errors import InputError
+from ood_jax.nets.transformer_layer import attend_in_turn, dense, layer, norm
 from ood_jax.ops.packing import pack_sequences
 from ood_jax.ops.sharding import split_batch
 
-ACTIVATIONS = {
-    "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
-    "gelu_tanh": nn.gelu,
-    "relu": nn.relu,
-}
 _STAGES = 4
 _NORMAL = nn.initializers.normal(0.02)
 # Packed rows pass through the layers in so many parts, of which the empty ones are skipped. In
@@ -83,15 +79,15 @@ class Transformer(nn.Module):
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Each parameter's shape, by its path. Those of the layers are stacked."""
         width, hidden = self.width, self.hidden
-        dense = {"qkv": (width, 3 * width), "out": (width, width)}
-        dense |= {"up": (width, hidden), "down": (hidden, width)}
-        layer: dict[str, tuple[int, ...]] = {}
-        for name, shape in dense.items():
-            layer |= {f"{name}/kernel": shape, f"{name}/bias": shape[1:]}
+        kernels = {"qkv": (width, 3 * width), "out": (width, width)}
+        kernels |= {"up": (width, hidden), "down": (hidden, width)}
+        each: dict[str, tuple[int, ...]] = {}
+        for name, shape in kernels.items():
+            each |= {f"{name}/kernel": shape, f"{name}/bias": shape[1:]}
         for branch in ("attention", "network"):
-            layer |= {f"{branch}_norm/scale": (width,), f"{branch}_norm/bias": (width,)}
-            layer |= {f"{branch}_gain/scale": (width,)} if self.layer_scale else {}
-        shapes = {f"layers/{path}": (self.layers, *shape) for path, shape in layer.items()}
+            each |= {f"{branch}_norm/scale": (width,), f"{branch}_norm/bias": (width,)}
+            each |= {f"{branch}_gain/scale": (width,)} if self.layer_scale else {}
+        shapes = {f"layers/{path}": (self.layers, *shape) for path, shape in each.items()}
         shapes |= {"norm/scale": (width,), "norm/bias": (width,)}
         if self.patch:
             shapes |= {"patches/kernel": (self.patch, self.patch, 3, width), "first": (width,)}
@@ -118,8 +114,10 @@ class Transformer(nn.Module):
         self.weights = {name: self.param(name, draw, name) for name in names}
 
     def __call__(self, x: Any, train: bool = False) -> Array:
-        pooled = self._pooled(self.tokens(x, train), x)
-        return _dense(self.weights["head"], pooled) if self.outputs else pooled
+        tokens = self.tokens(x, train)
+        own = jnp.ones(tokens.shape[:2], bool) if self.patch else self._mask(x)
+        pooled = self._pooled(tokens, own[:, None])
+        return dense(self.weights["head"], pooled) if self.outputs else pooled
 
     def tokens(self, x: Any, train: bool = False) -> Array:
         """Each token's last state, before any pooling.
@@ -135,7 +133,7 @@ class Transformer(nn.Module):
         """
         key = self.make_rng("dropout") if train and self.dropout else None
         if self.patch:
-            return _encode(self, self._patches(x), None, key)[0]
+            return _encode(self, self._patches(x), None, key)
         sequence, position, places = pack_sequences(mask := self._mask(x))
         count = len(mask)
         rows = -(-count // (_PARTS_IN_TRAINING if train else _PARTS))
@@ -149,7 +147,7 @@ class Transformer(nn.Module):
         def encode(words: Array, sequence: Array, number: Array) -> Array:
             own_key = None if key is None else jax.random.fold_in(key, number)
             allowed = sequence[:, :, None] == sequence[:, None, :]
-            return _encode(self, split_batch(words), allowed, own_key)[0]
+            return _encode(self, split_batch(words), allowed, own_key)
 
         @_checkpoint
         def unless_empty(part: tuple[Array, Array, Array]) -> Array:
@@ -161,32 +159,64 @@ class Transformer(nn.Module):
     def stages(self, x: Any) -> list[Array]:
         """The mean token after each quarter of the layers, with dropout off.
 
-        The last is pooled in the network's own way instead. Texts are not packed, so give it texts
-        of like lengths.
+        The last is pooled in the network's own way instead. Padding is computed like any token, so
+        give it texts of like lengths, or several texts in each row.
 
         Args:
-            x: Normalised images [N, H, W, 3], or a dict of "ids" and "mask", both [N, T].
+            x: Normalised images [N, H, W, 3], or a dict of "ids" and "mask", both [N, T]. In place
+                of the mask, "lengths" [N, S] says that each row holds S texts, one after another.
 
         Returns:
-            Four arrays [N, width].
+            Four arrays [N, width], or with "lengths", [N S, width].
         """
+        tokens, members, allowed = self._embedded(x)
+        depths = [-(-self.layers * stage // _STAGES) for stage in range(1, _STAGES)]
+
+        def through(number: Any, tokens: Array, wanted: int | None = None) -> Array:
+            weights = jax.tree.map(lambda leaf: jnp.asarray(leaf)[number], self.weights["layers"])
+            return layer(self, weights, tokens, allowed, attend=attend_in_turn, wanted=wanted)
+
+        def advance(tokens: Array, number: Array) -> tuple[Array, Array]:
+            tokens = through(number, tokens)
+            return tokens, _mean(tokens, members)
+
+        # Of an image's last layer, nothing may be read but the first token.
+        is_cut = bool(self.patch) and self.pooling == "first" and depths[-1] < self.layers
+        last, means = jax.lax.scan(advance, tokens, jnp.arange(self.layers - is_cut))
+        last = self._finished(through(-1, last, 1) if is_cut else last)
+        return [*(means[depth - 1] for depth in depths), self._pooled(last, members)]
+
+    def _embedded(self, x: Any) -> tuple[Array, Array, Array | None]:
+        """The tokens [N, T, width], those of each text [N, S, T], and what each token may read."""
         if self.patch:
-            last, means = _encode(self, self._patches(x), None, None)
-        else:
-            mask = self._mask(x)
-            words = self._words(jnp.asarray(x["ids"]), jnp.arange(mask.shape[1]))
-            last, means = _encode(self, words, mask[:, None], None)
-        depths = (-(-self.layers * stage // _STAGES) for stage in range(1, _STAGES))
-        return [*(means[depth - 1] for depth in depths), self._pooled(last, x)]
+            tokens = self._patches(x)
+            return tokens, jnp.ones((len(tokens), 1, tokens.shape[1]), bool), None
+        ids = jnp.asarray(x["ids"])
+        places = jnp.arange(ids.shape[1])
+        if "lengths" not in x:
+            members = self._mask(x)[:, None]
+            return self._words(ids, places), members, members
+        self._require_length(ids.shape[1])
+        stops = jnp.cumsum(x["lengths"], axis=1)[..., None]
+        starts = stops - x["lengths"][..., None]
+        members, text = (starts <= places) & (places < stops), (stops <= places).sum(axis=1)
+        words = self._words(ids, places - (members * starts).sum(axis=1))
+        return words, members, text[:, :, None] == text[:, None]
+
+    def _finished(self, tokens: Array) -> Array:
+        return norm(self.weights["norm"], tokens, self.epsilon) if self.patch else tokens
 
     def _mask(self, x: Any) -> Array:
-        if (length := x["ids"].shape[1]) > self.positions:
-            raise InputError(f"This network takes {self.positions} tokens at most, not {length}.")
+        self._require_length(x["ids"].shape[1])
         return jnp.asarray(x["mask"], bool)
+
+    def _require_length(self, length: int) -> None:
+        if length > self.positions:
+            raise InputError(f"This network takes {self.positions} tokens at most, not {length}.")
 
     def _words(self, ids: Array, positions: Array) -> Array:
         words, places = (jnp.asarray(self.weights[name]) for name in ("words", "places"))
-        return _norm(self.weights["norm"], words[ids] + places[positions], self.epsilon)
+        return norm(self.weights["norm"], words[ids] + places[positions], self.epsilon)
 
     def _patches(self, images: Array) -> Array:
         side, places, patches = self.patch, self.weights["places"], self.weights["patches"]
@@ -203,85 +233,35 @@ class Transformer(nn.Module):
         first = jnp.broadcast_to(self.weights["first"] + places[0], (count, 1, self.width))
         return jnp.concatenate([first, x + own.reshape(-1, self.width)], axis=1)
 
-    def _pooled(self, tokens: Array, x: Any) -> Array:
+    def _pooled(self, tokens: Array, members: Array) -> Array:
+        """A vector for each text of `members[N, S, T]`, [N S, width]."""
         if self.patch and self.pooling == "first":
             return tokens[:, 0]
-        mask = jnp.ones(tokens.shape[:2], bool) if self.patch else self._mask(x)
         if self.pooling == "mean":
-            return _mean(tokens, mask)
+            return _mean(tokens, members)
         if self.pooling == "max":
-            pooled = tokens.max(axis=1, where=mask[..., None], initial=-jnp.inf)
+            pooled = jnp.where(members[..., None], tokens[:, None], -jnp.inf).max(axis=2)
         else:
-            pooled = tokens[jnp.arange(len(mask)), mask.argmax(axis=1)]
-        return jnp.where(mask.any(axis=1, keepdims=True), pooled, 0)
+            pooled = jnp.take_along_axis(tokens, members.argmax(axis=2)[..., None], axis=1)
+        return jnp.where(members.any(axis=2, keepdims=True), pooled, 0).reshape(-1, self.width)
 
 
-def _encode(
-    network: Transformer, x: Array, allowed: Array | None, key: Array | None
-) -> tuple[Array, Array]:
-    """x[N, T, width] after the layers, and each layer's mean over what the first token may read.
-
-    `allowed[N, T or 1, T]` says which tokens each token may read.
-    """
-    mask = jnp.ones(x.shape[:2], bool) if allowed is None else allowed[:, 0]
+def _encode(network: Transformer, x: Array, allowed: Array | None, key: Array | None) -> Array:
+    """x[N, T, width] after the layers. `allowed[N, T, T]` says which tokens each may read."""
 
     @_checkpoint
-    def advance(x: Array, own: Any) -> tuple[Array, Array]:
-        x = _layer(network, own[0], own[1], x, allowed)
-        return x, _mean(x, mask)
+    def advance(x: Array, own: Any) -> tuple[Array, None]:
+        return layer(network, own[0], x, allowed, own[1]), None
 
     keys = None if key is None else jax.random.split(key, network.layers)
-    x, means = jax.lax.scan(advance, x, (network.weights["layers"], keys))
-    return _norm(network.weights["norm"], x, network.epsilon) if network.patch else x, means
+    return network._finished(jax.lax.scan(advance, x, (network.weights["layers"], keys))[0])
 
 
-def _layer(
-    network: Transformer, weights: Any, key: Array | None, x: Array, allowed: Array | None
-) -> Array:
-    def attention(x: Array) -> Array:
-        joined = _dense(weights["qkv"], x).reshape(*x.shape[:2], 3, network.heads, -1)
-        query, keys, values = joined.transpose(2, 0, 3, 1, 4)
-        mixed = _attend(query, keys, values, allowed)
-        return _dense(weights["out"], mixed.swapaxes(1, 2).reshape(x.shape))
-
-    def perceptron(x: Array) -> Array:
-        return _dense(weights["down"], ACTIVATIONS[network.activation](_dense(weights["up"], x)))
-
-    for number, (name, branch) in enumerate([("attention", attention), ("network", perceptron)]):
-        norm = functools.partial(_norm, weights[f"{name}_norm"], epsilon=network.epsilon)
-        change = branch(norm(x) if network.patch else x)
-        if network.layer_scale:
-            change *= weights[f"{name}_gain"]["scale"]
-        if key is not None:
-            share = 1 - network.dropout
-            change *= jax.random.bernoulli(jax.random.fold_in(key, number), share, x.shape) / share
-        x = x + change if network.patch else norm(x + change)
-    return x
-
-
-def _attend(query: Array, key: Array, value: Array, allowed: Array | None) -> Array:
-    """softmax(Q K' / sqrt(D)) V, for [N, heads, T, D]."""
-    scores = jnp.einsum("nhqd,nhkd->nhqk", query * query.shape[-1] ** -0.5, key)
-    if allowed is not None:
-        scores = jnp.where(allowed[:, None], scores, jnp.finfo(scores.dtype).min)
-    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-    return jnp.einsum("nhqk,nhkd->nhqd", weights, value) / weights.sum(axis=-1, keepdims=True)
-
-
-def _dense(weights: Any, x: Array) -> Array:
-    rows = x.reshape(-1, x.shape[-1]) @ weights["kernel"] + weights["bias"]
-    return rows.reshape(*x.shape[:-1], -1)
-
-
-def _norm(weights: Any, x: Array, epsilon: float) -> Array:
-    centred = x - x.mean(axis=-1, keepdims=True)
-    factor = jax.lax.rsqrt(jnp.square(centred).mean(axis=-1, keepdims=True) + epsilon)
-    return centred * factor * weights["scale"] + weights["bias"]
-
-
-def _mean(tokens: Array, mask: Array) -> Array:
-    counts = jnp.maximum(jnp.count_nonzero(mask, axis=1, keepdims=True), 1)
-    return tokens.sum(axis=1, where=mask[..., None]) / counts
+def _mean(tokens: Array, members: Array) -> Array:
+    """Of each text of `members[N, S, T]`, [N S, width]."""
+    counts = jnp.maximum(jnp.count_nonzero(members, axis=2, keepdims=True), 1)
+    totals = jnp.matmul(members.astype(tokens.dtype), tokens, precision="highest")
+    return (totals / counts).reshape(-1, tokens.shape[-1])
 
 
 def _bicubic(old: int, new: int) -> np.ndarray:

@@ -20,7 +20,6 @@ from ood_jax.data import depth
 from ood_jax.data.readers.images import pixels
 from ood_jax.data.readers.images.sources import GaussianBlobs, ImageArray, ImageFiles, log_notes
 from ood_jax.data.stored import Stored, allocate
-from ood_jax.data.text import Tokenizer
 from ood_jax.digests import array_bytes, program_digest, trace_afresh
 from ood_jax.errors import InputError, require_count
 from ood_jax.files import cache_home
@@ -95,7 +94,7 @@ def extract_features(
         backbone: From `load_backbone`.
         images: Paths, an `ImageFiles`, or uint8 [N, H, W, C], which may be memory-mapped or
             from a lazy reader. An array of uint16 is first scaled to uint8 in memory. For a
-            backbone that reads text, the texts, which are batched by their length.
+            backbone that reads text, the texts, which are packed into rows by their length.
         image_size: The side that images get, by the backbone's `framing`. By default it is an
             `ImageFiles`' own, or else the backbone's.
         white_level: The value that is white in 16-bit images, as in `ImageFiles`.
@@ -226,7 +225,7 @@ def _program(backbone: Backbone, source: Source) -> str:
         if (longest := source.lengths.max(initial=0)) > (most := backbone.network.positions):
             raise InputError(f"This backbone takes {most:,} tokens at most, not {longest:,}.")
         ids = jax.ShapeDtypeStruct((1, 1), np.int32)
-        return program_digest(trace_afresh(_features, backbone, ids))
+        return program_digest(trace_afresh(_features, backbone, {"ids": ids, "lengths": ids}))
     if not MIN_SIZE <= (side := source.image_size) <= MAX_SIZE:
         raise InputError(
             f"A backbone needs an image_size from {MIN_SIZE} to {MAX_SIZE:,}, not {side}."
@@ -264,19 +263,18 @@ def _batches(
             blocks = math.gcd(size, _CPU_BLOCKS)
     placed = jax.device_put(backbone.replace(tokenizer=None, blocks=blocks), everywhere)
     compute = _jitted(program, blocks)
-    started = ((rows, compute(placed, jax.device_put(x, by_row))) for rows, x in inputs)
-    for (rows, stages), _ in itertools.pairwise(itertools.chain(started, [(positions, [])])):
-        yield rows, [np.asarray(stage)[: len(rows)] for stage in stages]
+    started = ((*where, compute(placed, jax.device_put(x, by_row))) for *where, x in inputs)
+    for (rows, places, stages), _ in itertools.pairwise(itertools.chain(started, [()])):
+        yield rows, [np.asarray(stage)[places] for stage in stages]
 
 
-def _image_batches(
-    source: Images, positions: np.ndarray, size: int
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _image_batches(source: Images, positions: np.ndarray, size: int) -> Iterator[tuple[Any, ...]]:
+    """As `TokenRows.batches`."""
     for start in range(0, len(positions), size):
         chosen = positions[start : start + size]
         images = np.zeros((size, *source.shape[1:]), source.dtype)
         images[: len(chosen)] = source.read(chosen)
-        yield chosen, images
+        yield chosen, np.arange(len(chosen)), images
 
 
 def _unchanged(
@@ -306,10 +304,10 @@ def _mesh() -> Mesh:
     return Mesh(np.array(jax.local_devices()), ("images",))
 
 
-def _features(backbone: Backbone, x: jax.Array) -> list[jax.Array]:
+def _features(backbone: Backbone, x: Any) -> list[jax.Array]:
     # A cache serves every device, so an accelerator must not round its products.
     with jax.default_matmul_precision("highest"):
-        return backbone.features(Tokenizer.inputs(x) if backbone.reads_text else x)
+        return backbone.features(x)
 
 
 def _keep(store: Store, batches: Iterator[Batch], advance: Callable[[int], object]) -> None:

@@ -1,5 +1,6 @@
-"""Tokenized texts, in batches of like lengths."""
+"""Tokenized texts, packed into batches with little padding."""
 
+import bisect
 import dataclasses
 import functools
 import hashlib
@@ -15,6 +16,7 @@ from ood_jax.nets import Transformer
 # does in the time that a program for another length takes to make.
 _TOKENS, _COMPILING = (1024, 2**15), (2e10, 5e13)
 _STEP = 8
+_TEXTS_IN_A_ROW = 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,23 +43,48 @@ class TokenRows:
 
     def batches(
         self, network: Transformer, positions: np.ndarray, devices: int, per_device: int | None
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Some of the positions and their padded ids, from the longest texts to the shortest.
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]]:
+        """Some of the positions, their places among the outputs, and `network.stages`' inputs.
 
-        The batches become shorter once their padding has cost as much as a new program does.
+        Each row takes the longest texts that fit. The rows become shorter once their length has
+        cost as much as a new program does.
         """
         is_accelerator = jax.local_devices()[0].platform != "cpu"
-        per_token = network.layers * network.width * (4 * network.width + 2 * network.hidden)
-        allowed = _COMPILING[is_accelerator] * devices / per_token
-        left = positions[np.argsort(-self.lengths[positions], kind="stable")]
-        length, wasted = 0, np.inf
-        while len(left):
-            needed = min(-(-max(self.lengths[left[0]], 1) // _STEP) * _STEP, self.ids.shape[1])
+        # Costs are in multiplications for each layer and feature.
+        per_token = 4 * network.width + 2 * network.hidden
+        allowed = _COMPILING[is_accelerator] * devices / (network.layers * network.width)
+        left, length, wasted = _Waiting(positions, self.lengths[positions]), 0, np.inf
+        while left.lengths:
+            needed = min(-(-max(left.lengths[-1], 1) // _STEP) * _STEP, self.ids.shape[1])
             if needed != length and wasted >= allowed:
                 length, wasted = needed, 0
             size = (per_device or max(_TOKENS[is_accelerator] // length, 1)) * devices
-            chosen, left = left[:size], left[size:]
-            ids = np.full((size, length), -1, np.int32)
-            ids[: len(chosen)] = self.ids[chosen, :length]
-            wasted += size * (length - needed)
-            yield chosen, ids
+            texts, ids = np.full((size, _TEXTS_IN_A_ROW), -1), np.zeros((size, length), np.int32)
+            lengths = np.zeros(texts.shape, np.int32)
+            for row, place in np.ndindex(texts.shape):
+                if (text := left.take(length - (used := lengths[row].sum()))) is not None:
+                    texts[row, place], lengths[row, place] = text, (count := self.lengths[text])
+                    ids[row, used : used + count] = self.ids[text, :count]
+            spare = size * (length - needed)
+            wasted += 2 * length * spare + per_token * min(ids.size - int(lengths.sum()), spare)
+            places = np.flatnonzero(texts >= 0)
+            yield texts.ravel()[places], places, {"ids": ids, "lengths": lengths}
+
+
+class _Waiting:
+    """Texts by their length. `lengths` has those that are left, from the shortest up."""
+
+    def __init__(self, positions: np.ndarray, lengths: np.ndarray) -> None:
+        self._texts: dict[int, list[int]] = {}
+        for position, length in zip(positions.tolist(), lengths.tolist(), strict=True):
+            self._texts.setdefault(length, []).append(position)
+        self.lengths = sorted(self._texts)
+
+    def take(self, room: int) -> int | None:
+        """Removes the longest text that fits, if any does."""
+        if not (fitting := bisect.bisect_right(self.lengths, room)):
+            return None
+        texts = self._texts[self.lengths[fitting - 1]]
+        if len(texts) == 1:
+            del self.lengths[fitting - 1]
+        return texts.pop()

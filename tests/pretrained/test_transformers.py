@@ -13,7 +13,7 @@ from tiny_transformers import IDS, SIZES, recorded, save, sentence_files, waves
 from ood_jax.data import Tokenizer
 from ood_jax.data.readers.images.pixels import Framing
 from ood_jax.errors import InputError
-from ood_jax.nets import Transformer
+from ood_jax.nets import Transformer, transformer_layer
 from ood_jax.ops.packing import pack_sequences
 from ood_jax.pretrained import FineTuned, extract_features, load_backbone, load_resnet
 from ood_jax.pretrained.tokens import TokenRows
@@ -106,16 +106,34 @@ def test_packing_holds_each_token_once_in_the_rows_of_first_fit(mask):
     assert all(len({*(own[row] // 6)}) <= 1 for own, row in zip(places, mask, strict=True))
 
 
-def test_texts_are_batched_by_length():
-    lengths = np.random.default_rng(0).integers(1, 257, 20_000)
-    rows = TokenRows(np.where(np.arange(256) < lengths[:, None], lengths[:, None], -1))
+def test_texts_are_packed_with_little_padding_in_few_shapes():
+    lengths = np.random.default_rng(0).integers(0, 257, 5_000)
+    rows = TokenRows(np.where(np.arange(256) < lengths[:, None], np.arange(5_000)[:, None], -1))
     minilm = Transformer(6, 384, 12, 1536, 512)
     batches = list(rows.batches(minilm, np.arange(len(rows)), 1, None))
-    assert sorted(np.concatenate([chosen for chosen, _ in batches])) == [*range(len(rows))]
-    for chosen, ids in batches:
-        assert np.array_equal((ids >= 0).sum(axis=1)[: len(chosen)], lengths[chosen])
-    assert sum(ids.size for _, ids in batches) < 1.08 * lengths.sum()
-    assert len({ids.shape for _, ids in rows.batches(minilm, np.arange(20), 1, None)}) <= 2
+    assert sorted(np.concatenate([chosen for chosen, *_ in batches])) == [*range(len(rows))]
+    for chosen, places, x in batches:
+        assert np.array_equal(x["lengths"].ravel()[places], lengths[chosen])
+        is_used = np.arange(x["ids"].shape[1]) < x["lengths"].sum(axis=1, keepdims=True)
+        assert np.array_equal(x["ids"][is_used], chosen.repeat(lengths[chosen]))
+    assert sum(x["ids"].size for *_, x in batches) < 1.08 * lengths.sum()
+    assert len({x["ids"].shape for *_, x in rows.batches(minilm, np.arange(100), 1, None)}) == 1
+
+
+@slow
+@pytest.mark.parametrize("layers", [2, 5])
+def test_an_images_last_stage_is_its_first_token_after_all_layers(layers, monkeypatch):
+    monkeypatch.setattr(transformer_layer, "_CACHED_SCORES", 50)  # Two heads of four at a time.
+    network, images = Transformer(layers, 8, 4, 16, 2, patch=4), waves(8, 8).repeat(2, axis=0)
+    variables = jax.tree.map(lambda w: 20 * w, jax.jit(network.init)(jax.random.key(0), images))
+    apply = jax.jit(network.apply, static_argnames="method")
+    stages, tokens = (apply(variables, images, method=name) for name in ("stages", "tokens"))
+    assert_allclose(stages[-1], tokens[:, 0], atol=1e-3)
+
+
+def test_cpu_devices_share_the_weights_that_were_loaded(tmp_path):
+    for leaf in jax.tree.leaves(load_backbone(save(tmp_path, "bert")).variables):
+        assert jax.device_put(leaf).unsafe_buffer_pointer() == leaf.ctypes.data
 
 
 @slow
