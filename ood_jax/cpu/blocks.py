@@ -18,8 +18,8 @@ from ood_jax.cpu import apart
 # Counts of the windows' values. A loop copies its operands, which does not pay for a small batch.
 _VALUES_AT_ONCE, _FEWEST_VALUES = 2**17, 2**21
 # Each block packs the kernel anew.
-_FEWEST_PIXELS = 128
-_PIXELS_AT_ONCE = 800  # In a kernel's gradient.
+_FEWEST_PIXELS = 512
+_PIXELS_AT_ONCE, _WINDOWS_AT_ONCE = 800, 512  # In a kernel's gradient.
 
 
 def images_at_once(images: int, pixels: int, window: int) -> int:
@@ -113,3 +113,30 @@ def kernel_gradient(x: Array, slopes: Array, params: dict[str, Any]) -> Array:
     size = images_within(_PIXELS_AT_ONCE, len(x), height * width)
     total = summed(block, (x, slopes), size).reshape(*taps, -1, channels)
     return total.transpose(3, 0, 1, 2) if is_swapped else total.transpose(2, 0, 1, 3)
+
+
+def strided_kernel_gradient(x: Array, slopes: Array, params: dict[str, Any]) -> Array:
+    """That of a strided layer, [I, h, w, O], from x[I, H, W, N] and slopes[H', W', N, O].
+
+    It is one product for each block of images: the slopes, by the windows that `scattered` adds to.
+    """
+    x, slopes = x.swapaxes(0, -1), jnp.moveaxis(slopes, 2, 0)
+    (down, across), inputs = params["rhs_dilation"], x.shape[-1]
+    images, *sides, outputs = slopes.shape
+    height, width = (x.shape[1:3] + np.sum(params["padding"], axis=1)).tolist()
+    window = height - (sides[0] - 1) * down, width - (sides[1] - 1) * across
+    ends = [(0, 0, 0), *((*two, 0) for two in params["padding"]), (0, 0, 0)]
+    parts = -(-images // max(_WINDOWS_AT_ONCE // math.prod(sides), 1))
+    size = -(-images // parts)
+    image, row, column = np.indices((size, *sides), np.int32).reshape(3, -1)
+    corners = np.stack([image * height + row * down, column * across * inputs], axis=1)
+    numbers, runs = lax.GatherDimensionNumbers((1, 2), (), (0, 1)), (window[0], window[1] * inputs)
+
+    def block(x: Array, slopes: Array) -> Array:
+        whole = apart(lambda one: lax.pad(one, jnp.zeros((), one.dtype), ends), x)
+        whole = whole.reshape(size * height, width * inputs)
+        windows = lax.gather(whole, corners, numbers, runs, mode="promise_in_bounds")
+        operands = slopes.reshape(-1, outputs), windows.reshape(len(corners), -1)
+        return lax.dot_general(*operands, (((0,), (0,)), ((), ())))
+
+    return summed(block, (x, slopes), size).reshape(outputs, *window, inputs).swapaxes(0, 3)

@@ -90,12 +90,15 @@ def _in_blocks(params: dict[str, Any], x: Any, kernel: Any, result: Any) -> Call
     images, _, *sides = (result.shape[axis] for axis in of_result)
     is_plain = params["batch_group_count"] * params["feature_group_count"] == 1
     is_plain &= {x.dtype, result.dtype} == {np.dtype("float32")} and len(window) == 2
-    if not (is_plain and x.size and kernel.size):
+    if not (is_plain and x.size and kernel.size and result.size):
         return None
     if math.prod(window) > math.prod(sides):  # A kernel's gradient, whose window is the slopes.
         is_dense = math.prod((*params["lhs_dilation"], *params["rhs_dilation"])) == 1
         is_narrow = min(images, outputs) <= _MOST_NARROW_CHANNELS and math.prod(sides) <= _MAX_TAPS
         is_large = inputs * math.prod(window) >= _FEWEST_PIXELS
+        is_strided = math.prod((*params["lhs_dilation"], *params["window_strides"])) == 1
+        if is_large and is_strided and not is_dense:
+            return blocks.strided_kernel_gradient
         return blocks.kernel_gradient if is_dense and is_narrow and is_large else None
     if _has_phases(params):
         return blocks.scattered

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from ood_jax import cpu
-from ood_jax.cpu import blocks, winograd
+from ood_jax.cpu import blocks, convolutions, winograd
 
 pytestmark = pytest.mark.numbers
 
@@ -116,7 +116,10 @@ def test_blocks_of_images_give_the_sums_and_their_gradients(case, monkeypatch):
     monkeypatch.setattr(blocks, "_FEWEST_VALUES", 0)
     monkeypatch.setattr(blocks, "_VALUES_AT_ONCE", 0)
     monkeypatch.setattr(blocks, "_FEWEST_PIXELS", 80)
+    monkeypatch.setattr(blocks, "_WINDOWS_AT_ONCE", 200)
+    monkeypatch.setattr(convolutions, "_FEWEST_PIXELS", 0)
     text = sums_and_gradients(*case)
+    assert "stablehlo.gather" in text
     assert "stablehlo.scatter" in text
     assert "dynamic_update_slice" in text
 
@@ -186,6 +189,16 @@ def test_a_sum_over_the_first_axes_gives_numpys(equation, widths):
     text, found = compiled(lambda *two: jax.numpy.einsum(equation, *two), *operands)
     assert "optimization_barrier" in text
     assert_allclose(found, np.einsum(equation, *map(np.float64, operands)), atol=1e-4)
+
+
+@pytest.mark.parametrize("equation", ["no,io->ni", "bno,bio->bni", "obn,iob->bni", "no,obi->nbi"])
+def test_a_sum_of_few_terms_gives_numpys(equation):
+    sizes, rng = {"n": 300, "b": 2, "i": 60, "o": 3}, np.random.default_rng(0)
+    shapes = [[sizes[axis] for axis in axes] for axes in equation.split("->")[0].split(",")]
+    operands = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
+    text, found = compiled(lambda *two: jax.numpy.einsum(equation, *two), *operands)
+    assert "dot_general " not in text
+    assert_allclose(found, np.einsum(equation, *map(np.float64, operands)), atol=1e-5)
 
 
 def test_an_option_that_xla_has_lost_is_left_out(monkeypatch):
