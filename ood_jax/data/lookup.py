@@ -7,7 +7,7 @@ array. Whatever else reads it gets the array itself, and XLA never builds it if 
 
 import functools
 from collections.abc import Callable, Sequence
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import jax
@@ -17,11 +17,13 @@ from jax import Array, lax
 from jax.extend import core
 
 from ood_jax.cpu import apart
+from ood_jax.ops.fusion import SHARING
 
-# A lookup and its gradient cost a CPU about as much as multiplying so many features.
-_FEWEST_CATEGORIES = 12
-# Each lookup also has kernels to compile. Past this many, only a very wide column is worth them.
-_USUAL_LOOKUPS, _VERY_WIDE = 8, 48
+# A lookup and its gradient cost a CPU about as much as multiplying three features.
+_COST, _FEWEST_CATEGORIES = 3, 5
+# Each lookup also takes time to compile. Past this many, only a very wide column is worth it.
+_USUAL_LOOKUPS, _VERY_WIDE = 16, 48
+_LEAST_SAVING = 9  # In features. The first lookup brings several kernels.
 
 
 class Wide(NamedTuple):
@@ -40,16 +42,18 @@ def wide_columns(categories: Sequence[int]) -> tuple[Wide, ...]:
     """
     widest = sorted(range(len(categories)), key=lambda at: -categories[at])[:_USUAL_LOOKUPS]
     stops = accumulate(max(count, 1) for count in categories)
-    return tuple(
+    wide = tuple(
         Wide(column, stop - count, stop)
         for column, (count, stop) in enumerate(zip(categories, stops, strict=True))
         if count >= (_FEWEST_CATEGORIES if column in widest else _VERY_WIDE)
     )
+    return wide if sum(one.stop - one.start - _COST for one in wide) >= _LEAST_SAVING else ()
 
 
 def narrow_features(wide: tuple[Wide, ...], features: int) -> np.ndarray:
     """The positions of the features that belong to no wide column."""
-    return np.concatenate([np.arange(*span) for span in _gaps(wide, features)])
+    ends = [0, *(end for one in wide for end in (one.start, one.stop)), features]
+    return np.concatenate([*map(np.arange, ends[::2], ends[1::2])])
 
 
 @jax.jit
@@ -115,8 +119,12 @@ def _product(wide: tuple[Wide, ...], side: int, params: Any, *operands: Array) -
     def by_lookup(left: Array, right: Array, narrow: Array, positions: Array) -> Array:
         other = jnp.moveaxis((right, left)[side], summed[1 - side], 0)
         rows = narrow.reshape(count, narrow.shape[-1]), positions.reshape(count, len(wide))
-        multiply = _times_weights if summed[side] else _weights_gradient
-        result = multiply(*rows, other, _gaps(wide, features), precision)
+        fixed = {"kept": narrow_features(wide, features), "precision": precision}
+        if summed[side]:
+            result = _times_weights(*rows, other, **fixed)
+        else:
+            gradient = functools.partial(_weights_gradient, count=features, **fixed)
+            result = (_side_by_side(gradient) if SHARING.value else gradient)(*rows, other)
         return result.T if side else result
 
     # An accelerator is quicker at the whole product, and its scatter adds in no fixed order.
@@ -124,11 +132,11 @@ def _product(wide: tuple[Wide, ...], side: int, params: Any, *operands: Array) -
 
 
 def _times_weights(
-    narrow: Array, positions: Array, weights: Array, gaps: Any, precision: Any
+    narrow: Array, positions: Array, weights: Array, *, kept: np.ndarray, precision: Any
 ) -> Array:
     """X W, [N, H]."""
-    total = jnp.dot(narrow, jnp.concatenate([weights[a:b] for a, b in gaps]), precision=precision)
-    return apart(_plus_rows, total, positions, weights)
+    own = weights.at[kept].get(mode="promise_in_bounds")
+    return apart(_plus_rows, jnp.dot(narrow, own, precision=precision), positions, weights)
 
 
 def _plus_rows(total: Array, positions: Array, weights: Array) -> Array:
@@ -139,20 +147,29 @@ def _plus_rows(total: Array, positions: Array, weights: Array) -> Array:
 
 
 def _weights_gradient(
-    narrow: Array, positions: Array, slopes: Array, gaps: Any, precision: Any
+    narrow: Array, positions: Array, slopes: Array, *, kept: np.ndarray, count: int, precision: Any
 ) -> Array:
     """X' G, [F, H]."""
     product = lax.dot_general(narrow, slopes, (((0,), (0,)), ((), ())), precision=precision)
-    # The narrow features' rows, with zeros between them for the wide columns.
-    parts = jnp.split(product, np.cumsum([stop - start for start, stop in gaps])[:-1])
-    zeros = [jnp.zeros((b[0] - a[1], slopes.shape[1]), slopes.dtype) for a, b in pairwise(gaps)]
-    total = jnp.concatenate([parts[0], *chain.from_iterable(zip(zeros, parts[1:], strict=True))])
-    for position in positions.T:  # One scatter for all would first copy the slopes for each.
-        total = total.at[position].add(slopes, mode="drop", wrap_negative_indices=False)
-    return total
+    total = jnp.zeros((count, slopes.shape[1]), slopes.dtype).at[kept].set(product)
+
+    def add(total: Array, position: Array) -> tuple[Array, None]:
+        return total.at[position].add(slopes, mode="drop", wrap_negative_indices=False), None
+
+    # One scatter for all columns would first copy the slopes for each.
+    return lax.scan(add, total, positions.T)[0]
 
 
-def _gaps(wide: tuple[Wide, ...], features: int) -> list[tuple[int, int]]:
-    """The spans of features before, between and after the wide columns, which may be empty."""
-    ends = [0, *(end for one in wide for end in (one.start, one.stop)), features]
-    return [*zip(ends[::2], ends[1::2], strict=True)]
+def _side_by_side(gradient: Callable[..., Array]) -> Callable[..., Array]:
+    """Under `vmap`, runs that share their rows become one wider layer, which XLA copies less."""
+    joined = jax.custom_batching.custom_vmap(gradient)
+
+    @joined.def_vmap
+    def over_runs(runs: int, is_mapped: list[bool], *given: Array) -> tuple[Array, bool]:
+        *rows, slopes = given
+        if any(is_mapped[:2]):
+            return jax.vmap(gradient, [0 if one else None for one in is_mapped])(*given), True
+        total = joined(*rows, slopes.swapaxes(0, 1).reshape(slopes.shape[1], -1))
+        return total.reshape(len(total), runs, -1).swapaxes(0, 1), True
+
+    return joined

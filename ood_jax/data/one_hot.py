@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from ood_jax.cpu import apart
 from ood_jax.data.lookup import Wide, narrow_features
 
 
@@ -25,43 +25,33 @@ def seen_features(x: Array, is_training: Array, columns: Array, codes: Array) ->
     return (codes < 0).at[features].set(True, mode="drop")
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))  # A program calls it often, and traces it once.
+@functools.partial(jax.jit, static_argnums=3)  # A program calls it often, and traces it once.
 def features_of(
-    x: Array,
-    quantities: Array,
-    layout: tuple[Array, Array, Array],
-    categories: tuple[int, ...],
-    skipped: tuple[Wide, ...],
+    x: Array, quantities: Array, layout: tuple[Array, Array, Array], skipped: tuple[Wide, ...]
 ) -> Array:
     """The features of x[..., D], without those of the skipped columns.
 
     `quantities` is x standardised, and `layout` the features' columns, codes and `seen_features`.
-    `categories` may be empty, if they are not known while tracing.
     """
-    columns, codes, seen = layout
-    kept = narrow_features(skipped, len(codes)) if skipped else ...
+    is_category = jnp.zeros(x.shape[-1], bool).at[layout[0]].set(layout[1] >= 0)
+    kept = narrow_features(skipped, len(layout[1])) if skipped else ...
+    columns, codes, seen = (part[kept] for part in layout)
+    values = jnp.where(is_category, x, quantities)
 
-    def by_feature() -> Array:
-        is_category = jnp.zeros(x.shape[-1], bool).at[columns].set(codes >= 0)
-        own = jnp.where(is_category, x, quantities)[..., columns[kept]]
-        return jnp.where(codes[kept] < 0, own, (own == codes[kept]) & seen[kept])
+    def features(own: Array, codes: Array, seen: Array) -> Array:
+        return jnp.where(codes < 0, own, (own == codes) & seen)
+
+    def by_row() -> Array:
+        return features(values[..., columns], codes, seen)
 
     def by_column() -> Array:
-        counts = np.array(categories)
-        widths = np.maximum(counts, 1)
-        widths[[one.column for one in skipped]] = 0
-        total, is_known = int(widths.sum()), is_code(x, counts)
-        places = np.cumsum(widths) - widths + jnp.where(is_known, x, 0).astype(int)
-        values = jnp.where(counts > 0, is_known, quantities)
+        whole = apart(jnp.transpose, values.reshape(-1, x.shape[-1]))
+        own = whole.at[columns].get(mode="clip", wrap_negative_indices=False)
+        made = features(own, codes[:, None], seen[:, None])
+        # A product reads the narrow features, and has XLA lay them out by row. Any other reader
+        # needs a flat array, or XLA would leave them by column.
+        rows = lax.optimization_barrier(made.T) if skipped else apart(lambda a: a.T.ravel(), made)
+        return rows.reshape(*x.shape[:-1], len(codes))
 
-        def spread(places: Array, values: Array) -> Array:
-            blank = jnp.zeros(total, values.dtype)
-            return blank.at[places].set(values, mode="drop", wrap_negative_indices=False)
-
-        by_row = jnp.vectorize(spread, signature="(d),(d)->(f)")
-        return jnp.where(seen[kept], by_row(jnp.where(widths > 0, places, total), values), 0)
-
-    if not categories:
-        return by_feature()
-    # A CPU moves such values one at a time, and there are far fewer columns than features.
-    return jax.lax.platform_dependent(cpu=by_column, default=by_feature)
+    # A CPU picks a row's values one at a time, but copies a whole column with vector instructions.
+    return lax.platform_dependent(cpu=by_column, default=by_row)

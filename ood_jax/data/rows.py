@@ -36,7 +36,6 @@ class Rows(struct.PyTreeNode):
         n_groups: Static.
         standardise: Whether the columns of x[N, D] are standardised, unless `keeps_integers`.
             Static.
-        categories: How many each column has, or 0 for a quantity, if `of` made the rows. Static.
         wide: The columns with so many categories that looking them up is quicker. Static.
     """
 
@@ -49,7 +48,6 @@ class Rows(struct.PyTreeNode):
     codes: Array | None
     n_groups: int = struct.field(pytree_node=False)
     standardise: bool = struct.field(pytree_node=False, default=True)
-    categories: tuple[int, ...] = derived_field(())
     wide: tuple[Wide, ...] = derived_field(())
 
     @classmethod
@@ -66,11 +64,10 @@ class Rows(struct.PyTreeNode):
                 for code in range(count) or [-1]
             ]
             columns, codes = np.array(features, np.int32).T
-        counts = tuple(map(int, dataset.categories or ()))
-        wide = wide_columns(counts)
+        wide = wide_columns([*map(int, dataset.categories or ())])
         split = np.zeros(len(group), np.int8) if dataset.split is None else dataset.split
         arrays: list = [dataset.x, dataset.y, dataset.env, group, split, columns, codes]
-        return cls(*arrays, n_groups=n_groups, categories=counts, wide=wide)  # type: ignore[misc]
+        return cls(*arrays, n_groups=n_groups, wide=wide)  # type: ignore[misc]
 
     @property
     def keeps_integers(self) -> bool:
@@ -167,7 +164,7 @@ class Scaling(struct.PyTreeNode):
         if rows.columns is None or rows.codes is None or self.seen is None:
             return quantities
         layout = rows.columns, rows.codes, (seen := jnp.asarray(self.seen))
-        features = functools.partial(features_of, x, quantities, layout, rows.categories)
+        features = functools.partial(features_of, x, quantities, layout)
         if not rows.wide:
             return features(())
         wide, start, stop = np.array(rows.wide).T

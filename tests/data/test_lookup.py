@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from ood_jax import algorithms, nets
 from ood_jax.data import Dataset, Rows, Splitter
 from ood_jax.data.lookup import looking_up, wide_columns
+from ood_jax.data.one_hot import features_of
 from ood_jax.data.rows import Scaling
+from ood_jax.ops.fusion import SHARING
 from ood_jax.studies import domains
 from ood_jax.sweep import SharedData, run
 from ood_jax.sweep.identity import Describer
@@ -38,13 +40,14 @@ def one_hot_by_hand(x, categories, training):
     return np.hstack(parts)
 
 
-def test_few_columns_of_a_dozen_categories_are_looked_up_and_every_very_wide_one():
+def test_the_widest_columns_are_looked_up_if_they_save_enough():
     def chosen(categories):
         return [one.column for one in wide_columns(categories)]
 
-    assert chosen([0, 11, 12, 40]) == [2, 3]
-    assert chosen([*range(12, 22)]) == [*range(2, 10)]
-    assert chosen([20, *[48] * 9]) == [*range(1, 10)]
+    assert chosen([0, 4, 5, 40]) == [2, 3]
+    assert chosen([0, 11]) == chosen([6, 6]) == []
+    assert chosen([*range(12, 30)]) == [*range(2, 18)]
+    assert chosen([20, *[48] * 17]) == [*range(1, 18)]
 
 
 @pytest.mark.slow
@@ -74,11 +77,32 @@ def test_products_and_their_gradients_are_those_of_one_hot_rows(others, place):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
-@pytest.mark.parametrize("known", ["by column", "by feature"])
-def test_inputs_are_one_hot_however_they_are_built(known):
+@pytest.mark.parametrize("shares_rows", [True, False])
+def test_runs_side_by_side_get_their_own_gradients(shares_rows):
+    categories, rng = [0, 20, 3, 7], np.random.default_rng(1)
+    dataset, rows = table(categories)
+    dense, slopes = one_hot_by_hand(dataset.x, categories, 60), rng.normal(size=(2, 3, 40, 4))
+    indices = rng.integers(0, 90, (2, 1 if shares_rows else 3, 40))
+
+    def gradient(rows, indices, slopes):
+        def compute():
+            x = Scaling.fit(rows, jnp.arange(90) < 60).inputs(rows, indices)
+            return jax.grad(lambda w: ((x @ w) * slopes).sum())(jnp.zeros((31, 4)))
+
+        return looking_up(rows.wide, compute)
+
+    row = jax.vmap(gradient, (None, None if shares_rows else 0, 0))
+    with SHARING(True):
+        found = jax.jit(jax.vmap(row, (None, 0, 0)))(rows, indices.squeeze(), slopes)
+    np.testing.assert_allclose(found, dense[indices].swapaxes(2, 3) @ slopes, atol=1e-4)
+
+
+@pytest.mark.parametrize("form", ["cpu", "default"])
+def test_inputs_are_one_hot_however_they_are_built(form, monkeypatch):
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda **forms: forms[form]())
+    monkeypatch.setattr("ood_jax.data.rows.features_of", features_of.__wrapped__)
     categories = [0, 5, 1, 0, 3]
     dataset, rows = table(categories)
-    rows = rows.replace(categories=()) if known == "by feature" else rows
     inputs = jax.jit(lambda r: Scaling.fit(r, jnp.arange(90) < 6).inputs(r, jnp.arange(90)))(rows)
     expected = one_hot_by_hand(dataset.x, categories, 6)
     np.testing.assert_allclose(inputs, expected, atol=1e-5)
@@ -103,7 +127,7 @@ def test_a_run_equals_the_run_without_lookups(name):
     experiment, splitter = experiment_of(getattr(algorithms, name)), Splitter.of(dataset, [2], 0.2)
     ours, plain = (
         jax.jit(run)(experiment, jax.random.key(0), SharedData(given, splitter))
-        for given in (rows, rows.replace(wide=(), categories=()))
+        for given in (rows, rows.replace(wide=()))
     )
     for found, expected in zip(*map(jax.tree.leaves, (ours, plain)), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5)
@@ -112,4 +136,4 @@ def test_a_run_equals_the_run_without_lookups(name):
 def test_stored_runs_are_known_by_the_same_description():
     _, rows = table([100])
     assert rows.wide
-    assert Describer()(rows) == Describer()(rows.replace(wide=(), categories=()))
+    assert Describer()(rows) == Describer()(rows.replace(wide=()))

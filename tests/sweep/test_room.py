@@ -74,7 +74,7 @@ def test_an_accelerators_first_guess_counts_the_activations(compiled, monkeypatc
     assert max(compiled.values()) <= 2
 
 
-@pytest.mark.parametrize(("floats", "rows", "width"), [(4, 8, 20), (40_000, 1, 10)])
+@pytest.mark.parametrize(("floats", "rows", "width"), [(4, 8, 20), (40_000, 1, 5)])
 def test_a_core_takes_few_runs_with_a_large_state_and_all_of_one_seed(floats, rows, width):
     class Idle(Experiment):
         scale: float

@@ -181,7 +181,7 @@ class Execution:
 
     def _run_job(self, job: Job, pause: int | None = None) -> Iterator[Trained]:
         own_structure = jax.tree.structure(job.family.divide(job.family.data_shapes)[1])
-        shared, shared_id, own = None, None, None
+        shared, shared_id, own, made_for = None, None, None, None
         for block in job.layout.blocks:
             if self.stop.is_asked():
                 return
@@ -194,8 +194,9 @@ class Execution:
                 load = self.compiled.planned.identified.loader
                 arrays = job.family.without_disk(arrays) if job.streams else load(arrays)
                 shared = job.put(jax.tree.map(_as_array, arrays), EVERYWHERE)
-            if job.generator:
-                own = None  # Frees the last block's data before the next is made.
+            origins = [(run.trial.source, run.seed) for run in firsts]
+            if job.generator and origins != made_for:
+                own, made_for = None, origins  # Frees the last block's data before any is made.
                 own = self._timed(job.generator.result(), shared, _generators(job, firsts), seeds)
                 own = jax.tree.unflatten(own_structure, own)
             for program, start in block[0]:

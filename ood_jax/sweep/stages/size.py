@@ -28,8 +28,8 @@ _CPU_RUN_BYTES = 128 * 2**20
 _CPU_RUNS = (32, 4096)
 # The states of a row's trials, and those of one trial in all rows. Trials share their batches, so
 # several always gain. Seeds share only the cost of calling a kernel, which a network outweighs.
-_CPU_STATE_BYTES = 2**20, 2**17
-_CPU_FEWEST_TRIALS = 10
+_CPU_STATE_BYTES = 2**19, 2**17
+_CPU_FEWEST_TRIALS = 5
 _ACCELERATOR_RUNS = 16_384
 # Runs that take turns gain little from a larger chunk, and each checkpoint holds all of them.
 _IN_TURN_BYTES = 256 * 2**20

@@ -17,7 +17,6 @@ from ood_jax.algorithms.core.models import LearnerState, Params
 from ood_jax.algorithms.core.stateful import Forward, ModelState, as_stateful
 from ood_jax.data import Batch
 from ood_jax.errors import InputError, choose
-from ood_jax.ops.fusion import FUSING
 from ood_jax.ops.labels import Labels, is_concrete, labels_of, require_labels, takes
 from ood_jax.ops.masked import fill_absent, present_in
 from ood_jax.ops.penalties import LossFn, row_losses
@@ -45,13 +44,13 @@ def _softmax(outputs: Array, targets: Array) -> Array:
         raise InputError(
             f'The "softmax" loss needs integer labels, numbered from 0, not {targets.dtype}.'
         )
-    if FUSING.value and outputs.dtype == jnp.float32 and outputs.shape[-1] <= _MAX_UNROLLED_CLASSES:
+    if outputs.dtype == jnp.float32 and outputs.shape[-1] <= _MAX_UNROLLED_CLASSES:
         return _softmax_by_class(jnp.unstack(outputs, axis=-1), targets)
     return optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
 
 
 def _softmax_by_class(logits: Sequence[Array], labels: Array) -> Array:
-    """The cross-entropy without a reduction, gather or scatter, which are kernels on a GPU."""
+    """The cross-entropy without a reduction, gather or scatter, which are separate kernels."""
     top = jax.lax.stop_gradient(reduce(jnp.maximum, logits))
     top = jnp.where(jnp.isfinite(top), top, 0)
     total = sum(jnp.exp(logit - top) for logit in logits)
