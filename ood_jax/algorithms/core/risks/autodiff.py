@@ -17,13 +17,14 @@ from ood_jax.algorithms.core.models import LearnerState, Params
 from ood_jax.algorithms.core.stateful import Forward, ModelState, as_stateful
 from ood_jax.data import Batch
 from ood_jax.errors import InputError, choose
+from ood_jax.ops.fusion import FUSING
 from ood_jax.ops.labels import Labels, is_concrete, labels_of, require_labels, takes
 from ood_jax.ops.masked import fill_absent, present_in
 from ood_jax.ops.penalties import LossFn, row_losses
 
 Loss = str | LossFn
 
-_MAX_UNROLLED_CLASSES = 10
+_MAX_UNROLLED_CLASSES = 3, 10  # Elsewhere, and on a GPU.
 
 
 def _squared(outputs: Array, targets: Array) -> Array:
@@ -44,7 +45,7 @@ def _softmax(outputs: Array, targets: Array) -> Array:
         raise InputError(
             f'The "softmax" loss needs integer labels, numbered from 0, not {targets.dtype}.'
         )
-    if outputs.dtype == jnp.float32 and outputs.shape[-1] <= _MAX_UNROLLED_CLASSES:
+    if outputs.dtype == jnp.float32 and outputs.shape[-1] <= _MAX_UNROLLED_CLASSES[FUSING.value]:
         return _softmax_by_class(jnp.unstack(outputs, axis=-1), targets)
     return optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
 
