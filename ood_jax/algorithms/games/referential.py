@@ -101,7 +101,7 @@ def _cross_entropy(scores: Array) -> Array:
 
 def _scores(heard: Array, seen: Array, candidates: Array) -> Array:
     """Of candidates[R, K] among seen[N, H], after each step of heard[R, T, H]: [R, T, K]."""
-    if len(seen) <= 16 * candidates.shape[1]:  # One product is quicker than many gathers.
+    if len(seen) <= 6 * candidates.shape[1]:  # One product is quicker than many gathers.
         return jnp.take_along_axis(heard @ seen.T, candidates[:, None], axis=-1)
     shown = seen[candidates]
     if heard.shape[1] > _STEPS_SCORED_APART:
