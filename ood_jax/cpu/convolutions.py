@@ -96,8 +96,8 @@ def _in_blocks(params: dict[str, Any], x: Any, kernel: Any, result: Any) -> Call
         is_dense = math.prod((*params["lhs_dilation"], *params["rhs_dilation"])) == 1
         is_narrow = min(images, outputs) <= _MOST_NARROW_CHANNELS and math.prod(sides) <= _MAX_TAPS
         is_large = inputs * math.prod(window) >= _FEWEST_PIXELS
-        is_strided = math.prod((*params["lhs_dilation"], *params["window_strides"])) == 1
-        if is_large and is_strided and not is_dense:
+        has_plain_taps = math.prod((*params["lhs_dilation"], *params["window_strides"])) == 1
+        if is_large and has_plain_taps and not is_dense:
             return blocks.strided_kernel_gradient
         return blocks.kernel_gradient if is_dense and is_narrow and is_large else None
     if _has_phases(params):

@@ -7,7 +7,6 @@ transposed in memory, and goes on the left.
 
 import functools
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,6 @@ from ood_jax.cpu import apart
 _FEWEST_PRODUCTS = 2**14
 # Transposing an operand as large as the other pays only if each of its values is used so often.
 _FEWEST_USES = 64
-# A sum of so few terms, as in the gradient of a layer with two outputs, needs no matrix kernel.
-_MOST_TERMS, _SHORTEST_ROW = 4, 16
 
 
 def rules() -> list[tuple[Any, Any]]:
@@ -29,9 +26,6 @@ def rules() -> list[tuple[Any, Any]]:
     usual = (for_cpu or mlir._lowerings[lax.dot_general_p]).rule
 
     def lower(context: Any, *operands: Any, **params: Any) -> Any:
-        if _is_short_sum(context.avals_in, context.avals_out[0], params["dimension_numbers"]):
-            terms = functools.partial(_term_by_term, params["dimension_numbers"])
-            return mlir.lower_fun(terms, False)(context, *operands)
         if not _is_slow(context.avals_in, params["dimension_numbers"]):
             return usual(context, *operands, **params)
         product = functools.partial(_product, params)
@@ -40,26 +34,6 @@ def rules() -> list[tuple[Any, Any]]:
         return mlir.lower_fun(chosen, False)(context, *operands)
 
     return [(lax.dot_general_p, lower)]
-
-
-def _is_short_sum(types: Any, result: Any, numbers: Any) -> bool:
-    is_plain = len(numbers[0][0]) == 1 and all(one.dtype == np.float32 for one in (*types, result))
-    is_long = result.size >= _FEWEST_PRODUCTS and result.shape[-1] >= _SHORTEST_ROW
-    return is_plain and is_long and 1 < types[0].shape[numbers[0][0][0]] <= _MOST_TERMS
-
-
-def _term_by_term(numbers: Any, *operands: Array) -> Array:
-    """The product as a sum of outer products, which become part of the kernel that reads them."""
-    (axes, batched), ranks = numbers, [one.ndim for one in operands]
-    free = [*map(_free, ranks, axes, batched)]
-    left, right = (
-        one.transpose(*summed, *shared, *own)
-        for one, summed, shared, own in zip(operands, axes, batched, free, strict=True)
-    )
-    first = 1 + len(batched[0])
-    left = lax.expand_dims(left, range(left.ndim, left.ndim + len(free[1])))
-    right = lax.expand_dims(right, range(first, first + len(free[0])))
-    return functools.reduce(operator.add, map(operator.mul, left, right))
 
 
 def _is_slow(types: Any, numbers: Any) -> bool:

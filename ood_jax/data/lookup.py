@@ -172,4 +172,6 @@ def _side_by_side(gradient: Callable[..., Array]) -> Callable[..., Array]:
         total = joined(*rows, slopes.swapaxes(0, 1).reshape(slopes.shape[1], -1))
         return total.reshape(len(total), runs, -1).swapaxes(0, 1), True
 
-    return joined
+    either = jax.custom_jvp(joined)  # A `custom_vmap` cannot be differentiated in reverse.
+    either.defjvp(functools.partial(jax.jvp, gradient))
+    return either

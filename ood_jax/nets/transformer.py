@@ -176,11 +176,12 @@ class Transformer(nn.Module):
             weights = jax.tree.map(lambda leaf: jnp.asarray(leaf)[number], self.weights["layers"])
             return layer(self, weights, tokens, allowed, attend=attend_in_turn, wanted=wanted)
 
+        @_checkpoint
         def advance(tokens: Array, number: Array) -> tuple[Array, Array]:
             tokens = through(number, tokens)
             return tokens, _mean(tokens, members)
 
-        # Of an image's last layer, nothing may be read but the first token.
+        # Where only an image's first token is read, the last layer need compute no other.
         is_cut = bool(self.patch) and self.pooling == "first" and depths[-1] < self.layers
         last, means = jax.lax.scan(advance, tokens, jnp.arange(self.layers - is_cut))
         last = self._finished(through(-1, last, 1) if is_cut else last)

@@ -33,8 +33,9 @@ def layer(
     def attention(x: Array) -> Array:
         joined = dense(weights["qkv"], x).reshape(*x.shape[:2], 3, network.heads, -1)
         query, keys, values = joined.transpose(2, 0, 3, 1, 4)
-        # A sum becomes part of the attention's one kernel, and a choice would not.
-        bias = None if allowed is None else ~allowed[:, None] * (jnp.finfo(x.dtype).min / 2)
+        # XLA's CPU backend joins a sum to the scores' product, and would not join a choice.
+        least = jnp.asarray(jnp.finfo(query.dtype).min / 2, query.dtype)
+        bias = None if allowed is None else jnp.where(allowed[:, None], 0, least)
         mixed = (attend or _attend)(query[:, :, :wanted], keys, values, bias).swapaxes(1, 2)
         return dense(weights["out"], mixed.reshape(*mixed.shape[:2], -1))
 

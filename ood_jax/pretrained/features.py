@@ -100,7 +100,8 @@ def extract_features(
         white_level: The value that is white in 16-bit images, as in `ImageFiles`.
         cache: A folder; by default, ood_jax/features under XDG_CACHE_HOME or ~/.cache. Features
             that were not used lately are deleted to keep it within `$OOD_JAX_CACHE_GB`, or 20 GB.
-        batch_size: Rows per device and call; by default, what suits the device.
+        batch_size: The images, or the rows of packed texts, of a device in each call. By default
+            it is what suits the device.
         progress: Whether to show a bar on standard error.
 
     Returns:

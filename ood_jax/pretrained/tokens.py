@@ -4,6 +4,7 @@ import bisect
 import dataclasses
 import functools
 import hashlib
+import itertools
 from collections.abc import Iterator
 
 import jax
@@ -54,17 +55,20 @@ class TokenRows:
         per_token = 4 * network.width + 2 * network.hidden
         allowed = _COMPILING[is_accelerator] * devices / (network.layers * network.width)
         left, length, wasted = _Waiting(positions, self.lengths[positions]), 0, np.inf
+        shortest = max(min(left.lengths, default=1), 1)
         while left.lengths:
             needed = min(-(-max(left.lengths[-1], 1) // _STEP) * _STEP, self.ids.shape[1])
             if needed != length and wasted >= allowed:
                 length, wasted = needed, 0
             size = (per_device or max(_TOKENS[is_accelerator] // length, 1)) * devices
-            texts, ids = np.full((size, _TEXTS_IN_A_ROW), -1), np.zeros((size, length), np.int32)
-            lengths = np.zeros(texts.shape, np.int32)
-            for row, place in np.ndindex(texts.shape):
-                if (text := left.take(length - (used := lengths[row].sum()))) is not None:
-                    texts[row, place], lengths[row, place] = text, (count := self.lengths[text])
-                    ids[row, used : used + count] = self.ids[text, :count]
+            slots = min(max(length // shortest, 1), _TEXTS_IN_A_ROW)
+            texts, ids = np.full((size, slots), -1), np.zeros((size, length), np.int32)
+            for row in range(size):
+                used = 0
+                for slot, (text, count) in enumerate(itertools.islice(left.fill(length), slots)):
+                    texts[row, slot], ids[row, used : used + count] = text, self.ids[text, :count]
+                    used += count
+            lengths = np.where(texts >= 0, self.lengths[texts], 0).astype(np.int32)
             spare = size * (length - needed)
             wasted += 2 * length * spare + per_token * min(ids.size - int(lengths.sum()), spare)
             places = np.flatnonzero(texts >= 0)
@@ -80,11 +84,11 @@ class _Waiting:
             self._texts.setdefault(length, []).append(position)
         self.lengths = sorted(self._texts)
 
-    def take(self, room: int) -> int | None:
-        """Removes the longest text that fits, if any does."""
-        if not (fitting := bisect.bisect_right(self.lengths, room)):
-            return None
-        texts = self._texts[self.lengths[fitting - 1]]
-        if len(texts) == 1:
-            del self.lengths[fitting - 1]
-        return texts.pop()
+    def fill(self, room: int) -> Iterator[tuple[int, int]]:
+        """Removes the longest text that still fits, for as long as any does, with its length."""
+        while fitting := bisect.bisect_right(self.lengths, room):
+            length = self.lengths[fitting - 1]
+            if len(self._texts[length]) == 1:
+                del self.lengths[fitting - 1]
+            yield self._texts[length].pop(), length
+            room -= length

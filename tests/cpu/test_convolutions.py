@@ -191,14 +191,20 @@ def test_a_sum_over_the_first_axes_gives_numpys(equation, widths):
     assert_allclose(found, np.einsum(equation, *map(np.float64, operands)), atol=1e-4)
 
 
-@pytest.mark.parametrize("equation", ["no,io->ni", "bno,bio->bni", "obn,iob->bni", "no,obi->nbi"])
-def test_a_sum_of_few_terms_gives_numpys(equation):
-    sizes, rng = {"n": 300, "b": 2, "i": 60, "o": 3}, np.random.default_rng(0)
-    shapes = [[sizes[axis] for axis in axes] for axes in equation.split("->")[0].split(",")]
-    operands = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
-    text, found = compiled(lambda *two: jax.numpy.einsum(equation, *two), *operands)
-    assert "dot_general " not in text
-    assert_allclose(found, np.einsum(equation, *map(np.float64, operands)), atol=1e-5)
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:ood_jax's CPU lowerings")
+def test_a_spread_kernel_that_covers_a_cropped_image_gives_the_sum_over_its_windows():
+    rng, padding = np.random.default_rng(0), ((-1, 2), (1, -2))
+    x, kernel = (rng.normal(size=s).astype("f") for s in [(2, 11, 18, 41), (5, 5, 41, 3)])
+    padded = np.pad(x[:, 1:, :-2], [(0, 0), (0, 2), (1, 0), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (9, 13), (1, 2))[..., ::2, ::3]
+
+    def convolve(x, kernel):
+        return jax.lax.conv_general_dilated(x, kernel, (1, 1), padding, None, (2, 3), LAST)
+
+    text, found = compiled(convolve, x, kernel)
+    assert "stablehlo.convolution" not in text
+    assert_allclose(found, np.einsum("nhwiab,abio->nhwo", windows, kernel), atol=1e-3)
 
 
 def test_an_option_that_xla_has_lost_is_left_out(monkeypatch):

@@ -97,6 +97,25 @@ def test_runs_side_by_side_get_their_own_gradients(shares_rows):
     np.testing.assert_allclose(found, dense[indices].swapaxes(2, 3) @ slopes, atol=1e-4)
 
 
+@pytest.mark.slow
+def test_a_gradient_by_lookup_has_a_gradient_of_its_own():
+    _, rows = table([0, 20, 3, 7])
+
+    def total(shift, rows):
+        def compute():
+            x = Scaling.fit(rows, jnp.arange(90) < 60).inputs(rows, jnp.arange(40))
+            return jax.grad(lambda w: jnp.tanh(x @ w + shift).sum())(jnp.zeros((31, 4)))
+
+        return looking_up(rows.wide, compute).sum()
+
+    slopes, shifts = jax.jit(jax.vmap(jax.grad(total), (0, None))), jnp.array([0.5, -1])
+    with SHARING(True):
+        found = slopes(shifts, rows)
+    dense = one_hot_by_hand(rows.x, [0, 20, 3, 7], 60)[:40]
+    expected = -8 * dense.sum() * np.tanh(shifts) / np.cosh(shifts) ** 2
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
 @pytest.mark.parametrize("form", ["cpu", "default"])
 def test_inputs_are_one_hot_however_they_are_built(form, monkeypatch):
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda **forms: forms[form]())
@@ -117,7 +136,8 @@ def test_a_step_on_a_cpu_never_builds_the_one_hot_rows():
     dataset, rows = table([0, 100, 3])
     data = SharedData(rows, Splitter.of(dataset, [2], 0.2))
     lowered = jax.jit(run).trace(experiment_of(algorithms.ERM), jax.random.key(0), data)
-    assert "128,104]" not in lowered.lower().compile().as_text()
+    text = lowered.lower().compile().as_text()
+    assert not any(shape in text for shape in ("128,104]", "[104,128]", "[104,1,128]", "[13312]"))
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from ood_jax.errors import InputError
 from ood_jax.nets import Transformer, transformer_layer
 from ood_jax.ops.packing import pack_sequences
 from ood_jax.pretrained import FineTuned, extract_features, load_backbone, load_resnet
+from ood_jax.pretrained.features import text_features
 from ood_jax.pretrained.tokens import TokenRows
 
 TOKENS = {"ids": IDS, "mask": IDS > 0}
@@ -129,6 +130,18 @@ def test_an_images_last_stage_is_its_first_token_after_all_layers(layers, monkey
     apply = jax.jit(network.apply, static_argnames="method")
     stages, tokens = (apply(variables, images, method=name) for name in ("stages", "tokens"))
     assert_allclose(stages[-1], tokens[:, 0], atol=1e-3)
+    uncut = network.clone(pooling="mean").apply(variables, images, method="stages")
+    assert_allclose(stages[:-1], uncut[:-1], atol=1e-3)
+
+
+@slow
+def test_packed_texts_have_the_features_of_texts_alone(tmp_path):
+    backbone = load_backbone(save(tmp_path, "bert", sentence_files("max_tokens")))
+    rng = np.random.default_rng(0)
+    mask = np.arange(9) < np.array([0, 0, 9, *rng.integers(0, 6, 20)])[:, None]
+    ids = rng.integers(0, 11, mask.shape, np.int32)
+    alone = jax.jit(type(backbone).features)(backbone, {"ids": ids, "mask": mask})[-1]
+    assert_allclose(text_features(backbone, TokenRows(np.where(mask, ids, -1))), alone, atol=2e-5)
 
 
 def test_cpu_devices_share_the_weights_that_were_loaded(tmp_path):

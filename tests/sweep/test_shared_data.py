@@ -151,3 +151,22 @@ def test_generated_data_that_can_be_called_is_not_generated_again():
 
     results = sweep(lambda key, teacher: teacher(jnp.ones(3)), 1, data=teacher, progress=False)
     assert results.final("value").item() == 3
+
+
+@pytest.mark.slow
+def test_a_seeds_data_is_made_once_for_its_chunks_and_never_lent_to_another():
+    made = []
+
+    def points(scale, key):
+        jax.debug.callback(made.append, scale)
+        return scale * jax.random.uniform(key)
+
+    sources = [jax.tree_util.Partial(points, scale) for scale in (1.0, 2.0)]
+    methods = grid(lambda key, x, shift: x + shift, shift=[0.0, 1.0, 2.0])
+    trials = [Trial(one.experiment, source) for source in sources for one in methods]
+    found = sweep(trials, 2, chunk_size=1, progress=False).final("value")
+    jax.effects_barrier()
+    assert len(made) == 4
+    for trial, values in zip(trials, found, strict=True):
+        alone = [run(trial.experiment, jax.random.key(s), trial.data)[1]["value"] for s in (0, 1)]
+        assert_allclose(values, np.ravel(alone), rtol=1e-6)

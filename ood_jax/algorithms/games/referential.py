@@ -8,8 +8,11 @@ from jax import Array
 
 from ood_jax.algorithms.games.game import Game, Variables, apply
 from ood_jax.algorithms.games.losses import Rounds, judged
+from ood_jax.ops.fusion import FUSING
 
 _STEPS_SCORED_APART = 6
+# Up to so many, one product with all objects is quicker than gathers: on a CPU, and on a GPU.
+_OBJECTS_PER_CANDIDATE = 6, 16
 
 
 class ReferentialGame(Game):
@@ -101,7 +104,7 @@ def _cross_entropy(scores: Array) -> Array:
 
 def _scores(heard: Array, seen: Array, candidates: Array) -> Array:
     """Of candidates[R, K] among seen[N, H], after each step of heard[R, T, H]: [R, T, K]."""
-    if len(seen) <= 6 * candidates.shape[1]:  # One product is quicker than many gathers.
+    if len(seen) <= _OBJECTS_PER_CANDIDATE[FUSING.value] * candidates.shape[1]:
         return jnp.take_along_axis(heard @ seen.T, candidates[:, None], axis=-1)
     shown = seen[candidates]
     if heard.shape[1] > _STEPS_SCORED_APART:

@@ -55,7 +55,9 @@ def _softmax_by_class(logits: Sequence[Array], labels: Array) -> Array:
     top = jax.lax.stop_gradient(reduce(jnp.maximum, logits))
     top = jnp.where(jnp.isfinite(top), top, 0)
     total = sum(jnp.exp(logit - top) for logit in logits)
-    own = sum(jnp.where(labels == label, logit, 0) for label, logit in enumerate(logits))
+    own = jnp.full_like(top, jnp.nan)  # For a label that is no class.
+    for label, logit in enumerate(logits):
+        own = jnp.where(labels == label, logit, own)
     return jnp.log(total) + top - own
 
 
