@@ -125,7 +125,7 @@ def strided_kernel_gradient(x: Array, slopes: Array, params: dict[str, Any]) -> 
     images, *sides, outputs = slopes.shape
     height, width = (x.shape[1:3] + np.sum(params["padding"], axis=1)).tolist()
     window = height - (sides[0] - 1) * down, width - (sides[1] - 1) * across
-    ends = [(0, 0, 0), *((*two, 0) for two in params["padding"]), (0, 0, 0)]
+    ends = [(0, 0, 0), *((before, after, 0) for before, after in params["padding"]), (0, 0, 0)]
     parts = -(-images // max(_WINDOWS_AT_ONCE // math.prod(sides), 1))
     size = -(-images // parts)
     image, row, column = np.indices((size, *sides), np.int32).reshape(3, -1)

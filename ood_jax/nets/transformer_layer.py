@@ -70,8 +70,8 @@ def attend_in_turn(query: Array, key: Array, value: Array, bias: Array | None) -
 
     def in_turn() -> Array:
         def some(given: tuple[Array, ...]) -> Array:
-            *own, row = given
-            return _attend(*own, None if bias is None else bias[row])
+            query, key, value, row = given
+            return _attend(query, key, value, None if bias is None else bias[row])
 
         parts = (one.reshape(-1, size, *one.shape[2:]) for one in (query, key, value))
         rows = jnp.arange(count).repeat(heads // size)

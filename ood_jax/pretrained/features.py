@@ -265,7 +265,8 @@ def _batches(
     placed = jax.device_put(backbone.replace(tokenizer=None, blocks=blocks), everywhere)
     compute = _jitted(program, blocks)
     started = ((*where, compute(placed, jax.device_put(x, by_row))) for *where, x in inputs)
-    for (rows, places, stages), _ in itertools.pairwise(itertools.chain(started, [()])):
+    ahead: Iterable[Any] = itertools.chain(started, [None])
+    for (rows, places, stages), _ in itertools.pairwise(ahead):
         yield rows, [np.asarray(stage)[places] for stage in stages]
 
 

@@ -63,6 +63,7 @@ def load_backbone(source: str | os.PathLike = DEFAULT) -> Backbone:
     else:
         fields = image_fields(files, config)
     tensors = files.tensors()
+    fitted: tuple[ResNet | Transformer, Any]
     try:
         if isinstance(network, Transformer):
             fitted = fit_transformer(network, config, tensors)
