@@ -5,7 +5,7 @@ gradient needs no windows: it is one product, whose rows are added into place.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from ood_jax.cpu import apart
+from ood_jax.divisors import largest_divisor
 
 # Counts of the windows' values. A loop copies its operands, which does not pay for a small batch.
 _VALUES_AT_ONCE, _FEWEST_VALUES = 2**17, 2**21
@@ -28,11 +29,6 @@ def images_at_once(images: int, pixels: int, window: int) -> int:
         return images
     least = max(_VALUES_AT_ONCE // (pixels * window), -(-_FEWEST_PIXELS // pixels), 1)
     return next((size for size in range(least, images) if images % size == 0), images)
-
-
-def images_within(limit: int, images: int, pixels: int) -> int:
-    """The largest divisor of `images`, of so many pixels each, that keeps to the limit; or 1."""
-    return max(size for size in range(1, max(limit // pixels, 1) + 1) if images % size == 0)
 
 
 def mapped(function: Callable[[Array], Array], x: Array, size: int) -> Array:
@@ -66,14 +62,12 @@ def summed(function: Callable[..., Any], arrays: tuple[Array, ...], size: int) -
 def scattered(x: Array, kernel: Array, params: dict[str, Any]) -> Array:
     """x[N, H, W, I], with zeros between its pixels, and kernel[h, w, I, O], at a stride of 1."""
     (images, *sides, inputs), (*window, _, outputs) = x.shape, kernel.shape
-    down, across = spreads = params["lhs_dilation"]
+    spreads = params["lhs_dilation"]
     height, width = (np.subtract(sides, 1) * spreads + window).tolist()
     ends = [(a - k + 1, b - k + 1, 0) for (a, b), k in zip(params["padding"], window, strict=True)]
     taps = kernel[::-1, ::-1].transpose(2, 0, 1, 3).reshape(inputs, -1)
     size = images_at_once(images, math.prod(sides), taps.shape[1])
-    # With a row's pixels side by side, a window is a few long runs of memory.
-    image, row, column = np.indices((size, *sides), np.int32).reshape(3, -1)
-    corners = np.stack([image * height + row * down, column * across * outputs], axis=1)
+    corners = _corners(size, sides, spreads, height, outputs)
     numbers = lax.ScatterDimensionNumbers((1, 2), (), (0, 1))
 
     def block(x: Array) -> Array:
@@ -110,7 +104,7 @@ def kernel_gradient(x: Array, slopes: Array, params: dict[str, Any]) -> Array:
         windows = jnp.stack([planes[..., i : i + height, j : j + width] for i, j in corners])
         return windows.reshape(len(corners) * len(planes), -1) @ wide.reshape(-1, channels)
 
-    size = images_within(_PIXELS_AT_ONCE, len(x), height * width)
+    size = largest_divisor(len(x), _PIXELS_AT_ONCE // (height * width))
     total = summed(block, (x, slopes), size).reshape(*taps, -1, channels)
     return total.transpose(3, 0, 1, 2) if is_swapped else total.transpose(2, 0, 1, 3)
 
@@ -128,8 +122,7 @@ def strided_kernel_gradient(x: Array, slopes: Array, params: dict[str, Any]) -> 
     ends = [(0, 0, 0), *((before, after, 0) for before, after in params["padding"]), (0, 0, 0)]
     parts = -(-images // max(_WINDOWS_AT_ONCE // math.prod(sides), 1))
     size = -(-images // parts)
-    image, row, column = np.indices((size, *sides), np.int32).reshape(3, -1)
-    corners = np.stack([image * height + row * down, column * across * inputs], axis=1)
+    corners = _corners(size, sides, (down, across), height, inputs)
     numbers, runs = lax.GatherDimensionNumbers((1, 2), (), (0, 1)), (window[0], window[1] * inputs)
 
     def block(x: Array, slopes: Array) -> Array:
@@ -140,3 +133,14 @@ def strided_kernel_gradient(x: Array, slopes: Array, params: dict[str, Any]) -> 
         return lax.dot_general(*operands, (((0,), (0,)), ((), ())))
 
     return summed(block, (x, slopes), size).reshape(outputs, *window, inputs).swapaxes(0, 3)
+
+
+def _corners(
+    images: int, sides: Sequence[int], strides: Sequence[int], height: int, channels: int
+) -> np.ndarray:
+    """Where the `sides` windows of each image start in maps [images height, width channels].
+
+    With a row's pixels side by side like this, a window is a few long runs of memory.
+    """
+    image, row, column = np.indices((images, *sides), np.int32).reshape(3, -1)
+    return np.stack([image * height + row * strides[0], column * strides[1] * channels], axis=1)

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array, lax
 
 from ood_jax.cpu import blocks
+from ood_jax.divisors import largest_divisor
 
 _A = np.array([[1, 0], [1, 1], [1, -1], [0, -1]])
 _B = np.array([[1, 0, 0, 0], [0, 1, -1, 1], [-1, 1, 1, 0], [0, 0, 0, -1]])
@@ -66,7 +67,7 @@ def kernel_gradient(x: Array, slopes: Array, padding: Padding) -> Array:
 
 
 def _images_at_once(images: int, height: int, width: int) -> int:
-    return blocks.images_within(4 * _TILES_AT_ONCE, images, height * width)
+    return largest_divisor(images, 4 * _TILES_AT_ONCE // (height * width))
 
 
 def _patches(x: Array, padding: Padding, height: int, width: int) -> Grid:

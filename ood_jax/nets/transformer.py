@@ -115,8 +115,7 @@ class Transformer(nn.Module):
 
     def __call__(self, x: Any, train: bool = False) -> Array:
         tokens = self.tokens(x, train)
-        own = jnp.ones(tokens.shape[:2], bool) if self.patch else self._mask(x)
-        pooled = self._pooled(tokens, own[:, None])
+        pooled = self._pooled(tokens, self._members(x, tokens))
         return dense(self.weights["head"], pooled) if self.outputs else pooled
 
     def tokens(self, x: Any, train: bool = False) -> Array:
@@ -191,11 +190,11 @@ class Transformer(nn.Module):
         """The tokens [N, T, width], those of each text [N, S, T], and what each token may read."""
         if self.patch:
             tokens = self._patches(x)
-            return tokens, jnp.ones((len(tokens), 1, tokens.shape[1]), bool), None
+            return tokens, self._members(x, tokens), None
         ids = jnp.asarray(x["ids"])
         places = jnp.arange(ids.shape[1])
         if "lengths" not in x:
-            members = self._mask(x)[:, None]
+            members = self._members(x, ids)
             return self._words(ids, places), members, members
         self._require_length(ids.shape[1])
         stops = jnp.cumsum(x["lengths"], axis=1)[..., None]
@@ -206,6 +205,10 @@ class Transformer(nn.Module):
 
     def _finished(self, tokens: Array) -> Array:
         return norm(self.weights["norm"], tokens, self.epsilon) if self.patch else tokens
+
+    def _members(self, x: Any, tokens: Array) -> Array:
+        """Which of the tokens [N, T, ...] belong to each row's one image or text, [N, 1, T]."""
+        return (jnp.ones(tokens.shape[:2], bool) if self.patch else self._mask(x))[:, None]
 
     def _mask(self, x: Any) -> Array:
         self._require_length(x["ids"].shape[1])

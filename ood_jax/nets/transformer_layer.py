@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ood_jax.divisors import largest_divisor
+
 ACTIVATIONS = {
     "gelu": lambda x: 0.5 * x * (1 + lax.erf(x * 0.5**0.5)),
     "gelu_tanh": nn.gelu,
@@ -65,8 +67,7 @@ def _attend(query: Array, key: Array, value: Array, bias: Array | None) -> Array
 def attend_in_turn(query: Array, key: Array, value: Array, bias: Array | None) -> Array:
     """Attention for [N, heads, T, D], which on a CPU takes a few heads at a time."""
     count, heads, length = query.shape[:3]
-    most = max(_CACHED_SCORES // (length * key.shape[2]), 1)
-    size = max(size for size in range(1, min(most, heads) + 1) if heads % size == 0)
+    size = largest_divisor(heads, _CACHED_SCORES // (length * key.shape[2]))
 
     def in_turn() -> Array:
         def some(given: tuple[Array, ...]) -> Array:

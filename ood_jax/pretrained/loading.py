@@ -5,9 +5,6 @@ import pathlib
 import re
 from typing import Any
 
-import jax
-import numpy as np
-
 from ood_jax.data.text import Tokenizer
 from ood_jax.errors import InputError, unknown
 from ood_jax.nets import ResNet, Transformer
@@ -30,7 +27,6 @@ SHORT_NAMES = {
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
     "distilbert": "distilbert/distilbert-base-uncased",
 }
-_ALIGNMENT = 64  # In bytes.
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SUPPORTED = f"plain ResNets, and transformers whose model_type is {', '.join(MODEL_TYPES)}"
 
@@ -72,8 +68,7 @@ def load_backbone(source: str | os.PathLike = DEFAULT) -> Backbone:
     except InputError as error:
         hint = "" if config else f" Any other model than a ResNet needs its {CONFIG}."
         raise InputError(f"The weights of {files.name} do not fit. {error}{hint}") from None
-    del tensors
-    return Backbone(fitted[0], jax.tree.map(_aligned, fitted[1]), **fields)
+    return Backbone(*fitted, **fields)
 
 
 def load_resnet(source: str | os.PathLike = DEFAULT) -> Backbone:
@@ -142,11 +137,3 @@ def _described(name: str, config: dict[str, Any]) -> ResNet | Transformer | None
         raise InputError(
             f"{name} is not supported, as its {CONFIG} {error}. We load {_SUPPORTED}."
         ) from None
-
-
-def _aligned(array: np.ndarray) -> np.ndarray:
-    """A copy that CPU devices can share. Each would copy an array that starts anywhere else."""
-    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
-    copy = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % _ALIGNMENT)
-    copy[...] = array
-    return copy

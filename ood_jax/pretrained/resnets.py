@@ -11,6 +11,7 @@ from flax import traverse_util
 from ood_jax.errors import InputError
 from ood_jax.nets import ResNet
 from ood_jax.nets.resnet import RESNETS
+from ood_jax.pretrained.alignment import aligned
 
 Tensors = Mapping[str, np.ndarray]
 
@@ -91,7 +92,7 @@ def fit_resnet(network: ResNet, tensors: Tensors) -> tuple[ResNet, dict[str, Any
         if tensor.shape != needed:
             raise InputError(f"{kind} needs {name} of shape {needed}, not {tensor.shape}.")
         ours = tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T
-        variables[path] = np.ascontiguousarray(ours, np.float32)
+        variables[path] = aligned(ours)
         if not np.isfinite(variables[path]).all():
             raise InputError(f"{name} holds values that are not finite.")
     if names:

@@ -9,6 +9,7 @@ from flax import traverse_util
 
 from ood_jax.errors import InputError
 from ood_jax.nets import Transformer
+from ood_jax.pretrained.alignment import aligned
 
 Tensors = Mapping[str, np.ndarray]
 
@@ -141,12 +142,12 @@ def fit_transformer(
                 skipped = _skipped_positions(config) * (path == "places")
                 whole = shape[0] + skipped, *shape[1:]
                 value = take(_OUTER[path], whole, f"the embedding of the {path}")[skipped:]
-        params[path] = np.ascontiguousarray(value)
+        params[path] = aligned(value)
     if "bert" in config["model_type"] and config["model_type"] != "distilbert":
         # A single text lies wholly in the first segment.
         shape = config.get("type_vocab_size", 2), network.width
         segments = take(_OUTER["segments"], shape, "the embedding of the segments")
-        params["places"] = params["places"] + segments[0]
+        params["places"] += segments[0]
     if left := [name for short, name in names.items() if not _UNUSED.fullmatch(short)]:
         raise InputError(f"Its config has no place for {min(left)}.")
     return network, {"params": traverse_util.unflatten_dict(params, sep="/")}

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ood_jax.divisors import largest_divisor
 from ood_jax.sweep.experiment import Experiment, State, Step
 
 # The scope's name ends with the length, by which an estimate counts the rounds.
@@ -25,7 +26,7 @@ def round_length(experiment: Experiment, drawn_bytes: int) -> int:
     """The most steps whose draws are small and that divide every interval between evaluations."""
     interval = math.gcd(*experiment.evaluation_steps)
     most = min(_MOST_STEPS, _MOST_BYTES // max(drawn_bytes, 1))
-    return max((steps for steps in range(2, most + 1) if interval % steps == 0), default=1)
+    return largest_divisor(interval, most)
 
 
 def repeat_in_rounds(

@@ -53,6 +53,12 @@ def test_padded_texts_give_the_outputs_of_transformers(model_type, tmp_path):
     assert_allclose(run(backbone, TOKENS, "tokens")[IDS > 0], expected["tokens"], atol=2e-5)
 
 
+@pytest.mark.parametrize("model_type", ["bert", "vit"])
+def test_a_device_uses_loaded_weights_without_copying_them(model_type, tmp_path):
+    for leaf in jax.tree.leaves(load_backbone(save(tmp_path, model_type)).variables):
+        assert jax.device_put(leaf).unsafe_buffer_pointer() == leaf.ctypes.data
+
+
 @pytest.mark.parametrize(
     ("mode", "pool"),
     [
