@@ -9,7 +9,7 @@ import tempfile
 
 from common import LAUNCHER, report_cost, report_ratio, timed_python
 
-ROUNDS = 1
+ROUNDS = 3
 
 
 def commands(table: str | None) -> dict[str, tuple[list[str], float]]:
