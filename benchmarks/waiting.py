@@ -4,6 +4,7 @@ READMISSION is the Diabetes 130-US Hospitals table. OTHER_PYTHON is the interpre
 environment with another version of ood_jax, which then takes turns with this one.
 """
 
+import statistics
 import sys
 import tempfile
 
@@ -33,7 +34,8 @@ def seconds(flags: list[str], python: str = sys.executable) -> float:
 def main(table: str | None = None, other: str | None = None) -> None:
     for name, (flags, target) in commands(table).items():
         if other is None:
-            report_cost(f"waiting: {name}", seconds(flags), "s")
+            median = statistics.median(seconds(flags) for _ in range(ROUNDS))
+            report_cost(f"waiting: {name}", median, "s")
             continue
         theirs, ours = zip(
             *[(seconds(flags, other), seconds(flags)) for _ in range(ROUNDS)], strict=True
